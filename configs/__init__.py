@@ -1,0 +1,1 @@
+"""The shipped configs, importable as package data."""

@@ -1,0 +1,1 @@
+"""The `dataset` command, one module for each of its subcommands."""

@@ -1,0 +1,1 @@
+"""Records, files and photos that every other layer shares. Nothing here imports torch."""

@@ -1,0 +1,28 @@
+"""Grades are 0..K-1, low to high. This module turns a distribution over them into one grade."""
+
+from typing import Any, Literal, get_args
+
+UNGRADED = -1
+
+Decoder = Literal["median", "mode", "mean"]
+DECODERS: tuple[str, ...] = get_args(Decoder)
+
+
+def decode(probs: Any, decoder: Decoder = "median") -> Any:
+    """Choose one grade for each region.
+
+    Args:
+        probs: (R, K) probabilities, as a NumPy array or a torch tensor.
+        decoder: "median" minimises absolute error, "mode" the error rate, and "mean" (rounded
+            to the nearest grade) squared error.
+
+    Returns:
+        (R,) integer grades, of the same kind as `probs`.
+    """
+    if decoder == "mode":
+        return probs.argmax(-1)
+    above = 1 - probs.cumsum(-1)[..., :-1]  # P(grade > k)
+    if decoder == "median":
+        return (above > 0.5).sum(-1)
+    mean = above.sum(-1)
+    return sum(mean > cut + 0.5 for cut in range(above.shape[-1]))

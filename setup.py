@@ -1,0 +1,9 @@
+"""Installs projects/ordinal_rcnn as `ordinal_rcnn` and configs as `ordinal_rcnn.configs`."""
+
+from setuptools import find_packages, setup
+
+setup(
+    packages=[*find_packages("projects"), "ordinal_rcnn.configs"],
+    package_dir={"": "projects", "ordinal_rcnn.configs": "configs"},
+    package_data={"": ["*.yaml", "*.html", "*.css", "*.md", "py.typed"]},
+)
