@@ -1,0 +1,167 @@
+"""Drawn cars in a yard, seen from four sides."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+Colour = tuple[int, ...]
+Point = tuple[float, float]
+
+VIEWS = ("left", "front", "right", "rear")
+
+# Sky, buildings and ground.
+SITES = {
+    "depot": ((176, 206, 232), (150, 164, 182), (112, 116, 122)),
+    "airport": ((204, 220, 234), (168, 182, 192), (146, 148, 150)),
+    "harbour": ((226, 212, 200), (164, 156, 166), (96, 102, 112)),
+}
+
+# No white, brown or beige: every kind of dirt must show on every paint.
+_PAINTS = (
+    (38, 92, 178), (188, 40, 52), (22, 128, 132), (44, 124, 78),
+    (84, 104, 138), (112, 70, 156), (36, 126, 196), (160, 40, 96),
+)  # fmt: skip
+_GLASS, _TRIM, _TYRE, _STEEL = (58, 84, 108), (44, 48, 56), (28, 29, 33), (176, 182, 192)
+_LAMP, _TAIL_LAMP = (255, 226, 130), (244, 96, 60)
+
+# Where the roof starts and ends, and where the rear window meets the body, along the car.
+_BODY_STYLES = ((0.37, 0.84, 0.97), (0.33, 0.94, 0.99), (0.38, 0.73, 0.88))
+
+
+@dataclass(frozen=True)
+class Car:
+    """What stays the same in every photo of one vehicle."""
+
+    paint: Colour
+    style: tuple[float, float, float]
+    site: str
+
+    @classmethod
+    def random(cls, rng: np.random.Generator) -> "Car":
+        paint = np.add(_PAINTS[rng.integers(len(_PAINTS))], rng.integers(-14, 15, 3))
+        style = _BODY_STYLES[rng.integers(len(_BODY_STYLES))]
+        return cls(tuple(paint.tolist()), style, list(SITES)[rng.integers(len(SITES))])
+
+
+class _Pen:
+    """Draws in the car's own frame, 0 to 1 each way, and notes where the bodywork is."""
+
+    def __init__(self, image: Image.Image, frame: Sequence[float], mirrored: bool) -> None:
+        self.body = Image.new("L", image.size)
+        self._draw, self._draw_body = ImageDraw.Draw(image), ImageDraw.Draw(self.body)
+        self._frame, self._mirrored = frame, mirrored
+
+    def _pixels(self, points: Sequence[Point] | np.ndarray) -> np.ndarray:
+        unit = np.array(points, dtype=float)
+        if self._mirrored:
+            unit[:, 0] = 1 - unit[:, 0]
+        return unit * self._frame[2:] + self._frame[:2]
+
+    def shape(self, points: Sequence[Point], colour: Colour, body: bool = False) -> None:
+        """Fill a polygon with its corners rounded."""
+        outline = self._pixels(points)
+        for cut in (0.14, 0.25, 0.25):
+            step = np.roll(outline, -1, axis=0) - outline
+            outline = np.hstack([outline + cut * step, outline + (1 - cut) * step]).reshape(-1, 2)
+        self._draw.polygon(outline.ravel().tolist(), fill=colour)
+        if body:
+            self._draw_body.polygon(outline.ravel().tolist(), fill=255)
+
+    def bar(self, left: float, top: float, right: float, bottom: float, colour: Colour) -> None:
+        corners = np.sort(self._pixels([(left, top), (right, bottom)]), axis=0)
+        radius = min(*(corners[1] - corners[0]) / 2, self._frame[3] * 0.03)
+        self._draw.rounded_rectangle(corners.round().ravel().tolist(), int(radius), fill=colour)
+
+    def disc(self, x: float, y: float, radius: float, colour: Colour, stretch: float = 1) -> None:
+        """Fill an ellipse that hides the bodywork. `radius` is a share of the car's height."""
+        centre, reach = self._pixels([(x, y)])[0], np.array([stretch, 1]) * radius * self._frame[3]
+        box = [*(centre - reach), *(centre + reach)]
+        self._draw.ellipse(box, fill=colour)
+        self._draw_body.ellipse(box, fill=0)
+
+
+def _shade(colour: Colour, factor: float) -> Colour:
+    return tuple(min(255, round(value * factor)) for value in colour)
+
+
+def _side(pen: _Pen, car: Car) -> None:
+    roof, back, boot = car.style
+    dark = _shade(car.paint, 0.72)
+    pen.shape(
+        [(0, 0.86), (0, 0.62), (0.02, 0.45), (roof - 0.15, 0.37), (roof, 0), (0.55, -0.01),
+         (back, 0.01), (boot, 0.37), (1, 0.41), (1, 0.62), (1, 0.86), (0.5, 0.87)],
+        car.paint, body=True,
+    )  # fmt: skip
+    pen.shape([(roof - 0.115, 0.37), (roof + 0.015, 0.06), (0.545, 0.06), (0.545, 0.37)], _GLASS)
+    pen.shape([(0.565, 0.37), (0.565, 0.06), (back - 0.03, 0.07), (boot - 0.05, 0.37)], _GLASS)
+    pen.bar(0.553, 0.4, 0.557, 0.8, dark)
+    pen.bar(0.03, 0.79, 0.97, 0.85, dark)
+    for x in (0.48, 0.72):
+        pen.bar(x, 0.44, x + 0.05, 0.462, dark)
+    pen.bar(roof - 0.11, 0.32, roof - 0.06, 0.39, dark)
+    pen.shape([(0.012, 0.56), (0.025, 0.47), (0.1, 0.455), (0.075, 0.55)], _LAMP)
+    pen.bar(0.958, 0.44, 0.998, 0.55, _TAIL_LAMP)
+    for x in (0.19, 0.8):
+        for radius, colour in ((0.205, _TRIM), (0.185, _TYRE), (0.115, _STEEL), (0.035, _TRIM)):
+            pen.disc(x, 0.8, radius, colour)
+
+
+def _end(pen: _Pen, car: Car, front: bool) -> None:
+    dark = _shade(car.paint, 0.72)
+    for x in (0.04, 0.8):
+        pen.bar(x, 0.7, x + 0.16, 1, _TYRE)
+    for x in (-0.05, 0.93):
+        pen.bar(x, 0.28, x + 0.12, 0.36, dark)
+    pen.shape(
+        [(0, 0.88), (0, 0.46), (0.06, 0.35), (0.17, 0.01), (0.5, -0.01), (0.83, 0.01),
+         (0.94, 0.35), (1, 0.46), (1, 0.88), (0.5, 0.89)],
+        car.paint, body=True,
+    )  # fmt: skip
+    pen.shape([(0.11, 0.34), (0.2, 0.06), (0.8, 0.06), (0.89, 0.34)], _GLASS)
+    pen.bar(0.01, 0.79, 0.99, 0.88, dark)
+    for x in (0.04, 0.78):
+        pen.bar(x, 0.53, x + 0.18, 0.61, _LAMP if front else _TAIL_LAMP)
+    pen.bar(0.3, 0.56, 0.7, 0.67 if front else 0.57, _TRIM if front else dark)
+    pen.bar(0.39, 0.8, 0.61, 0.86, _STEEL)
+
+
+def _yard(size: tuple[int, int], site: str, horizon: int, rng: np.random.Generator) -> Image.Image:
+    sky, building, ground = (_shade(colour, rng.uniform(0.92, 1.06)) for colour in SITES[site])
+    width, height = size
+    image = Image.new("RGB", size, sky)
+    draw = ImageDraw.Draw(image)
+    left = 0.0
+    while left < width:
+        right, top = left + width * rng.uniform(0.08, 0.22), horizon * rng.uniform(0.15, 0.75)
+        draw.rectangle((left, top, right, horizon), fill=_shade(building, rng.uniform(0.9, 1.12)))
+        left = right + width * rng.uniform(0, 0.05)
+    draw.rectangle((0, horizon, width, height), fill=ground)
+    for x in (np.arange(-1, 3) * 0.45 + rng.uniform(0, 0.45)) * width:
+        line = (x, (horizon + height) / 2, x + (x - width / 2) * 0.5, height)
+        draw.line(line, fill=_shade(ground, 1.3), width=max(1, width // 120))
+    return image
+
+
+def draw_car(
+    car: Car, view: str, size: tuple[int, int], rng: np.random.Generator
+) -> tuple[Image.Image, Image.Image]:
+    """Return a photo of a clean car, and a mask of where dirt can settle on it."""
+    smoothing = 2 if max(size) < 1500 else 1
+    width, height = size[0] * smoothing, size[1] * smoothing
+    from_side = view in ("left", "right")
+    aspect = 2.15 if from_side else 1.3
+    length = min(width * (0.97 if from_side else 0.86), height * 0.88 * aspect)
+    length *= rng.uniform(0.9, 1)
+    tall = length / aspect
+    left, top = (width - length) * rng.uniform(0.3, 0.7), (height - tall) * rng.uniform(0.4, 0.75)
+
+    image = _yard((width, height), car.site, round(top + tall * rng.uniform(0.45, 0.7)), rng)
+    pen = _Pen(image, (left, top, length, tall), mirrored=view == "right")
+    pen.disc(0.5, 0.98, 0.06, _shade(SITES[car.site][2], 0.6), stretch=aspect * 8.8)
+    if from_side:
+        _side(pen, car)
+    else:
+        _end(pen, car, front=view == "front")
+    return image.reduce(smoothing), pen.body.resize(size, Image.Resampling.NEAREST)

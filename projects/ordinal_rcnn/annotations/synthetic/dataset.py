@@ -1,0 +1,234 @@
+"""Paint graded marks on drawn cars or on clean photos, and write them as a COCO dataset."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import yaml
+from PIL import Image, ImageOps
+from tqdm import tqdm
+
+from ...core.errors import OrdinalRCNNError, suggest
+from ...core.files import PathLike, atomic_path, read_text, write_csv, write_json, write_text
+from ...core.photos import is_photo, photo_size, read_photo
+from .cars import VIEWS, Car, draw_car
+from .marks import CLASSES, draw_mark
+
+GRADES = ("light", "moderate", "heavy")
+MIN_SIDE, MAX_SIDE = 96, 8000
+
+_HEADER = "# Synthetic dirt from `ordinal-rcnn dataset synthesize`, which may replace this file.\n"
+_CLEAN_SHARE = 0.1
+_MAX_MARKS = 4
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """A clean picture, with a mask of where marks may go and its row of the manifest."""
+
+    image: Image.Image
+    surface: Image.Image
+    columns: dict[str, str]
+
+
+def synthesize(
+    output: PathLike,
+    *,
+    counts: Mapping[str, int] = MappingProxyType({"train": 200, "val": 50}),
+    size: tuple[int, int] = (320, 240),
+    seed: int = 0,
+    classes: Sequence[str] = CLASSES,
+    mark_size: float = 0.2,
+    photos: PathLike | None = None,
+    name: str = "synthetic",
+) -> Path:
+    """Write a dataset of photos with graded dirt, and return the path of its spec.
+
+    The same arguments give the same files, and a split of drawn cars does not depend on the
+    counts of the others.
+
+    Args:
+        output: a new or empty folder, or one that this function wrote before.
+        counts: the number of photos in each split.
+        size: width and height in pixels. Photos from `photos` shrink to fit, and keep their shape.
+        seed: chooses the cars and the dirt.
+        classes: the kinds of dirt, from `CLASSES`.
+        mark_size: a typical mark's side, as a share of the photo's shorter side.
+        photos: a folder of clean photos to paint on, in place of drawn cars. Each subfolder is
+            one vehicle, as is each photo outside one. No vehicle serves two splits.
+        name: the dataset's name.
+    """
+    output, classes = Path(output), list(dict.fromkeys(classes))
+    _check_options(counts, size, seed, classes, mark_size)
+    backgrounds = None if photos is None else _share_out(Path(photos), output, counts, seed)
+    spec = _claim(output)
+
+    rows = []
+    for number, (split, count) in enumerate(counts.items()):
+        rng = np.random.default_rng([seed, number])
+        scenes = _photos(backgrounds[split], size) if backgrounds else _cars(split, size, rng)
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for index in tqdm(range(1, count + 1), f"Drawing {split}", leave=False, disable=None):
+            scene, file_name = next(scenes), f"synthetic_{split}_{index:05d}.jpg"
+            for mark in _paint(scene, classes, mark_size, rng):
+                annotations.append({"id": len(annotations) + 1, "image_id": index, **mark})
+            with atomic_path(output / split / file_name) as temporary:
+                scene.image.save(temporary, "JPEG", quality=92)
+            width, height = scene.image.size
+            images.append({"id": index, "file_name": file_name, "width": width, "height": height})
+            rows.append({"file_name": file_name, **scene.columns})
+        categories = [{"id": index + 1, "name": label} for index, label in enumerate(classes)]
+        coco = {"images": images, "annotations": annotations, "categories": categories}
+        write_json(output / split / "annotations.json", coco, indent=None)
+
+    write_csv(output / "photos.csv", list(rows[0]), [list(row.values()) for row in rows])
+    fields = {
+        "name": name,
+        "format": "coco",
+        "grades": list(GRADES),
+        "classes": classes,
+        "grade_from": {"attribute": "grade"},
+        "manifest": "photos.csv",
+        "splits": {s: {"annotations": f"{s}/annotations.json", "images": s} for s in counts},
+    }
+    write_text(spec, _HEADER + yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
+    return spec
+
+
+def _check_options(
+    counts: Mapping[str, int],
+    size: tuple[int, int],
+    seed: int,
+    classes: Sequence[str],
+    mark_size: float,
+) -> None:
+    if not counts or not classes:
+        raise OrdinalRCNNError("There is nothing to draw. Give at least one split and one class.")
+    for split, count in counts.items():
+        if not re.fullmatch(r"\w+", split) or count < 1:
+            raise OrdinalRCNNError(
+                f"Cannot draw {split}={count}. Give a plain word and a count, such as train=200."
+            )
+    for label in classes:
+        if label not in CLASSES:
+            raise OrdinalRCNNError(f"Cannot draw the class {label!r}. {suggest(label, CLASSES)}")
+    if not MIN_SIDE <= min(size) <= max(size) <= MAX_SIDE:
+        raise OrdinalRCNNError(
+            f"Cannot draw {size[0]}x{size[1]} photos. Give sides of {MIN_SIDE} to {MAX_SIDE} px."
+        )
+    if not 0 < mark_size <= 0.4:
+        raise OrdinalRCNNError(f"The mark size is {mark_size}. Give a share above 0 and up to 0.4.")
+    if seed < 0:
+        raise OrdinalRCNNError(f"The seed is {seed}. Give 0 or more.")
+
+
+def _claim(output: Path) -> Path:
+    """Mark `output` as ours, clear an earlier run's photos, and return the spec's path."""
+    spec = output / "dataset.yaml"
+    is_ours = spec.is_file() and read_text(spec).startswith(_HEADER)
+    if not is_ours and output.exists() and (output.is_file() or any(output.iterdir())):
+        raise OrdinalRCNNError(f"{output} holds other files. Give a new or empty folder.")
+    # An interrupted run leaves a spec that does not load, in a folder that the next run may reuse.
+    write_text(spec, f"{_HEADER}# Unfinished: run the command again.\n")
+    for old in output.glob("*/synthetic_*.jpg"):
+        old.unlink()
+    return spec
+
+
+def _cars(split: str, size: tuple[int, int], rng: np.random.Generator) -> Iterator[_Scene]:
+    for number in itertools.count(1):
+        car = Car.random(rng)
+        for view in VIEWS:
+            columns = {"vehicle": f"{split}-car{number:04d}", "site": car.site, "view": view}
+            yield _Scene(*draw_car(car, view, size, rng), columns)
+
+
+def _share_out(
+    folder: Path, output: Path, counts: Mapping[str, int], seed: int
+) -> dict[str, list[tuple[str, Path]]]:
+    """Give each split its own vehicles, in proportion to its count, as (vehicle, photo) pairs."""
+    if output.resolve().is_relative_to(folder.resolve()):
+        raise OrdinalRCNNError(f"{output} is inside {folder}. Write to another folder.")
+    vehicles: dict[str, list[Path]] = {}
+    for path in sorted(filter(is_photo, folder.rglob("*"))):
+        photo_size(path)
+        vehicles.setdefault(path.relative_to(folder).parts[0], []).append(path)
+    if len(vehicles) < len(counts):
+        raise OrdinalRCNNError(
+            f"{folder} has photos of {len(vehicles)} vehicle(s) for {len(counts)} split(s). Give a "
+            "folder with at least one photo, or one subfolder of photos, for each split."
+        )
+    shares: dict[str, list[str]] = {split: [] for split in counts}
+    for vehicle in np.random.default_rng(seed).permutation(list(vehicles)).tolist():
+        shares[min(counts, key=lambda split: len(shares[split]) / counts[split])].append(vehicle)
+    return {
+        split: [(vehicle, path) for vehicle in share for path in vehicles[vehicle]]
+        for split, share in shares.items()
+    }
+
+
+def _photos(backgrounds: Sequence[tuple[str, Path]], size: tuple[int, int]) -> Iterator[_Scene]:
+    def shrunk(width: int, height: int) -> tuple[int, int]:
+        scale = min(1, max(size) / max(width, height))
+        return max(1, round(width * scale)), max(1, round(height * scale))
+
+    for vehicle, path in itertools.cycle(backgrounds):
+        image = read_photo(path, shrunk).image
+        # Nothing here knows where the vehicle is; the middle of the photo is the best guess.
+        x, y = image.width // 8, image.height // 8
+        middle = Image.new("L", (image.width - 2 * x, image.height - 2 * y), 255)
+        yield _Scene(image, ImageOps.expand(middle, (x, y)), {"vehicle": vehicle})
+
+
+def _paint(
+    scene: _Scene, classes: Sequence[str], mark_size: float, rng: np.random.Generator
+) -> list[dict[str, Any]]:
+    """Paint marks that do not touch, and return their COCO annotations."""
+    if rng.random() < _CLEAN_SHARE:
+        return []
+    free, marks = np.array(scene.surface) > 0, []
+    for _ in range(rng.integers(2, _MAX_MARKS + 1)):
+        side = mark_size * min(scene.image.size) * rng.uniform(0.8, 1.2)
+        stretch = rng.uniform(0.9, 1.25)
+        width, height = max(8, round(side * stretch)), max(8, round(side / stretch))
+        corner = _find_room(free, width, height, rng)
+        if corner is None:
+            continue
+        # Drawn only once the box is fixed, so that its size says nothing of either.
+        class_id, grade = int(rng.integers(len(classes))), int(rng.integers(len(GRADES)))
+        patch = draw_mark(classes[class_id], grade / (len(GRADES) - 1), (width, height), rng)
+        scene.image.paste(patch, corner, patch)
+        marks.append(
+            {
+                "category_id": class_id + 1,
+                "bbox": [*corner, width, height],
+                "area": width * height,
+                "iscrowd": 0,
+                "attributes": {"grade": GRADES[grade]},
+            }
+        )
+    return marks
+
+
+def _find_room(
+    free: np.ndarray, width: int, height: int, rng: np.random.Generator
+) -> tuple[int, int] | None:
+    """Find a free place for a box, and take it and a margin out of the (H, W) mask `free`."""
+    limits = (free.shape[1] - width, free.shape[0] - height)
+    if min(limits) <= 0:
+        return None
+    corners = rng.integers(0, limits, (300, 2))
+    across, down = (np.linspace(0, side - 1, 7).astype(int) for side in (width, height))
+    probes = free[corners[:, 1, None, None] + down[:, None], corners[:, 0, None, None] + across]
+    fitting = corners[probes.all(axis=(1, 2))]
+    if not len(fitting):
+        return None
+    (x, y), gap = fitting[0].tolist(), max(2, min(width, height) // 6)
+    free[max(0, y - gap) : y + height + gap, max(0, x - gap) : x + width + gap] = False
+    return x, y
