@@ -1,5 +1,6 @@
 """The one photo reader, shared by training, prediction and the dataset checks."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,17 +8,35 @@ from pathlib import Path
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .errors import OrdinalRCNNError
 from .files import PathLike
 
 pi_heif.register_heif_opener()
+# Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
 )
 MAX_PIXELS = 170_000_000
+QUALITY_SIZE = 256
+"""The longer side at which brightness and sharpness are measured."""
+
+Resized = Callable[[int, int], tuple[int, int]]
+"""Maps a photo's upright width and height to the size wanted."""
+
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_SIDEWAYS = (5, 6, 7, 8)
 
 
 class PhotoError(OrdinalRCNNError):
@@ -38,6 +57,10 @@ class Photo:
     image: Image.Image
     width: int
     height: int
+    brightness: float | None = None
+    """The mean grey level, from 0 to 255."""
+    sharpness: float | None = None
+    """The variance of the grey levels' Laplacian; 0 is a photo with no edge."""
 
 
 def is_photo(path: Path) -> bool:
@@ -48,30 +71,57 @@ def is_photo(path: Path) -> bool:
 def photo_size(path: PathLike) -> tuple[int, int]:
     """Return the upright width and height, from the file's header."""
     with _open(path) as image:
-        return _upright(image, image.size)
+        return _turned(image.size, _orientation(image))
 
 
-def read_photo(
-    path: PathLike, resized: Callable[[int, int], tuple[int, int]] | None = None
-) -> Photo:
+def read_photo(path: PathLike, resized: Resized | None = None, *, measure: bool = False) -> Photo:
     """Read a photo upright, as 8-bit RGB.
 
     Args:
         path: the file.
-        resized: maps the upright width and height to the size wanted. A JPEG that shrinks
-            is decoded at reduced size, which is several times faster.
+        resized: gives the size wanted. A JPEG that shrinks is decoded at reduced size, which is
+            several times faster.
+        measure: also measure brightness and sharpness.
 
     Raises:
         PhotoError: the photo is missing, broken or past the pixel limit.
     """
     with _open(path) as image:
-        width, height = _upright(image, image.size)
-        size = resized(width, height) if resized else (width, height)
-        image.draft("RGB", _upright(image, size))
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        pixels = _to_rgb(image).resize(size, Image.Resampling.BILINEAR)
-    return Photo(pixels, width, height)
+        return _prepare(image, resized, measure)
+
+
+def as_photo(image: Image.Image, resized: Resized | None = None, *, measure: bool = False) -> Photo:
+    """Do for an image in memory what `read_photo` does for a file. The image is left as it is."""
+    image.load()
+    return _prepare(image.copy(), resized, measure)
+
+
+def _prepare(image: Image.Image, resized: Resized | None, measure: bool) -> Photo:
+    orientation = _orientation(image)
+    width, height = _turned(image.size, orientation)
+    size = _turned(resized(width, height), orientation) if resized else image.size
+    scale = min(1, QUALITY_SIZE / max(width, height))
+    small = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+
+    # A reduced JPEG's size is rounded up; `box` is the part of it that the photo fills.
+    drafted = image.draft("RGB", (max(size[0], small[0]), max(size[1], small[1])))
+    box = drafted[1] if drafted else None
+    image.load()
+    rgb = _to_rgb(image)
+    pixels = rgb.resize(size, Image.Resampling.BILINEAR, box)
+    if orientation in _TURNS:
+        pixels = pixels.transpose(_TURNS[orientation])
+    pixels.info = {}  # or the orientation would be applied again
+    if not measure:
+        return Photo(pixels, width, height)
+    grey = rgb.convert("L").resize(small, Image.Resampling.BILINEAR, box)
+    return Photo(pixels, width, height, *_quality(np.asarray(grey, dtype=np.float32)))
+
+
+def _quality(grey: np.ndarray) -> tuple[float, float]:
+    around = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]
+    laplacian = around - 4 * grey[1:-1, 1:-1]
+    return round(float(grey.mean()), 1), round(float(laplacian.var()), 1) if laplacian.size else 0.0
 
 
 @contextmanager
@@ -90,15 +140,13 @@ def _open(path: PathLike) -> Iterator[Image.Image]:
         raise PhotoError(path, getattr(error, "strerror", None) or str(error)) from None
 
 
-def _upright(image: Image.Image, size: tuple[int, int]) -> tuple[int, int]:
-    # Pillow reports a TIFF's size already turned.
-    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (
-        5,
-        6,
-        7,
-        8,
-    )
-    return (size[1], size[0]) if turned else size
+def _orientation(image: Image.Image) -> int:
+    # Pillow turns a TIFF itself, and pi-heif a HEIC, whose tag it then resets.
+    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return (size[1], size[0]) if orientation in _SIDEWAYS else size
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

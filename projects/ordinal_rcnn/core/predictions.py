@@ -1,16 +1,38 @@
 """The predictions file: the boundary between a model and everything that judges or uses it."""
 
+import json
 import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from .errors import validating
-from .files import PathLike, read_json, write_text
+from .calibration import Calibration
+from .errors import OrdinalRCNNError, first_few, suggest, validating
+from .files import PathLike, atomic_path, read_json
 from .records import Box
 
 FORMAT_VERSION = 1
+FILE_NAME = "predictions.json"
+DEFAULT_SCORE_THRESHOLD = 0.05
+
+
+def _a_number(value: Any) -> Any:
+    if isinstance(value, bool | str):
+        raise ValueError("a grade is an integer, counted from 0")
+    return value
+
+
+def _nfc(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+_Grade = Annotated[int, BeforeValidator(_a_number)]
+_Name = Annotated[str, AfterValidator(_nfc)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class _Record(BaseModel):
@@ -21,21 +43,21 @@ class Detection(_Record):
     """One found region. `bbox` is x, y, width and height in pixels of the upright photo."""
 
     bbox: Box
-    class_name: str = Field(validation_alias="class", serialization_alias="class")
-    score: float
-    grade: int
-    grade_name: str | None = None
-    grade_probs: list[float] | None = None
-    grade_interval: tuple[int, int] | None = None
+    class_name: _Name = Field(validation_alias="class", serialization_alias="class")
+    score: _Share
+    grade: _Grade
+    grade_name: _Name | None = None
+    grade_probs: list[_Share] | None = None
+    grade_interval: tuple[_Grade, _Grade] | None = None
 
 
 class PhotoPrediction(_Record):
     """One photo's result. A photo with an `error` was not read, and is never clean."""
 
-    file_name: str
-    group: str | None = None
-    width: int | None = None
-    height: int | None = None
+    file_name: str = Field(min_length=1)
+    group: _Name | None = None
+    width: int | None = Field(default=None, ge=0)
+    height: int | None = Field(default=None, ge=0)
     error: str | None = None
     brightness: float | None = None
     sharpness: float | None = None
@@ -48,30 +70,169 @@ class ModelInfo(_Record):
     file: str | None = None
     sha256: str | None = None
     method: str | None = None
+    calibration: Calibration | None = None
+
+
+class Shard(_Record):
+    """Which part of a split run a file holds. `index` counts from 1."""
+
+    index: int = Field(ge=1)
+    count: int = Field(ge=1)
+    inputs_sha256: str
+    """A hash of the file names of the whole run, which all its parts share."""
 
 
 class Predictions(_Record):
     """Results for a set of photos. In memory `root` is absolute; on disk it is relative."""
 
     format_version: int = FORMAT_VERSION
-    classes: list[str]
-    grades: list[str]
-    score_threshold: float = 0.05
-    class_thresholds: dict[str, float] | None = None
+    classes: list[_Name]
+    grades: list[_Name] = Field(min_length=1)
+    score_threshold: _Share = DEFAULT_SCORE_THRESHOLD
+    class_thresholds: dict[_Name, _Share] | None = None
     root: Path | None = None
     model: ModelInfo | None = None
+    shard: Shard | None = None
     images: list[PhotoPrediction]
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
-        """Read a `predictions.json`."""
-        with validating(path):
-            predictions = cls.model_validate(read_json(path))
-        if predictions.root is not None:
-            predictions.root = (Path(path).parent / predictions.root).resolve()
-        return predictions
+    def load(cls, *paths: PathLike) -> Self:
+        """Read a `predictions.json`, or all the parts of a run that `--shard` split.
+
+        Args:
+            paths: files or folders. A folder stands for its `predictions.json` or, if it has
+                none, for those of its subfolders.
+
+        Raises:
+            OrdinalRCNNError: a file is not valid, a part is missing, or the parts disagree.
+        """
+        files = [file for path in paths for file in _files(Path(path))]
+        if not files:
+            raise OrdinalRCNNError("No predictions file was given. Name at least one.")
+        parts = [cls._read(file) for file in files]
+        if len(parts) == 1 and parts[0].shard is None:
+            return parts[0]
+        _check_parts(files, parts)
+        images = sorted(
+            (photo for part in parts for photo in part.images), key=lambda photo: photo.file_name
+        )
+        return parts[0].model_copy(update={"shard": None, "images": images})
 
     def save(self, path: PathLike) -> None:
         """Write a `predictions.json`, atomically."""
-        root = self.root and Path(os.path.relpath(self.root, Path(path).resolve().parent))
-        write_text(path, self.model_copy(update={"root": root}).model_dump_json(by_alias=True))
+        write_predictions(path, self, self.images)
+
+    @classmethod
+    def _read(cls, path: Path) -> Self:
+        content = read_json(path)
+        if not isinstance(content, dict):
+            raise OrdinalRCNNError(
+                f"{path} is not a predictions file, which is an object with `classes`, `grades` "
+                f"and `images`. Give the {FILE_NAME} that `predict` wrote."
+            )
+        version = content.get("format_version")
+        if isinstance(version, int) and version > FORMAT_VERSION:
+            raise OrdinalRCNNError(
+                f"{path} has format_version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade Ordinal R-CNN."
+            )
+        with validating(path):
+            predictions = cls.model_validate(content)
+        if predictions.root is not None:
+            predictions.root = (path.resolve().parent / predictions.root).resolve()
+        return predictions
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        file_names = [_nfc(photo.file_name) for photo in self.images]
+        lists = {"classes": self.classes, "grades": self.grades, "file_name": file_names}
+        for key, names in lists.items():
+            if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+                raise ValueError(f"{key} repeats {first_few(repeated)}. Keep one of each.")
+        for photo in self.images:
+            for number, detection in enumerate(photo.detections, 1):
+                if fault := _fault(detection, self.classes, self.grades):
+                    raise ValueError(f"detection {number} of {photo.file_name!r} has {fault}")
+        return self
+
+
+def write_predictions(
+    path: PathLike, header: Predictions, photos: Iterable[PhotoPrediction]
+) -> None:
+    """Write `header` with `photos` as its images, one a line, never holding them all in memory."""
+    fields = header.model_dump_json(exclude={"images", "root"}, exclude_none=True)
+    with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.write(fields.removesuffix("}"))
+        if header.root is not None:
+            root = Path(os.path.relpath(header.root.resolve(), temporary.parent.resolve()))
+            file.write(f',"root":{json.dumps(root.as_posix())}')
+        file.write(',"images":[')
+        for number, photo in enumerate(photos):
+            file.write(("," if number else "") + "\n" + photo.model_dump_json(by_alias=True))
+        file.write("\n]}\n")
+
+
+def _fault(detection: Detection, classes: Sequence[str], grades: Sequence[str]) -> str | None:
+    grade, top = detection.grade, len(grades) - 1
+    if detection.class_name not in classes:
+        return (
+            f"the class {detection.class_name!r}, which is not in `classes`. "
+            f"{suggest(detection.class_name, classes)}"
+        )
+    if min(detection.bbox[2:]) < 0:
+        return f"the bbox {list(detection.bbox)}. Give x, y, width and height."
+    if not 0 <= grade <= top:
+        return f"the grade {grade}. Give an integer from 0 to {top}."
+    if detection.grade_name is not None and (
+        detection.grade_name.strip().casefold() != grades[grade].strip().casefold()
+    ):
+        return f"the grade_name {detection.grade_name!r}, but grade {grade} is {grades[grade]!r}."
+    if (probs := detection.grade_probs) is not None and (
+        len(probs) != len(grades) or abs(sum(probs) - 1) > 0.05
+    ):
+        return f"the grade_probs {probs}. Give {len(grades)} values that add up to 1."
+    if (interval := detection.grade_interval) and not 0 <= interval[0] <= interval[1] <= top:
+        return f"the grade_interval {list(interval)}. Give two grades from 0 to {top}, low first."
+    return None
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    own = path / FILE_NAME
+    return [own] if own.exists() else sorted(path.glob(f"*/{FILE_NAME}")) or [own]
+
+
+def _check_parts(files: Sequence[Path], parts: Sequence[Predictions]) -> None:
+    seen: dict[int, Path] = {}
+    expected: dict[str, object] = {}
+    for file, part in zip(files, parts, strict=True):
+        if part.shard is None:
+            raise OrdinalRCNNError(
+                f"{file} is a whole run, not a part that `predict --shard` wrote. Give it alone."
+            )
+        count = part.shard.count
+        traits = {
+            "model": (part.model and part.model.sha256, part.classes, part.grades),
+            "score threshold": part.score_threshold,
+            "number of parts": count,
+            "list of photos": part.shard.inputs_sha256,
+        }
+        for name, value in traits.items():
+            if expected.setdefault(name, value) != value:
+                raise OrdinalRCNNError(
+                    f"{file} comes from another {name} than {files[0]}. Give the parts of one run."
+                )
+        if part.shard.index in seen:
+            raise OrdinalRCNNError(
+                f"{seen[part.shard.index]} and {file} both hold part {part.shard.index}/{count}. "
+                "Give each part once."
+            )
+        seen[part.shard.index] = file
+    if len(seen) < count:
+        missing = (f"{index}/{count}" for index in range(1, count + 1) if index not in seen)
+        raise OrdinalRCNNError(
+            f"The run of {files[0]} has {count} parts, and these are missing: "
+            f"{first_few(list(missing))}. Finish them with `predict --shard I/{count} --resume`, "
+            "and give all the parts together."
+        )

@@ -1,0 +1,90 @@
+"""From the network's arrays to the records of a predictions file."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .card import ModelCard
+from .files import PathLike, sha256
+from .grades import decode
+from .predictions import DEFAULT_SCORE_THRESHOLD, Detection, ModelInfo, Predictions
+
+
+class RawDetections(NamedTuple):
+    """What the network finds in one image, before calibration and decoding."""
+
+    boxes: np.ndarray
+    """(R, 4) left, top, right and bottom, in pixels."""
+    scores: np.ndarray
+    """(R,)"""
+    classes: np.ndarray
+    """(R,) indices into the model's classes."""
+    grade_probs: np.ndarray
+    """(R, K)"""
+
+    def select(self, rows: np.ndarray) -> Self:
+        """Return the rows that a mask or an array of indices picks."""
+        return self._make(field[rows] for field in self)
+
+    def rescaled(self, source: tuple[int, int], target: tuple[int, int]) -> Self:
+        """Move the boxes from an image of one width and height to the same image at another."""
+        return self._replace(boxes=self.boxes * np.tile(np.divide(target, source), 2))
+
+
+def to_detections(
+    raw: RawDetections, card: ModelCard, score_threshold: float = 0.0
+) -> list[Detection]:
+    """Calibrate, decode and round what scores `score_threshold` or more, best first.
+
+    Args:
+        raw: the network's output, with boxes in pixels of the upright photo.
+    """
+    raw = raw._replace(scores=raw.scores.astype(np.float64).round(6))
+    raw = raw.select(np.argsort(-raw.scores, kind="stable"))
+    raw = raw.select(raw.scores >= score_threshold)
+
+    probs = raw.grade_probs.astype(np.float64).clip(0, 1)
+    if card.calibration:
+        probs = card.calibration.apply(probs)
+    grades = decode(probs, card.decoder)
+    intervals = card.calibration.intervals(probs, grades).tolist() if card.calibration else None
+    corners = raw.boxes.astype(np.float64).round(2)
+    boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(2).tolist()
+    return [
+        Detection(
+            bbox=boxes[row],
+            class_name=card.classes[raw.classes[row]],
+            score=raw.scores[row],
+            grade=grade,
+            grade_name=card.grades[grade],
+            # Significant digits, because a temperature is fitted on the logarithms.
+            grade_probs=[float(f"{value:.6g}") for value in probs[row].tolist()],
+            grade_interval=intervals[row] if intervals else None,
+        )
+        for row, grade in enumerate(grades.tolist())
+    ]
+
+
+def empty_predictions(
+    card: ModelCard,
+    score_threshold: float = DEFAULT_SCORE_THRESHOLD,
+    *,
+    root: PathLike | None = None,
+    weights: PathLike | None = None,
+) -> Predictions:
+    """Return predictions that describe a model, stored in the file `weights`, and hold no photo."""
+    return Predictions(
+        classes=card.classes,
+        grades=card.grades,
+        score_threshold=score_threshold,
+        class_thresholds=(card.calibration and card.calibration.class_thresholds) or None,
+        root=Path(root).resolve() if root else None,
+        model=ModelInfo(
+            file=Path(weights).name if weights else None,
+            sha256=sha256(weights) if weights else None,
+            method=card.method,
+            calibration=card.calibration,
+        ),
+        images=[],
+    )

@@ -1,0 +1,177 @@
+"""Boxes and grades drawn on photos."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from .core.files import PathLike
+from .core.grades import UNGRADED
+from .core.photos import Photo, read_photo
+from .core.predictions import Detection
+from .core.records import Box, Region
+
+DEFAULT_MIN_SCORE = 0.3
+UNGRADED_COLOR = "#b0b0b0"
+
+# From yellow to violet the lightness only falls, so the order survives any colour blindness.
+_RAMP = np.array([(250, 232, 50), (250, 160, 55), (222, 95, 100), (170, 40, 145), (90, 10, 165)])
+_FONTS = (
+    "DejaVuSans.ttf",
+    "NanumGothic.ttf",
+    "NotoSansCJK-Regular.ttc",
+    "malgun.ttf",
+    "AppleSDGothicNeo.ttc",
+)
+_BAR_TEXT = 15
+
+_Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+
+class Mark(NamedTuple):
+    """A box to draw, in pixels of the upright photo. Its grade gives its colour."""
+
+    bbox: Box
+    grade: int
+    label: str = ""
+
+
+def grade_colors(count: int) -> list[str]:
+    """Return a `#rrggbb` colour for each of `count` grades, darker as the grade rises."""
+    places = np.linspace(0, len(_RAMP) - 1, count)
+    channels = [np.interp(places, np.arange(len(_RAMP)), channel) for channel in _RAMP.T]
+    return ["#" + bytes(map(round, color)).hex() for color in zip(*channels, strict=True)]
+
+
+def detection_marks(
+    detections: Iterable[Detection],
+    grades: Sequence[str],
+    min_score: float = DEFAULT_MIN_SCORE,
+    class_thresholds: Mapping[str, float] | None = None,
+) -> list[Mark]:
+    """Mark the detections that reach their class's threshold or, if it has none, `min_score`."""
+    return [
+        Mark(each.bbox, each.grade, f"{each.class_name} {grades[each.grade]} {each.score:.0%}")
+        for each in sorted(detections, key=lambda each: each.score)  # the best is drawn on top
+        if each.score >= (class_thresholds or {}).get(each.class_name, min_score)
+    ]
+
+
+def region_marks(
+    regions: Iterable[Region], classes: Sequence[str], grades: Sequence[str]
+) -> list[Mark]:
+    """Mark true regions. Crowds and ungraded boxes are grey."""
+    marks = []
+    for region in regions:
+        grade = UNGRADED if region.crowd else region.grade
+        word = "crowd" if region.crowd else "ungraded" if grade == UNGRADED else grades[grade]
+        marks.append(Mark(region.bbox, grade, f"{classes[region.class_id]} {word}"))
+    return marks
+
+
+def open_photo(path: PathLike, max_side: int = 1280, min_side: int = 0) -> Photo:
+    """Read a photo for drawing on, with its longer side brought between two limits."""
+
+    def resized(width: int, height: int) -> tuple[int, int]:
+        longer = max(width, height)
+        scale = min(max(longer, min_side), max_side) / longer
+        return max(1, round(width * scale)), max(1, round(height * scale))
+
+    return read_photo(path, resized)
+
+
+def draw_marks(photo: Photo, marks: Sequence[Mark], grade_count: int) -> Image.Image:
+    """Return a copy of the photo's pixels with the marks on it."""
+    image = photo.image.copy()
+    draw = ImageDraw.Draw(image)
+    colors = [*grade_colors(grade_count), UNGRADED_COLOR]
+    line = max(2, round(max(image.size) / 400))
+    scale = np.tile(np.divide(image.size, (photo.width, photo.height)), 2)
+    boxes = [
+        (np.array([x, y, x + width, y + height]) * scale).clip(0, np.tile(image.size, 2) - 1)
+        for (x, y, width, height), _, _ in marks
+    ]
+    for mark, box in zip(marks, boxes, strict=True):
+        color = colors[mark.grade]
+        draw.rectangle((box + np.array([-1, -1, 1, 1])).tolist(), outline=_ink(color))
+        draw.rectangle(box.tolist(), outline=color, width=line)
+    size = max(11, round(max(image.size) / 55))
+    for mark, (left, top, _, bottom) in zip(marks, boxes, strict=True):
+        if mark.label:
+            width, height = _tag_size(mark.label, size)
+            x = max(0, min(left, image.width - width))
+            y = top - height if top >= height else bottom if bottom < 3 * height else top
+            _tag(draw, (x, y), mark.label, size, colors[mark.grade])
+    return image
+
+
+def picture(
+    photo: Photo, panels: Mapping[str, Sequence[Mark]], grades: Sequence[str]
+) -> Image.Image:
+    """Draw the photo once for each panel, side by side, above a legend of the grades.
+
+    Args:
+        panels: each panel's title and marks. A lone panel's title may be empty.
+    """
+    gap, bar = 6, _tag_size("", _BAR_TEXT)[1] + 12
+    width = len(panels) * (photo.image.width + gap) - gap
+    top = bar if any(panels) else 0
+
+    places, x, y = [], gap, top + photo.image.height + gap
+    for name in grades:
+        needed = _tag_size(name, _BAR_TEXT)[0] + gap
+        if x > gap and x + needed > width:
+            x, y = gap, y + bar - gap
+        places.append((x, y))
+        x += needed
+
+    page = Image.new("RGB", (width, y + bar - gap), "white")
+    draw = ImageDraw.Draw(page)
+    for number, (title, marks) in enumerate(panels.items()):
+        left = number * (photo.image.width + gap)
+        _tag(draw, (left, gap), title, _BAR_TEXT, "white")
+        page.paste(draw_marks(photo, marks, len(grades)), (left, top))
+    for place, name, color in zip(places, grades, grade_colors(len(grades)), strict=True):
+        _tag(draw, place, name, _BAR_TEXT, color)
+    return page
+
+
+def _tag_size(text: str, size: int) -> tuple[int, int]:
+    text = " ".join(text.split())
+    return round(_font(text, size).getlength(text)) + size // 2, round(size * 1.4)
+
+
+def _tag(
+    draw: ImageDraw.ImageDraw, corner: tuple[float, float], text: str, size: int, color: str
+) -> None:
+    (x, y), (width, height) = corner, _tag_size(text, size)
+    text = " ".join(text.split())
+    draw.rectangle((x, y, x + width, y + height), fill=color)
+    draw.text((x + width / 2, y + height / 2), text, _ink(color), _font(text, size), anchor="mm")
+
+
+def _ink(color: str) -> str:
+    return "black" if np.mean(ImageColor.getcolor(color, "L")) > 125 else "white"
+
+
+def _font(text: str, size: int) -> _Font:
+    """Return the installed font that lacks the fewest of the text's letters."""
+    unusual = [letter for letter in text if not letter.isascii()]
+    return min(_fonts(size), key=lambda font: sum(_lacks(font, letter) for letter in unusual))
+
+
+@lru_cache
+def _fonts(size: int) -> list[_Font]:
+    fonts: list[_Font] = []
+    for name in _FONTS:
+        with suppress(OSError):
+            fonts.append(ImageFont.truetype(name, size))
+    return [*fonts, ImageFont.load_default(size)]
+
+
+@lru_cache(maxsize=4096)
+def _lacks(font: _Font, letter: str) -> bool:
+    return bytes(font.getmask(letter)) == bytes(font.getmask("\U0010ffff"))

@@ -1,0 +1,156 @@
+"""The one Predictor. A backend runs the network; all before and after it happens here."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from ..core.card import ModelCard
+from ..core.detections import RawDetections, empty_predictions, to_detections
+from ..core.errors import OrdinalRCNNError
+from ..core.files import PathLike
+from ..core.photos import Photo, PhotoError, as_photo, read_photo
+from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
+from ..core.records import Box, Split
+from .inputs import Input, Inputs, split_inputs
+from .tiling import detect_in_tiles
+
+PhotoLike = PathLike | Image.Image | np.ndarray
+"""A file, a Pillow image, or an (H, W, 3) uint8 RGB array."""
+
+Transform = Callable[[Image.Image], Image.Image]
+
+_READERS = 2
+
+
+class Backend(Protocol):
+    """A network. Images are (H, W, 3) uint8 RGB, and boxes are corners in their pixels."""
+
+    card: ModelCard
+    path: Path | None
+
+    def detect(self, rgb: np.ndarray, score_threshold: float) -> RawDetections:
+        """Find the regions that score above the threshold."""
+
+    def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Return the (R, K) grade probabilities of (R, 4) boxes of the (R,) classes."""
+
+
+class Predictor:
+    """Finds and grades regions in photos. `load_predictor` makes one.
+
+    Attributes:
+        card: the model's description, read at every call.
+        score_threshold: the least score that is kept.
+    """
+
+    def __init__(self, backend: Backend, score_threshold: float = DEFAULT_SCORE_THRESHOLD) -> None:
+        if not 0 <= score_threshold <= 1:
+            raise OrdinalRCNNError(
+                f"The score threshold is {score_threshold}. Give a number from 0 to 1."
+            )
+        self.backend = backend
+        self.card = backend.card
+        self.score_threshold = score_threshold
+
+    def __call__(self, photo: PhotoLike) -> PhotoPrediction:
+        """Predict one photo.
+
+        Raises:
+            OrdinalRCNNError: the photo cannot be read.
+        """
+        name = "image" if isinstance(photo, Image.Image | np.ndarray) else Path(photo).name
+        return self._predict(name, None, self._read(photo))
+
+    def predict_split(self, split: Split, transform: Transform | None = None) -> Predictions:
+        """Predict a dataset's split, in its order.
+
+        Args:
+            transform: changes each photo after it has been resized for the network, and keeps
+                its size. It is called in the photos' order.
+        """
+        return self._collect(split_inputs(split), transform)
+
+    def grade(self, photo: PhotoLike, boxes: Sequence[Box], classes: Sequence[int]) -> np.ndarray:
+        """Return the (R, K) grade probabilities, calibrated if the model is, of given boxes.
+
+        Args:
+            boxes: x, y, width and height, in pixels of the upright photo.
+            classes: each box's index into the model's classes.
+        """
+        if not len(boxes):
+            return np.zeros((0, len(self.card.grades)))
+        read = self._read(photo)
+        corners = np.array(boxes, dtype=np.float64)
+        corners[:, 2:] += corners[:, :2]
+        corners *= np.tile(np.divide(read.image.size, (read.width, read.height)), 2)
+        probs = self.backend.grade(np.array(read.image), corners, np.array(classes))
+        return self.card.calibration.apply(probs) if self.card.calibration else probs
+
+    def stream(
+        self, photos: Sequence[Input], transform: Transform | None = None
+    ) -> Iterator[PhotoPrediction]:
+        """Yield each photo's result in order, decoding the next ones while the network runs."""
+        with ThreadPoolExecutor(_READERS) as pool:
+            ahead: deque[Future[Photo]] = deque()
+            for number, (file_name, _, group) in enumerate(photos):
+                for upcoming in photos[number + len(ahead) : number + 1 + _READERS]:
+                    ahead.append(pool.submit(self._read, upcoming.path))
+                try:
+                    photo = ahead.popleft().result()
+                except PhotoError as error:
+                    yield PhotoPrediction(file_name=file_name, group=group, error=error.reason)
+                else:
+                    if transform:
+                        photo = replace(photo, image=transform(photo.image))
+                    yield self._predict(file_name, group, photo)
+
+    def header(self, root: Path) -> Predictions:
+        """Return predictions that describe this model and hold no photo yet."""
+        return empty_predictions(
+            self.card, self.score_threshold, root=root, weights=self.backend.path
+        )
+
+    def _collect(self, inputs: Inputs, transform: Transform | None = None) -> Predictions:
+        predictions = self.header(inputs.root)
+        results = self.stream(inputs.photos, transform)
+        predictions.images += tqdm(
+            results, total=len(inputs.photos), unit="photo", leave=False, disable=None
+        )
+        return predictions
+
+    def _read(self, photo: PhotoLike) -> Photo:
+        if isinstance(photo, np.ndarray):
+            if photo.dtype != np.uint8 or photo.shape[2:] != (3,) or not photo.size:
+                raise OrdinalRCNNError(
+                    f"The array is {photo.dtype} with the shape {photo.shape}. "
+                    "Give RGB pixels as uint8 with the shape (height, width, 3)."
+                )
+            photo = Image.fromarray(photo)
+        if isinstance(photo, Image.Image):
+            return as_photo(photo, self.card.preprocessing.resized, measure=True)
+        return read_photo(photo, self.card.preprocessing.resized, measure=True)
+
+    def _predict(self, file_name: str, group: str | None, photo: Photo) -> PhotoPrediction:
+        # Networks keep what is above a threshold; the file also keeps what rounds to it.
+        floor = self.score_threshold - 1e-6
+        raw = detect_in_tiles(
+            np.array(photo.image),
+            lambda rgb: self.backend.detect(rgb, floor),
+            self.card.preprocessing,
+        ).rescaled(photo.image.size, (photo.width, photo.height))
+        return PhotoPrediction(
+            file_name=file_name,
+            group=group,
+            width=photo.width,
+            height=photo.height,
+            brightness=photo.brightness,
+            sharpness=photo.sharpness,
+            detections=to_detections(raw, self.card, self.score_threshold),
+        )

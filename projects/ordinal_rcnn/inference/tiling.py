@@ -1,0 +1,115 @@
+"""Running a detector on overlapping tiles, and joining what the seams cut."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..core.card import Preprocessing
+from ..core.detections import RawDetections
+
+_SAME_IOU = 0.5
+"""Two tiles saw one object if its boxes overlap this much in the area that both tiles see."""
+_EDGE_PIXELS = 4
+"""A box that ends this near to a seam was cut by it."""
+
+
+def tile_boxes(width: int, height: int, preprocessing: Preprocessing) -> np.ndarray:
+    """Return the (T, 4) corners of evenly spread tiles that cover a resized photo."""
+    side = preprocessing.tile_size or max(width, height)
+    stride = max(1.0, side * (1 - preprocessing.tile_overlap))
+
+    def spans(length: int) -> list[tuple[int, int]]:
+        slack = max(0, length - side)
+        starts = np.linspace(0, slack, math.ceil(slack / stride) + 1).round().astype(int)
+        return [(start, start + min(side, length)) for start in starts]
+
+    return np.array([(x0, y0, x1, y1) for y0, y1 in spans(height) for x0, x1 in spans(width)])
+
+
+def detect_in_tiles(
+    rgb: np.ndarray, detect: Callable[[np.ndarray], RawDetections], preprocessing: Preprocessing
+) -> RawDetections:
+    """Detect in a photo, tile by tile if the model asks for tiles and the photo is larger than one.
+
+    Args:
+        rgb: (H, W, 3) uint8 pixels, already at the size that `preprocessing.resized` gives.
+        detect: runs the network on such an array.
+
+    Returns:
+        Detections in pixels of `rgb`.
+    """
+    height, width = rgb.shape[:2]
+    tiles = tile_boxes(width, height, preprocessing)
+    if len(tiles) == 1:
+        return detect(rgb)
+    found = [detect(np.ascontiguousarray(rgb[y0:y1, x0:x1])) for x0, y0, x1, y1 in tiles]
+    raw = RawDetections._make(map(np.concatenate, zip(*found, strict=True)))
+    sources = np.repeat(np.arange(len(tiles)), [len(part.scores) for part in found])
+    raw = raw._replace(boxes=raw.boxes + tiles[sources][:, [0, 1, 0, 1]])
+
+    seams = tiles != (0, 0, width, height)
+    cut = seams[sources] & (abs(raw.boxes - tiles[sources]) <= _EDGE_PIXELS)
+    objects = _link(raw, cut, tiles, sources)
+    merged = [_merge(raw.select(rows), cut[rows]) for rows in objects]
+    return RawDetections._make(map(np.array, zip(*merged, strict=True))) if merged else raw
+
+
+def _link(
+    raw: RawDetections, cut: np.ndarray, tiles: np.ndarray, sources: np.ndarray
+) -> list[np.ndarray]:
+    """Group the rows that show one object, at most one row from each tile."""
+    # Tiles and cut boxes reach a little past the seam, so that tiles that only touch still link.
+    views = tiles + np.array([-1, -1, 1, 1]) * _EDGE_PIXELS
+    boxes = np.where(cut, views[sources], raw.boxes)
+    rows = [np.flatnonzero(sources == tile) for tile in range(len(tiles))]
+    pairs = []
+    for first, second in zip(*np.nonzero(np.triu(_shared_area(views, views), 1)), strict=True):
+        low = np.tile(np.maximum(views[first, :2], views[second, :2]), 2)
+        high = np.tile(np.minimum(views[first, 2:], views[second, 2:]), 2)
+        ours, theirs = rows[first], rows[second]
+        iou = _iou(boxes[ours].clip(low, high), boxes[theirs].clip(low, high))
+        same = (iou >= _SAME_IOU) & (raw.classes[ours, None] == raw.classes[theirs])
+        for i, j in zip(*np.nonzero(same), strict=True):
+            strength = iou[i, j] * raw.scores[ours[i]] * raw.scores[theirs[j]]
+            pairs.append((strength, ours[i], theirs[j]))
+
+    groups = [{source: row} for row, source in enumerate(sources)]
+    for _, first, second in sorted(pairs, reverse=True):
+        if groups[first].keys().isdisjoint(groups[second]):
+            joined = groups[first] | groups[second]
+            for row in joined.values():
+                groups[row] = joined
+    return [
+        np.array(list(group.values()))
+        for row, group in enumerate(groups)
+        if row == min(group.values())
+    ]
+
+
+def _merge(views: RawDetections, cut: np.ndarray) -> tuple[np.ndarray, float, int, np.ndarray]:
+    """Make one detection of several tiles' views of an object."""
+    weights = views.scores * _area(views.boxes) + 1e-9
+    whole = ~cut.any(1)
+    hull = np.concatenate([views.boxes[:, :2].min(0), views.boxes[:, 2:].max(0)])
+    # A tile that saw all of the object knows its box and its grade better than those that did not.
+    if whole.any():
+        best = views.boxes[np.where(whole, views.scores, -1).argmax()]
+        if _area(best) >= _SAME_IOU * _area(hull):
+            hull, weights = best, weights * whole
+    probs = np.average(views.grade_probs, axis=0, weights=weights)
+    return hull, views.scores.max(), views.classes[0], probs
+
+
+def _area(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
+
+
+def _shared_area(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    low = np.maximum(first[:, None, :2], second[:, :2])
+    return (np.minimum(first[:, None, 2:], second[:, 2:]) - low).clip(0).prod(-1)
+
+
+def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    shared = _shared_area(first, second)
+    return shared / np.maximum(_area(first)[:, None] + _area(second) - shared, 1e-9)
