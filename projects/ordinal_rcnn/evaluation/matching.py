@@ -1,0 +1,194 @@
+"""Matching detections to true boxes. pycocotools does it, once; every figure reads the result."""
+
+import contextlib
+import io
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from ..core.errors import first_few
+from ..core.predictions import PhotoPrediction, Predictions
+from ..core.records import Split
+from .boxes import Boxes, FoundBoxes, TrueBoxes
+from .pairing import pair_classes, pair_photos
+
+MAX_DETECTIONS = 100
+"""Only the best so many detections of a class in a photo are scored, as in COCO."""
+UNMATCHED = -1
+IGNORED = -2
+"""A detection that a crowd region absorbed, or that is not among the best of its photo."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The outcome of one pycocotools run, at T = 10 IoU thresholds from 0.5 to 0.95."""
+
+    true_category: np.ndarray
+    found_category: np.ndarray
+    partner: np.ndarray
+    """(T, D) each detection's true box, or UNMATCHED, or IGNORED."""
+    precision: np.ndarray
+    """(T, 101, categories, sizes) COCO's sampled precision; NaN where there is no truth."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    """One model's detections on one split, matched by class and blind to grade."""
+
+    split: Split
+    photos: tuple[PhotoPrediction | None, ...]
+    """Each sample's prediction; None where the predictions lack it."""
+    true: TrueBoxes
+    found: FoundBoxes
+    score_floor: float
+    """The score below which the predictions kept nothing."""
+    notes: tuple[str, ...]
+    """What a reader of the figures has to know, such as photos that count as misses."""
+
+    @cached_property
+    def by_class(self) -> Assignment:
+        """The matching by class. Its sizes are all, small, medium and large."""
+        categories = len(self.split.classes)
+        return self._assign(self.true.class_id, self.found.class_id, categories, sizes=4)
+
+    @cached_property
+    def by_class_and_grade(self) -> Assignment:
+        """The matching with each (class, grade) pair as a category, for `AP_strict`."""
+        k = len(self.split.grades)
+        true = np.where(self.true.graded, self.true.class_id * k + self.true.grade, -1)
+        found = self.found.class_id * k + self.found.grade
+        return self._assign(true, found, len(self.split.classes) * k, sizes=1)
+
+    @property
+    def partner(self) -> np.ndarray:
+        """(D,) each detection's true box at IoU 0.5, or UNMATCHED, or IGNORED."""
+        return self.by_class.partner[0]
+
+    def hits(self, threshold: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices of detections and of their true boxes, at IoU 0.5 and a score."""
+        found = np.flatnonzero((self.partner >= 0) & (self.found.score >= threshold))
+        return found, self.partner[found]
+
+    def graded_hits(self, threshold: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `hits` whose true box has a grade."""
+        found, true = self.hits(threshold)
+        graded = self.true.graded[true]
+        return found[graded], true[graded]
+
+    def false_alarms(self, threshold: float = 0.0) -> np.ndarray:
+        """Return the indices of the detections that match nothing at IoU 0.5."""
+        return np.flatnonzero((self.partner == UNMATCHED) & (self.found.score >= threshold))
+
+    def misses(self, threshold: float = 0.0) -> np.ndarray:
+        """Return the indices of the true boxes, crowds aside, that nothing matches at IoU 0.5."""
+        return np.setdiff1d(np.flatnonzero(~self.true.crowd), self.hits(threshold)[1])
+
+    @property
+    def missing_photos(self) -> list[str]:
+        """The split's photos that the predictions lack."""
+        pairs = zip(self.split.samples, self.photos, strict=True)
+        return [sample.file_name for sample, photo in pairs if photo is None]
+
+    @property
+    def failed_photos(self) -> dict[str, str]:
+        """The split's photos that the model could not read, each with the reason."""
+        pairs = zip(self.split.samples, self.photos, strict=True)
+        return {s.file_name: p.error for s, p in pairs if p is not None and p.error is not None}
+
+    def _assign(self, true: np.ndarray, found: np.ndarray, count: int, sizes: int) -> Assignment:
+        # A true box of category -1 stands for every grade of its class, and absorbs detections.
+        k = len(self.split.grades)
+        rows = np.repeat(np.arange(len(true)), np.where(true < 0, k, 1))
+        categories = true[rows]
+        spread = categories < 0
+        categories[spread] = self.true.class_id[rows[spread]] * k + np.arange(spread.sum()) % k
+        labels = _annotations(self.true, rows, categories)
+        for label, row in zip(labels, rows, strict=True):
+            label["iscrowd"] = int(self.true.crowd[row])
+            if true[row] < 0:
+                # Outside every size range, so that it is ignored but still matches by plain IoU.
+                label["area"] = -1
+        detections = _annotations(self.found, np.arange(len(found)), found)
+        for detection, score in zip(detections, self.found.score.tolist(), strict=True):
+            detection["score"] = score
+
+        with contextlib.redirect_stdout(io.StringIO()):
+            shape = (len(self.split.samples), count)
+            run = COCOeval(_index(labels, *shape), _index(detections, *shape), "bbox")
+            run.params.maxDets = [MAX_DETECTIONS]
+            run.params.areaRng = run.params.areaRng[:sizes]
+            run.evaluate()
+            run.accumulate()
+
+        partner = np.full((len(run.params.iouThrs), len(found)), IGNORED)
+        row_of_id = np.append(UNMATCHED, rows)
+        for result in run.evalImgs:
+            if result is not None and result["dtIds"] and result["aRng"] == run.params.areaRng[0]:
+                matched = row_of_id[result["dtMatches"].astype(int)]
+                columns = np.array(result["dtIds"]) - 1
+                partner[:, columns] = np.where(result["dtIgnore"], IGNORED, matched)
+        precision = run.eval["precision"][..., 0]
+        return Assignment(true, found, partner, np.where(precision < 0, np.nan, precision))
+
+
+def match(truth: Split, predictions: Predictions) -> Matches:
+    """Pair predictions with a split. Photos that are missing or failed count as misses."""
+    class_ids = pair_classes(truth, predictions)
+    photos = tuple(pair_photos(truth, predictions))
+    true = TrueBoxes.of(truth)
+    found, foreign = FoundBoxes.of(photos, class_ids, len(truth.grades))
+
+    names = [sample.file_name for sample in truth.samples]
+    paired = {photo.file_name for photo in photos if photo is not None}
+    known = {class_ids.get(name) for name in predictions.classes}
+    objects = Counter(zip(true.photo[~true.crowd], true.class_id[~true.crowd], strict=True))
+    listed = {
+        "Photos missing from the predictions count as misses": [
+            name for name, photo in zip(names, photos, strict=True) if photo is None
+        ],
+        "Photos that the model could not read count as misses": [
+            photo.file_name for photo in photos if photo is not None and photo.error is not None
+        ],
+        "Predicted photos that are not in the split are left out": [
+            photo.file_name for photo in predictions.images if photo.file_name not in paired
+        ],
+        "Predicted classes that the dataset lacks are left out": [
+            f"{name} ({count} detections)" for name, count in foreign.items()
+        ],
+        "Classes that the model lacks count as misses": [
+            name for index, name in enumerate(truth.classes) if index not in known
+        ],
+        f"Only {MAX_DETECTIONS} detections of a class are scored, and photos hold more": sorted(
+            {names[photo] for (photo, _), count in objects.items() if count > MAX_DETECTIONS}
+        ),
+    }
+    notes = [
+        f"{what} ({len(items)}): {first_few(items)}." for what, items in listed.items() if items
+    ]
+    return Matches(truth, photos, true, found, predictions.score_threshold, tuple(notes))
+
+
+def _annotations(boxes: Boxes, rows: np.ndarray, categories: np.ndarray) -> list[dict[str, Any]]:
+    columns = (boxes.photo[rows], categories, boxes.bbox[rows], boxes.area[rows])
+    values = zip(*(column.tolist() for column in columns), strict=True)
+    # Ids start at 1, because pycocotools takes a match with id 0 for no match.
+    return [
+        {"id": number, "image_id": photo, "category_id": category, "bbox": bbox, "area": area}
+        for number, (photo, category, bbox, area) in enumerate(values, start=1)
+    ]
+
+
+def _index(annotations: list[dict[str, Any]], photos: int, categories: int) -> COCO:
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": index} for index in range(photos)],
+        "categories": [{"id": index} for index in range(categories)],
+        "annotations": annotations,
+    }
+    coco.createIndex()
+    return coco

@@ -1,0 +1,134 @@
+"""The figures that training and `evaluate` both write to scores.json."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.errors import OrdinalRCNNError
+from ..core.predictions import Predictions
+from ..core.records import Split
+from .gap import graded_precision, mean_defined, ratio, resolve_tolerance
+from .matching import Matches, match
+from .ordinal import confusion_table, grade_figures, number
+
+FORMAT_VERSION = 1
+DEFAULT_THRESHOLD = 0.5
+
+
+def score(
+    truth: Split,
+    predictions: Predictions,
+    *,
+    threshold: float | None = None,
+    tolerance: float | None = None,
+) -> dict[str, Any]:
+    """Score predictions against a split.
+
+    Args:
+        threshold: the least score of the detections whose grades are judged; 0.5 by default.
+            The AP figures use every detection.
+        tolerance: the grade error at which a hit earns no gAP; min(2, K - 1) by default.
+
+    Returns:
+        Plain values, ready for JSON. AP figures are in percent and shares are from 0 to 1. An
+        undefined figure is None, as is every AP figure of a whole-photo dataset.
+    """
+    return score_matches(match(truth, predictions), threshold=threshold, tolerance=tolerance)
+
+
+def score_matches(
+    matches: Matches, *, threshold: float | None = None, tolerance: float | None = None
+) -> dict[str, Any]:
+    """Do the work of `score` on matches that the caller keeps."""
+    split, k = matches.split, len(matches.split.grades)
+    threshold = resolve_threshold(matches, threshold)
+    constants = [np.full(len(matches.found), grade) for grade in range(k)]
+    graded = graded_precision(matches, [matches.found.grade, *constants], None, tolerance)[:, 0]
+    plain = 100 * matches.by_class.precision.mean(1).transpose(1, 0, 2)
+    strict = 100 * matches.by_class_and_grade.precision.mean((0, 1, 3)).reshape(-1, k)
+    if split.whole_photo:
+        graded, plain, strict = graded * np.nan, plain * np.nan, strict * np.nan
+
+    def figures(classes: np.ndarray) -> dict[str, Any]:
+        return {
+            **_ap_figures(plain[classes], graded[0, classes], strict[classes]),
+            **_threshold_figures(matches, threshold, classes),
+        }
+
+    classes, counts = np.arange(len(split.classes)), split.counts()
+    constant = mean_defined(graded[1:], (1, 2))
+    best = None if np.isnan(constant).all() else int(constant.argmax())
+    return {
+        "format_version": FORMAT_VERSION,
+        **figures(classes),
+        "gAP_constant": None if best is None else float(constant[best]),
+        "constant_grade": best,
+        "per_class": {name: figures(classes[[index]]) for index, name in enumerate(split.classes)},
+        "true_boxes": {
+            name: {"by_grade": row[:-1].tolist(), "ungraded": int(row[-1])}
+            for name, row in zip(split.classes, counts, strict=True)
+        },
+        "split": split.name,
+        "grades": list(split.grades),
+        "whole_photo": split.whole_photo,
+        "photos": len(split.samples),
+        "vehicles": len({sample.group for sample in split.samples}),
+        "score_threshold": threshold,
+        "grade_tolerance": resolve_tolerance(k, tolerance),
+        "missing_photos": matches.missing_photos,
+        "failed_photos": matches.failed_photos,
+        "notes": list(matches.notes),
+    }
+
+
+def resolve_threshold(matches: Matches, threshold: float | None) -> float:
+    """Return the least score of the detections that count in the figures that need one."""
+    if threshold is None:
+        split = matches.split
+        nothing_to_find = split.whole_photo and all(
+            len(sample.regions) == len(split.classes) for sample in split.samples
+        )
+        return max(0.0 if nothing_to_find else DEFAULT_THRESHOLD, matches.score_floor)
+    if not matches.score_floor <= threshold <= 1:
+        raise OrdinalRCNNError(
+            f"The score threshold {threshold} is not between {matches.score_floor}, below which "
+            "the predictions kept nothing, and 1. Choose one in that range."
+        )
+    return threshold
+
+
+def _ap_figures(plain: np.ndarray, graded: np.ndarray, strict: np.ndarray) -> dict[str, Any]:
+    parts = {
+        "AP": plain[:, :, 0],
+        "AP50": plain[:, 0, 0],
+        "AP75": plain[:, 5, 0],
+        "APs": plain[:, :, 1],
+        "APm": plain[:, :, 2],
+        "APl": plain[:, :, 3],
+        "gAP": graded,
+        "gAP50": graded[:, 0],
+        "AP_strict": strict,
+    }
+    return {name: number(mean_defined(values)) for name, values in parts.items()}
+
+
+def _threshold_figures(matches: Matches, threshold: float, classes: np.ndarray) -> dict[str, Any]:
+    true, found, k = matches.true, matches.found, len(matches.split.grades)
+    wanted_true, wanted_found = np.isin(true.class_id, classes), np.isin(found.class_id, classes)
+    hits = wanted_found[matches.hits(threshold)[0]].sum()
+    pairs, partners = matches.graded_hits(threshold)
+    wanted = wanted_found[pairs]
+    table = confusion_table(true.grade[partners[wanted]], found.grade[pairs[wanted]], k)
+    misses, alarms = matches.misses(threshold), matches.false_alarms(threshold)
+    misses, alarms = misses[wanted_true[misses]], alarms[wanted_found[alarms]]
+    return {
+        **grade_figures(table),
+        "recall": number(ratio(hits, hits + len(misses))),
+        "precision": number(ratio(hits, hits + len(alarms))),
+        "matched": int(table.sum()),
+        "confusion": {
+            "table": table.tolist(),
+            "missed": np.bincount(true.grade[misses[true.graded[misses]]], minlength=k).tolist(),
+            "false_alarms": np.bincount(found.grade[alarms], minlength=k).tolist(),
+        },
+    }

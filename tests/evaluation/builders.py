@@ -1,0 +1,61 @@
+"""Small splits and predictions for the evaluation tests."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ordinal_rcnn.core.predictions import Detection, PhotoPrediction, Predictions
+from ordinal_rcnn.core.records import Region, Sample, Split
+
+GRADES = ("light", "moderate", "heavy")
+SIDE = 400
+
+
+def square(x, side=10):
+    return (float(x), 0.0, float(side), float(side))
+
+
+def make_split(photos, classes=("mud",), grades=GRADES, root=Path("/photos"), **fields):
+    """`photos` maps a file name to its regions; each photo is a vehicle of its own."""
+    samples = tuple(
+        Sample(root / name, name, SIDE, SIDE, name, tuple(regions))
+        for name, regions in photos.items()
+    )
+    return Split("toy_val", tuple(classes), tuple(grades), root, samples, **fields)
+
+
+def found(bbox, grade, score=0.9, name="mud", **fields):
+    return Detection(bbox=bbox, class_name=name, score=score, grade=grade, **fields)
+
+
+def make_predictions(photos, classes=("mud",), grades=GRADES, **fields):
+    images = [PhotoPrediction(file_name=name, detections=boxes) for name, boxes in photos.items()]
+    return Predictions(classes=list(classes), grades=list(grades), images=images, **fields)
+
+
+def random_case(seed, photos=12, classes=("mud", "dust"), grades=GRADES, odd_boxes=True):
+    """A split and a fallible model's predictions; `odd_boxes` adds crowds and ungraded boxes."""
+    rng = np.random.default_rng(seed)
+    k = len(grades)
+
+    def box():
+        return np.array([*rng.uniform(0, 250, 2), *rng.uniform(10, 140, 2)])
+
+    def detection(bbox, class_id, grade):
+        probs = rng.dirichlet(1 + 4 * np.eye(k)[grade]).tolist()
+        return found(tuple(bbox), grade, rng.uniform(0.05, 1), classes[class_id], grade_probs=probs)
+
+    truth, predicted = {}, {}
+    for photo in range(photos):
+        regions, boxes = [], []
+        for _ in range(rng.integers(0, 6)):
+            bbox, class_id, grade = box(), int(rng.integers(len(classes))), int(rng.integers(k))
+            ungraded, crowd = (rng.random(2) < 0.1) & odd_boxes
+            regions.append(Region(tuple(bbox), class_id, -1 if ungraded else grade, bool(crowd)))
+            for _ in range(rng.choice(3, p=[0.15, 0.65, 0.2])):
+                moved = bbox + rng.normal(0, 0.07, 4) * np.tile(bbox[2:], 2)
+                guess = int(np.clip(round(grade + rng.normal(0, 0.8)), 0, k - 1))
+                boxes.append(detection(moved, class_id, guess))
+        boxes += [detection(box(), 0, int(rng.integers(k))) for _ in range(rng.integers(0, 3))]
+        truth[f"{photo}.jpg"], predicted[f"{photo}.jpg"] = regions, boxes
+    return make_split(truth, classes, grades), make_predictions(predicted, classes, grades)

@@ -1,0 +1,175 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from sklearn.metrics import cohen_kappa_score, mean_absolute_error
+
+from ordinal_rcnn.core.errors import OrdinalRCNNError
+from ordinal_rcnn.core.records import Region
+from ordinal_rcnn.evaluation import format_scores, match, score
+from ordinal_rcnn.evaluation.gap import graded_precision
+from ordinal_rcnn.evaluation.ordinal import confusion_table, grade_figures
+from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
+
+
+def worked_example():
+    truth = {"1.jpg": [(0, 0), (20, 2), (40, -1)], "2.jpg": [(0, 1), (20, 0), (40, 0)]}
+    detections = {
+        "1.jpg": [(0.9, 0, 0), (0.8, 1, 1), (0.7, 40, 2), (0.6, 20, 1)],
+        "2.jpg": [(0.55, 60, 2), (0.4, 20, 2), (0.3, 0, 1)],
+    }
+    return (
+        make_split({n: [Region(square(x), 0, g) for x, g in row] for n, row in truth.items()}),
+        make_predictions(
+            {n: [found(square(x), g, s) for s, x, g in row] for n, row in detections.items()}
+        ),
+    )
+
+
+def even_split():
+    return make_split(
+        {f"{n}.jpg": [Region(square(20 * g), 0, g) for g in range(3)] for n in range(20)}
+    )
+
+
+def regraded(split, change):
+    return make_predictions(
+        {s.file_name: [found(r.bbox, change(r.grade)) for r in s.regions] for s in split.samples}
+    )
+
+
+def test_worked_example():
+    truth, predictions = worked_example()
+    scores = score(truth, predictions)
+    assert scores["AP50"] == pytest.approx(65.417, abs=5e-4)
+    assert scores["gAP50"] == pytest.approx(42.362, abs=5e-4)
+    matches = match(truth, predictions)
+    unfloored = graded_precision(matches, [matches.found.grade], rare_count=1)
+    assert unfloored[0, 0, 0, 0] == pytest.approx(100 * 338 / 707)
+    assert scores["confusion"] == {
+        "table": [[1, 0, 0], [0, 0, 0], [0, 1, 0]],
+        "missed": [2, 1, 0],
+        "false_alarms": [0, 1, 1],
+    }
+    assert (scores["recall"], scores["precision"], scores["MAE"]) == (0.5, 0.6, 0.5)
+    assert "3*" in format_scores(scores)
+
+
+@pytest.mark.parametrize(
+    ("change", "tolerance", "expected"),
+    [
+        (lambda grade: grade, None, 100),
+        (lambda grade: abs(grade - 1), None, 100 * 51 / 101),
+        (lambda grade: abs(grade - 1), 1, 100 / 101),
+        (lambda grade: 1, None, 100 * 67 / 101),
+    ],
+)
+def test_perfect_boxes_earn_by_distance(change, tolerance, expected):
+    truth = even_split()
+    scores = score(truth, regraded(truth, change), tolerance=tolerance)
+    assert scores["AP"] == pytest.approx(100)
+    assert scores["gAP"] == pytest.approx(expected)
+
+
+def test_best_constant_grade():
+    truth = even_split()
+    scores = score(truth, regraded(truth, lambda grade: grade))
+    assert (scores["constant_grade"], round(scores["gAP_constant"])) == (1, 66)
+
+
+def stock_coco(truth, predictions, category):
+    labels, results = [], []
+    for number, (sample, photo) in enumerate(zip(truth.samples, predictions.images, strict=True)):
+        for r in sample.regions:
+            label = {"category_id": category(r.class_id, r.grade), "iscrowd": r.crowd}
+            label |= {"bbox": list(r.bbox), "area": r.bbox[2] * r.bbox[3]}
+            labels.append({"id": len(labels) + 1, "image_id": number, **label})
+        for d in photo.detections:
+            result = {"category_id": category(truth.classes.index(d.class_name), d.grade)}
+            results.append({"image_id": number, "bbox": list(d.bbox), "score": d.score, **result})
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": number} for number in range(len(truth.samples))],
+        "categories": [{"id": number} for number in range(6)],
+        "annotations": labels,
+    }
+    coco.createIndex()
+    run = COCOeval(coco, coco.loadRes(results), "bbox")
+    run.evaluate()
+    run.accumulate()
+    run.summarize()
+    return [None if value < 0 else 100 * value for value in run.stats[:6]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ap_is_stock_coco(seed):
+    truth, predictions = random_case(seed)
+    scores = score(truth, predictions)
+    ours = [scores[name] for name in ("AP", "AP50", "AP75", "APs", "APm", "APl")]
+    assert ours == pytest.approx(stock_coco(truth, predictions, lambda class_id, _: class_id))
+    truth, predictions = random_case(seed, odd_boxes=False)
+    flat = stock_coco(truth, predictions, lambda class_id, grade: 3 * class_id + grade)
+    assert score(truth, predictions)["AP_strict"] == pytest.approx(flat[0])
+
+
+def test_crowds_and_ungraded_boxes_cost_nothing():
+    regions = [Region(square(0), 0, 1), Region(square(50), 0, -1)]
+    truth = make_split({"a.jpg": [*regions, Region(square(100, 90), 0, 0, crowd=True)]})
+    boxes = [found(square(0), 1, 0.6), found(square(50), 1), found(square(120), 1)]
+    scores = score(truth, make_predictions({"a.jpg": boxes}))
+    for name in ("AP", "gAP", "AP_strict"):
+        assert scores[name] == pytest.approx(100)
+    assert (scores["precision"], scores["matched"]) == (1, 1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from([0, 1, 4])), min_size=2))
+def test_grade_figures_are_scikit_learns(pairs):
+    true, predicted = np.array([(0, 4), *pairs]).T
+    figures = grade_figures(confusion_table(true, predicted, 5))
+    kappa = cohen_kappa_score(true, predicted, labels=range(5), weights="quadratic")
+    errors = np.abs(true - predicted)
+    assert figures["QWK"] == pytest.approx(kappa)
+    assert figures["MAE"] == pytest.approx(mean_absolute_error(true, predicted))
+    assert figures["macro_MAE"] == pytest.approx(
+        np.mean([errors[true == grade].mean() for grade in set(true)])
+    )
+    assert figures["far_error_share"] == pytest.approx((errors >= 2).mean())
+    assert figures["accuracy_within"]["1"] == pytest.approx((errors <= 1).mean())
+
+
+@pytest.mark.filterwarnings("error")
+def test_undefined_figures_are_none():
+    nothing = make_predictions({"a.jpg": []})
+    blind = score(make_split({"a.jpg": [Region(square(0), 0, 1)]}), nothing)
+    assert (blind["AP"], blind["gAP"], blind["recall"], blind["MAE"]) == (0, 0, 0, None)
+    clean = score(make_split({"a.jpg": []}), nothing)
+    assert (clean["AP"], clean["gAP"], clean["recall"]) == (None, None, None)
+    ungraded = score(make_split({"a.jpg": [Region(square(0), 0, -1)]}), nothing)
+    assert (ungraded["AP"], ungraded["gAP"], ungraded["AP_strict"]) == (0, None, None)
+    for scores in (blind, clean, ungraded):
+        json.dumps(scores, allow_nan=False)
+        assert "toy_val" in format_scores(scores)
+
+
+def test_whole_photos_report_grading_only():
+    truth = make_split({"a.jpg": [Region(square(0, 400), 0, 2)]}, whole_photo=True)
+    scores = score(truth, make_predictions({"a.jpg": [found(square(0, 400), 1, 0.3)]}))
+    assert (scores["AP"], scores["gAP"], scores["MAE"]) == (None, None, 1)
+    assert "AP" not in format_scores(scores).replace("in gAP", "")
+
+
+def test_a_crowded_photo_is_warned_of():
+    truth = make_split({"a.jpg": [Region(square(3 * n, 2), 0, 0) for n in range(101)]})
+    scores = score(truth, regraded(truth, lambda grade: grade))
+    assert scores["recall"] == 100 / 101
+    assert "Only 100 detections" in scores["notes"][0]
+
+
+@pytest.mark.parametrize("options", [{"tolerance": 0}, {"threshold": 0.01}, {"threshold": 50}])
+def test_senseless_settings_are_refused(options):
+    with pytest.raises(OrdinalRCNNError):
+        score(*worked_example(), **options)
