@@ -1,0 +1,123 @@
+"""The one CSV reader, for tables as spreadsheets save them and people type them."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+
+from .errors import OrdinalRCNNError, first_few
+from .files import PathLike, read_text
+
+_DELIMITERS = ",;\t|"
+_HEADER_SEARCH_LINES = 30
+_ESCAPED_FORMULAS = ("'=", "'+", "'-", "'@")  # as `write_csv` leaves them
+
+
+def tidy(text: str) -> str:
+    """Return a name in NFC, with single spaces inside it and none around it."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+@lru_cache(maxsize=4096)
+def fold(text: str) -> str:
+    """Return the key under which names that differ only in case, spacing or NFD are equal."""
+    return tidy(text).casefold()
+
+
+def column_key(name: str) -> str:
+    """Return the key under which `File Name`, `filename` and `file_name` are one column."""
+    return re.sub(r"[\s_-]", "", fold(name))
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's header, and each row as its line number and its cells by column name."""
+
+    path: Path
+    header: tuple[str, ...]
+    rows: list[tuple[int, dict[str, str]]]
+
+    def column(self, name: str) -> str | None:
+        """Return the header's own spelling of a column, or None if there is no such column."""
+        return next((own for own in self.header if column_key(own) == column_key(name)), None)
+
+    def number(self, line: int, column: str, cell: str) -> float:
+        """Read a cell as a number, with a decimal point or a decimal comma."""
+        try:
+            return float(cell)
+        except ValueError:
+            where = f"{self.path}, line {line}: {column} is {cell!r}"
+        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
+            raise OrdinalRCNNError(
+                f"{where}, where the comma could mark thousands or decimals. "
+                "Save numbers with a decimal point and no thousands separator."
+            )
+        try:
+            return float(cell.replace(",", "."))
+        except ValueError:
+            raise OrdinalRCNNError(f"{where}, which is not a number. Correct it.") from None
+
+
+def read_table(path: PathLike, required: Sequence[str], encoding: str = "utf-8-sig") -> Table:
+    """Read a table whose cells are parted by commas, semicolons, tabs or bars.
+
+    The header is the first row that has all the `required` columns; that also settles the
+    delimiter, and passes over a title. Empty rows and repeats of the header are skipped, and
+    cells lose their outer spaces.
+    """
+    path = Path(path)
+    text = read_text(path, encoding)
+    try:
+        delimiter, header_line, header = _find_header(path, text, required)
+        rows = []
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        for raw in reader:
+            cells = [cell.strip() for cell in raw]
+            if reader.line_num <= header_line or not any(cells) or cells == header:
+                continue
+            if any(cells[len(header) :]) or any("\n" in cell for cell in cells):
+                _check_row(path, reader.line_num, cells, header, delimiter)
+            cells = [cell[1:] if cell.startswith(_ESCAPED_FORMULAS) else cell for cell in cells]
+            cells += [""] * (len(header) - len(cells))
+            rows.append((reader.line_num, dict(zip(header, cells, strict=False))))
+    except csv.Error as error:
+        raise OrdinalRCNNError(f"{path} is not a valid table: {error}. Check its quotes.") from None
+    return Table(path, tuple(filter(None, header)), rows)
+
+
+def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
+    wanted = {column_key(name) for name in required}
+    lines = list(islice(io.StringIO(text), _HEADER_SEARCH_LINES))
+    for number, line in enumerate(lines, 1):
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            header = [tidy(cell) for cell in cells]
+            keys = [column_key(name) for name in header if name]
+            if not wanted <= set(keys):
+                continue
+            if repeated := [name for name in header if keys.count(column_key(name)) > 1]:
+                raise OrdinalRCNNError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
+            return delimiter, number, header
+    first = next((line.strip() for line in lines if line.strip()), "")
+    raise OrdinalRCNNError(
+        f"{path} has no header row with {first_few(required, 10)}; it starts with {first[:100]!r}. "
+        "Name the columns so."
+    )
+
+
+def _check_row(path: Path, line: int, cells: list[str], header: list[str], delimiter: str) -> None:
+    if any(cells[len(header) :]):
+        raise OrdinalRCNNError(
+            f"{path}, line {line}: {len(cells)} cells under {len(header)} columns. "
+            f"Put quotes around a cell that holds {delimiter!r}."
+        )
+    # An unclosed quote swallows the rows after it into one cell.
+    if any("\n" in cell and cell.count(delimiter) >= max(len(header) - 1, 1) for cell in cells):
+        raise OrdinalRCNNError(
+            f"{path}: a cell that ends on line {line} holds whole rows. Close its quote."
+        )
