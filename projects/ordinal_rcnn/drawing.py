@@ -88,7 +88,7 @@ def draw_marks(photo: Photo, marks: Sequence[Mark], grade_count: int) -> Image.I
     image = photo.image.copy()
     draw = ImageDraw.Draw(image)
     colors = [*grade_colors(grade_count), UNGRADED_COLOR]
-    line = max(2, round(max(image.size) / 400))
+    line = max(2, round(max(image.size) / 250))
     scale = np.tile(np.divide(image.size, (photo.width, photo.height)), 2)
     boxes = [
         (np.array([x, y, x + width, y + height]) * scale).clip(0, np.tile(image.size, 2) - 1)

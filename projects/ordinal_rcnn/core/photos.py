@@ -1,5 +1,6 @@
 """The one photo reader, shared by training, prediction and the dataset checks."""
 
+import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,8 @@ pi_heif.register_heif_opener()
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".heic", ".heif"}
+    | {".png", ".bmp", ".tif", ".tiff", ".webp", ".avif"}
 )
 MAX_PIXELS = 170_000_000
 QUALITY_SIZE = 256
@@ -66,6 +68,13 @@ class Photo:
 def is_photo(path: Path) -> bool:
     """Tell by its name whether a file is a photo. macOS's `._` side files are not."""
     return path.suffix.lower() in PHOTO_SUFFIXES and not path.name.startswith("._")
+
+
+def locate_photo(root: Path, file_name: str) -> Path:
+    """Return the path of a named photo, whose Korean or accented letters macOS may have split."""
+    decomposed = root / unicodedata.normalize("NFD", file_name)
+    path = root / file_name
+    return decomposed if path != decomposed and not path.exists() and decomposed.exists() else path
 
 
 def photo_size(path: PathLike) -> tuple[int, int]:

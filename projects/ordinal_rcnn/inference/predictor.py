@@ -18,7 +18,7 @@ from ..core.files import PathLike
 from ..core.photos import Photo, PhotoError, as_photo, read_photo
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
 from ..core.records import Box, Split
-from .inputs import Input, Inputs, split_inputs
+from .inputs import Input, Inputs, find_inputs, split_inputs
 from .tiling import detect_in_tiles
 
 PhotoLike = PathLike | Image.Image | np.ndarray
@@ -68,6 +68,10 @@ class Predictor:
         name = "image" if isinstance(photo, Image.Image | np.ndarray) else Path(photo).name
         return self._predict(name, None, self._read(photo))
 
+    def predict(self, *paths: PathLike) -> Predictions:
+        """Predict files, nested folders and manifests. An unreadable photo gets its `error`."""
+        return self.predict_inputs(find_inputs(paths))
+
     def predict_split(self, split: Split, transform: Transform | None = None) -> Predictions:
         """Predict a dataset's split, in its order.
 
@@ -75,7 +79,7 @@ class Predictor:
             transform: changes each photo after it has been resized for the network, and keeps
                 its size. It is called in the photos' order.
         """
-        return self._collect(split_inputs(split), transform)
+        return self.predict_inputs(split_inputs(split), transform)
 
     def grade(self, photo: PhotoLike, boxes: Sequence[Box], classes: Sequence[int]) -> np.ndarray:
         """Return the (R, K) grade probabilities, calibrated if the model is, of given boxes.
@@ -117,7 +121,8 @@ class Predictor:
             self.card, self.score_threshold, root=root, weights=self.backend.path
         )
 
-    def _collect(self, inputs: Inputs, transform: Transform | None = None) -> Predictions:
+    def predict_inputs(self, inputs: Inputs, transform: Transform | None = None) -> Predictions:
+        """Collect what `stream` yields."""
         predictions = self.header(inputs.root)
         results = self.stream(inputs.photos, transform)
         predictions.images += tqdm(

@@ -1,0 +1,142 @@
+"""Writes a model as one ONNX file that describes itself, and checks it against torch."""
+
+import io
+import warnings
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+import torch
+from detectron2.modeling.roi_heads import fast_rcnn
+from PIL import Image
+from torch import Tensor, nn
+
+from ..core.card import CARD_KEY, ModelCard
+from ..core.detections import RawDetections
+from ..core.errors import OrdinalRCNNError
+from ..core.files import atomic_path
+from ..inference.onnx_backend import INPUT_NAMES, OUTPUT_NAMES, OnnxBackend
+from ..inference.tiling import tile_boxes
+from .torch_backend import TorchBackend, find_regions
+
+OPSET = 17
+"""Below 16, RoiAlign has no half-pixel mode: the export succeeds and gives other answers."""
+
+_BOX_TOLERANCE = 0.1
+_PROBABILITY_TOLERANCE = 1e-3
+_LEAST_AGREEMENT = 0.9
+"""Rounding can swap near ties in NMS or at the cap on detections, so a few rows may differ."""
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, image: Tensor, score_threshold: Tensor) -> tuple[Tensor, ...]:
+        found = find_regions(self.model, image, score_threshold)
+        return found.pred_boxes.tensor, found.scores, found.pred_classes, found.pred_grade_probs
+
+
+def export_onnx(backend: TorchBackend, path: Path, images: Iterable[np.ndarray] = ()) -> int:
+    """Write a model that is on the CPU to `path`, unless ONNX Runtime disagrees with torch.
+
+    Args:
+        images: (H, W, 3) uint8 network inputs to check on, beside the generated ones.
+
+    Returns:
+        The number of detections that were compared.
+    """
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(_trace(backend).SerializeToString())
+        return _check(backend, OnnxBackend(temporary, torch.get_num_threads()), images)
+
+
+def agreement(expected: RawDetections, actual: RawDetections) -> float:
+    """Return the share of detections that have a twin, in every field, on the other side."""
+    if len({len(field) for field in actual}) > 1:
+        return 0.0
+    if not len(expected.scores) or not len(actual.scores):
+        return float(len(expected.scores) == len(actual.scores))
+    twins = (
+        (abs(expected.boxes[:, None] - actual.boxes).max(2) <= _BOX_TOLERANCE)
+        & (abs(expected.scores[:, None] - actual.scores) <= _PROBABILITY_TOLERANCE)
+        & (expected.classes[:, None] == actual.classes)
+        & (abs(expected.grade_probs[:, None] - actual.grade_probs).max(2) <= _PROBABILITY_TOLERANCE)
+    )
+    return float(min(twins.any(0).mean(), twins.any(1).mean()))
+
+
+def _trace(backend: TorchBackend) -> onnx.ModelProto:
+    example = (torch.tensor(_blotches(120, 88)), torch.tensor(0.0))
+    axes = {name: {0: "regions"} for name in OUTPUT_NAMES} | {"image": {0: "height", 1: "width"}}
+    file = io.BytesIO()
+    with (
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),  # the tracer's; `_check` tests what they fear
+        # len() would freeze the number of proposals in Detectron2's own box predictor.
+        mock.patch.object(fast_rcnn, "len", lambda items: items.__len__(), create=True),
+    ):
+        try:
+            torch.onnx.export(
+                _Graph(backend.model).eval(),
+                example,
+                file,
+                input_names=INPUT_NAMES,
+                output_names=OUTPUT_NAMES,
+                dynamic_axes=axes,
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            raise OrdinalRCNNError(
+                f"{backend.path} cannot be written as ONNX: {str(error).splitlines()[0]} "
+                "Replace that operator, or predict with the checkpoint."
+            ) from None
+    graph = onnx.load_from_string(file.getvalue())
+    onnx.helper.set_model_props(graph, {CARD_KEY: backend.card.model_dump_json()})
+    return graph
+
+
+def _check(reference: TorchBackend, exported: OnnxBackend, images: Iterable[np.ndarray]) -> int:
+    compared = 0
+    for rgb, threshold in chain(_trials(reference.card), ((rgb, 0.01) for rgb in images)):
+        expected = reference.detect(rgb, threshold)
+        try:
+            actual = exported.detect(rgb, threshold)
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class
+            fault = f"it fails ({error})"
+        else:
+            compared += len(expected.scores)
+            if (share := agreement(expected, actual)) >= _LEAST_AGREEMENT:
+                continue
+            fault = (
+                f"it finds {len(actual.scores)} regions, torch finds {len(expected.scores)}, "
+                f"and {share:.0%} of them agree"
+            )
+        raise OrdinalRCNNError(
+            f"The export of {reference.path} differs from the checkpoint, so nothing was written: "
+            f"on a {rgb.shape[1]}x{rgb.shape[0]} image {fault}. Code of your own in the model must "
+            "not branch on data or call len() on tensors; use tensor.shape[0]."
+        )
+    return compared
+
+
+def _trials(card: ModelCard) -> Iterator[tuple[np.ndarray, float]]:
+    """Yield images of other sizes than the traced one, each with a score threshold."""
+    for photo in ((800, 600), (450, 800)):
+        first_tile = tile_boxes(*card.preprocessing.resized(*photo), card.preprocessing)[0]
+        yield _blotches(*first_tile[2:]), 0.0
+    yield _blotches(21, 13), 0.0  # fewer proposals than any cap
+    yield _blotches(70, 100), 1.0  # an empty result
+
+
+def _blotches(width: int, height: int) -> np.ndarray:
+    """Return an image in which no two places look alike, so that scores do not tie."""
+    rng = np.random.default_rng([width, height])
+    coarse = rng.integers(0, 224, (height // 24 + 2, width // 24 + 2, 3), dtype=np.uint8)
+    smooth = np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BILINEAR))
+    return smooth + rng.integers(0, 32, smooth.shape, dtype=np.uint8)

@@ -1,0 +1,59 @@
+"""Runs an exported model with ONNX Runtime."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from ..core.card import CARD_KEY, ModelCard
+from ..core.detections import RawDetections
+from ..core.errors import OrdinalRCNNError
+from ..core.files import PathLike
+
+INPUT_NAMES = ("image", "score_threshold")
+OUTPUT_NAMES = RawDetections._fields
+
+
+def usable_cores() -> int:
+    """Return the number of cores that this process may use, which a scheduler can limit."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class OnnxBackend:
+    """The network in an ONNX file that `export` wrote, on the CPU."""
+
+    def __init__(self, path: PathLike, threads: int | None = None) -> None:
+        self.path: Path | None = Path(path)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or usable_cores()
+        options.log_severity_level = 3
+        # Between photos the cores are needed for decoding.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self.session = onnxruntime.InferenceSession(
+                os.fspath(path), options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # ONNX Runtime's errors share no narrower base class
+            raise OrdinalRCNNError(
+                f"Cannot load {path} as an ONNX model. Copy or export it again. ({error})"
+            ) from None
+        card = self.session.get_modelmeta().custom_metadata_map.get(CARD_KEY)
+        if card is None:
+            raise OrdinalRCNNError(
+                f"{path} does not describe its classes and grades. "
+                "Give a model that `ordinal-rcnn export` wrote."
+            )
+        self.card = ModelCard.parse(card, path)
+
+    def detect(self, rgb: np.ndarray, score_threshold: float) -> RawDetections:
+        """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""
+        values = (rgb, np.array(score_threshold, dtype=np.float32))
+        feed = dict(zip(INPUT_NAMES, values, strict=True))
+        return RawDetections(*self.session.run(OUTPUT_NAMES, feed))
+
+    def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Refuse: the exported graph grades only the boxes that it finds."""
+        raise OrdinalRCNNError(
+            f"{self.path} cannot grade given boxes. Use the .pth checkpoint it was exported from."
+        )
