@@ -1,7 +1,7 @@
 """Joining a split's sources, their photos on disk and the manifest into one `Split`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, suggest
@@ -76,8 +76,7 @@ class _Assembler:
         folder = PhotoFolder(part.source.images)
         prefix = photo_name(folder.path.relative_to(self._root))
         unused = dict(folder.files)
-        for photo, meanings in zip(part.labels.photos, part.meanings, strict=True):
-            name = folder.find(photo) or _below(photo.name)
+        for name, photo, meanings in _located(part, folder):
             unused.pop(name, None)
             file_name = f"{prefix}/{name}" if prefix else name
             self._claim(file_name, photo)
@@ -89,7 +88,9 @@ class _Assembler:
                 self.notes.add("Photos left out because they are missing or broken", file_name)
                 continue
             regions = self._regions(photo, meanings, width, height)
-            if part.whole_photo and not regions:
+            unfinished = photo.incomplete or any(not name for name, _ in meanings)
+            if not regions and (unfinished or part.whole_photo):
+                self.notes.add("Photos left out because none of their labels was kept", file_name)
                 continue
             vehicle, columns = self._describe(photo, path, file_name)
             group = vehicle or vehicle_of(name, self._spec.group)
@@ -161,6 +162,24 @@ class _Assembler:
                 f"not list. {suggest(name, self._classes)} Correct the label, or add it to "
                 "`classes` or `ignore_classes`."
             )
+
+
+def _located(part: Part, folder: PhotoFolder) -> list[tuple[str, LabelledPhoto, list[Meaning]]]:
+    """Return each photo with its name in the folder, joining a table's spellings of one name."""
+    located: list[tuple[str, LabelledPhoto, list[Meaning]]] = []
+    places: dict[tuple[Path, str, str], int] = {}
+    for photo, meanings in zip(part.labels.photos, part.meanings, strict=True):
+        name = folder.find(photo) or _below(photo.name)
+        if photo.in_rows:
+            spelt_folder = fold(photo.name.rpartition("/")[0])
+            place = places.setdefault((photo.origin, spelt_folder, name), len(located))
+            if place < len(located):
+                _, first, earlier = located[place]
+                joined = replace(first, shapes=first.shapes + photo.shapes)
+                located[place] = name, joined, earlier + meanings
+                continue
+        located.append((name, photo, meanings))
+    return located
 
 
 def _below(name: str) -> str:

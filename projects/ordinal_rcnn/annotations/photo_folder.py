@@ -1,6 +1,7 @@
 """Finding the file that a label means, when the label was written on another machine."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -51,7 +52,8 @@ class PhotoFolder:
         for name in map(photo_name, (*photo.other_names, photo.name)):
             if name in self.files:
                 return name
-            if found := self._matches(name.casefold()):
+            key = name.casefold()
+            if found := self._matches(key) or (photo.uploaded and self._by_upload_name.get(key)):
                 if len(found) > 1:
                     raise OrdinalRCNNError(
                         f"{photo.origin}: {name!r} could be any of {first_few(found)} in "
@@ -76,6 +78,14 @@ class PhotoFolder:
             key = name.casefold()
             index[key].append(name)
             index[key.rpartition(".")[0]].append(name)
+        return index
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for name in self.files:
+            base = name.casefold().rpartition("/")[2]
+            index[re.sub(r"[^-\w.]", "", base.replace(" ", "_"))].append(name)
         return index
 
     @cached_property

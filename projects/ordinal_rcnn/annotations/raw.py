@@ -67,6 +67,12 @@ class LabelledPhoto:
     """The boxes are in fractions of the photo's width and height."""
     other_names: tuple[str, ...] = ()
     """Names to look for on disk before `name`."""
+    uploaded: bool = False
+    """A web form has turned the spaces in its name into underscores and dropped other signs."""
+    in_rows: bool = False
+    """It came from a table, whose rows may spell one photo's name in several ways."""
+    incomplete: bool = False
+    """A shape could not be read, so that with no other shapes it is still not clean."""
     vehicle: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
 
@@ -104,6 +110,11 @@ class Labels:
     """The values that the tool offered for each attribute, in its order, where it says."""
     defaults: dict[str, str] = field(default_factory=dict)
     """The value that the tool filled in for each attribute, where it says."""
+
+    def skip(self, photo: LabelledPhoto, kind: str) -> None:
+        """Count a shape that gives no box."""
+        photo.incomplete = True
+        self.notes.add(f"Shapes left out because a {kind!r} gives no box", photo.name)
 
     @property
     def has_boxes(self) -> bool:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -48,19 +49,19 @@ class Table:
 
     def number(self, line: int, column: str, cell: str) -> float:
         """Read a cell as a number, with a decimal point or a decimal comma."""
-        try:
-            return float(cell)
-        except ValueError:
-            where = f"{self.path}, line {line}: {column} is {cell!r}"
-        if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
+        if "," in cell and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
             raise OrdinalRCNNError(
-                f"{where}, where the comma could mark thousands or decimals. "
-                "Save numbers with a decimal point and no thousands separator."
+                f"{self.path}, line {line}: {column} is {cell!r}, where the comma could mark "
+                "thousands or decimals. Save numbers with a decimal point and no other separator."
             )
         try:
-            return float(cell.replace(",", "."))
+            if math.isfinite(number := float(cell.replace(",", "."))):
+                return number
         except ValueError:
-            raise OrdinalRCNNError(f"{where}, which is not a number. Correct it.") from None
+            pass
+        raise OrdinalRCNNError(
+            f"{self.path}, line {line}: {column} is {cell!r:.60}, not a number. Correct it."
+        )
 
 
 def read_table(path: PathLike, required: Sequence[str], encoding: str = "utf-8-sig") -> Table:

@@ -53,7 +53,10 @@ class Manifest:
     """A table of photos: `file_name`, and optionally `vehicle` and any other columns."""
 
     def __init__(self, path: Path, rows: Iterable[ManifestRow]) -> None:
-        self.path, self.rows = path, tuple(rows)
+        self.path, rows = path, tuple(rows)
+        self.rows = tuple(row for row in rows if row.file_name)
+        self.photoless = tuple(row for row in rows if not row.file_name)
+        """Rows that name a vehicle of which there is no photo."""
         self._by_name = {row.file_name.casefold(): row for row in self.rows}
         self._by_name |= {row.file_name: row for row in self.rows}
         for row in self.rows:
@@ -73,19 +76,19 @@ def read_manifest(path: PathLike, encoding: str = "utf-8-sig") -> Manifest:
     table = read_table(path, ["file_name"], encoding)
     name_column, vehicle_column = table.column("file_name") or "", table.column("vehicle") or ""
     spellings: dict[tuple[str, str], str] = {}
-    rows: dict[str, ManifestRow] = {}
+    rows: dict[tuple[str, str], ManifestRow] = {}
     for line, cells in table.rows:
         name = photo_name(cells[name_column])
-        if not name:
-            raise OrdinalRCNNError(f"{path}, line {line}: file_name is empty. Fill it in.")
         values = {
             column: spellings.setdefault((column, fold(cells[column])), tidy(cells[column]))
             for column in table.header
             if column != name_column
         }
         vehicle = values.pop(vehicle_column, "")
+        if not (name or vehicle):
+            raise OrdinalRCNNError(f"{path}, line {line}: file_name is empty. Fill it in.")
         row = ManifestRow(name, vehicle, {fold(column): cell for column, cell in values.items()})
-        if rows.setdefault(name, row) != row:
+        if rows.setdefault((name, "" if name else vehicle), row) != row and name:
             raise OrdinalRCNNError(
                 f"{path}, line {line}: {name} is listed again with other values. Keep one row, "
                 "or, for two photos of one name, put each one's folder before it."

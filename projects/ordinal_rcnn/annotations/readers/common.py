@@ -3,12 +3,15 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...core.errors import OrdinalRCNNError
 from ...core.records import Box
+from ...core.tables import fold
+from ...core.vehicles import photo_name
 from ..photo_folder import files_below
+from ..raw import LabelledPhoto
 from ..spec import Source
 
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
@@ -47,6 +50,19 @@ def label_files(source: Source, suffix: str) -> list[Path]:
 def stem_below(source: Source, path: Path) -> str:
     """Return a label file's path below the source's folder, without its extension."""
     return (str(path)[len(str(source.annotations)) + 1 :] or path.name).rpartition(".")[0]
+
+
+def photo_of_file(source: Source, path: Path, declared: str) -> LabelledPhoto:
+    """Return the photo of a label file that also declares a photo's name.
+
+    Files get renamed and the name inside them does not, so the file's own name comes first.
+    """
+    stem, declared = stem_below(source, path), photo_name(declared)
+    folder, _, base = stem.rpartition("/")
+    if not declared or fold(PurePosixPath(declared).stem) == fold(base):
+        beside = f"{folder}/{declared}" if folder and "/" not in declared else declared
+        return LabelledPhoto(beside if declared else stem, path)
+    return LabelledPhoto(declared, path, other_names=(stem,))
 
 
 def size_of(width: Any, height: Any) -> tuple[int, int] | None:
