@@ -3,9 +3,9 @@
 import contextlib
 import io
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from pycocotools.coco import COCO
@@ -45,24 +45,21 @@ class Matches:
     """Each sample's prediction; None where the predictions lack it."""
     true: TrueBoxes
     found: FoundBoxes
+    by_class: Assignment
+    """The matching by class. Its sizes are all, small, medium and large."""
     score_floor: float
     """The score below which the predictions kept nothing."""
     notes: tuple[str, ...]
     """What a reader of the figures has to know, such as photos that count as misses."""
 
-    @cached_property
-    def by_class(self) -> Assignment:
-        """The matching by class. Its sizes are all, small, medium and large."""
-        categories = len(self.split.classes)
-        return self._assign(self.true.class_id, self.found.class_id, categories, sizes=4)
+    def regraded(self, grades: np.ndarray) -> Self:
+        """Return the same detections and matches with other (D,) grades."""
+        return replace(self, found=replace(self.found, grade=grades, probs=None, interval=None))
 
     @cached_property
     def by_class_and_grade(self) -> Assignment:
         """The matching with each (class, grade) pair as a category, for `AP_strict`."""
-        k = len(self.split.grades)
-        true = np.where(self.true.graded, self.true.class_id * k + self.true.grade, -1)
-        found = self.found.class_id * k + self.found.grade
-        return self._assign(true, found, len(self.split.classes) * k, sizes=1)
+        return _assign(self.split, self.true, self.found, strict=True)
 
     @property
     def partner(self) -> np.ndarray:
@@ -100,41 +97,6 @@ class Matches:
         pairs = zip(self.split.samples, self.photos, strict=True)
         return {s.file_name: p.error for s, p in pairs if p is not None and p.error is not None}
 
-    def _assign(self, true: np.ndarray, found: np.ndarray, count: int, sizes: int) -> Assignment:
-        # A true box of category -1 stands for every grade of its class, and absorbs detections.
-        k = len(self.split.grades)
-        rows = np.repeat(np.arange(len(true)), np.where(true < 0, k, 1))
-        categories = true[rows]
-        spread = categories < 0
-        categories[spread] = self.true.class_id[rows[spread]] * k + np.arange(spread.sum()) % k
-        labels = _annotations(self.true, rows, categories)
-        for label, row in zip(labels, rows, strict=True):
-            label["iscrowd"] = int(self.true.crowd[row])
-            if true[row] < 0:
-                # Outside every size range, so that it is ignored but still matches by plain IoU.
-                label["area"] = -1
-        detections = _annotations(self.found, np.arange(len(found)), found)
-        for detection, score in zip(detections, self.found.score.tolist(), strict=True):
-            detection["score"] = score
-
-        with contextlib.redirect_stdout(io.StringIO()):
-            shape = (len(self.split.samples), count)
-            run = COCOeval(_index(labels, *shape), _index(detections, *shape), "bbox")
-            run.params.maxDets = [MAX_DETECTIONS]
-            run.params.areaRng = run.params.areaRng[:sizes]
-            run.evaluate()
-            run.accumulate()
-
-        partner = np.full((len(run.params.iouThrs), len(found)), IGNORED)
-        row_of_id = np.append(UNMATCHED, rows)
-        for result in run.evalImgs:
-            if result is not None and result["dtIds"] and result["aRng"] == run.params.areaRng[0]:
-                matched = row_of_id[result["dtMatches"].astype(int)]
-                columns = np.array(result["dtIds"]) - 1
-                partner[:, columns] = np.where(result["dtIgnore"], IGNORED, matched)
-        precision = run.eval["precision"][..., 0]
-        return Assignment(true, found, partner, np.where(precision < 0, np.nan, precision))
-
 
 def match(truth: Split, predictions: Predictions) -> Matches:
     """Pair predictions with a split. Photos that are missing or failed count as misses."""
@@ -170,7 +132,45 @@ def match(truth: Split, predictions: Predictions) -> Matches:
     notes = [
         f"{what} ({len(items)}): {first_few(items)}." for what, items in listed.items() if items
     ]
-    return Matches(truth, photos, true, found, predictions.score_threshold, tuple(notes))
+    by_class = _assign(truth, true, found, strict=False)
+    return Matches(truth, photos, true, found, by_class, predictions.score_threshold, tuple(notes))
+
+
+def _assign(split: Split, true: TrueBoxes, found: FoundBoxes, strict: bool) -> Assignment:
+    k = len(split.grades) if strict else 1
+    found_category = found.class_id * k + found.grade * strict
+    true_category = true.class_id * k + true.grade * strict
+    # In the strict matching, a crowd or an ungraded box joins every category of its class, where
+    # it absorbs detections. An area of -1 makes pycocotools ignore a box but keep plain IoU.
+    wild = ~true.graded & strict
+    true_category[wild] = -1
+    rows = np.repeat(np.arange(len(true)), np.where(wild, k, 1))
+    categories = true_category[rows]
+    categories[wild[rows]] = (true.class_id[wild, None] * k + np.arange(k)).ravel()
+    labels = _annotations(true, rows, categories)
+    for label, row in zip(labels, rows, strict=True):
+        label.update(iscrowd=int(true.crowd[row]), area=-1 if wild[row] else label["area"])
+    detections = _annotations(found, np.arange(len(found)), found_category)
+    for detection, score in zip(detections, found.score.tolist(), strict=True):
+        detection["score"] = score
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        shape = (len(split.samples), len(split.classes) * k)
+        run = COCOeval(_index(labels, *shape), _index(detections, *shape), "bbox")
+        run.params.maxDets = [MAX_DETECTIONS]
+        run.params.areaRng = run.params.areaRng[: 1 if strict else None]
+        run.evaluate()
+        run.accumulate()
+
+    partner = np.full((len(run.params.iouThrs), len(found)), IGNORED)
+    row_of_id = np.append(UNMATCHED, rows)
+    for result in run.evalImgs:
+        if result is not None and result["dtIds"] and result["aRng"] == run.params.areaRng[0]:
+            matched = row_of_id[result["dtMatches"].astype(int)]
+            columns = np.array(result["dtIds"]) - 1
+            partner[:, columns] = np.where(result["dtIgnore"], IGNORED, matched)
+    precision = np.where(run.eval["precision"] < 0, np.nan, run.eval["precision"])[..., 0]
+    return Assignment(true_category, found_category, partner, precision)
 
 
 def _annotations(boxes: Boxes, rows: np.ndarray, categories: np.ndarray) -> list[dict[str, Any]]:

@@ -22,6 +22,14 @@ def format_figure(name: str, value: float | None, signed: bool = False) -> str:
     return f"{value:{sign}.1f}" if "AP" in name else f"{value:{sign}.3f}"
 
 
+def format_estimate(name: str, estimate: Mapping[str, Any], signed: bool = False) -> str:
+    """Write a figure with its interval, such as `61.2 (58.9 to 63.4)`."""
+    value, low, high = (
+        format_figure(name, estimate[key], signed) for key in ("value", "low", "high")
+    )
+    return value if estimate["low"] is None else f"{value} ({low} to {high})"
+
+
 def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Lay out a table with names on the left and figures on the right."""
     align = ["left"] + ["right"] * (len(header) - 1)

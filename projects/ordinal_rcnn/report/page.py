@@ -1,0 +1,37 @@
+"""Rendering a page as one HTML file that opens offline, with users' text escaped."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from .. import __version__
+from ..core.files import PathLike, write_text
+from ..evaluation.text import format_estimate, format_figure
+
+_environment = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.globals.update(
+    version=__version__, figure=format_figure, estimate=format_estimate, zip=zip
+)
+
+
+def write_page(path: PathLike, template: str, /, **context: Any) -> None:
+    """Render a template from `templates/` and write it atomically."""
+    write_text(path, _environment.get_template(template).render(**context))
+
+
+def image_uri(image: Image.Image, quality: int = 80) -> str:
+    """Return a picture as a JPEG `data:` address for an `<img>`. It keeps no EXIF data."""
+    pixels = image.convert("RGB")
+    pixels.info.clear()
+    buffer = io.BytesIO()
+    pixels.save(buffer, "JPEG", quality=quality)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode("ascii")

@@ -1,0 +1,1 @@
+"""Jinja templates. This file makes them install with the package."""
