@@ -1,9 +1,13 @@
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
+
+from ordinal_rcnn.annotations.synthetic import synthesize
+from ordinal_rcnn.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -42,3 +46,16 @@ def open_page():
         yield open_page
         browser.close()
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A tiny model that the instant config trained on a synthetic dataset. Leave both unchanged."""
+    folder = tmp_path_factory.mktemp("trained")
+    spec = synthesize(
+        folder / "data", counts={"train": 24, "val": 12}, size=(128, 96), classes=["mud", "dust"]
+    )
+    output = folder / "run"
+    command = ["train", "--config-file", "ordinal_rcnn_instant", "--dataset", str(spec)]
+    assert main([*command, "OUTPUT_DIR", str(output), "SOLVER.MAX_ITER", "40"]) == 0
+    return SimpleNamespace(spec=spec, output=output, weights=output / "model_final.pth")

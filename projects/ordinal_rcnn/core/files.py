@@ -18,6 +18,7 @@ from .errors import OrdinalRCNNError
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 2 * 1024**3
+MAX_YAML_CHARACTERS = 1_000_000
 
 
 def read_text(path: PathLike, encoding: str = "utf-8-sig") -> str:
@@ -31,9 +32,10 @@ def read_text(path: PathLike, encoding: str = "utf-8-sig") -> str:
         return path.read_text(encoding=encoding)
     except OSError as error:
         raise OrdinalRCNNError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError as error:
+    except UnicodeError:
         raise OrdinalRCNNError(
-            f"{path} is not {error.encoding} text (byte {error.start}). Save it as UTF-8."
+            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8; a dataset "
+            "spec can also name its labels' `encoding`."
         ) from None
 
 
@@ -41,16 +43,33 @@ def read_json(path: PathLike, encoding: str = "utf-8-sig") -> Any:
     """Read a JSON file."""
     try:
         return json.loads(read_text(path, encoding))
-    except json.JSONDecodeError as error:
+    except ValueError as error:
         raise OrdinalRCNNError(f"{path} is not valid JSON: {error}. Export it again.") from None
     except RecursionError:
         raise OrdinalRCNNError(f"{path} is nested too deeply. Export it again.") from None
 
 
+class _TextLoader(yaml.BaseLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.YAMLError(f"line {key.start_mark.line + 1} repeats {key.value!r}.")
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
 def read_yaml(path: PathLike) -> Any:
     """Read a YAML file with every scalar as text, so a grade named `no` or `01` stays itself."""
+    text = read_text(path)
+    if len(text) > MAX_YAML_CHARACTERS:
+        raise OrdinalRCNNError(
+            f"{path} has more than {MAX_YAML_CHARACTERS:,} characters. Check that it is the "
+            "YAML file that you meant."
+        )
     try:
-        return yaml.load(read_text(path), Loader=yaml.BaseLoader)
+        return yaml.load(text, Loader=_TextLoader)
     except yaml.YAMLError as error:
         raise OrdinalRCNNError(f"{path} is not valid YAML: {error}") from None
     except RecursionError:

@@ -53,6 +53,8 @@ class Split:
     """The labels are per photo, so every box is the whole photo and AP means nothing."""
     notes: tuple[str, ...] = ()
     """What was left out or changed while reading, each with its count and reason."""
+    unreadable: tuple[Path, ...] = ()
+    """Labelled photos left out because they are missing or broken and the labels give no size."""
 
     def counts(self) -> np.ndarray:
         """Return (C, K + 1) numbers of boxes, crowds aside; the last column is the ungraded."""

@@ -1,0 +1,50 @@
+# The recipe for a machine with no GPU, on any dataset.
+_BASE_: Base-Ordinal-RCNN.yaml
+MODEL:
+  BACKBONE:
+    NAME: build_timm_fpn_backbone
+    FREEZE_AT: 2
+  TIMM:
+    NAME: resnet18.a1_in1k
+  FPN:
+    IN_FEATURES: []  # derived, with the levels of the heads and the anchors' sizes
+    OUT_CHANNELS: 64
+    NORM: BN
+  ANCHOR_GENERATOR:
+    ASPECT_RATIOS: [[1.0]]
+    OFFSET: 0.5
+  PROPOSAL_GENERATOR:
+    NAME: DenseRPN
+  RPN:
+    PRE_NMS_TOPK_TRAIN: 100
+    PRE_NMS_TOPK_TEST: 100
+    POST_NMS_TOPK_TRAIN: 32
+    POST_NMS_TOPK_TEST: 100
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 32
+    POSITIVE_FRACTION: 0.5
+    JITTERED_BOXES: 4
+    CANONICAL_BOX_SIZE: 96
+  ROI_BOX_HEAD:
+    FC_DIM: 256
+    POOLER_SAMPLING_RATIO: 1
+    CLS_AGNOSTIC_BBOX_REG: True
+    BBOX_REG_LOSS_TYPE: giou
+    BBOX_REG_LOSS_WEIGHT: 5.0
+    IOU_TARGETS: True
+    OBJECTNESS_WEIGHT: 0.3
+    VOTE_IOU: 0.7
+INPUT:
+  MIN_SIZE_TEST: -1
+  MAX_SIZE_TEST: -1
+  WINDOW:
+    SIZE: -1
+DATALOADER:
+  NUM_WORKERS: 0
+SOLVER:
+  OPTIMIZER: ADAMW
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.001
+  WEIGHT_DECAY: 0.05
+  MAX_EPOCHS: 60.0
+  MAX_MEGAPIXELS: 800.0

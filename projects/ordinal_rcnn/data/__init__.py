@@ -1,0 +1,1 @@
+"""Datasets as Detectron2 sees them: the catalog, the mapper and the loader."""

@@ -1,0 +1,88 @@
+"""A training loader in which the batch of a step depends on the seed and the step alone."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data import DatasetCatalog, DatasetFromList
+from detectron2.utils import comm
+from torch.utils.data import DataLoader, Dataset
+
+from ..core.errors import OrdinalRCNNError
+from .mapper import OrdinalDatasetMapper
+
+Record = dict[str, Any]
+
+
+class _Draws(Dataset):
+    """An endless sequence of augmented photos: each epoch shuffles them anew."""
+
+    def __init__(self, dicts: list[Record], mapper: Callable[[Record], Record], seed: int) -> None:
+        self._dicts, self._mapper, self._seed = DatasetFromList(dicts, copy=False), mapper, seed
+        self._epoch, self._order = -1, np.arange(0)
+
+    def __getitem__(self, draw: int) -> Record:
+        epoch, position = divmod(draw, len(self._dicts))
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._order = np.random.default_rng([self._seed, epoch]).permutation(len(self._dicts))
+        np.random.seed([self._seed, draw])  # Detectron2's augmentations use the global generator
+        return self._mapper(self._dicts[self._order[position]])
+
+
+class TrainLoader:
+    """Yields this process's share of each step's batch, from step `start_iter` on.
+
+    The batches are the same for any number of workers, so a resumed run sees what an unbroken
+    one would have seen.
+    """
+
+    start_iter = 0
+
+    @configurable
+    def __init__(
+        self,
+        dicts: list[Record],
+        *,
+        mapper: Callable[[Record], Record],
+        total_batch_size: int,
+        seed: int,
+        num_workers: int = 0,
+    ) -> None:
+        if total_batch_size % comm.get_world_size():
+            raise OrdinalRCNNError(
+                f"SOLVER.IMS_PER_BATCH is {total_batch_size}, which {comm.get_world_size()} "
+                "processes cannot share. Make it a multiple of their number."
+            )
+        self._draws = _Draws(dicts, mapper, seed)
+        self._total_batch_size, self._num_workers = total_batch_size, num_workers
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        dicts = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
+        if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+            dicts = [record for record in dicts if record["annotations"]]
+        return {
+            "dicts": dicts,
+            "mapper": OrdinalDatasetMapper(cfg, is_train=True),
+            "total_batch_size": cfg.SOLVER.IMS_PER_BATCH,
+            "seed": cfg.SEED,
+            "num_workers": cfg.DATALOADER.NUM_WORKERS,
+        }
+
+    def __iter__(self) -> Iterator[list[Record]]:
+        size = self._total_batch_size
+        batches = (
+            list(range(step * size + comm.get_rank(), (step + 1) * size, comm.get_world_size()))
+            for step in itertools.count(self.start_iter)
+        )
+        yield from DataLoader(
+            self._draws,
+            batch_sampler=batches,
+            num_workers=self._num_workers,
+            collate_fn=list,
+            generator=torch.Generator(),  # keeps the loader's own draw out of the model's
+        )

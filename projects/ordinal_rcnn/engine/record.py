@@ -1,0 +1,59 @@
+"""The run record: what it takes to repeat a training."""
+
+import hashlib
+import platform
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+
+from .. import __version__
+from ..core.files import write_json, write_text
+from ..data.catalog import catalog_split
+
+
+def data_hash(names: list[str]) -> str:
+    """Return a SHA-256 of the datasets' labels and of their photos' names and sizes in bytes."""
+    digest = hashlib.sha256()
+    for split in map(catalog_split, names):
+        digest.update(repr((split.classes, split.grades)).encode())
+        for sample in split.samples:
+            boxes = [(*map(float, r.bbox), r.class_id, r.grade, r.crowd) for r in sample.regions]
+            digest.update(repr((sample.file_name, sample.path.stat().st_size, boxes)).encode())
+    return digest.hexdigest()
+
+
+def write_record(cfg: CfgNode, train_hash: str) -> None:
+    """Write `config.yaml` and `run.json` in the output folder."""
+    write_text(Path(cfg.OUTPUT_DIR, "config.yaml"), cfg.dump())
+    libraries = ("torch", "torchvision", "detectron2", "timm", "numpy", "pillow", "pycocotools")
+    record = {
+        "format_version": 1,
+        "command": sys.argv,
+        "config": "config.yaml",
+        "seed": cfg.SEED,
+        "commit": _commit(),
+        "versions": {"ordinal_rcnn": __version__, "python": platform.python_version()}
+        | {name: version(name) for name in libraries},
+        "data_hash": {"train": train_hash, "test": data_hash(cfg.DATASETS.TEST)},
+        "device": cfg.MODEL.DEVICE,
+        "processes": comm.get_world_size(),
+        "threads": torch.get_num_threads(),
+    }
+    write_json(Path(cfg.OUTPUT_DIR, "run.json"), record)
+
+
+def _commit() -> str | None:
+    """Return the project's commit, if it runs from a checkout."""
+    checkout = Path(__file__).parents[3]
+    if not (checkout / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40"]
+    try:
+        return subprocess.check_output(command, cwd=checkout, text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

@@ -1,0 +1,209 @@
+"""The trainer."""
+
+import logging
+import weakref
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import build_detection_test_loader
+from detectron2.engine import DefaultTrainer, HookBase, TrainerBase, create_ddp_model, hooks
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.modeling import build_model
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
+from torch import nn
+
+from ..config import flatten, parse_config
+from ..core.card import ModelCard
+from ..core.errors import OrdinalRCNNError, first_few
+from ..core.files import PathLike
+from ..data.catalog import scale_of
+from ..data.loader import TrainLoader
+from ..data.mapper import OrdinalDatasetMapper
+from ..data.recipe import choose_device, fit_config
+from .checkpoint import OrdinalCheckpointer, card_of, load_weights, make_card, read_checkpoint
+from .checks import check_config, check_data, warn_of_vanishing_boxes
+from .evaluator import OrdinalCOCOEvaluator
+from .hooks import Progress, Results, Validation
+from .record import data_hash, write_record
+from .solver import SeededStep, build_optimizer
+from .testing import TiledModel, share_buffers
+from .warm_start import warm_start
+
+logger = logging.getLogger(__name__)
+
+_FREE_ON_RESUME = {
+    "OUTPUT_DIR",
+    "MODEL.DEVICE",
+    "MODEL.WEIGHTS",
+    "MODEL.TIMM.WEIGHTS",
+    "DATALOADER.NUM_WORKERS",
+    "DATALOADER.CACHE_MB",
+    "SOLVER.CHECKPOINT_PERIOD",
+    "TEST.EVAL_PERIOD",
+}
+
+
+class OrdinalTrainer(DefaultTrainer):
+    """A `DefaultTrainer` for graded datasets, whose runs resume exactly.
+
+    It fills in the config's derived values, refuses bad input before the first step, validates
+    as it goes and writes checkpoints that describe themselves. Use it as `DefaultTrainer`::
+
+        register_dataset("dataset.yaml", cfg)
+        trainer = OrdinalTrainer(cfg)
+        trainer.resume_or_load(resume=True)
+        trainer.train()
+    """
+
+    def __init__(self, cfg: CfgNode) -> None:
+        # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
+        TrainerBase.__init__(self)
+        cfg = cfg.clone()
+        cfg.defrost()
+        check_config(cfg)
+        fit_config(cfg)
+        cfg.MODEL.DEVICE = choose_device(cfg.MODEL.DEVICE)
+        if cfg.SEED < 0:
+            cfg.SEED = int(comm.all_gather(np.random.default_rng().integers(2**31))[0])
+        cfg.freeze()
+        self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        check_data([*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
+        warn_of_vanishing_boxes(cfg)
+
+        seed_all_rng(cfg.SEED)
+        model = self.build_model(cfg)
+        optimizer = self.build_optimizer(cfg, model)
+        devices = {} if cfg.MODEL.DEVICE.startswith("cuda") else {"device_ids": None}
+        wrapped = create_ddp_model(model, broadcast_buffers=False, **devices)
+        self._trainer = SeededStep(wrapped, self.build_train_loader(cfg), optimizer, cfg)
+        self.scheduler = self.build_lr_scheduler(cfg, optimizer)
+        self.checkpointer = OrdinalCheckpointer(
+            model,
+            cfg.OUTPUT_DIR,
+            card=make_card(cfg, *scale_of(cfg)),
+            data_hash=data_hash(cfg.DATASETS.TRAIN),
+            trainer=weakref.proxy(self),
+        )
+        self.max_iter = cfg.SOLVER.MAX_ITER
+        self.register_hooks(self.build_hooks())
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> nn.Module:
+        cfg = cfg.clone()
+        cfg.defrost()
+        cfg.MODEL.TIMM.PRETRAINED &= not cfg.MODEL.WEIGHTS  # they would be overwritten
+        return build_model(cfg)
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+        return build_optimizer(cfg, model)
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Iterable:
+        return TrainLoader(cfg)
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Iterable:
+        mapper = OrdinalDatasetMapper(cfg, is_train=False)
+        return build_detection_test_loader(cfg, dataset_name, mapper=mapper)
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
+        folder = Path(cfg.OUTPUT_DIR, "inference", dataset_name)
+        return OrdinalCOCOEvaluator(dataset_name, output_dir=folder)
+
+    def build_writers(self) -> list[EventWriter]:
+        Path(self.cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
+        metrics = Path(self.cfg.OUTPUT_DIR, "metrics.json")
+        return [JSONWriter(str(metrics)), TensorboardXWriter(self.cfg.OUTPUT_DIR)]
+
+    def build_hooks(self) -> list[HookBase]:
+        period = self.cfg.SOLVER.CHECKPOINT_PERIOD or self.max_iter + 1
+        # Validation comes first, so that a run never resumes from just past one that it missed.
+        built = [hooks.LRScheduler(), Validation(self.cfg.TEST.EVAL_PERIOD, self._validate)]
+        if comm.is_main_process():
+            built.append(hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2))
+            built += [hooks.PeriodicWriter(self.build_writers(), period=20), Progress()]
+        return built
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """Go on from the output folder's last checkpoint, or else start from MODEL.WEIGHTS."""
+        if resume and self.checkpointer.has_checkpoint():
+            self._resume(self.checkpointer.get_checkpoint_file())
+            return
+        if resume:
+            logger.warning("%s has no checkpoint, so training starts anew.", self.cfg.OUTPUT_DIR)
+        if self.cfg.MODEL.WEIGHTS:
+            warm_start(self.checkpointer.model, self.checkpointer.card, self.cfg.MODEL.WEIGHTS)
+
+    def _resume(self, path: str) -> None:
+        checkpoint = read_checkpoint(path)
+        if differences := self._differences(checkpoint, path):
+            raise OrdinalRCNNError(
+                f"Cannot resume from {path}: {first_few(differences, 3)}. Repeat that run's "
+                f"command, or start a new run from it with `MODEL.WEIGHTS {path}`, another "
+                "OUTPUT_DIR and no --resume."
+            )
+        load_weights(self.checkpointer.model, checkpoint["model"], path)
+        if "trainer" in checkpoint:
+            self.load_state_dict(checkpoint["trainer"])
+        self.start_iter = checkpoint["iteration"] + 1
+        self.data_loader.start_iter = self.start_iter
+        logger.info("Resuming from %s, after step %d.", path, self.start_iter)
+
+    def _differences(self, checkpoint: dict[str, Any], path: PathLike) -> list[str]:
+        """Say what makes a checkpoint one of another run."""
+        if checkpoint.get("data_hash") != self.checkpointer.data_hash:
+            return ["the training data has changed"]
+        then = flatten(parse_config(card_of(checkpoint, path).config))
+        now = flatten(parse_config(self.checkpointer.card.config))
+        changed = [key for key in now if key not in _FREE_ON_RESUME and now[key] != then[key]]
+        return [f"{key} was {then[key]} and is {now[key]}" for key in changed]
+
+    def train(self) -> None:
+        cfg = self.cfg
+        if comm.is_main_process():
+            if not self.start_iter and self.checkpointer.has_checkpoint():
+                logger.warning("This run replaces the earlier one in %s.", cfg.OUTPUT_DIR)
+                Path(cfg.OUTPUT_DIR, "last_checkpoint").unlink()
+            write_record(cfg, self.checkpointer.data_hash)
+        if not cfg.DATASETS.TEST:
+            logger.warning("There is no `val` split: no scores and no model_best.pth are written.")
+        logger.info(
+            "Training for %d steps of %d photos on %s, at an input size of %d px, into %s",
+            *(self.max_iter, cfg.SOLVER.IMS_PER_BATCH, cfg.MODEL.DEVICE),
+            *(cfg.INPUT.MIN_SIZE_TEST, cfg.OUTPUT_DIR),
+        )
+        TrainerBase.train(self, self.start_iter, self.max_iter)
+
+    def _validate(self, final: bool) -> Results:
+        share_buffers(self.checkpointer.model)
+        weights = Path(self.cfg.OUTPUT_DIR, "model_final.pth") if final else None
+        return self._test(self.cfg, self.checkpointer.model, self.checkpointer.card, weights)
+
+    @classmethod
+    def _test(
+        cls, cfg: CfgNode, model: nn.Module, card: ModelCard, weights: PathLike | None
+    ) -> Results:
+        threshold = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
+        evaluators = [cls.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST]
+        for evaluator in evaluators:
+            if isinstance(evaluator, OrdinalCOCOEvaluator):
+                evaluator._describe(card, weights, threshold)
+        if card.preprocessing.tile_size:
+            model = TiledModel(model, card, threshold)
+        results = cls.test(cfg, model, evaluators)
+        return {cfg.DATASETS.TEST[0]: results} if len(evaluators) == 1 else results
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "step": self._trainer.state_dict()}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self._trainer.load_state_dict(state_dict["step"])

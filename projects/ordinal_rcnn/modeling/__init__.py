@@ -1,0 +1,3 @@
+"""The network. Importing this package adds its modules to Detectron2's registries."""
+
+from . import backbone, flat, proposals, roi_heads  # noqa: F401

@@ -1,0 +1,121 @@
+"""timm networks as Detectron2 backbones."""
+
+import math
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
+from detectron2.modeling.backbone.fpn import LastLevelMaxPool
+from torch import nn
+
+from ..core.errors import OrdinalRCNNError, suggest
+
+
+def pixel_statistics(name: str) -> tuple[list[float], list[float]]:
+    """Return the RGB mean and deviation, on a scale of 0 to 255, that timm weights expect."""
+    try:
+        weights = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
+    except RuntimeError:
+        raise OrdinalRCNNError(
+            f"MODEL.TIMM.NAME is {name!r}, which timm does not have. "
+            f"{suggest(name, timm.list_pretrained())}"
+        ) from None
+    assert weights is not None
+    return [round(255 * x, 3) for x in weights.mean], [round(255 * x, 3) for x in weights.std]
+
+
+def create_timm_model(cfg: CfgNode, **arguments: Any) -> Any:
+    """Create the model that MODEL.TIMM names, with its weights if they are wanted."""
+    name, file = cfg.MODEL.TIMM.NAME, cfg.MODEL.TIMM.WEIGHTS
+    mean, std = pixel_statistics(name)
+    if not cfg.MODEL.TIMM.PRETRAINED:
+        return timm.create_model(name, **arguments)
+    given = cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD
+    if given != ("RGB", mean, std):
+        raise OrdinalRCNNError(
+            f"The weights of {name} need INPUT.FORMAT RGB, MODEL.PIXEL_MEAN {mean} and "
+            f"MODEL.PIXEL_STD {std}. Set them, or let register_dataset(dataset, cfg) do it."
+        )
+    if file and not Path(file).is_file():
+        raise OrdinalRCNNError(f"MODEL.TIMM.WEIGHTS is {file}, which is not a file. Check it.")
+    try:
+        overlay = {"file": file} if file else None
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+    except Exception as error:  # the hub's client and the file loaders share no narrower type
+        raise OrdinalRCNNError(
+            f"Cannot get the weights of {name} from {file or 'the network'} "
+            f"({type(error).__name__}). Download model.safetensors from "
+            f"https://huggingface.co/timm/{name} on any machine, and add "
+            "`MODEL.TIMM.WEIGHTS /path/to/model.safetensors` to the command."
+        ) from error
+
+
+class TimmBackbone(Backbone):
+    """The stages of a timm network, named as a ResNet's are: `res2` has stride 4.
+
+    Args:
+        network: a timm model made with `features_only=True`.
+        freeze_at: as MODEL.BACKBONE.FREEZE_AT; 1 freezes the stem, 2 also `res2`, and so on.
+        freeze_norm: keep the batch statistics of the other stages fixed too.
+    """
+
+    def __init__(self, network: Any, *, freeze_at: int, freeze_norm: bool) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)
+        self._freeze_norm = freeze_norm
+        self._channels_last_output = getattr(network, "output_fmt", "NCHW") == "NHWC"
+
+        stages = network.feature_info.get_dicts()
+        self._out_features = [f"res{int(math.log2(stage['reduction']))}" for stage in stages]
+        named = dict(zip(self._out_features, stages, strict=True))
+        self._out_feature_strides = {name: stage["reduction"] for name, stage in named.items()}
+        self._out_feature_channels = {name: stage["num_chs"] for name, stage in named.items()}
+
+        # Frozen layers stay timm's own, in eval mode: Detectron2's FrozenBatchNorm2d would
+        # drop the activation that timm keeps inside its norm layers.
+        self._frozen: list[nn.Module] = []
+        last = [stage["module"] for stage in stages if stage["reduction"] <= 2**freeze_at]
+        if last:
+            modules = {name.replace(".", "_"): module for name, module in network.named_modules()}
+            end = list(modules.values()).index(
+                list(modules[last[-1].replace(".", "_")].modules())[-1]
+            )
+            self._frozen = list(modules.values())[1 : end + 1]
+        for module in self._frozen:
+            for parameter in module.parameters(recurse=False):
+                parameter.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.network.modules() if self._freeze_norm else self._frozen:
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
+        return self
+
+    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
+        maps = self.network(images.contiguous(memory_format=torch.channels_last))
+        if self._channels_last_output:
+            maps = [x.permute(0, 3, 1, 2) for x in maps]
+        return dict(zip(self._out_features, maps, strict=True))
+
+
+@BACKBONE_REGISTRY.register()
+def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
+    """Build a feature pyramid on the stages of MODEL.TIMM.NAME."""
+    bottom_up = TimmBackbone(
+        create_timm_model(cfg, features_only=True),
+        freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
+        freeze_norm=cfg.MODEL.TIMM.FREEZE_NORM,
+    )
+    return FPN(
+        bottom_up,
+        in_features=cfg.MODEL.FPN.IN_FEATURES,
+        out_channels=cfg.MODEL.FPN.OUT_CHANNELS,
+        norm=cfg.MODEL.FPN.NORM,
+        top_block=LastLevelMaxPool(),
+        fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
+    )
