@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from ordinal_rcnn.core.errors import OrdinalRCNNError
+from ordinal_rcnn.core.records import Region
+from ordinal_rcnn.evaluation import calibration as fitting
+from ordinal_rcnn.evaluation import match
+from ordinal_rcnn.evaluation.probabilities import interval_figures
+from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
+
+
+def overconfident(rng, count, factor=2.5, prior=(0, 0, 0, 0)):
+    """Grades drawn from known probabilities, and those probabilities made too sharp."""
+    logits = np.array(prior) - (np.arange(4) - rng.uniform(0, 3, (count, 1))) ** 2
+    grades = (softmax(logits, 1).cumsum(1) < rng.random((count, 1))).sum(1)
+    return softmax(logits * factor, 1), grades
+
+
+def held_out(calibration, probs, grades):
+    return interval_figures(fitting.fitted_intervals(calibration, probs, "median"), grades, 4)
+
+
+@pytest.mark.parametrize("factor", [0.5, 2.5])
+def test_the_temperature_undoes_a_known_factor(factor):
+    probs, grades = overconfident(np.random.default_rng(0), 5000, factor)
+    assert fitting.fit_grades(probs, grades, 0.9).temperature == pytest.approx(factor, rel=0.06)
+
+
+@pytest.mark.parametrize("coverage", [0.8, 0.9])
+def test_intervals_cover_new_boxes_from_the_fewest_boxes_allowed(coverage):
+    rng = np.random.default_rng(1)
+    new = overconfident(rng, 2000)
+    needed = fitting.boxes_needed(coverage)
+    fits = [fitting.fit_grades(*overconfident(rng, needed), coverage) for _ in range(150)]
+    covered = np.mean([held_out(fit, *new)["coverage"] for fit in fits])
+    assert covered == pytest.approx(coverage, abs=0.02)
+
+
+def test_per_grade_cutoffs_cover_a_rare_grade():
+    rng = np.random.default_rng(2)
+    old, new = (overconfident(rng, 20000, prior=(0, 0, -1, -4)) for _ in range(2))
+    plain, each = (held_out(fitting.fit_grades(*old, 0.9, flag), *new) for flag in (False, True))
+    assert plain["coverage_by_grade"][3] < 0.5
+    assert min(each["coverage_by_grade"]) > 0.86
+
+
+def test_held_out_intervals_never_see_their_own_vehicle():
+    probs = np.tile([0.9, 0.09, 0.01], (40, 1))
+    boxes = fitting.GradedBoxes(probs, np.repeat([0, 2], 20), np.repeat(["a", "b"], 20))
+    folds = fitting.vehicle_folds(boxes, 5)
+    intervals = fitting.held_out_intervals(boxes, folds, "median", 0.9, False)
+    assert intervals.tolist() == [[0, 2]] * 20 + [[0, 0]] * 20
+
+
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [(0.5, (0.5, 0.5, 5 / 6)), (0.55, (0.4, 0.6, 6 / 7)), (1, (0.2, 0.8, 0.8))],
+)
+def test_class_thresholds(target, expected):
+    truth = [Region(square(20 * n), 0, 0) for n in range(10)] + [Region(square(0), 1, 0)]
+    boxes = [found(square(20 * n), 0, (9 - n) / 10) for n in range(8)]
+    boxes += [found(square(300), 0, 0.85), found(square(320), 0, 0.25)]
+    boxes += [found(square(0), 0, name="dust")]
+    classes = ("mud", "dust")
+    matches = match(make_split({"a": truth}, classes), make_predictions({"a": boxes}, classes))
+    mud, dust = fitting.class_thresholds(matches, target)
+    assert (mud.threshold, mud.recall, mud.precision) == pytest.approx(expected)
+    assert (dust.boxes, dust.threshold) == (1, None)
+
+
+def test_a_calibration_records_its_data_and_the_models_class_names():
+    split, predictions = random_case(0, photos=60)
+    matches = match(split, predictions)
+    fitted = fitting.calibrate(matches, ["Mud", "Dust"], target_recall=0.5)
+    assert list(fitted.class_thresholds) == ["Mud", "Dust"]
+    assert fitted.fitted_on.boxes == len(matches.graded_hits()[0])
+    assert fitted.fitted_on.share_in(split) == 1
+
+
+def test_too_few_boxes_are_refused_with_the_number_needed():
+    with pytest.raises(OrdinalRCNNError, match="needs at least 50"):
+        fitting.calibrate(match(*random_case(0, photos=5)))
+    with pytest.raises(OrdinalRCNNError, match=r"finds 0 of the 1 .* at least 100"):
+        split = make_split({"a": [Region(square(0), 0, 0)]})
+        fitting.calibrate(match(split, make_predictions({"a": []})), coverage=0.95)
+
+
+def test_per_grade_names_the_grade_that_is_short():
+    truth = {str(n): [Region(square(0), 0, n % 2)] for n in range(60)}
+    boxes = {name: [found(square(0), 0, grade_probs=[0.5, 0.3, 0.2])] for name in truth}
+    with pytest.raises(OrdinalRCNNError, match=r"at least 20 .* gives 0 heavy"):
+        fitting.calibrate(match(make_split(truth), make_predictions(boxes)), per_grade=True)
