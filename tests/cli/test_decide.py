@@ -1,0 +1,99 @@
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from ordinal_rcnn.cli import main
+from tests.decisions.builders import BOX, RULE, mud, photo, predicted
+from tests.evaluation.builders import SIDE
+
+MARKUP = "<script>alert(1)</script>"
+
+
+@pytest.fixture
+def command(tmp_path):
+    photos = [
+        photo("ok.jpg", group="=1+1"),
+        photo("doubt.jpg", mud(0, top=1), group=MARKUP),
+        photo("broken.jpg", group="van7", error="cut short"),
+        photo("진흙 #1.jpg", mud(2), group="12가 3456"),
+    ]
+    (tmp_path / "photos").mkdir()
+    for each in photos:
+        Image.new("RGB", (SIDE, SIDE), "grey").save(tmp_path / "photos" / each.file_name)
+    predicted(*photos, root=tmp_path / "photos").save(tmp_path / "predictions.json")
+    (tmp_path / "policy.yaml").write_text(RULE, encoding="utf-8")
+    flags = {"predictions": "predictions.json", "policy": "policy.yaml", "output": "out"}
+    return ["decide", *(f"--{flag}={tmp_path / name}" for flag, name in flags.items())]
+
+
+def table(folder):
+    with (folder / "out/decisions.csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_table(command, tmp_path, capsys):
+    assert main(command) == 0
+    assert "4 vehicles: 1 act, 1 retake, 1 review, 1 ok" in capsys.readouterr().out
+    assert [(r["priority"], r["vehicle"], r["verdict"], r["photo"]) for r in table(tmp_path)] == [
+        ("1", "12가 3456", "act", "진흙 #1.jpg"),
+        ("2", "van7", "retake", "broken.jpg"),
+        ("3", MARKUP, "review", "doubt.jpg"),
+        ("4", "'=1+1", "ok", ""),
+    ]
+
+
+def test_the_page(command, tmp_path, open_page):
+    assert main([*command, "--max-pictures=1"]) == 0
+    page = open_page(tmp_path / "out/decisions.html")
+    names = page.locator(".vehicles b:visible")
+    assert names.all_inner_texts() == ["12가 3456", "van7", MARKUP, "=1+1"]
+    assert page.locator("img").evaluate_all("all => all.map(img => img.naturalWidth)") == [400]
+    link = page.get_by_role("link", name="진흙 #1.jpg").evaluate("link => link.href")
+    assert link == (tmp_path / "photos/진흙 #1.jpg").as_uri()
+    page.fill("#search", "12가3456")
+    assert names.all_inner_texts() == ["12가 3456"]
+    page.fill("#search", "van8")
+    assert "was not checked" in page.inner_text("#found")
+    page.fill("#search", "")
+    assert names.count() == 4
+
+
+def test_moved_photos_cost_only_the_pictures(command, tmp_path, caplog):
+    (tmp_path / "photos").rename(tmp_path / "moved")
+    for flags, pictures in ([], 0), ([f"--images={tmp_path / 'moved'}"], 2):
+        assert main([*command, *flags]) == 0
+        assert (tmp_path / "out/decisions.html").read_text("utf-8").count("<img") == pictures
+    assert caplog.text.count("pass --images") == 1
+
+
+def test_with_truth(command, tmp_path, capsys):
+    rows = [f"{name},mud,heavy,0,0,{BOX[2]},{BOX[3]}" for name in ("ok.jpg", "doubt.jpg")]
+    rows = ["file_name,class,grade,xmin,ymin,xmax,ymax", *rows, "진흙 #1.jpg,mud,light,0,0,50,50"]
+    (tmp_path / "labels.csv").write_text("\n".join(rows), encoding="utf-8")
+    (tmp_path / "spec.yaml").write_text(
+        "name: toy\nformat: csv\ngrades: [light, moderate, heavy]\n"
+        "splits: {val: {annotations: labels.csv, images: photos}}",
+        encoding="utf-8",
+    )
+    assert main([*command, f"--dataset={tmp_path / 'spec.yaml'}", "--split=val"]) == 0
+    assert [row["truth"] for row in table(tmp_path)] == ["clean", "unknown", "dirty", "dirty"]
+    scores = json.loads((tmp_path / "out/decision_scores.json").read_text("utf-8"))
+    assert (scores["missed"], scores["needless"], scores["review_share"]) == (1, 1, 0.25)
+    assert "No thresholds reach a recall of 0.9" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "flag", ["--group=(", "--split=val", "--target-recall=0.9", "--images=nowhere", "--manifest=no"]
+)
+def test_a_refusal_writes_nothing(command, tmp_path, flag):
+    assert main([*command, flag]) == 2
+    assert not (tmp_path / "out").exists()
+
+
+def test_it_needs_no_torch(command):
+    code = "import sys; sys.modules['torch'] = None; import ordinal_rcnn.cli as c; exit(c.main())"
+    assert subprocess.run([sys.executable, "-c", code, *command], check=False).returncode == 0

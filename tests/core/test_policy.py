@@ -1,0 +1,42 @@
+from pathlib import Path
+
+import pytest
+
+from ordinal_rcnn.core.errors import OrdinalRCNNError
+from ordinal_rcnn.core.policy import Rule, load_policy
+from tests.decisions.builders import RULE, photo, policy_for, predicted
+
+
+def test_the_example_policy_loads():
+    policy = load_policy(Path(__file__).parents[2] / "docs/wash_policy.yaml", predicted())
+    assert policy.rules == (Rule(2, 0.5), Rule(1, 0.5, "mud", 0.01))
+
+
+def test_names_match_whatever_their_case(tmp_path):
+    text = "rules: [{class: ' MUD', grade_at_least: Heavy, min_score: 0.05}]"
+    assert policy_for(tmp_path, predicted(), text).rules == (Rule(2, 0.05, "mud"),)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (RULE.replace("mud", "mudd"), "rule 1: the model has no class 'mudd'. Did you mean 'mud'"),
+        (RULE.replace("mud", ""), "no class ''"),
+        (RULE.replace("moderate", "1"), "no grade '1'. Choose from: light, moderate, heavy"),
+        (RULE.replace("0.5", "0.01"), "keep only scores of 0.05 or more"),
+        # Each of these would make a rule that never fires, or lose one.
+        (RULE.replace("0.5", "50"), "min_score: Input should be less than 1"),
+        (RULE.replace("0.01", "1"), "min_area: Input should be less than 1"),
+        (RULE.replace("0.5", "nan"), "min_score"),
+        (RULE.replace("0.5", "0,5"), "rules.0.5"),
+        (RULE + RULE.replace("mud", "dust"), "rules"),
+        (RULE + "min_photo: 4", "min_photo"),
+        (RULE + "min_photos: 0", "min_photos"),
+        ("rules: []", "at least 1 item"),
+        ("", "is not a policy"),
+        (RULE + "min_sharpness: 5", "give no photo's sharpness"),
+    ],
+)
+def test_refusals(tmp_path, text, message):
+    with pytest.raises(OrdinalRCNNError, match=message):
+        policy_for(tmp_path, predicted(photo("a.jpg", sharpness=None)), text)

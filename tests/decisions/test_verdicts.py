@@ -1,0 +1,143 @@
+import pytest
+
+from ordinal_rcnn.core.errors import OrdinalRCNNError
+from ordinal_rcnn.core.predictions import PhotoPrediction
+from ordinal_rcnn.core.vehicles import read_manifest
+from ordinal_rcnn.decisions import blind_spots, decide, gather_vehicles
+from tests.decisions.builders import BOX, RULE, mud, photo, policy_for, predicted
+from tests.evaluation.builders import found, square
+
+CLEAN = photo("v/clean.jpg")
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*photos, policy=RULE, manifest=None, patterns=()):
+        predictions = predicted(*photos)
+        if manifest:
+            (tmp_path / "m.csv").write_text(f"file_name,vehicle\n{manifest}", encoding="utf-8")
+            manifest = read_manifest(tmp_path / "m.csv")
+        vehicles, run.notes = gather_vehicles(predictions, manifest, patterns)
+        decisions = decide(vehicles, policy_for(tmp_path, predictions, policy))
+        return {decision.vehicle.name: decision for decision in decisions}
+
+    return run
+
+
+def verdicts(decisions):
+    return {name: decision.verdict for name, decision in decisions.items()}
+
+
+@pytest.mark.parametrize(
+    ("second", "verdict", "reason"),
+    [
+        (photo("v/a", mud(1, 0.5)), "act", "moderate mud (score 0.50, 1% of the photo)"),
+        (photo("v/a", mud(1), mud(2, 0.6)), "act", "heavy mud (score 0.60"),
+        (photo("v/a", mud(1), brightness=5), "act", "also v/a is too dark"),
+        (photo("v/a", mud(1, bbox=square(0)), width=None), "act", "(score 0.90)"),
+        (photo("v/a", error="cut short"), "retake", "v/a is unreadable (cut short)"),
+        (photo("v/a", error=""), "retake", "unreadable"),
+        (PhotoPrediction(file_name="v/a"), "retake", "has no result"),
+        (photo("v/a", brightness=0), "retake", "too dark (brightness 0, needs 30)"),
+        (photo("v/a", mud(0, top=1), sharpness=2), "retake", "too blurred"),
+        (photo("v/a", mud(0, top=2)), "review", "mud looks light but could be heavy"),
+        (photo("v/a", mud(0)), "ok", "2 photos"),
+        (photo("v/a", mud(2, 0.49), mud(0, 0.49, top=2)), "ok", ""),
+        (photo("v/a", mud(2, bbox=square(0, 39))), "ok", ""),
+        (photo("v/a", mud(2, name="dust")), "ok", ""),
+    ],
+)
+def test_the_first_verdict_that_applies(run, second, verdict, reason):
+    decision = run(CLEAN, second)["v"]
+    assert decision.verdict == verdict
+    assert reason in decision.reason
+    assert decision.photo == (None if verdict == "ok" else second)
+
+
+@pytest.mark.parametrize(
+    ("key", "fields", "verdict"),
+    [
+        ("min_photos: 3", {}, "retake"),
+        ("min_photos: 2", {}, "ok"),
+        ("min_brightness: 100", {"brightness": 99}, "retake"),
+        ("min_brightness: 0", {"brightness": 0}, "ok"),
+        ("min_sharpness: 5", {"sharpness": None}, "retake"),
+        ("", {"sharpness": None}, "ok"),
+    ],
+)
+def test_photo_limits(run, key, fields, verdict):
+    assert run(CLEAN, photo("v/a", **fields), policy=RULE + key)["v"].verdict == verdict
+
+
+def test_the_most_urgent_come_first(run):
+    decisions = run(
+        photo("a/1"),
+        photo("b/1", mud(0, 0.9, top=1)),
+        photo("c/1", mud(0, 0.6, top=2)),
+        photo("d/1", error="gone"),
+        photo("e/1", mud(1, 0.7)),
+        photo("f/1", mud(1, 0.99)),
+        photo("g/1", mud(2, 0.6)),
+    )
+    assert "".join(decisions) == "gfedcba"
+
+
+def test_where_a_vehicle_comes_from(run):
+    decisions = run(
+        photo("x/car1-a.jpg", group="g"),
+        photo("x/car2-a.jpg", group="g"),
+        photo("x/b.jpg", group="g"),
+        photo("day/Van 7/c.jpg"),
+        photo("day/van 7/d.jpg"),
+        photo("e.jpg"),
+        manifest="car1-a.jpg,listed",
+        patterns=[r"^(car\d)-"],
+    )
+    sizes = {name: len(decision.vehicle.photos) for name, decision in decisions.items()}
+    assert sizes == {"listed": 1, "car2": 1, "g": 1, "day/Van 7": 2, "e.jpg": 1}
+    assert [note.split("(")[1][0] for note in run.notes] == ["5", "4", "1"]
+
+
+def test_a_vehicle_that_was_not_wholly_seen_is_never_ok(run):
+    rows = "a.jpg,whole\nb.jpg,part\nc.jpg,part\nd.jpg,lost\n,never"
+    decisions = run(photo("a.jpg"), photo("b.jpg"), manifest=rows)
+    assert verdicts(decisions) == dict.fromkeys(["part", "lost", "never"], "retake") | {
+        "whole": "ok"
+    }
+    assert decisions["part"].reason.startswith("c.jpg is in the manifest")
+    assert decisions["never"].reason == "no photos"
+
+
+def test_a_photo_that_the_manifest_forgot_counts_against_its_folders_vehicle(run):
+    decisions = run(CLEAN, photo("v/extra.jpg", mud(2)), manifest="v/clean.jpg,12가3456")
+    assert verdicts(decisions) == {"12가3456": "act"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("a/front.jpg,van7\nb/front.jpg,", "no vehicle for b/front.jpg"),  # merged cells
+        ("front.jpg,van7", "could be a/front.jpg or b/front.jpg"),
+        ("other.jpg,van7", "none of the predicted photos"),
+    ],
+)
+def test_a_manifest_that_could_misplace_a_photo_is_refused(run, rows, message):
+    with pytest.raises(OrdinalRCNNError, match=message):
+        run(photo("a/front.jpg"), photo("b/front.jpg"), manifest=rows)
+
+
+@pytest.mark.parametrize(
+    ("photos", "expected"),
+    [
+        ([photo("a", mud(0))], []),
+        ([photo("a", found(BOX, 0))], ["not calibrated, so `review` is off"]),
+        ([photo("a")], ["not calibrated"]),
+        ([photo("a", mud(0), found(BOX, 0))], ["off for the 1 region with"]),
+        ([photo("a", mud(0), brightness=None)], ["cannot be found too dark (1): a"]),
+    ],
+)
+def test_blind_spots(tmp_path, photos, expected):
+    predictions = predicted(*photos)
+    notes = blind_spots(predictions, policy_for(tmp_path, predictions))
+    for note, text in zip(notes, [*expected, "never change a verdict (1): dust"], strict=True):
+        assert text in note
