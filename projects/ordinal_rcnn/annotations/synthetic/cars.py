@@ -37,12 +37,15 @@ class Car:
     paint: Colour
     style: tuple[float, float, float]
     site: str
+    trim: tuple[float, ...]
+    """The height, depth and width of the lamps, and the width of the grille."""
 
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Car":
         paint = np.add(_PAINTS[rng.integers(len(_PAINTS))], rng.integers(-14, 15, 3))
         style = _BODY_STYLES[rng.integers(len(_BODY_STYLES))]
-        return cls(tuple(paint.tolist()), style, list(SITES)[rng.integers(len(SITES))])
+        trim = rng.uniform((0.42, 0.05, 0.12, 0.24), (0.6, 0.11, 0.22, 0.44))
+        return cls(tuple(paint.tolist()), style, list(SITES)[rng.integers(len(SITES))], tuple(trim))
 
 
 class _Pen:
@@ -86,7 +89,12 @@ def _shade(colour: Colour, factor: float) -> Colour:
     return tuple(min(255, round(value * factor)) for value in colour)
 
 
-def _side(pen: _Pen, car: Car) -> None:
+def _glint(pen: _Pen, x: float, width: float) -> None:
+    corners = [(x, 0.32), (x + width, 0.09), (x + 1.7 * width, 0.09), (x + 0.7 * width, 0.32)]
+    pen.shape(corners, _shade(_GLASS, 1.35))
+
+
+def _side(pen: _Pen, car: Car, rng: np.random.Generator) -> None:
     roof, back, boot = car.style
     dark = _shade(car.paint, 0.72)
     pen.shape(
@@ -96,6 +104,8 @@ def _side(pen: _Pen, car: Car) -> None:
     )  # fmt: skip
     pen.shape([(roof - 0.115, 0.37), (roof + 0.015, 0.06), (0.545, 0.06), (0.545, 0.37)], _GLASS)
     pen.shape([(0.565, 0.37), (0.565, 0.06), (back - 0.03, 0.07), (boot - 0.05, 0.37)], _GLASS)
+    _glint(pen, rng.uniform(roof + 0.01, 0.47), 0.035)
+    _glint(pen, rng.uniform(0.58, back - 0.1), 0.035)
     pen.bar(0.553, 0.4, 0.557, 0.8, dark)
     pen.bar(0.03, 0.79, 0.97, 0.85, dark)
     for x in (0.48, 0.72):
@@ -108,7 +118,8 @@ def _side(pen: _Pen, car: Car) -> None:
             pen.disc(x, 0.8, radius, colour)
 
 
-def _end(pen: _Pen, car: Car, front: bool) -> None:
+def _end(pen: _Pen, car: Car, front: bool, rng: np.random.Generator) -> None:
+    top, depth, lamp, grille = car.trim
     dark = _shade(car.paint, 0.72)
     for x in (0.04, 0.8):
         pen.bar(x, 0.7, x + 0.16, 1, _TYRE)
@@ -120,11 +131,16 @@ def _end(pen: _Pen, car: Car, front: bool) -> None:
         car.paint, body=True,
     )  # fmt: skip
     pen.shape([(0.11, 0.34), (0.2, 0.06), (0.8, 0.06), (0.89, 0.34)], _GLASS)
+    _glint(pen, rng.uniform(0.24, 0.62), 0.07)
     pen.bar(0.01, 0.79, 0.99, 0.88, dark)
-    for x in (0.04, 0.78):
-        pen.bar(x, 0.53, x + 0.18, 0.61, _LAMP if front else _TAIL_LAMP)
-    pen.bar(0.3, 0.56, 0.7, 0.67 if front else 0.57, _TRIM if front else dark)
-    pen.bar(0.39, 0.8, 0.61, 0.86, _STEEL)
+    for x in (0.04, 0.96 - lamp):
+        pen.bar(x, top, x + lamp, top + depth, _LAMP if front else _TAIL_LAMP)
+    bottom = top + (0.12 if front else 0.03)
+    pen.bar(0.5 - grille / 2, top + 0.02, 0.5 + grille / 2, bottom, _TRIM if front else dark)
+    plate = rng.uniform(bottom + 0.03, 0.8)
+    pen.bar(0.37, plate, 0.63, plate + 0.07, _STEEL)
+    for x in 0.39 + 0.038 * np.flatnonzero(rng.random(6) < 0.75):
+        pen.bar(x, plate + 0.018, x + 0.024, plate + 0.052, _TRIM)
 
 
 def _yard(size: tuple[int, int], site: str, horizon: int, rng: np.random.Generator) -> Image.Image:
@@ -136,6 +152,11 @@ def _yard(size: tuple[int, int], site: str, horizon: int, rng: np.random.Generat
     while left < width:
         right, top = left + width * rng.uniform(0.08, 0.22), horizon * rng.uniform(0.15, 0.75)
         draw.rectangle((left, top, right, horizon), fill=_shade(building, rng.uniform(0.9, 1.12)))
+        pane = max(2.0, min(size) * rng.uniform(0.018, 0.03))
+        for x in np.arange(left + pane, right - 1.5 * pane, 2 * pane):
+            rows = np.arange(top + pane, horizon - 2 * pane, 2.4 * pane)
+            for y in rows[rng.random(len(rows)) < 0.6]:
+                draw.rectangle((x, y, x + pane, y + 1.2 * pane), fill=_shade(building, 0.7))
         left = right + width * rng.uniform(0, 0.05)
     draw.rectangle((0, horizon, width, height), fill=ground)
     for x in (np.arange(-1, 3) * 0.45 + rng.uniform(0, 0.45)) * width:
@@ -161,7 +182,7 @@ def draw_car(
     pen = _Pen(image, (left, top, length, tall), mirrored=view == "right")
     pen.disc(0.5, 0.98, 0.06, _shade(SITES[car.site][2], 0.6), stretch=aspect * 8.8)
     if from_side:
-        _side(pen, car)
+        _side(pen, car, rng)
     else:
-        _end(pen, car, front=view == "front")
+        _end(pen, car, view == "front", rng)
     return image.reduce(smoothing), pen.body.resize(size, Image.Resampling.NEAREST)

@@ -1,0 +1,90 @@
+"""Checks on pairs of photos: leaks between splits, and copies whose labels disagree."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...core.records import Box, Region, Sample, Split
+from ..copies import Fingerprint, Match, find_matches
+from .findings import Case, Shot
+from .labels import describe, grades_differ, overlaps
+
+_SAME_REGION_IOU = 0.5
+
+
+def named_vehicle(sample: Sample) -> str | None:
+    """Return the photo's vehicle, or None if nothing names one and the photo stands alone."""
+    return None if sample.group == sample.file_name else sample.group
+
+
+def check_vehicles(shots: Sequence[Shot]) -> Iterator[Case]:
+    """Find vehicles with photos in several splits."""
+    places: dict[str, dict[str, list[Shot]]] = {}
+    for shot in shots:
+        if vehicle := named_vehicle(shot.sample):
+            places.setdefault(vehicle, {}).setdefault(shot.split, []).append(shot)
+    for vehicle, splits in places.items():
+        if len(splits) > 1:
+            counts = ", ".join(f"{len(photos)} in {name}" for name, photos in splits.items())
+            examples = tuple(photos[0] for photos in splits.values())
+            yield Case("vehicle_leak", f"photos of the vehicle {vehicle!r}: {counts}", examples)
+
+
+def check_copies(
+    shots: Sequence[Shot], prints: Sequence[Fingerprint], names: Split
+) -> Iterator[Case]:
+    """Find copies and look-alikes, the closest first. `names` gives the classes and grades."""
+    matches = find_matches(prints, [shot.split for shot in shots])
+    told = set()
+    for match in sorted(matches, key=lambda match: -round(match.agreement, 2)):
+        pair = first, second = shots[match.first], shots[match.second]
+        vehicles = [named_vehicle(shot.sample) for shot in pair]
+        one_vehicle = vehicles[0] is not None and vehicles[0] == vehicles[1]
+        if match.is_copy:
+            yield from _conflicts(first, second, match, names)
+
+        if match.is_copy and first.split != second.split:
+            yield Case("copy_leak", _relation(match), pair)
+        elif not one_vehicle and (match.is_copy or first.split != second.split):
+            # Augmented copies would repeat one case many times over.
+            kind = "copy_of_other_vehicle" if match.is_copy else "look_alike"
+            key = kind, frozenset((shot.split, shot.sample.group) for shot in pair)
+            if key not in told:
+                told.add(key)
+                yield Case(kind, _relation(match), pair)
+
+
+def _relation(match: Match) -> str:
+    words = ["mirrored"] if match.mirrored else []
+    if abs(match.angle) > 4:
+        words.append(f"turned about {abs(match.angle):.0f} degrees")
+    return ", ".join([*words, f"agreement {match.agreement:.2f}"])
+
+
+def _conflicts(first: Shot, second: Shot, match: Match, names: Split) -> Iterator[Case]:
+    ours, theirs = ([r for r in shot.sample.regions if not r.crowd] for shot in (first, second))
+    if bool(first.sample.regions) != bool(second.sample.regions):
+        shots = first._replace(regions=tuple(ours)), second._replace(regions=tuple(theirs))
+        yield Case("conflicting_grades", "one is labelled clean and the other is not", shots)
+        return
+    moved = [_moved(region, first.sample, second.sample, match) for region in ours]
+    for region, row in zip(ours, overlaps(moved, [r.bbox for r in theirs]), strict=True):
+        twins = [
+            other
+            for other, overlap in zip(theirs, row, strict=True)
+            if overlap >= _SAME_REGION_IOU and other.class_id == region.class_id
+        ]
+        if twins and all(grades_differ(region, twin) for twin in twins):
+            detail = f"{describe(region, names)} against {describe(twins[0], names)}"
+            shots = first._replace(regions=(region,)), second._replace(regions=(twins[0],))
+            yield Case("conflicting_grades", detail, shots)
+
+
+def _moved(region: Region, source: Sample, target: Sample, match: Match) -> Box:
+    """Return where a box of one photo lies in its copy."""
+    x, y, width, height = region.bbox
+    corners = np.array([(x, y), (x + width, y), (x, y + height), (x + width, y + height)])
+    corners = match.move(corners / (source.width, source.height)).clip(0, 1)
+    corners *= (target.width, target.height)
+    (left, top), (right, bottom) = corners.min(axis=0), corners.max(axis=0)
+    return left, top, right - left, bottom - top

@@ -1,0 +1,75 @@
+"""What the search keeps of each photo: 5 to 10 kB, so that no photo is read twice."""
+
+import hashlib
+import io
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+from tqdm import tqdm
+
+from ...core.photos import PhotoError, read_photo
+
+SIDE = 128
+"""Photos are compared as squares of this side, so a stretched copy is still a copy."""
+
+_COARSE, _RINGS, _ANGLES, _HARMONICS = 32, 8, 64, 12
+_RADII = np.linspace(2, 13, _RINGS)[:, None]
+_TURNS = np.linspace(0, 2 * np.pi, _ANGLES, endpoint=False)
+_POLAR_GRID = (_COARSE - 1) / 2 + _RADII * np.array([np.sin(_TURNS), np.cos(_TURNS)])[:, None]
+
+
+@dataclass(frozen=True, slots=True)
+class Fingerprint:
+    """One photo, reduced."""
+
+    size: tuple[int, int]
+    """The photo's upright width and height."""
+    digest: bytes
+    """Equal for photos with the same pixels."""
+    spectrum: np.ndarray
+    """(rings, harmonics) Fourier coefficients along circles about the centre, of norm 1 or 0.
+    Turning the photo changes only their phases, and mirroring it conjugates them."""
+    thumbnail: bytes
+    """A grey JPEG of `SIDE` by `SIDE`."""
+
+    def pixels(self) -> np.ndarray:
+        """Return the (SIDE, SIDE) thumbnail as floats."""
+        return np.asarray(Image.open(io.BytesIO(self.thumbnail)), dtype=np.float32)
+
+
+def fingerprint(image: Image.Image, size: tuple[int, int] | None = None) -> Fingerprint:
+    """Reduce a photo. `size` is its own size, where `image` has been shrunk already."""
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    grey = small.convert("L")
+    coarse = np.asarray(grey.convert("F").reduce(SIDE // _COARSE))
+    outlines = ndimage.gaussian_filter(coarse, 0.9) - ndimage.gaussian_filter(coarse, 2.2)
+    rings = ndimage.map_coordinates(outlines, _POLAR_GRID, order=1) * np.sqrt(_RADII)
+    spectrum = np.fft.rfft(rings)[:, :_HARMONICS]
+    spectrum[:, 0] /= np.sqrt(2)  # every other harmonic also stands for its negative twin
+    spectrum /= max(float(np.linalg.norm(spectrum)), 1.0)
+
+    jpeg = io.BytesIO()
+    grey.save(jpeg, "JPEG", quality=90)
+    digest = hashlib.blake2b(small.tobytes(), digest_size=16).digest()
+    return Fingerprint(size or image.size, digest, spectrum.astype(np.complex64), jpeg.getvalue())
+
+
+def read_fingerprints(paths: Sequence[Path]) -> list[Fingerprint | PhotoError]:
+    """Decode every photo. One that cannot be read gives its error in place of a fingerprint."""
+
+    def read(path: Path) -> Fingerprint | PhotoError:
+        try:
+            photo = read_photo(path, lambda *_: (SIDE, SIDE))
+        except PhotoError as error:
+            return PhotoError(path, error.reason)  # without the traceback, which holds pixels
+        return fingerprint(photo.image, (photo.width, photo.height))
+
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        results = pool.map(read, paths)
+        return list(tqdm(results, "Reading photos", len(paths), leave=False, disable=None))

@@ -1,0 +1,250 @@
+"""Pool a dataset's photos, split them, and write the result as a dataset."""
+
+import math
+import os
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...core.errors import OrdinalRCNNError, first_few, suggest
+from ...core.files import PathLike
+from ...core.photos import PhotoError
+from ...core.records import Sample
+from ...core.tables import fold
+from ...core.vehicles import photo_name
+from ..audit.leaks import named_vehicle
+from ..audit.run import every_photo
+from ..copies import Fingerprint, find_matches, read_fingerprints
+from ..dataset import Dataset
+from .assign import Item, assign
+from .folder import RECORD_NAME, Placement, Record, open_folder, write_folder
+
+DEFAULT_SHARES = {"train": 70.0, "val": 15.0, "test": 15.0}
+HELD_OUT_SPLIT = "test"
+
+
+@dataclass
+class Outcome:
+    """What a run did."""
+
+    spec: Path = field(default_factory=Path)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Photos that were left out, and leaks that no choice for the new photos could avoid."""
+
+
+class _Photo(NamedTuple):
+    path: str
+    source: str
+    sample: Sample
+    print: Fingerprint
+
+
+def split_dataset(
+    dataset: Dataset,
+    output: PathLike,
+    *,
+    shares: Mapping[str, float] | None = None,
+    hold_out: Sequence[tuple[str, str]] | None = None,
+    keep: Sequence[str] = (),
+    seed: int = 0,
+) -> Outcome:
+    """Split all of a dataset's photos anew, or place those that an earlier run did not see.
+
+    Args:
+        output: a new folder, or an earlier run's, whose photos stay in their splits.
+        shares: each split's relative size. The default is the earlier run's, or `DEFAULT_SHARES`.
+        hold_out: (column, value) pairs of the manifest. Their vehicles alone make up
+            `HELD_OUT_SPLIT`. The default is the earlier run's.
+        keep: splits of `dataset` whose photos stay in the split of that name.
+        seed: chooses among equally balanced splits.
+    """
+    output, outcome = Path(output), Outcome()
+    record = open_folder(output, dataset)
+    record.shares = dict(shares or record.shares or DEFAULT_SHARES)
+    record.hold_out = list(hold_out or record.hold_out)
+    open_shares = _open_shares(record)
+    for name in keep:
+        dataset.split(name)
+    if seed < 0:
+        raise OrdinalRCNNError(f"The seed is {seed}. Give 0 or more.")
+
+    samples = _pool(dataset, outcome)
+    _check_hold_out([sample for _, sample in samples.values()], record.hold_out)
+    photos = _read(samples, outcome)
+    items = _items(photos, record, keep)
+    matches = find_matches([photo.print for photo in photos], [item.vehicle for item in items])
+    copies = [(match.first, match.second) for match in matches if match.is_copy]
+    vehicle_splits: dict[Hashable, set[str]] = {}
+    for placement in record.photos:
+        vehicle_splits.setdefault(placement.vehicle, set()).add(placement.split)
+    result = assign(items, copies, *_counts(photos, dataset), open_shares, vehicle_splits, seed)
+
+    splits: dict[str, list[Sample]] = {name: [] for name in record.shares if name in open_shares}
+    placements = {(old.path, old.pixels): old for old in record.photos}
+    for photo, split in zip(photos, result.splits, strict=True):
+        if split:
+            splits.setdefault(split, []).append(photo.sample)
+            pixels, vehicle = photo.print.digest.hex(), named_vehicle(photo.sample)
+            placement = Placement(path=photo.path, pixels=pixels, vehicle=vehicle, split=split)
+            placements[photo.path, pixels] = placement
+    record.photos = sorted(placements.values(), key=lambda placement: placement.path)
+    if empty := [name for name, members in splits.items() if not members]:
+        lack = f"No vehicle is left for {first_few(empty)}: the {len(photos):,} photos form "
+        lack += f"{result.groups:,} group(s) of vehicles and copies."
+        if not any(item.placed for item in items):
+            raise OrdinalRCNNError(f"{lack} Give fewer --shares, or check `group` in the spec.")
+        outcome.problems.append(f"{lack} Old photos never move; a new folder starts afresh.")
+
+    outcome.spec = write_folder(output, dataset, splits, record)
+    outcome.problems += [_torn(group, photos, items, result.splits) for group in result.torn]
+    kept = sum(item.placed is not None for item in items)
+    added = sum(split is not None for split in result.splits) - kept
+    outcome.notes.append(
+        f"Placed {added:,} new photos and kept {kept:,} where they were. Vehicles and "
+        f"{len(copies):,} pairs of copies join them into {result.groups:,} groups."
+    )
+    followers = sum(
+        split == HELD_OUT_SPLIT and not item.reserved
+        for item, split in zip(items, result.splits, strict=True)
+    )
+    if record.hold_out and followers:
+        outcome.notes.append(
+            f"{HELD_OUT_SPLIT} also has {followers:,} photos that were not held out, because "
+            "their vehicles or copies are there."
+        )
+    return outcome
+
+
+def _open_shares(record: Record) -> dict[str, float]:
+    """Return the shares of the splits that any vehicle may go to."""
+    for name, share in record.shares.items():
+        is_plain = re.fullmatch(r"\w+", name) and f"{name.lower()}.json" != RECORD_NAME
+        if not (is_plain and 0 < share < math.inf):
+            raise OrdinalRCNNError(
+                f"Cannot use the share {name}={share:g}. Give a plain word other than `split` "
+                "and a number above 0, such as train=70."
+            )
+    shares = {k: v for k, v in record.shares.items() if not record.hold_out or k != HELD_OUT_SPLIT}
+    if not shares:
+        raise OrdinalRCNNError(f"{HELD_OUT_SPLIT} is held out. Give --shares for another split.")
+    return shares
+
+
+def _pool(dataset: Dataset, outcome: Outcome) -> dict[str, tuple[str, Sample]]:
+    """Return every photo once, under its path from the dataset's root, with its split."""
+    pool: dict[str, tuple[str, Sample]] = {}
+    repeated = []
+    for name in dataset.split_names:
+        split = dataset.split(name)
+        outcome.notes += [f"{name}: {note}" for note in split.notes]
+        for sample in every_photo(split):
+            path = photo_name(os.path.relpath(sample.path, dataset.spec.root))
+            source, first = pool.setdefault(path, (name, sample))
+            if first.regions != sample.regions:
+                raise OrdinalRCNNError(
+                    f"{sample.path} has other labels in {source} than in {name}. Keep one set."
+                )
+            if first is not sample:
+                repeated.append(path)
+    if repeated:
+        outcome.notes.append(
+            f"Photos in several splits, taken once: {len(repeated):,} ({first_few(repeated, 3)})"
+        )
+    if (
+        len({s.whole_photo for s in map(dataset.split, dataset.split_names) if s.counts().any()})
+        > 1
+    ):
+        raise OrdinalRCNNError(
+            f"{dataset.name} has boxes in one split and labels on whole photos in another, "
+            "which cannot be mixed. Give each its own spec."
+        )
+    return dict(sorted(pool.items()))
+
+
+def _read(samples: Mapping[str, tuple[str, Sample]], outcome: Outcome) -> list[_Photo]:
+    photos, faults = [], []
+    results = read_fingerprints([sample.path for _, sample in samples.values()])
+    for (path, (source, sample)), result in zip(samples.items(), results, strict=True):
+        if isinstance(result, PhotoError):
+            faults.append(f"{path} ({result.reason})")
+        else:
+            photos.append(_Photo(path, source, sample, result))
+    if not photos:
+        raise OrdinalRCNNError(
+            f"There is no readable, labelled photo to split. {first_few(faults, 1)}\n"
+            "Check `annotations` and `images` in the spec."
+        )
+    if faults:
+        outcome.problems.append(
+            f"Left out {len(faults):,} missing or broken photos: {first_few(faults, 20)}."
+        )
+    return photos
+
+
+def _check_hold_out(samples: Sequence[Sample], hold_out: Sequence[tuple[str, str]]) -> None:
+    columns = sorted({column for sample in samples for column in sample.columns})
+    for column, value in hold_out:
+        if fold(column) not in columns:
+            fix = suggest(column, columns) if columns else "Add a `manifest` to the spec."
+            raise OrdinalRCNNError(f"No photo has the column {column!r} to hold out by. {fix}")
+        values = sorted({sample.columns.get(fold(column), "") for sample in samples} - {""})
+        if fold(value) not in map(fold, values):
+            raise OrdinalRCNNError(f"No photo has {column}={value!r}. {suggest(value, values)}")
+
+
+def _items(photos: Sequence[_Photo], record: Record, keep: Sequence[str]) -> list[Item]:
+    by_both = {(old.path, old.pixels): old.split for old in record.photos}
+    by_pixels = {old.pixels: old.split for old in record.photos}
+    by_path = {old.path: old.split for old in record.photos}
+    items = []
+    for index, (path, source, sample, fingerprint) in enumerate(photos):
+        pixels = fingerprint.digest.hex()
+        placed = by_both.get((path, pixels)) or by_pixels.get(pixels) or by_path.get(path)
+        placed = placed or (source if source in keep else None)
+        is_held = any(fold(sample.columns.get(fold(c), "")) == fold(v) for c, v in record.hold_out)
+        if is_held and placed not in (None, HELD_OUT_SPLIT):
+            raise OrdinalRCNNError(
+                f"Cannot hold out {path}: it is in {placed} already, and old photos never move. "
+                "Start afresh, with a new --output folder and no --keep."
+            )
+        reserved = HELD_OUT_SPLIT if is_held else None
+        items.append(Item(named_vehicle(sample) or index, placed, reserved))
+    return items
+
+
+def _counts(photos: Sequence[_Photo], dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Return what to balance, and how much each matters: photos, clean ones, grades and cells."""
+    classes, grades = len(dataset.classes), len(dataset.grades) + 1
+    cells = np.zeros((len(photos), classes, grades), dtype=np.float32)
+    for index, photo in enumerate(photos):
+        for region in photo.sample.regions:
+            cells[index, region.class_id, region.grade] += not region.crowd
+    clean = [not photo.sample.regions for photo in photos]
+    columns = [np.ones(len(photos)), clean, cells.sum(axis=1), cells.reshape(len(photos), -1)]
+    weights = [grades, 0.5, *[1] * grades, *[0.5 / classes] * (classes * grades)]
+    return np.column_stack(columns), np.array(weights)
+
+
+def _torn(
+    group: Sequence[int], photos: Sequence[_Photo], items: Sequence[Item], splits: list[str | None]
+) -> str:
+    sides = {
+        items[index].placed or "held out": photos[index].path
+        for index in group
+        if items[index].placed or items[index].reserved
+    }
+    shown = " and ".join(f"{path} ({side})" for side, path in sides.items())
+    text = (
+        f"Vehicles or copies tie photos to more than one split: {shown or photos[group[0]].path}."
+    )
+    text += " No old photo was moved, so a leak may remain; a new --output folder starts afresh."
+    if left_out := [photos[index].path for index in group if splits[index] is None]:
+        text += (
+            f" Left out {len(left_out):,} new photo(s) that would leak: {first_few(left_out, 20)}."
+        )
+    return text

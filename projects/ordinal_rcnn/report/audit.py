@@ -1,0 +1,108 @@
+"""The page of `dataset check`: each kind of fault with its photos, and the distributions."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+
+from .. import drawing
+from ..annotations.audit import Audit, Shot
+from ..annotations.audit.findings import CASES_SHOWN
+from ..annotations.audit.labels import RARE_BELOW
+from ..core.files import PathLike
+from ..core.photos import PhotoError
+from ..core.records import Split
+from .charts import chart, shorten
+from .page import image_uri, write_page
+
+_PICTURE_SIDE = 320
+_MAX_COLUMN_VALUES = 12
+
+
+def write_audit_page(path: PathLike, audit: Audit) -> None:
+    """Write one HTML file that holds its own pictures."""
+    names = next(iter(audit.splits.values()))
+    counts = {name: split.counts() for name, split in audit.splits.items()}
+    is_graded = np.sum(list(counts.values()), axis=0)[:, :-1].any(axis=1)
+    charts = [_grade_shares(counts, names)] if is_graded.any() else []
+    if charts and not names.whole_photo:
+        charts.append(_box_sizes(audit.splits, names))
+    write_page(
+        path,
+        "audit.html",
+        audit=audit,
+        counts=counts,
+        is_graded=is_graded,
+        charts=charts,
+        columns=_columns(audit.splits),
+        picture=lambda shot: _picture(shot, names),
+        shown=CASES_SHOWN,
+        rare_below=RARE_BELOW,
+    )
+
+
+def _picture(shot: Shot, names: Split) -> str | None:
+    try:
+        photo = drawing.open_photo(shot.sample.path, _PICTURE_SIDE, _PICTURE_SIDE)
+    except PhotoError:
+        return None
+    marks = drawing.region_marks(shot.regions, names.classes, names.grades)
+    return image_uri(drawing.draw_marks(photo, marks, len(names.grades)))
+
+
+def _grade_shares(counts: Mapping[str, np.ndarray], names: Split) -> Markup:
+    totals = np.array([table[:, :-1].sum(axis=0) for table in counts.values()])
+    shares = 100 * totals / totals.sum(axis=1, keepdims=True).clip(1)
+
+    def draw(axes: Axes) -> None:
+        bars = [
+            axes.barh(range(len(counts)), shares[:, k], left=shares[:, :k].sum(axis=1), color=color)
+            for k, color in enumerate(drawing.grade_colors(len(names.grades)))
+        ]
+        axes.set_yticks(range(len(counts)), [shorten(name, 16) for name in counts])
+        axes.set(xlim=(0, 100), xlabel="% of graded labels", title="Grades in each split")
+        axes.invert_yaxis()
+        if len(bars) <= _MAX_COLUMN_VALUES:
+            labels = [shorten(name, 16) for name in names.grades]
+            axes.legend(bars, labels, loc="center left", bbox_to_anchor=(1, 0.5))
+
+    return chart(draw, "The share of each grade in each split", (5.2, 2.8))
+
+
+def _box_sizes(splits: Mapping[str, Split], names: Split) -> Markup:
+    sides: list[list[float]] = [[] for _ in names.grades]
+    for sample in (sample for split in splits.values() for sample in split.samples):
+        for region in sample.regions:
+            if region.grade >= 0 and not region.crowd and min(region.bbox[2:]) > 0:
+                share = region.bbox[2] * region.bbox[3] / (sample.width * sample.height)
+                sides[region.grade].append(100 * share**0.5)
+
+    def draw(axes: Axes) -> None:
+        parts = axes.boxplot(
+            sides, whis=(5, 95), showfliers=False, patch_artist=True, medianprops={"color": "black"}
+        )
+        for box, color in zip(parts["boxes"], drawing.grade_colors(len(sides)), strict=True):
+            box.set_facecolor(color)
+        axes.set_xticklabels([shorten(name, 14) for name in names.grades])
+        axes.set_ylim(bottom=0)
+        axes.set(
+            ylabel="side, % of the photo's", title="Box size by grade (5th to 95th percentile)"
+        )
+
+    return chart(draw, "The sizes of the boxes of each grade", (5.2, 2.8))
+
+
+def _columns(splits: Mapping[str, Split]) -> dict[str, dict[str, list[int]]]:
+    """Count photos by split for each value of the manifest's columns that have few values."""
+    counts: dict[str, dict[str, Counter[str]]] = {}
+    for name, split in splits.items():
+        for sample in split.samples:
+            for column, value in sample.columns.items():
+                counts.setdefault(column, {}).setdefault(value, Counter())[name] += 1
+    return {
+        column: {value: [values[value][name] for name in splits] for value in sorted(values)}
+        for column, values in counts.items()
+        if len(values) <= _MAX_COLUMN_VALUES
+    }
