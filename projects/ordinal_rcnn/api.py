@@ -8,6 +8,7 @@ from .core.errors import OrdinalRCNNError, needs_detectron2
 from .core.files import PathLike
 from .core.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
 from .inference import Backend, Predictor
+from .inference.onnx_backend import OnnxBackend
 
 
 def load_predictor(
@@ -39,8 +40,6 @@ def load_predictor(
         raise OrdinalRCNNError(f"The number of threads is {threads}. Give 1 or more.")
     backend: Backend
     if path.suffix.lower() == ".onnx":
-        from .inference.onnx_backend import OnnxBackend
-
         if device not in ("auto", "cpu"):
             raise OrdinalRCNNError(f"{path} runs on the CPU only. For {device}, give the .pth.")
         backend = OnnxBackend(path, threads)

@@ -6,29 +6,24 @@ import shutil
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..annotations import load_dataset, require_photos
 from ..api import load_predictor
-from ..core.card import Preprocessing
 from ..core.detections import empty_predictions
 from ..core.errors import OrdinalRCNNError
 from ..core.files import atomic_path
-from ..core.photos import read_photo
 from ..core.records import Split
 from ..evaluation import score
 from ..evaluation.pairing import pair_classes
 from ..evaluation.text import format_figure, format_table
 from ..inference import Predictor
-from ..inference.tiling import tile_boxes
 
 logger = logging.getLogger(__name__)
 
-_RANGE_PHOTOS = 64
 _CHECKED_PHOTOS = 4
 _TIMED_PHOTOS = 16
 _LEAST_SPEEDUP = 1.05
@@ -55,8 +50,8 @@ def run(args: argparse.Namespace) -> int:
         require_photos(split)
 
     from ..engine.checkpoint import load_model
-    from ..engine.export import export_onnx
-    from ..engine.quantization import quantize
+    from ..engine.export import export_onnx, network_inputs
+    from ..engine.quantization import RANGE_PHOTOS, quantize
     from ..engine.torch_backend import TorchBackend
 
     backend = TorchBackend(*load_model(args.weights, "cpu"), args.weights)
@@ -64,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     images = []
     if split:
         pair_classes(split, empty_predictions(backend.card))
-        images = list(_network_inputs(split, preprocessing, _TIMED_PHOTOS))
+        images = list(network_inputs(split, preprocessing, _TIMED_PHOTOS))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "float32.onnx")
         compared = export_onnx(backend, path, images[:_CHECKED_PHOTOS])
@@ -73,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
         if dataset and args.int8:
             photos = dataset.split("train" if "train" in dataset.split_names else args.split)
             source, path = path, Path(folder, "int8.onnx")
-            quantize(source, path, _network_inputs(photos, preprocessing, _RANGE_PHOTOS))
+            quantize(source, path, network_inputs(photos, preprocessing, RANGE_PHOTOS))
             arms["ONNX int8"] = load_predictor(path)
         if split:
             _compare(arms, split, images)
@@ -90,16 +85,6 @@ def _check_arguments(args: argparse.Namespace) -> None:
         raise OrdinalRCNNError(
             "--int8 needs photos to fit its ranges on and labels to be scored on. Add --dataset."
         )
-
-
-def _network_inputs(split: Split, preprocessing: Preprocessing, count: int) -> Iterator[np.ndarray]:
-    """Yield up to `count` resized photos, or one tile of each, drawn from all over the split."""
-    if not split.samples:
-        raise OrdinalRCNNError(f"{split.name} holds no photo. Give a split that has some.")
-    rng = np.random.default_rng(0)
-    for index in islice(rng.permutation(len(split.samples)), count):
-        image = read_photo(split.samples[index].path, preprocessing.resized).image
-        yield np.array(image.crop(tuple(rng.choice(tile_boxes(*image.size, preprocessing)))))
 
 
 def _compare(arms: dict[str, Predictor], split: Split, images: Sequence[np.ndarray]) -> None:

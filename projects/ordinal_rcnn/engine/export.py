@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from unittest import mock
 
@@ -14,10 +14,12 @@ from detectron2.modeling.roi_heads import fast_rcnn
 from PIL import Image
 from torch import Tensor, nn
 
-from ..core.card import CARD_KEY, ModelCard
+from ..core.card import CARD_KEY, ModelCard, Preprocessing
 from ..core.detections import RawDetections
 from ..core.errors import OrdinalRCNNError
 from ..core.files import atomic_path
+from ..core.photos import read_photo
+from ..core.records import Split
 from ..inference.onnx_backend import INPUT_NAMES, OUTPUT_NAMES, OnnxBackend
 from ..inference.tiling import tile_boxes
 from .torch_backend import TorchBackend, find_regions
@@ -53,6 +55,16 @@ def export_onnx(backend: TorchBackend, path: Path, images: Iterable[np.ndarray] 
     with atomic_path(path) as temporary:
         temporary.write_bytes(_trace(backend).SerializeToString())
         return _check(backend, OnnxBackend(temporary, torch.get_num_threads()), images)
+
+
+def network_inputs(split: Split, preprocessing: Preprocessing, count: int) -> Iterator[np.ndarray]:
+    """Yield up to `count` resized photos, or one tile of each, drawn from all over the split."""
+    if not split.samples:
+        raise OrdinalRCNNError(f"{split.name} holds no photo. Give a split that has some.")
+    rng = np.random.default_rng(0)
+    for index in islice(rng.permutation(len(split.samples)), count):
+        image = read_photo(split.samples[index].path, preprocessing.resized).image
+        yield np.array(image.crop(tuple(rng.choice(tile_boxes(*image.size, preprocessing)))))
 
 
 def agreement(expected: RawDetections, actual: RawDetections) -> float:

@@ -10,6 +10,9 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 
 from ..inference.onnx_backend import INPUT_NAMES
 
+RANGE_PHOTOS = 64
+"""How many photos are enough to set the activations' ranges."""
+
 
 class _Images(CalibrationDataReader):
     def __init__(self, images: Iterable[np.ndarray]) -> None:

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class Input(NamedTuple):
-    """One photo to read."""
+    """One photo to read. With an empty `path` it stands for a vehicle that has no photo."""
 
     file_name: str
     path: str
@@ -89,6 +89,9 @@ def find_inputs(paths: Sequence[PathLike], patterns: Sequence[str] = ()) -> Inpu
             )
     if alone := [photo.file_name for photo in photos.values() if photo.group == photo.file_name]:
         logger.warning("No pattern gives a vehicle for these photos: %s.", first_few(alone))
+    photoless = {row.vehicle for manifest in manifests for row in manifest.photoless}
+    for vehicle in photoless - {photo.group for photo in photos.values()}:
+        photos[f"{vehicle} (no photo)"] = Input(f"{vehicle} (no photo)", "", vehicle)
     return Inputs(Path(root), sorted(photos.values()))
 
 

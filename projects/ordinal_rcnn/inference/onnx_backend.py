@@ -1,6 +1,8 @@
 """Runs an exported model with ONNX Runtime."""
 
 import os
+from copy import copy
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,15 +27,10 @@ class OnnxBackend:
 
     def __init__(self, path: PathLike, threads: int | None = None) -> None:
         self.path: Path | None = Path(path)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or usable_cores()
-        options.log_severity_level = 3
-        # Between photos the cores are needed for decoding.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.threads = threads or usable_cores()
+        self._graph = Path(path).read_bytes()
         try:
-            self.session = onnxruntime.InferenceSession(
-                os.fspath(path), options, providers=["CPUExecutionProvider"]
-            )
+            self.session = _session(self._graph, self.threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
             raise OrdinalRCNNError(
                 f"Cannot load {path} as an ONNX model. Copy or export it again. ({error})"
@@ -46,6 +43,15 @@ class OnnxBackend:
             )
         self.card = ModelCard.parse(card, path)
 
+    @cached_property
+    def on_one_core(self) -> "OnnxBackend":
+        """The same network with no threads of its own, for many threads to call at once."""
+        if self.threads == 1:
+            return self
+        twin = copy(self)
+        twin.threads, twin.session = 1, _session(self._graph, 1)
+        return twin
+
     def detect(self, rgb: np.ndarray, score_threshold: float) -> RawDetections:
         """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""
         values = (rgb, np.array(score_threshold, dtype=np.float32))
@@ -57,3 +63,12 @@ class OnnxBackend:
         raise OrdinalRCNNError(
             f"{self.path} cannot grade given boxes. Use the .pth checkpoint it was exported from."
         )
+
+
+def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    # Between photos the cores are needed for decoding.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -1,11 +1,11 @@
 """The one Predictor. A backend runs the network; all before and after it happens here."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -19,6 +19,7 @@ from ..core.photos import Photo, PhotoError, as_photo, read_photo
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
 from ..core.records import Box, Split
 from .inputs import Input, Inputs, find_inputs, split_inputs
+from .onnx_backend import OnnxBackend
 from .tiling import detect_in_tiles
 
 PhotoLike = PathLike | Image.Image | np.ndarray
@@ -26,7 +27,8 @@ PhotoLike = PathLike | Image.Image | np.ndarray
 
 Transform = Callable[[Image.Image], Image.Image]
 
-_READERS = 2
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class Backend(Protocol):
@@ -66,7 +68,7 @@ class Predictor:
             OrdinalRCNNError: the photo cannot be read.
         """
         name = "image" if isinstance(photo, Image.Image | np.ndarray) else Path(photo).name
-        return self._predict(name, None, self._read(photo))
+        return self._predict(self.backend, self._read(photo), name)
 
     def predict(self, *paths: PathLike) -> Predictions:
         """Predict files, nested folders and manifests. An unreadable photo gets its `error`."""
@@ -101,19 +103,33 @@ class Predictor:
         self, photos: Sequence[Input], transform: Transform | None = None
     ) -> Iterator[PhotoPrediction]:
         """Yield each photo's result in order, decoding the next ones while the network runs."""
-        with ThreadPoolExecutor(_READERS) as pool:
-            ahead: deque[Future[Photo]] = deque()
-            for number, (file_name, _, group) in enumerate(photos):
-                for upcoming in photos[number + len(ahead) : number + 1 + _READERS]:
-                    ahead.append(pool.submit(self._read, upcoming.path))
-                try:
-                    photo = ahead.popleft().result()
-                except PhotoError as error:
-                    yield PhotoPrediction(file_name=file_name, group=group, error=error.reason)
-                else:
-                    if transform:
-                        photo = replace(photo, image=transform(photo.image))
-                    yield self._predict(file_name, group, photo)
+        backend, lanes = self.backend, 1
+        # Much of a detector's graph runs on one core, so a photo for each core is the quickest.
+        if isinstance(backend, OnnxBackend) and len(photos) >= 2 * backend.threads:
+            backend, lanes = backend.on_one_core, backend.threads
+
+        def read(photo: Input) -> tuple[Input, Photo | PhotoError]:
+            if not photo.path:
+                return photo, PhotoError(photo.file_name, "the manifest lists no photo of it")
+            try:
+                return photo, self._read(photo.path)
+            except PhotoError as error:
+                return photo, error
+
+        def change(item: tuple[Input, Photo | PhotoError]) -> tuple[Input, Photo | PhotoError]:
+            source, photo = item
+            if transform and isinstance(photo, Photo):
+                return source, replace(photo, image=transform(photo.image))
+            return item
+
+        def predict(item: tuple[Input, Photo | PhotoError]) -> PhotoPrediction:
+            (file_name, _, group), photo = item
+            if isinstance(photo, PhotoError):
+                return PhotoPrediction(file_name=file_name, group=group, error=photo.reason)
+            return self._predict(backend, photo, file_name, group)
+
+        ready = map(change, _in_threads(read, photos, max(2, lanes)))
+        return _in_threads(predict, ready, lanes) if lanes > 1 else map(predict, ready)
 
     def header(self, root: Path) -> Predictions:
         """Return predictions that describe this model and hold no photo yet."""
@@ -142,12 +158,14 @@ class Predictor:
             return as_photo(photo, self.card.preprocessing.resized, measure=True)
         return read_photo(photo, self.card.preprocessing.resized, measure=True)
 
-    def _predict(self, file_name: str, group: str | None, photo: Photo) -> PhotoPrediction:
+    def _predict(
+        self, backend: Backend, photo: Photo, file_name: str, group: str | None = None
+    ) -> PhotoPrediction:
         # Networks keep what is above a threshold; the file also keeps what rounds to it.
         floor = self.score_threshold - 1e-6
         raw = detect_in_tiles(
             np.array(photo.image),
-            lambda rgb: self.backend.detect(rgb, floor),
+            lambda rgb: backend.detect(rgb, floor),
             self.card.preprocessing,
         ).rescaled(photo.image.size, (photo.width, photo.height))
         return PhotoPrediction(
@@ -159,3 +177,17 @@ class Predictor:
             sharpness=photo.sharpness,
             detections=to_detections(raw, self.card, self.score_threshold),
         )
+
+
+def _in_threads(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+) -> Iterator[_Result]:
+    """Map in order. Unlike `Executor.map`, this holds only a few items at a time."""
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[_Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
