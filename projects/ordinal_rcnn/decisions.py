@@ -190,7 +190,9 @@ def _photo_faults(vehicle: Vehicle, policy: Policy) -> Iterator[tuple[PhotoPredi
     for file_name in vehicle.absent:
         yield None, f"{file_name} is in the manifest but not among the predicted photos"
     count = len(vehicle.photos)
-    if count < policy.min_photos and not vehicle.absent:
+    if count and not all(row.file_name for row in vehicle.listed):
+        yield None, "one of its rows in the manifest has no photo"
+    elif count < policy.min_photos and not vehicle.absent:
         text = f"only {count} of the {policy.min_photos} photos needed" if count else "no photos"
         yield None, text
 
@@ -212,9 +214,13 @@ def _photo_fault(photo: PhotoPrediction, policy: Policy) -> str | None:
 def _details(findings: Sequence[_Finding]) -> str:
     photo, worst = findings[0]
     area, others = area_share(photo, worst), len(findings) - 1
-    size = "" if area is None else f", {area:.{2 if area < 0.01 else 0}%} of the photo"
+    size = "" if area is None else f", {_percent(area)} of the photo"
     more = f" and {_count(others, 'more region')}" if others else ""
     return f"(score {worst.score:.2f}{size}){more}"
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if share < 0.01 else f"{min(share, 1):.0%}"
 
 
 def _regions_in(photo: PhotoPrediction, findings: Sequence[_Finding]) -> tuple[Detection, ...]:

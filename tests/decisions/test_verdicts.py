@@ -108,6 +108,10 @@ def test_a_vehicle_that_was_not_wholly_seen_is_never_ok(run):
     assert decisions["never"].reason == "no photos"
 
 
+def test_a_row_left_blank_is_a_photo_not_taken(run):
+    assert verdicts(run(CLEAN, manifest="v/clean.jpg,van7\n,van7")) == {"van7": "retake"}
+
+
 def test_a_photo_that_the_manifest_forgot_counts_against_its_folders_vehicle(run):
     decisions = run(CLEAN, photo("v/extra.jpg", mud(2)), manifest="v/clean.jpg,12가3456")
     assert verdicts(decisions) == {"12가3456": "act"}

@@ -52,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=DEFAULT_MAX_PICTURES,
         metavar="N",
-        help="put pictures of the N most urgent vehicles in the page (default: %(default)s)",
+        help="show pictures of the first N vehicles of each verdict (default: %(default)s)",
     )
     truth = parser.add_argument_group("checking the verdicts against labels")
     truth.add_argument("--dataset", help="a spec file or a built-in name")

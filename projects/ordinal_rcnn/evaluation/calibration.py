@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+import scipy
 
 from ..core.calibration import Calibration, CalibrationData, plausibility, temper
 from ..core.errors import OrdinalRCNNError
@@ -105,7 +105,7 @@ def fit_grades(
     def nll(log_temperature: float) -> float:
         return -np.log(temper(probs, math.exp(log_temperature))[rows, grades]).mean()
 
-    best = minimize_scalar(nll, bounds=np.log(_TEMPERATURES), method="bounded")
+    best = scipy.optimize.minimize_scalar(nll, bounds=np.log(_TEMPERATURES), method="bounded")
     temperature = round(math.exp(best.x), 4)
     of_truth = plausibility(temper(probs, temperature))[rows, grades]
     cutoffs = [

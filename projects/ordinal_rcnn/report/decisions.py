@@ -9,22 +9,24 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
+from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from ..core.errors import first_few
 from ..core.files import write_csv
-from ..core.photos import PhotoError, locate_photo
+from ..core.photos import Photo, PhotoError, locate_photo
 from ..core.policy import Policy
-from ..core.predictions import Predictions
+from ..core.predictions import Detection, Predictions
 from ..decisions import VERDICTS, Decision, Vehicle
-from ..drawing import Mark, draw_marks, open_photo
+from ..drawing import open_photo
 from .page import image_uri, write_page
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_MAX_PICTURES = 500
+DEFAULT_MAX_PICTURES = 300
 
-_PICTURE_SIDE = 400
+_PICTURE_SIDE = 320
 
 
 def write_table(
@@ -61,22 +63,28 @@ def write_depot_page(
     Args:
         notes: warnings to show above the list.
         check: the comparison with the truth, as in `decision_scores.json`.
-        max_pictures: only so many of the most urgent vehicles get a picture. All get a link.
+        max_pictures: only so many vehicles of each verdict get a picture. All get a link.
     """
     root = predictions.root
-    pictures = _pictures(decisions, root, len(policy.grades), max_pictures) if root else {}
-    folder = root and Path(os.path.relpath(root, path.resolve().parent)).as_posix()
+    readable: dict[str, list[int]] = {verdict: [] for verdict in VERDICTS}
+    for index, each in enumerate(decisions):
+        if root and each.photo and each.photo.error is None:
+            readable[each.verdict].append(index)
+    chosen = [index for indices in readable.values() for index in indices[:max_pictures]]
+    pictures = _pictures(decisions, chosen, root) if root else {}
+    folder = path.resolve().parent
     sections: dict[str, list[dict[str, Any]]] = {verdict: [] for verdict in VERDICTS}
     for index, each in enumerate(decisions):
-        photo = each.photo and each.photo.file_name
+        photo = each.photo
+        file = locate_photo(root, photo.file_name) if root and photo and not photo.error else None
         sections[each.verdict].append(
             {
                 "priority": index + 1,
                 "vehicle": each.vehicle.name,
                 "details": _details(each.vehicle),
                 "reason": each.reason,
-                "photo": photo,
-                "link": quote(f"./{folder}/{photo}") if folder and photo else None,
+                "photo": photo and photo.file_name,
+                "link": file and _link(file, folder),
                 "picture": pictures.get(index),
             }
         )
@@ -91,18 +99,18 @@ def write_depot_page(
         policy=policy,
         notes=notes,
         check=check,
-        picture_limit=max_pictures if root and len(_shown(decisions)) > max_pictures else None,
+        picture_limit=max_pictures if len(chosen) < sum(map(len, readable.values())) else None,
     )
 
 
-def _shown(decisions: Sequence[Decision]) -> list[int]:
-    return [at for at, each in enumerate(decisions) if each.photo and each.photo.error is None]
+def _link(file: Path, folder: Path) -> str:
+    return quote(Path(os.path.relpath(file, folder)).as_posix())
 
 
 def _pictures(
-    decisions: Sequence[Decision], root: Path, grade_count: int, limit: int
+    decisions: Sequence[Decision], indices: Sequence[int], root: Path
 ) -> dict[int, str | None]:
-    """Return the pictures of the most urgent decisions, by index."""
+    """Return the pictures of some decisions, by index."""
     lost = []
 
     def picture(index: int) -> str | None:
@@ -114,10 +122,8 @@ def _pictures(
         except PhotoError:
             lost.append(decision.photo.file_name)
             return None
-        marks = [Mark(region.bbox, region.grade) for region in reversed(decision.regions)]
-        return image_uri(draw_marks(photo, marks, grade_count), quality=70)
+        return image_uri(_framed(photo, decision.regions), quality=70)
 
-    indices = _shown(decisions)[:limit]
     with ThreadPoolExecutor() as pool:
         drawn = tqdm(pool.map(picture, indices), total=len(indices), leave=False, disable=None)
         pictures = dict(zip(indices, drawn, strict=True))
@@ -130,6 +136,18 @@ def _pictures(
             first_few(sorted(lost)),
         )
     return pictures
+
+
+def _framed(photo: Photo, regions: Sequence[Detection]) -> Image.Image:
+    """Frame regions from outside, boldly enough for a speck to show in a small grey print."""
+    draw = ImageDraw.Draw(photo.image)
+    scale = np.tile(np.divide(photo.image.size, (photo.width, photo.height)), 2)
+    for x, y, width, height in (region.bbox for region in regions):
+        box = np.array([x, y, x + width, y + height]) * scale
+        for margin, color, line in ((8, "black", 7), (6, "yellow", 3)):
+            frame = (box + margin * np.array([-1, -1, 1, 1])).clip(0, np.tile(photo.image.size, 2))
+            draw.rectangle(frame.tolist(), outline=color, width=line)
+    return photo.image
 
 
 def _details(vehicle: Vehicle) -> str:

@@ -1,0 +1,73 @@
+import pytest
+
+from ordinal_rcnn import load_predictor
+from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.cli import main
+from ordinal_rcnn.core.files import write_csv
+from ordinal_rcnn.evaluation import match
+from ordinal_rcnn.evaluation.probabilities import interval_figures
+
+
+def calibrate(weights, spec, output, *flags):
+    paths = [f"--weights={weights}", f"--dataset={spec}", f"--output={output}"]
+    return main(["calibrate", *paths, "--split=val", *flags])
+
+
+@pytest.fixture(scope="module")
+def spec(trained, tmp_path_factory):
+    """Labels on the tiny model's own boxes, so that enough match however little it has learned."""
+    folder, split = tmp_path_factory.mktemp("labels"), load_split(trained.spec, "val")
+    rows = []
+    for photo in load_predictor(trained.weights).predict_split(split).images:
+        for number, each in enumerate(photo.detections[:8]):
+            x, y, width, height = each.bbox
+            grade = split.grades[(each.grade + (number == 0)) % 3]
+            rows.append([photo.file_name, each.class_name, grade, x, y, x + width, y + height])
+    header = ["file_name", "class", "grade", "xmin", "ymin", "xmax", "ymax"]
+    write_csv(folder / "labels.csv", header, rows)
+    (folder / "spec.yaml").write_text(
+        f"name: own\nformat: csv\ngrades: [{', '.join(split.grades)}]\n"
+        f"splits: {{val: {{annotations: labels.csv, images: '{split.root}'}}}}",
+        encoding="utf-8",
+    )
+    return folder / "spec.yaml"
+
+
+def test_the_stored_calibration_covers_its_split(trained, spec, tmp_path, capsys):
+    output = tmp_path / "calibrated.pth"
+    assert calibrate(trained.weights, spec, output, "--coverage=0.7") == 0
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("NLL", "Brier", "ECE", "held-out vehicles", "heavy"))
+
+    split, predictor = load_split(spec, "val"), load_predictor(output)
+    predictions = predictor.predict_split(split)
+    matches = match(split, predictions)
+    found, true = matches.graded_hits()
+    figures = interval_figures(matches.found.interval[found], matches.true.grade[true], 3)
+    assert figures["coverage"] >= 0.7
+    assert predictions.model.calibration.fitted_on.share_in(split) == 1
+    assert predictions.class_thresholds
+
+    # In place, and from the network's own probabilities again.
+    assert calibrate(output, spec, output, "--coverage=0.7") == 0
+    assert load_predictor(output).card == predictor.card
+
+
+def test_too_few_boxes_write_nothing(trained, spec, tmp_path, capsys):
+    assert calibrate(trained.weights, spec, tmp_path / "out.pth", "--coverage=0.999") == 2
+    assert "needs at least 5000" in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("weights", "output", "flags", "message"),
+    [
+        ("model.onnx", "out.pth", [], "Calibrate its checkpoint"),
+        ("model.pth", "out.onnx", [], "such as calibrated.pth"),
+        ("model.pth", "out.pth", ["--coverage=90"], "such as 0.9"),
+        ("model.pth", "out.pth", ["--target-recall=nan"], "--target-recall is nan"),
+    ],
+)
+def test_refusals(weights, output, flags, message, capsys):
+    assert calibrate(weights, "spec.yaml", output, *flags) == 2
+    assert message in capsys.readouterr().err
