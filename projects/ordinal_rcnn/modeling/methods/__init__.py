@@ -1,6 +1,13 @@
-"""Ordinal methods, one in each file."""
+"""Ordinal methods, one in each file. Importing a method registers it."""
 
-from . import corn, softmax  # noqa: F401  (importing a method registers it)
-from .base import METHODS, OrdinalMethod, build_ordinal_method, register_ordinal_method
+from . import clm, coral, corn, emd, ord2seq, ornn, regression, softmax, sord  # noqa: F401
+from .base import OrdinalMethod
+from .registry import METHODS, build_ordinal_method, find_method, register_ordinal_method
 
-__all__ = ["METHODS", "OrdinalMethod", "build_ordinal_method", "register_ordinal_method"]
+__all__ = [
+    "METHODS",
+    "OrdinalMethod",
+    "build_ordinal_method",
+    "find_method",
+    "register_ordinal_method",
+]

@@ -1,72 +1,60 @@
-"""What an ordinal method is, and the registry of them."""
+"""What an ordinal method is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from ...core.errors import OrdinalRCNNError, suggest
-
 
 class OrdinalMethod(nn.Module, ABC):
     """The last layers of the grade head, with their loss and their probabilities.
 
-    Args:
+    A subclass passes `**kwargs` on to this constructor, builds its layers from the attributes
+    below, and defines `forward`, `loss` and `probs`. These run in fp32, treat each region on its
+    own, and may be given no region at all. The grade head leaves out ungraded regions, weighs
+    the rest and takes the mean.
+
+    Attributes:
         in_features: D, the width of a region's feature vector.
-        map_channels: the channels of its pooled map.
-        prior: (K,) shares of the grades in the training data.
+        map_shape: the channels, height and width of its pooled map.
+        num_grades: K, at least 2.
+        prior: (K,) positive shares of the grades in the training data, for starting values.
     """
 
-    def __init__(self, *, in_features: int, map_channels: int, prior: Tensor) -> None:
+    def __init__(self, *, in_features: int, map_shape: tuple[int, int, int], prior: Tensor) -> None:
         super().__init__()
-        self.num_grades = len(prior)
+        self.in_features, self.map_shape = in_features, map_shape
+        self.num_grades, self.prior = len(prior), prior
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        """Return the method's own further arguments."""
+        """Return the further keyword arguments of the method's own constructor."""
         return {}
 
     @abstractmethod
     def forward(self, features: Tensor, maps: Tensor) -> Any:
-        """Map (R, D) features and (R, channels, 7, 7) maps to what `loss` and `probs` take."""
+        """Map (R, D) features and (R, *map_shape) maps to what `loss` and `probs` take."""
 
     @abstractmethod
     def loss(self, outputs: Any, grades: Tensor) -> Tensor:
-        """Return the (R,) losses of regions with true grades in 0..K-1. R may be 0."""
+        """Return the (R,) losses of regions whose (R,) true grades lie in 0..K-1."""
 
     def normalizer(self, grades: Tensor) -> Tensor:
-        """Return each region's (R,) share of the divisor of the summed loss."""
+        """Return what each region adds, (R,), to the divisor of the summed losses."""
         return torch.ones_like(grades)
 
     @abstractmethod
     def probs(self, outputs: Any) -> Tensor:
-        """Return (R, K) probabilities."""
+        """Return (R, K) probabilities, each row of which sums to 1."""
 
 
-METHODS: dict[str, type[OrdinalMethod]] = {}
+def mean_grade(prior: Tensor) -> float:
+    """Return the mean of a (K,) distribution over grades."""
+    return float((prior * torch.arange(len(prior))).sum())
 
 
-def register_ordinal_method(name: str) -> Callable[[type[OrdinalMethod]], type[OrdinalMethod]]:
-    """Return a class decorator that makes `name` a value of MODEL.ORDINAL_HEAD.METHOD."""
-
-    def register(method: type[OrdinalMethod]) -> type[OrdinalMethod]:
-        METHODS[name] = method
-        return method
-
-    return register
-
-
-def build_ordinal_method(
-    cfg: CfgNode, in_features: int, map_channels: int, prior: Tensor
-) -> OrdinalMethod:
-    """Build the method that MODEL.ORDINAL_HEAD.METHOD names."""
-    name = cfg.MODEL.ORDINAL_HEAD.METHOD
-    if name not in METHODS:
-        raise OrdinalRCNNError(f"MODEL.ORDINAL_HEAD.METHOD is {name!r}. {suggest(name, METHODS)}")
-    method = METHODS[name]
-    return method(
-        in_features=in_features, map_channels=map_channels, prior=prior, **method.from_config(cfg)
-    )
+def with_spare_row(regions: Tensor) -> Tensor:
+    """Append a row of zeros, for ONNX operators that fail on a tensor with no rows."""
+    return torch.cat([regions, regions.new_zeros(1, *regions.shape[1:])])

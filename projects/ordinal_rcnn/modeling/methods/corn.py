@@ -1,21 +1,26 @@
-"""CORN: Shi, Cao and Raschka, arXiv 2111.08851."""
+"""CORN: Shi, Cao and Raschka, "Deep neural networks for rank-consistent ordinal regression
+based on conditional probabilities", arXiv 2111.08851."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from .base import OrdinalMethod, register_ordinal_method
+from .base import OrdinalMethod
+from .cuts import log_sigmoid
+from .registry import register_ordinal_method
 
 
 @register_ordinal_method("corn")
 class CORN(OrdinalMethod):
-    """K - 1 logits, of which the k-th gives P(grade > k | grade >= k)."""
+    """K - 1 logits, of which the k-th gives P(grade > k | grade >= k).
 
-    def __init__(self, *, in_features: int, **kwargs: Any) -> None:
-        super().__init__(in_features=in_features, **kwargs)
-        self.linear = nn.Linear(in_features, self.num_grades - 1)
+    The loss is the mean binary cross-entropy over the cuts that each region's grade reaches.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.linear = nn.Linear(self.in_features, self.num_grades - 1)
 
     def forward(self, features: Tensor, maps: Tensor) -> Tensor:
         return self.linear(features)
@@ -31,5 +36,5 @@ class CORN(OrdinalMethod):
 
     def _log_probs(self, logits: Tensor) -> Tensor:
         zero = torch.zeros_like(logits[:, :1])
-        reach = torch.cat([zero, F.logsigmoid(logits).cumsum(1)], dim=1)
-        return reach + torch.cat([F.logsigmoid(-logits), zero], dim=1)
+        reach = torch.cat([zero, log_sigmoid(logits).cumsum(1)], dim=1)
+        return reach + torch.cat([log_sigmoid(-logits), zero], dim=1)

@@ -1,20 +1,22 @@
-"""The baseline that ignores the order: cross-entropy over K grades."""
+"""The baseline that ignores the order: cross-entropy over K grades. Paplham and Franc (arXiv
+2307.04570) find it as good as ordinal losses for estimating age."""
 
 from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .base import OrdinalMethod, register_ordinal_method
+from .base import OrdinalMethod
+from .registry import register_ordinal_method
 
 
 @register_ordinal_method("softmax")
 class Softmax(OrdinalMethod):
     """K free logits."""
 
-    def __init__(self, *, in_features: int, **kwargs: Any) -> None:
-        super().__init__(in_features=in_features, **kwargs)
-        self.linear = nn.Linear(in_features, self.num_grades)
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.linear = nn.Linear(self.in_features, self.num_grades)
 
     def forward(self, features: Tensor, maps: Tensor) -> Tensor:
         return self.linear(features)

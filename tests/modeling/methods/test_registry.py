@@ -1,0 +1,173 @@
+"""What holds for every method, seen through the grade head."""
+
+import io
+
+import onnxruntime
+import pytest
+import torch
+
+from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn.core.grades import decode
+from ordinal_rcnn.modeling.methods import METHODS
+from tests.modeling.methods.builders import NAMES, make_head, regions
+
+every_method = pytest.mark.parametrize("name", NAMES)
+
+
+def assert_distributions(probs, shape):
+    assert probs.shape == shape
+    assert (probs >= 0).all()
+    torch.testing.assert_close(probs.sum(1), torch.ones(shape[0]))
+
+
+def test_these_tests_cover_the_registry():
+    shipped = [name for name, method in METHODS.items() if "ordinal_rcnn." in method.__module__]
+    assert sorted(shipped) == NAMES
+
+
+@every_method
+def test_any_number_of_grades_gives_distributions_and_a_loss(name):
+    for k in range(2, 18):
+        head = make_head(name, k)
+        assert_distributions(head(*regions(k)), (k, k))
+        assert 0 < head.loss(*regions(k), torch.arange(k)) < torch.inf
+
+
+@every_method
+@pytest.mark.parametrize("k", [2, 5])
+def test_logits_of_a_hundred_stay_finite(name, k):
+    head = make_head(name, k)
+
+    def push(module, inputs, outputs):
+        signs = torch.randn(outputs.shape, generator=torch.Generator().manual_seed(0)).sign()
+        if name == "clm":  # its logits are one score less the ordered thresholds
+            signs = signs[:, :1]
+        return outputs + 100 * signs
+
+    head.method.register_forward_hook(push)
+    assert_distributions(head(*regions(60)), (60, k))
+    loss = head.loss(*regions(60), torch.arange(60) % k)
+    loss.backward()
+    assert loss.isfinite()
+    assert all(parameter.grad.isfinite().all() for parameter in head.parameters())
+
+
+@every_method
+@pytest.mark.parametrize("count", [0, 3], ids=["no foreground", "only ungraded"])
+def test_nothing_to_learn_from_gives_a_zero_that_reaches_every_parameter(name, count):
+    for k in (2, 5):
+        head = make_head(name, k)
+        maps, boxes, classes = regions(count)
+        loss = head.loss(maps.requires_grad_(), boxes, classes, torch.full((count,), -1))
+        loss.backward()
+        assert loss == 0
+        for tensor in (maps, *head.parameters()):
+            assert tensor.grad is not None
+            assert not tensor.grad.any()
+        assert head(*regions(0)).shape == (0, k)
+
+
+@every_method
+def test_ungraded_regions_change_nothing(name):
+    head, batch, grades = make_head(name), regions(6), torch.tensor([0, -1, 3, -1, 1, 2])
+    graded = [part[grades >= 0] for part in (*batch, grades)]
+    torch.testing.assert_close(head.loss(*batch, grades), head.loss(*graded))
+
+
+@pytest.mark.parametrize("grade", [-2, 4])
+def test_a_grade_off_the_scale_is_refused(grade):
+    with pytest.raises(OrdinalRCNNError, match=f"grade {grade}, but the model's grades are 0 to 3"):
+        make_head("corn").loss(*regions(1), torch.tensor([grade]))
+
+
+@every_method
+def test_a_region_is_graded_alike_in_any_batch_and_at_every_call(name):
+    head, batch = make_head(name, 5).eval(), regions(7)
+    alone = [head(*(part[row : row + 1] for part in batch)) for row in range(7)]
+    torch.testing.assert_close(head(*batch), torch.cat(alone))
+    assert torch.equal(head(*batch), head(*batch))
+
+
+@every_method
+def test_mixed_precision_leaves_the_head_in_fp32(name):
+    head, (maps, *rest), grades = make_head(name), regions(4), torch.arange(4)
+    maps = maps.bfloat16()
+    with torch.autocast("cpu"):
+        loss = head.loss(maps, *rest, grades)
+    assert torch.equal(loss, head.loss(maps.float(), *rest, grades))
+
+
+@every_method
+def test_a_separable_problem_with_a_rare_middle_grade_is_learned(name):
+    def draw(seed):
+        grades = torch.tensor([0] * 12 + [1] * 8 + [2] * 2 + [3] * 6 + [4] * 4)
+        maps, boxes, classes = regions(len(grades), side=2, seed=seed)
+        maps = 0.1 * maps
+        maps[:, 0] += grades[:, None, None] - 2
+        maps[:, 1] += 1
+        return maps, boxes, classes, grades
+
+    head = make_head(name, 5, POOLER_RESOLUTION=2, FC_DIM=64)
+    optimizer = torch.optim.AdamW(head.parameters(), lr=1e-3, fused=True)
+    for step in range(200):
+        optimizer.zero_grad()
+        head.loss(*draw(step)).backward()
+        optimizer.step()
+    *unseen, grades = draw(1000)
+    assert decode(head(*unseen), "median").tolist() == grades.tolist()
+    assert decode(head(*unseen), "mode").tolist() == grades.tolist()
+
+
+@every_method
+def test_balancing_weighs_a_rare_grade_as_its_count_says(name):
+    counts = [[80, 20, 1], [10, 10, 10]]
+    balanced = make_head(name, 3, GRADE_COUNTS=counts, BALANCE=1)
+    plain = make_head(name, 3, GRADE_COUNTS=counts)
+    (maps, boxes, _), classes, grades = regions(3), torch.zeros(3, dtype=int), torch.arange(3)
+    repeats = torch.tensor([0] + [1] * 4 + [2] * 8)  # a count under 10 weighs as 10 does
+    batch = maps, boxes, classes, grades
+    torch.testing.assert_close(balanced.loss(*batch), plain.loss(*(x[repeats] for x in batch)))
+
+
+@every_method
+def test_the_loss_weight_scales_the_loss(name):
+    batch = *regions(4), torch.arange(4)
+    weighted = make_head(name, LOSS_WEIGHT=2.5).loss(*batch)
+    torch.testing.assert_close(weighted, 2.5 * make_head(name).loss(*batch))
+
+
+@every_method
+def test_depth_and_width_are_settable(name):
+    def size(head):
+        assert_distributions(head(*regions(2)), (2, 4))
+        return sum(parameter.numel() for parameter in head.parameters())
+
+    shallow = size(make_head(name, NUM_FC=1, FC_DIM=8))
+    assert size(make_head(name, NUM_FC=3, FC_DIM=8)) == shallow + 2 * (8 * 8 + 8)
+    assert size(make_head(name, NUM_FC=1, FC_DIM=16)) > shallow
+
+
+def assert_exports(head):
+    """Trace on three regions, and compare on none, one and many."""
+    file, names = io.BytesIO(), ["maps", "boxes", "classes"]
+    torch.onnx.export(
+        head.eval(),
+        regions(3),
+        file,
+        input_names=names,
+        dynamic_axes={name: {0: "regions"} for name in names},
+        opset_version=17,
+        dynamo=False,
+    )
+    session = onnxruntime.InferenceSession(file.getvalue())
+    for count in (0, 1, 20):
+        batch = regions(count, seed=1)
+        (probs,) = session.run(None, {n: x.numpy() for n, x in zip(names, batch, strict=True)})
+        torch.testing.assert_close(torch.from_numpy(probs), head(*batch))
+
+
+@every_method
+@pytest.mark.parametrize("k", [2, 5])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Constant folding")
+def test_onnx_agrees_for_any_number_of_regions(name, k):
+    assert_exports(make_head(name, k))

@@ -1,0 +1,19 @@
+import pytest
+import torch
+
+from ordinal_rcnn.core.grades import DECODERS, decode
+from tests.modeling.methods import builders as b
+
+VALUES = torch.tensor([[-3.0], [0.25], [1.0], [1.75], [9.0]])
+
+
+def test_the_loss_is_the_absolute_error_before_clipping():
+    losses = b.make_method("regression", 3).loss(VALUES, torch.tensor([0, 0, 2, 1, 2]))
+    assert losses.tolist() == [3, 0.25, 1, 0.75, 7]
+
+
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_the_two_nearest_grades_share_the_value_and_every_decoder_rounds_it(decoder):
+    probs = b.make_method("regression", 3).probs(VALUES)
+    assert probs.tolist() == [[1, 0, 0], [0.75, 0.25, 0], [0, 1, 0], [0, 0.25, 0.75], [0, 0, 1]]
+    assert decode(probs, decoder).tolist() == [0, 0, 1, 2, 2]
