@@ -112,6 +112,7 @@ class Audit:
     name: str
     splits: dict[str, Split]
     findings: list[Finding]
+    photos: int
 
     @property
     def errors(self) -> int:
@@ -123,8 +124,7 @@ class Audit:
 
     def verdict(self) -> str:
         """Return the result in one line."""
-        photos = sum(len(split.samples) for split in self.splits.values())
-        counts = {"photo": photos, "error": self.errors, "warning": self.warnings}
+        counts = {"photo": self.photos, "error": self.errors, "warning": self.warnings}
         words = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
         return "Checked {}: {}, {}.".format(*words)
 

@@ -35,7 +35,7 @@ def audit(dataset: Dataset) -> Audit:
         Finding(name, kind, [case for case in cases if case.kind == name])
         for name, kind in KINDS.items()
     ]
-    return Audit(dataset.name, splits, findings)
+    return Audit(dataset.name, splits, findings, len(shots))
 
 
 def every_photo(split: Split) -> list[Sample]:

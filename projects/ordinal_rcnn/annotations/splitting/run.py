@@ -224,7 +224,7 @@ def _counts(photos: Sequence[_Photo], dataset: Dataset) -> tuple[np.ndarray, np.
     for index, photo in enumerate(photos):
         for region in photo.sample.regions:
             cells[index, region.class_id, region.grade] += not region.crowd
-    clean = [not photo.sample.regions for photo in photos]
+    clean = np.array([not photo.sample.regions for photo in photos])
     columns = [np.ones(len(photos)), clean, cells.sum(axis=1), cells.reshape(len(photos), -1)]
     weights = [grades, 0.5, *[1] * grades, *[0.5 / classes] * (classes * grades)]
     return np.column_stack(columns), np.array(weights)
