@@ -25,13 +25,6 @@ class Part:
     whole_photo: bool
 
 
-@dataclass(frozen=True, slots=True)
-class LoadedSplit(Split):
-    """A split, and the labelled photos left out of it because their size cannot be known."""
-
-    unreadable: tuple[Path, ...] = ()
-
-
 def assemble(
     spec: Spec, name: str, parts: list[Part], classes: tuple[str, ...], manifest: Manifest | None
 ) -> Split:
@@ -46,7 +39,7 @@ def assemble(
     assembler = _Assembler(spec, classes, root, manifest)
     for part in parts:
         assembler.add(part)
-    return LoadedSplit(
+    return Split(
         name=f"{spec.name}_{name}",
         classes=classes,
         grades=spec.grades,

@@ -18,7 +18,7 @@ MAX_FOLDER_DEPTH = 32
 def files_below(folder: Path, suffixes: frozenset[str] | set[str]) -> Iterator[str]:
     """Yield the relative paths of a folder's files, in order, passing over hidden ones."""
     seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    for parent, folders, names in os.walk(folder, onerror=_refuse_unreadable, followlinks=True):
         parts = Path(parent).relative_to(folder).parts
         if len(parts) > MAX_FOLDER_DEPTH:
             raise OrdinalRCNNError(
@@ -33,6 +33,13 @@ def files_below(folder: Path, suffixes: frozenset[str] | set[str]) -> Iterator[s
         for name in sorted(names):
             if name[name.rfind(".") :].lower() in suffixes and not name.startswith("._"):
                 yield prefix + name
+
+
+def _refuse_unreadable(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):  # those just hold no files
+        raise OrdinalRCNNError(
+            f"Cannot list the folder {error.filename}: {error.strerror}. Check its permissions."
+        )
 
 
 class PhotoFolder:

@@ -151,10 +151,10 @@ class Spec(_Section):
     @model_validator(mode="before")
     @classmethod
     def _confirmed(cls, entries: Any) -> Any:
-        if isinstance(entries, dict) and "unordered_grades" in entries:
+        if isinstance(entries, dict) and "draft" in entries:
             raise ValueError(
-                "this is still a draft. Put the values of unordered_grades in order, lowest "
-                "first, and rename that key to grades"
+                "the order of the grades is not confirmed. Put `grades` lowest first, and then "
+                "delete the line `draft`."
             )
         return entries
 
@@ -228,6 +228,11 @@ class Spec(_Section):
 
 def read_spec(path: PathLike) -> Spec:
     """Read a spec file. In the result, `root` is absolute."""
+    return parse_spec(read_yaml(path), path)
+
+
+def parse_spec(entries: Any, path: PathLike) -> Spec:
+    """Return the spec that the file `path` holds, or would hold."""
     with validating(path):
-        spec = Spec.model_validate(read_yaml(path))
+        spec = Spec.model_validate(entries)
     return spec.model_copy(update={"root": (Path(path).parent / spec.root).resolve()})

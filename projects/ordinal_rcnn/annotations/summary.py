@@ -36,7 +36,7 @@ def require_photos(split: Split) -> None:
     Only headers are read; `dataset check` decodes the pixels.
     """
     faults = []
-    expected = [(path, None) for path in getattr(split, "unreadable", ())]
+    expected = [(path, None) for path in split.unreadable]
     for path, size in expected + [(one.path, (one.width, one.height)) for one in split.samples]:
         try:
             actual = photo_size(path)

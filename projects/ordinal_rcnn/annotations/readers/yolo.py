@@ -11,7 +11,7 @@ from ..spec import Source
 from .common import MALFORMED, enclosing_box, label_files, malformed, sized_box, stem_below
 
 NAME_FILES = ("data.yaml", "data.yml", "classes.txt", "obj.names")
-_NOT_LABELS = {"classes.txt", "readme.txt", "readme.dataset.txt", "readme.roboflow.txt"}
+NOT_LABELS = {"classes.txt", "readme.txt", "readme.dataset.txt", "readme.roboflow.txt"}
 _LARGEST_FRACTION = 2  # a box may overhang its photo, but numbers past this are pixels
 
 
@@ -21,10 +21,10 @@ class _DataYaml(BaseModel):
 
 def read(source: Source) -> Labels:
     """Read a source. An empty file is a clean photo; a photo with no file is unlabelled."""
-    names_path, names = _class_names(source)
+    names_path, names = class_names(source)
     labels = Labels()
     for path in label_files(source, ".txt"):
-        if path.name.lower() in _NOT_LABELS:
+        if path.name.lower() in NOT_LABELS:
             continue
         photo = LabelledPhoto(stem_below(source, path), path, fractional=True)
         for number, line in enumerate(read_text(path, source.encoding).splitlines(), 1):
@@ -54,7 +54,7 @@ def _shape(fields: list[str], names: dict[int, str], names_path: Path) -> Shape:
     return Shape(names[int(class_id)], box)
 
 
-def _class_names(source: Source) -> tuple[Path, dict[int, str]]:
+def class_names(source: Source) -> tuple[Path, dict[int, str]]:
     """Read the list of names nearest to the labels, so that joined exports keep their own."""
     folders = [source.annotations, *source.annotations.parents]
     inside = [folder for folder in folders if folder.is_relative_to(source.root)]

@@ -1,0 +1,396 @@
+# What is known of each public dataset. `dataset list` and datasets/README.md are made from this.
+# `tested` is `real` or `fixture` for a built-in name, and absent for a dataset with no reader.
+
+- name: car_damage
+  title: Car damage (Roboflow)
+  tier: 1
+  domain: vehicle damage
+  size: 1,214 photos, 2,639 boxes
+  grades: 3 per box
+  task: Find broken parts, dents and scratches, and grade each minor < moderate < severe.
+  link: https://github.com/heliyahasani/lensor_case_study
+  download: >-
+    Copy the Roboflow COCO export out of that repository (commit a7937516), so that
+    `car_damage/train/_annotations.coco.json` lies beside its photos, and likewise `val/` or
+    `valid/`, and `test/`.
+  label_format: COCO, with categories named `{grade}-{class}`.
+  splits: >-
+    `train`, `val` and `test`, as the folders on disk are. The published folders share vehicles:
+    divide them again with `dataset split`. The size above is that of the `train` and `val` used
+    for this project's figures, which were divided by vehicle.
+  preprocessing: >-
+    The publisher resized the photos to 640x640 and made about three augmented copies of each
+    training photo. The vehicle is the name's first seven digits, or a run of ten.
+  faults: >-
+    About 40% of boxes are under 16 px, 78% are minor, and grade rises with box size, so compare
+    with a grader that sees size alone. A third of the names give no vehicle, and some turntable
+    cars recur from another side. Number plates are visible.
+  licence: CC BY 4.0
+  commercial: Yes, with credit. The licence is stated in the label files, which name no author.
+  tested: real
+
+- name: palm_ripeness
+  title: Oil-palm ripeness (Roboflow)
+  tier: 1
+  domain: fruit ripeness
+  size: 1,300 photos, 2,540 boxes
+  grades: 4 per box
+  task: Find bunches and grade each mentah < kurang masak < masak < terlalu masak.
+  link: https://universe.roboflow.com/zah/palm-oil-33
+  download: Export version 2 in YOLOv8 format and unpack it as `palm_ripeness/`.
+  label_format: YOLO; the class name is the grade, and some rows are polygons.
+  splits: >-
+    `train`, `val` and `test`, as the folders on disk are. The published folders share videos:
+    divide them again with `dataset split`. The size above is that of the `train` and `val` used
+    for this project's figures, which hold every fourth frame at 320x320, divided by video.
+  preprocessing: Polygons become boxes. The video is the name up to `_mp4`.
+  faults: Class ids are alphabetical, not in order of ripeness. The paths in `data.yaml` are wrong.
+  licence: CC BY 4.0
+  commercial: Yes, with credit to the Roboflow workspace zah.
+  tested: real
+
+- name: laboro_tomato
+  title: Laboro Tomato
+  tier: 1
+  domain: fruit ripeness
+  size: 804 photos, about 9,800 boxes
+  grades: 3 per box
+  task: >-
+    Find normal (`b`) and cherry (`l`) tomatoes, and grade each green < half_ripened <
+    fully_ripened.
+  link: https://github.com/laboroai/LaboroTomato
+  download: Unpack http://assets.laboro.ai.s3.amazonaws.com/laborotomato/laboro_tomato.zip.
+  label_format: COCO with masks, in `annotations/{train,test}.json`.
+  splits: The publisher's `train` (643 photos) and `test` (161).
+  preprocessing: Category names such as `b_green` are divided into class and grade.
+  faults: >-
+    Categories are numbered from ripe to green. Photos are 12 megapixels, some with an EXIF
+    rotation. Published object counts disagree.
+  licence: CC BY-NC-SA 4.0
+  commercial: No, unless Laboro agrees.
+  tested: fixture
+
+- name: tomatod
+  title: tomatOD
+  tier: 1
+  domain: fruit ripeness
+  size: 277 photos, 2,418 boxes
+  grades: 3 per box
+  task: Find tomatoes and grade each unripe < semi-ripe < fully-ripe.
+  link: https://github.com/up2metric/tomatOD
+  download: >-
+    Unpack `tomatOD_images.zip` and `tomatOD_annotations.zip`, from
+    https://datasets-u2m.s3.eu-west-3.amazonaws.com, into `tomatod/`.
+  label_format: COCO; the category is the grade.
+  splits: The publisher's `train` (222 photos) and `test` (55), which some copies call `val`.
+  preprocessing: None.
+  faults: Small, and two thirds unripe. The spelling of the categories comes from its README.
+  licence: CC BY-NC-SA 4.0
+  commercial: No.
+  tested: fixture
+
+- name: xbd
+  title: xBD (xView2)
+  tier: 1
+  domain: building damage from satellites
+  size: 850,736 buildings
+  grades: 4 per box
+  task: Find buildings and grade each no-damage < minor-damage < major-damage < destroyed.
+  link: https://xview2.org
+  download: Register, and unpack the train (7.8 GB) and test (2.6 GB) archives into `xbd/`.
+  label_format: A JSON file for each 1024x1024 tile, with a WKT polygon for each building.
+  splits: The publisher's `train` and `test`, and `tier3` and `holdout` (`hold/`) if on disk.
+  preprocessing: >-
+    Only post-disaster tiles are read. Polygons become boxes, `un-classified` is ungraded, and the
+    column `disaster` serves for slicing.
+  faults: >-
+    Footprints were drawn on the earlier image and can be offset. A tile may hold more than COCO's
+    100 detections. Scores from one image are not comparable with the leaderboard's, from two.
+  licence: CC BY-NC-SA 4.0
+  commercial: No.
+  tested: fixture
+
+- name: woodscape_soiling
+  title: WoodScape soiling
+  tier: 1
+  domain: dirt on a car's camera lens
+  size: 5,000 photos
+  grades: 3 per pixel
+  task: Find soiling and grade it transparent < semi-transparent < opaque.
+  link: https://github.com/valeoai/WoodScape
+  download: Unpack `soiling_dataset`, from the Drive folder that the README links to.
+  label_format: PNG masks with levels 0 to 3, in `{train,test}/gtLabels` or `gt_labels`.
+  splits: >-
+    The publisher's `train` and `test`. A copy with no split is divided into `train` and `val`
+    (a fifth) in runs of 100 frames.
+  preprocessing: >-
+    Each connected patch of any level becomes one box, graded by the median of its pixels' levels,
+    rounded down. One box for each level would give nested rings. Specks under 16 px are left
+    out. Every mask is decoded at each load; `dataset export` saves the result.
+  faults: >-
+    The dirt is on the lens, not the body. Runs of 7 to 9 like frames cross the official split,
+    and a later review (filipberanek/woodscape_revision) marks 811 masks as plainly wrong.
+  licence: proprietary
+  commercial: No.
+  tested: fixture
+
+- name: kitti
+  title: KITTI occlusion
+  tier: 1
+  domain: road scenes
+  size: 7,481 labelled photos
+  grades: 3 per box
+  task: Find vehicles and people, and grade how far each is hidden.
+  link: https://www.cvlibs.net/datasets/kitti
+  download: Register, and download the 2D object images and labels.
+  label_format: A text file for each photo, with 15 columns; the third is the occlusion.
+  splits: Test labels are withheld. Divide the rest by drive.
+  preprocessing: Convert to CSV. Occlusion 3 means unknown, so list it under `ungraded`.
+  faults: Occlusion is not severity. `DontCare` rows mark regions to ignore.
+  licence: CC BY-NC-SA 3.0
+  commercial: No.
+
+- name: car_damage_severity
+  title: Car Damage Severity
+  tier: 2
+  domain: vehicle damage
+  size: 1,631 photos
+  grades: 3 per photo
+  task: Grade a photo of a damaged car minor < moderate < severe.
+  link: https://www.kaggle.com/datasets/prajwalbhamere/car-damage-severity-dataset
+  download: Unpack `data3a` from Kaggle.
+  label_format: A folder for each grade.
+  splits: The publisher's `train` (1,383 photos) and `val` (248).
+  preprocessing: None.
+  faults: >-
+    No rubric is known. Duplicates and conflicting grades have been reported in a pool that
+    includes it, so run `dataset check`.
+  licence: unconfirmed
+  commercial: Unconfirmed.
+  tested: fixture
+
+- name: aptos
+  title: APTOS 2019
+  tier: 2
+  domain: retina photos
+  size: 3,662 labelled photos
+  grades: 5 per photo
+  task: Grade diabetic retinopathy; the competition was scored by QWK.
+  link: https://www.kaggle.com/c/aptos2019-blindness-detection
+  download: Run `kaggle competitions download -c aptos2019-blindness-detection`; unpack as `aptos/`.
+  label_format: "`train.csv`, with `id_code` and `diagnosis`."
+  splits: Test labels are withheld, so a fifth of the photos are `val`.
+  preprocessing: None.
+  faults: No patient id, so two eyes of one person may be divided. Duplicates are said to occur.
+  licence: competition rules
+  commercial: Unconfirmed; assume not.
+  concerns: &medical >-
+    These are patients' photos, and the download does not show what they consented to. They come
+    from few clinics and cameras, so a score says little about other people. Use them to compare
+    methods, never to diagnose.
+  tested: fixture
+
+- name: eyepacs
+  title: EyePACS
+  tier: 2
+  domain: retina photos
+  size: 88,702 photos
+  grades: 5 per photo
+  task: Grade diabetic retinopathy.
+  link: https://www.kaggle.com/c/diabetic-retinopathy-detection
+  download: >-
+    Unpack the competition's files as `eyepacs/`, and add `retinopathy_solution.csv` from its forum.
+  label_format: "`trainLabels.csv` and `retinopathy_solution.csv`, with `image` and `level`."
+  splits: >-
+    `train` (35,126), the public test photos as `val` (10,906) and the private ones as `test`
+    (42,670). A patient's two eyes are one group.
+  preprocessing: None.
+  faults: Always answering the lowest grade is right for 73.5% of `train`. Some files are corrupt.
+  licence: competition rules
+  commercial: Unconfirmed; assume not.
+  concerns: *medical
+  tested: fixture
+
+- name: acne04
+  title: ACNE04
+  tier: 2
+  domain: skin photos
+  size: 1,457 photos, 18,983 boxes
+  grades: 4 per photo
+  task: Count lesions and grade a face's acne.
+  link: https://github.com/xpwu95/LDL
+  download: Follow the Drive or Baidu link in the README.
+  label_format: VOC boxes of one class, and lists of photo, grade and count.
+  splits: Five published folds.
+  preprocessing: Convert a list to CSV, and grade whole photos.
+  faults: The grade is a binning of the count; a single lesion has none.
+  licence: academic use
+  commercial: Only with the author's consent.
+  concerns: *medical
+
+- name: utkface
+  title: UTKFace
+  tier: 2
+  domain: faces
+  size: over 20,000 photos
+  grades: 8 per photo, a binning of age
+  task: Place a face in an age band.
+  link: https://susanqq.github.io/UTKFace
+  download: Unpack the cropped (107 MB) or the uncropped (1.3 GB) photos into `utkface/`.
+  label_format: The age is the first field of the file name.
+  splits: None is published, so a fifth of the photos are `val`.
+  preprocessing: The bands are ours, and start at 0, 3, 13, 20, 30, 40, 50 and 60.
+  faults: A model estimated the ages before a person checked them. There is no person id.
+  licence: non-commercial research
+  commercial: No.
+  concerns: &faces >-
+    Faces identify people, children among them, who are not known to have agreed to this use.
+    Ages and origins are unevenly covered, and errors will differ between groups. Use them to
+    compare methods, and publish no pictures from them.
+  tested: fixture
+
+- name: morph2
+  title: MORPH II
+  tier: 2
+  domain: faces
+  size: about 55,000 photos
+  grades: 5 per photo, a binning of age
+  task: Place a face in an age band.
+  link: https://www.faceaginggroup.com/morph
+  download: Apply for a licence; put `morph_2008_nonCommercial.csv` and the photos in `morph2/`.
+  label_format: A CSV with `id_num`, `age` and `photo`.
+  splits: A fifth of the people are `val`.
+  preprocessing: The bands are ours, and start at 16, 20, 30, 40 and 50.
+  faults: >-
+    Birth dates are said to be inconsistent. The split files of the CORAL paper hold shifted ages
+    and are not read.
+  licence: by application
+  commercial: Under a separate licence; terms unconfirmed.
+  concerns: >-
+    These are photos taken on arrest, so consent cannot be assumed, and they are far from a sample
+    of the population in sex or origin. Use them to compare methods, and publish no pictures.
+  tested: fixture
+
+- name: adience
+  title: Adience
+  tier: 2
+  domain: faces
+  size: 19,487 labelled faces
+  grades: 8 per photo, a binning of age
+  task: Place a face in one of the publisher's age bands.
+  link: https://cslab.openu.ac.il/download/adiencedb/
+  download: Ask the authors for credentials, and download `aligned.tar.gz` and the folds.
+  label_format: Five tab-separated tables.
+  splits: Five folds that share no person.
+  preprocessing: Build each photo's path from its row, and write a CSV.
+  faults: Only 17,424 rows name one of the eight bands, and papers treat the rest differently.
+  licence: unconfirmed
+  commercial: Unconfirmed.
+  concerns: *faces
+
+- name: afad
+  title: AFAD
+  tier: 2
+  domain: faces
+  size: over 160,000 photos
+  grades: age in years
+  task: Estimate a face's age.
+  link: https://afad-dataset.github.io
+  download: Clone https://github.com/afad-dataset/tarball and run `restore.sh`.
+  label_format: A folder for each age.
+  splits: None is published. Divide by the id that starts each name.
+  preprocessing: "`format: folders` reads it; `aliases` can join ages into bands."
+  faults: The split files of the CORAL paper hold shifted ages.
+  licence: academic research
+  commercial: No.
+  concerns: *faces
+
+- name: ava
+  title: AVA
+  tier: 2
+  domain: photo aesthetics
+  size: about 255,500 photos
+  grades: 5 per photo, a binning of votes
+  task: Predict how well a photo was rated.
+  link: https://github.com/imfing/ava_downloader
+  download: Put `AVA.txt`, `aesthetics_image_lists/` and the photos (32 GB), as `images/`, in `ava/`.
+  label_format: A line for each photo, with its counts of votes from 1 to 10.
+  splits: "`generic_test.jpgl` is `test`, and a fifth of the rest is `val`."
+  preprocessing: The mean vote is cut at 4.5, 5, 5.5 and 6. The cuts are ours.
+  faults: >-
+    Absent photos are passed over with a count. Some are truncated; `dataset check` names them, and
+    they can be deleted.
+  licence: the photographers' copyright
+  commercial: No. The authors also ask that it not be passed on.
+  tested: fixture
+
+- name: aadb
+  title: AADB
+  tier: 2
+  domain: photo aesthetics
+  size: about 10,000 photos
+  grades: 5 per photo, a binning of scores
+  task: Predict how well a photo was rated.
+  link: https://github.com/aimerykong/deepImageAestheticsAnalysis
+  download: Unpack the label lists and full-size photos, from the README's links, into `aadb/`.
+  label_format: Lists of name and score, from 0 to 1, in `imgListFiles_label/`.
+  splits: The publisher's `train`, `val`, and new test list as `test`.
+  preprocessing: Scores are cut into five equal steps. The cuts are ours.
+  faults: A score is an average of opinions, so photos beside a cut hardly differ.
+  licence: research only
+  commercial: No. The README also mentions a patent.
+  tested: fixture
+
+- name: cardd
+  title: CarDD
+  tier: 3
+  domain: vehicle damage
+  size: 4,000 photos, over 9,000 boxes
+  grades: none
+  task: Find six kinds of damage. It trains a detector to start from, and leaves the grader untrained.
+  link: https://cardd-ustc.github.io
+  download: Send the signed licence form, and unpack `CarDD_COCO`.
+  label_format: COCO with masks.
+  splits: The publisher's `train` (2,816 photos), `val` (810) and `test` (374).
+  preprocessing: Every box is ungraded. The scale minor < moderate < severe is only a placeholder.
+  faults: The classes are kinds of damage, not degrees.
+  licence: by signed form
+  commercial: Only with the authors' permission. It may not be passed on.
+  tested: fixture
+
+- name: vehide
+  title: VehiDE
+  tier: 3
+  domain: vehicle damage
+  size: 13,945 photos, over 32,000 regions
+  grades: none
+  task: Find seven kinds of damage.
+  link: https://www.kaggle.com/datasets/hendrichscullen/vehide-dataset-automatic-vehicle-damage-detection
+  download: Download it from Kaggle.
+  label_format: Polygons in JSON that resembles VIA's but is not, with Vietnamese class names.
+  splits: The publisher's training and validation files.
+  preprocessing: "Convert to CSV or COCO, and set `grade_from: none`."
+  faults: Others' converters guard against empty and out-of-frame polygons.
+  licence: non-commercial research
+  commercial: No, by a secondary source.
+
+- name: mvtec_ad
+  title: MVTec AD
+  tier: 3
+  domain: factory defects
+  size: 5,354 photos
+  grades: 3 per box, a proxy from area
+  task: Find defects on 15 kinds of object and texture.
+  link: https://www.mvtec.com/company/research/datasets/mvtec-ad
+  download: Fill in the form, and unpack `mvtec_anomaly_detection.tar.xz` into `mvtec_ad/`.
+  label_format: A binary mask for each faulty test photo.
+  splits: >-
+    The publisher's training photos have no defects, so a fifth of its test photos are `val` and
+    all else is `train`. Scores are not comparable with published ones.
+  preprocessing: >-
+    Each connected region of 16 px or more becomes a box. Its grade is a proxy, the share of the
+    photo that it covers, cut at 1% and 5%.
+  faults: Area is not severity, and a model can read it from the box alone.
+  licence: CC BY-NC-SA 4.0
+  commercial: No.
+  tested: fixture

@@ -1,0 +1,174 @@
+"""The catalogue as a table for the terminal, and as the report in datasets/README.md.
+
+`python -m ordinal_rcnn.annotations.catalogue.report > datasets/README.md` writes the report again.
+"""
+
+import textwrap
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+from tabulate import tabulate
+
+from ...core.files import read_yaml
+from .built_in import BUILT_IN
+
+TIERS = {
+    1: "Boxes with grades: the same task",
+    2: "Grades for whole photos: for validating ordinal methods",
+    3: "Boxes with no true grades: for transfer",
+}
+_TESTED = {"real": "real files", "fixture": "fixture only", None: "no reader"}
+
+_INTRODUCTION = """\
+# Public datasets
+
+<!-- Generated from projects/ordinal_rcnn/annotations/catalogue/. Edit facts.yaml, then run
+python -m ordinal_rcnn.annotations.catalogue.report > datasets/README.md -->
+
+No public dataset that we found grades dirt on a vehicle's body. These come nearest, in three tiers.
+For your own photos, see [docs/datasets.md](../docs/datasets.md) and the specs in
+[examples/](examples).
+
+## Where to start for vehicle dirt
+
+1. **`car_damage`.** It alone has cars, small regions on their bodies and a grade for each region,
+   and its licence allows commercial use. It is noisy, so expect low scores.
+2. **`palm_ripeness`**, to check a set-up or compare methods. Its objects are large and its four
+   grades plain, so a difference in grading is not hidden by missed boxes.
+3. **`woodscape_soiling`**, for research only. It is the one set with real, graded dirt, though on
+   a lens. **`cardd`** has more cars, for training the detector, but no grades.
+
+None of them shows that a model works on your fleet. That takes your own labelled photos, divided
+by vehicle.
+
+## Using one
+
+Unpack a dataset as `<name>/` in the folder that `DETECTRON2_DATASETS` names (`./datasets` by
+default), and give its name wherever a spec is expected. Nothing is downloaded for you.
+
+Training validates on `val` and never touches `test` unasked. For a dataset with no `val`, make one
+with `dataset split`.
+
+```bash
+ordinal-rcnn dataset list                # the catalogue, and what is on disk
+ordinal-rcnn dataset list laboro_tomato  # one entry, with how to get it
+ordinal-rcnn dataset check laboro_tomato
+```
+
+| Reader tested on | Meaning |
+|---|---|
+| real files | It has read the publisher's photos and labels, divided again as the entry says. |
+| fixture only | It has read a small imitation of the documented layout, never the download. |
+| no reader | There is no built-in name. The entry says what a conversion needs. |
+
+Sizes, faults and terms are as publishers and other users report them, and the links have not been
+tried. Read a dataset's own licence before you rely on it. Where we hold out "a fifth", a hash of
+each name or person chooses it, so it is the same on every machine.
+"""
+
+
+class Entry(BaseModel):
+    """What is known of one public dataset."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    title: str
+    tier: int
+    domain: str
+    size: str
+    grades: str
+    task: str
+    link: str
+    download: str
+    label_format: str
+    splits: str
+    preprocessing: str
+    faults: str
+    licence: str
+    commercial: str
+    concerns: str | None = None
+    tested: Literal["real", "fixture"] | None = None
+
+    def details(self) -> dict[str, str]:
+        """Return the facts that are too long for a table, under their headings."""
+        details = {
+            "Link": self.link,
+            "Task": self.task,
+            "Download": self.download,
+            "Labels": self.label_format,
+            "Splits": self.splits,
+            "Preprocessing": self.preprocessing,
+            "Known faults": self.faults,
+            "Commercial use": self.commercial,
+        }
+        return details | ({"Consent and skew": self.concerns} if self.concerns else {})
+
+    def on_disk(self) -> str:
+        """Return the splits that are on disk, or why none is."""
+        if self.name not in BUILT_IN:
+            return "-"
+        spec = BUILT_IN[self.name].find()
+        return ", ".join(spec.splits) if spec else "no"
+
+
+def entries() -> list[Entry]:
+    """Return the catalogue, by tier."""
+    return [Entry(**facts) for facts in read_yaml(Path(__file__).with_name("facts.yaml"))]
+
+
+def overview() -> str:
+    """Return the catalogue as plain text: a table for each tier, and then the links."""
+    blocks = []
+    for tier, heading in TIERS.items():
+        members = [entry for entry in entries() if entry.tier == tier]
+        rows = [
+            [one.name, one.domain, one.size, one.grades, one.licence, _TESTED[one.tested]]
+            + [one.on_disk()]
+            for one in members
+        ]
+        header = ["name", "domain", "size", "grades", "licence", "tested on", "on disk"]
+        table = tabulate(rows, header, maxcolwidths=[None, 16, 16, 16, 15, None, 11])
+        links = tabulate([[one.name, one.link] for one in members], ["name", "download from"])
+        blocks.append(f"Tier {tier}. {heading}\n\n{table}\n\n{links}")
+    return "\n\n".join(blocks)
+
+
+def description(entry: Entry) -> str:
+    """Return one entry as plain text."""
+    facts = {"Size": entry.size, "Grades": entry.grades, "Licence": entry.licence}
+    facts |= entry.details() | {"Tested on": _TESTED[entry.tested], "On disk": entry.on_disk()}
+    lines = [_wrap(f"{heading + ':':18}{text}", " " * 18) for heading, text in facts.items()]
+    return "\n".join([f"{entry.name}: {entry.title} (tier {entry.tier}, {entry.domain})", *lines])
+
+
+def markdown() -> str:
+    """Return the tiered report."""
+    lines = [_INTRODUCTION]
+    for tier, heading in TIERS.items():
+        members = [entry for entry in entries() if entry.tier == tier]
+        lines += [f"## Tier {tier}. {heading}", ""]
+        lines.append(
+            "| Dataset | Built-in name | Domain | Size | Grades | Licence | Reader tested on |"
+        )
+        lines.append("|---" * 7 + "|")
+        for one in members:
+            name = f"`{one.name}`" if one.tested else ""
+            cells = [one.title, name, one.domain, one.size, one.grades, one.licence]
+            lines.append(f"| {' | '.join(cells)} | {_TESTED[one.tested]} |")
+        for one in members:
+            lines += ["", f"### {one.title}", ""]
+            lines += [_wrap(f"- **{key}:** {text}", "  ") for key, text in one.details().items()]
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _wrap(text: str, indent: str) -> str:
+    return textwrap.fill(
+        text, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+
+
+if __name__ == "__main__":
+    print(markdown(), end="")

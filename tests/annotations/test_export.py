@@ -1,0 +1,108 @@
+"""`dataset export`."""
+
+import json
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+from pycocotools.coco import COCO
+
+from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.cli import main
+from tests.annotations.scenes import GRADES, HEIGHT, SCENE, WIDTH, export, photos, read, spec, write
+
+TEXT = "<b>&흙"
+
+
+def run(*words):
+    return main(["dataset", "export", *map(str, words)])
+
+
+@pytest.mark.parametrize("grades", [GRADES, ["3", "1", "0"]])
+def test_coco_reads_back_unchanged(tmp_path, grades):
+    write(tmp_path / "photos.csv", "file_name,vehicle,site\nvan1_rear.jpg,van1,north\n")
+    scene = SCENE | {"b.jpg": [("mud", None, (1, 2, 3, 4))]}
+    aliases = {old: new for old, new in zip(GRADES, grades, strict=True) if old != new}
+    path = export(tmp_path, "voc", scene, manifest="photos.csv", grades=grades, aliases=aliases)
+    before = load_split(path, "train")
+    assert run(path, "--split", "train", "--output", tmp_path / "out.json") == 0
+    after = load_split(spec(tmp_path, "coco", "out.json", grades=grades, grade_from=None), "train")
+    assert after == replace(before, notes=())
+    coco = COCO(tmp_path / "out.json")
+    assert coco.dataset["grades"] == grades
+    assert {id_: box["grade"] for id_, box in coco.anns.items()} == {1: -1, 2: 2, 3: 0, 4: 1, 5: 0}
+
+
+def test_whole_photos_stay_whole_photos(tmp_path):
+    photos(tmp_path / "images", "heavy/a.jpg")
+    assert run(spec(tmp_path, "folders", "images"), "--output", tmp_path / "out.json") == 0
+    assert load_split(spec(tmp_path, "coco", "out.json", grade_from=None), "train").whole_photo
+
+
+def test_the_labels_are_never_overwritten(tmp_path):
+    path = export(tmp_path, "coco")
+    assert run(path, "--output", tmp_path / "labels.json") == 2
+    assert read(path) == SCENE
+
+
+@pytest.fixture
+def predictions(tmp_path):
+    def found(score, probs):
+        grade = probs.index(max(probs))
+        box = [1.25, 2.5, 30.125, 20]
+        return {"bbox": box, "class": TEXT, "score": score, "grade": grade, "grade_probs": probs}
+
+    detections = {
+        "clean.jpg": [],
+        "faint.jpg": [found(0.2, [1, 0, 0])],  # not drawn; certainty 0.8
+        "van 1/sure #1.jpg": [found(0.95, [0, 0, 1])],
+        "차/torn.jpg": [found(0.95, [0, 0, 1]), found(0.9, [0.1, 0.5, 0.4])],  # 0.45
+    }
+    photos(tmp_path / "images", *detections)
+    images = [
+        {"file_name": name, "width": WIDTH, "height": HEIGHT, "detections": boxes}
+        for name, boxes in detections.items()
+    ]
+    return write(tmp_path / "p.json", {"classes": [TEXT], "grades": GRADES, "images": images})
+
+
+ORDER = ["차/torn.jpg", "faint.jpg", "van 1/sure #1.jpg", "clean.jpg"]
+DRAWN = {
+    name: [(TEXT, grade, (1.25, 2.5, 30.125, 20)) for grade in grades]
+    for name, grades in zip(ORDER, (["heavy", "moderate"], [], ["heavy"], []), strict=True)
+}
+
+
+def test_cvat_preannotations_read_back_least_certain_first(tmp_path, predictions):
+    output = tmp_path / "review.xml"
+    assert run("--predictions", predictions, "--format", "cvat", "--output", output) == 0
+    assert [image.get("name") for image in ElementTree.parse(output).iter("image")] == ORDER
+    assert (tmp_path / "review.order.txt").read_text(encoding="utf-8").splitlines() == ORDER
+    (label,) = json.loads((tmp_path / "review.labels.json").read_bytes())
+    assert label["attributes"][0]["default_value"] not in GRADES
+    assert read(spec(tmp_path, "cvat", "review.xml", grade_from=None)) == DRAWN
+
+
+@pytest.mark.parametrize("flags", [[], ["--url-prefix", "s3://fleet/may/"]])
+def test_label_studio_preannotations_read_back_once_accepted(tmp_path, predictions, flags):
+    output = tmp_path / "review.json"
+    flags = ["--format", "label_studio", "--output", output, *flags]
+    assert run("--predictions", predictions, *flags) == 0
+    path = spec(tmp_path, "label_studio", "review.json", grade_from=None)
+    assert read(path) == {}  # a model's guesses are not labels
+    tasks = json.loads(output.read_bytes())
+    assert [task["predictions"][0]["score"] for task in tasks] == pytest.approx(
+        [0.45, 0.8, 0.95, 1]
+    )
+    write(output, [task | {"annotations": task["predictions"]} for task in tasks])
+    assert read(path) == DRAWN
+    config = ElementTree.parse(tmp_path / "review.config.xml")
+    assert [choice.get("value") for choice in config.iter("Choice")] == GRADES
+
+
+def test_an_unread_photo_is_not_sent_as_clean(tmp_path, predictions):
+    content = json.loads(predictions.read_bytes())
+    content["images"].append({"file_name": "broken.jpg", "error": "it is empty"})
+    flags = ["--format", "cvat", "--output", tmp_path / "a.xml", "--score-threshold", 0.1]
+    assert run("--predictions", write(predictions, content), *flags, "--limit", 1) == 1
+    assert list(read(spec(tmp_path, "cvat", "a.xml", grade_from=None))) == ["faint.jpg"]
