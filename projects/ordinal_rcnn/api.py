@@ -71,7 +71,8 @@ def evaluate(
         split: the split's name, such as "val".
         predictions: predictions, their file, the files of their parts, or COCO results.
         output: a folder for `scores.json` and `report.html`; by default nothing is written.
-        options: the `evaluate` command's other flags, by their names.
+        options: the `evaluate` command's other flags, such as `against`, `score_threshold` and
+            `resamples`. In place of `--weights`, give `predictor=load_predictor(...)`.
     """
     from .report.evaluate import evaluate_predictions
 

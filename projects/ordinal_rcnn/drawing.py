@@ -89,9 +89,9 @@ def draw_marks(photo: Photo, marks: Sequence[Mark], grade_count: int) -> Image.I
     draw = ImageDraw.Draw(image)
     colors = [*grade_colors(grade_count), UNGRADED_COLOR]
     line = max(2, round(max(image.size) / 250))
-    scale = np.tile(np.divide(image.size, (photo.width, photo.height)), 2)
+    scale, last = np.divide(image.size, (photo.width, photo.height)), np.subtract(image.size, 1)
     boxes = [
-        (np.array([x, y, x + width, y + height]) * scale).clip(0, np.tile(image.size, 2) - 1)
+        (np.sort([[x, y], [x + width, y + height]], 0) * scale).clip(0, last).ravel()
         for (x, y, width, height), _, _ in marks
     ]
     for mark, box in zip(marks, boxes, strict=True):

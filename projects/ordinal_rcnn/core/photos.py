@@ -20,7 +20,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".heic", ".heif"}
-    | {".png", ".bmp", ".tif", ".tiff", ".webp", ".avif"}
+    | {".png", ".bmp", ".tif", ".tiff", ".webp"}
 )
 MAX_PIXELS = 170_000_000
 QUALITY_SIZE = 256
@@ -145,8 +145,11 @@ def _open(path: PathLike) -> Iterator[Image.Image]:
         raise PhotoError(path, too_large) from None
     except UnidentifiedImageError:
         raise PhotoError(path, "it is empty or not in a known photo format") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise PhotoError(path, getattr(error, "strerror", None) or str(error)) from None
+    except PhotoError:
+        raise
+    except Exception as error:  # the decoders raise many types, and one photo must not end a run
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise PhotoError(path, reason or type(error).__name__) from error
 
 
 def _orientation(image: Image.Image) -> int:

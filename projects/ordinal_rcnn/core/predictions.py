@@ -149,6 +149,8 @@ class Predictions(_Record):
         for key, names in lists.items():
             if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
                 raise ValueError(f"{key} repeats {first_few(repeated)}. Keep one of each.")
+        for name in (self.class_thresholds or {}).keys() - self.classes:
+            raise ValueError(f"class_thresholds names {name!r}. {suggest(name, self.classes)}")
         for photo in self.images:
             for number, detection in enumerate(photo.detections, 1):
                 if fault := _fault(detection, self.classes, self.grades):

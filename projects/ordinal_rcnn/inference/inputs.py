@@ -17,14 +17,14 @@ from ..core.vehicles import Manifest, read_manifest, vehicle_of
 
 _MANIFEST_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _UNREAD_SUFFIXES = frozenset(
-    {".dng", ".cr2", ".cr3", ".nef", ".arw", ".jxl", ".gif", ".mov", ".mp4"}
+    {".dng", ".cr2", ".cr3", ".nef", ".arw", ".avif", ".jxl", ".gif", ".mov", ".mp4"}
 )
 
 logger = logging.getLogger(__name__)
 
 
 class Input(NamedTuple):
-    """One photo to read. With an empty `path` it stands for a vehicle that has no photo."""
+    """One photo to read. With an empty `path` it stands for a manifest's row that names none."""
 
     file_name: str
     path: str
@@ -82,15 +82,15 @@ def find_inputs(paths: Sequence[PathLike], patterns: Sequence[str] = ()) -> Inpu
         # Bytes that are not UTF-8 cannot be stored in JSON, so they are spelled out.
         name = os.fsencode(file[len(root) :].lstrip(os.sep)).decode(errors="backslashreplace")
         name = name.replace(os.sep, "/")
-        photo = Input(name, file, vehicle or (vehicle_of(name, patterns) if patterns else None))
+        group = vehicle or (vehicle_of(name, patterns) if patterns else name)
+        photo = Input(name, file, None if group == name else group)
         if photos.setdefault(unicodedata.normalize("NFC", name), photo) is not photo:
             raise OrdinalRCNNError(
                 f"Two photos in {root} are named {name!r}, in two Unicode forms. Rename one."
             )
-    if alone := [photo.file_name for photo in photos.values() if photo.group == photo.file_name]:
+    if patterns and (alone := [name for name, photo in photos.items() if not photo.group]):
         logger.warning("No pattern gives a vehicle for these photos: %s.", first_few(alone))
-    photoless = {row.vehicle for manifest in manifests for row in manifest.photoless}
-    for vehicle in photoless - {photo.group for photo in photos.values()}:
+    for vehicle in {row.vehicle for manifest in manifests for row in manifest.photoless}:
         photos[f"{vehicle} (no photo)"] = Input(f"{vehicle} (no photo)", "", vehicle)
     return Inputs(Path(root), sorted(photos.values()))
 

@@ -17,8 +17,10 @@ INPUT_NAMES = ("image", "score_threshold")
 OUTPUT_NAMES = RawDetections._fields
 
 
-def usable_cores() -> int:
-    """Return the number of cores that this process may use, which a scheduler can limit."""
+def _usable_cores() -> int:
+    """Return the number of cores that a scheduler allows. ONNX Runtime would take the machine's."""
+    if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
+        return int(limit)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -27,7 +29,7 @@ class OnnxBackend:
 
     def __init__(self, path: PathLike, threads: int | None = None) -> None:
         self.path: Path | None = Path(path)
-        self.threads = threads or usable_cores()
+        self.threads = threads or _usable_cores()
         self._graph = Path(path).read_bytes()
         try:
             self.session = _session(self._graph, self.threads)

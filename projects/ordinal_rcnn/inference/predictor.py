@@ -110,7 +110,9 @@ class Predictor:
 
         def read(photo: Input) -> tuple[Input, Photo | PhotoError]:
             if not photo.path:
-                return photo, PhotoError(photo.file_name, "the manifest lists no photo of it")
+                return photo, PhotoError(
+                    photo.file_name, "its row in the manifest has no file_name"
+                )
             try:
                 return photo, self._read(photo.path)
             except PhotoError as error:

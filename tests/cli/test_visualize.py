@@ -1,0 +1,92 @@
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ordinal_rcnn.cli import main
+from ordinal_rcnn.inference import Predictor
+from tests.inference.stub import StubBackend, write_photos
+
+
+def visualize(output, *words):
+    return main(["visualize", *map(str, ("--output", output, *words))])
+
+
+def pictures(folder):
+    return {path.relative_to(folder).as_posix(): read(path) for path in folder.rglob("*.jpg")}
+
+
+def read(path):
+    with Image.open(path) as image:
+        return np.asarray(image)
+
+
+@pytest.fixture
+def predictions(tmp_path):
+    predictions = Predictor(StubBackend()).predict(write_photos(tmp_path / "photos", 4))
+    predictions.save(tmp_path / "p.json")
+    return predictions
+
+
+def test_a_file_is_drawn_at_its_thresholds(tmp_path, predictions):
+    predictions.class_thresholds = {"진흙": 0.95}
+    predictions.save(tmp_path / "p.json")
+    arms = {"own": [], "all": ["--score-threshold", 0], "none": ["--score-threshold", 1]}
+    for name, words in arms.items():
+        assert visualize(tmp_path / name, "--predictions", tmp_path / "p.json", *words) == 0
+    own, every, none = (pictures(tmp_path / name) for name in arms)
+    assert len(own) == 4
+    for name, same, other in [("van0/00.png.jpg", none, every), ("van0/01.png.jpg", every, none)]:
+        assert (own[name] == same[name]).all()
+        assert (own[name] != other[name]).any()
+
+
+def test_moved_photos_need_images_and_bad_ones_exit_with_1(tmp_path, predictions, capsys, caplog):
+    moved = shutil.move(tmp_path / "photos", tmp_path / "moved")
+    assert visualize(tmp_path / "out", "--predictions", tmp_path / "p.json") == 2
+    assert "--images" in capsys.readouterr().err
+    (moved / "van0" / "00.png").unlink()
+    Image.new("RGB", (40, 30)).save(moved / "van0" / "01.png")
+    assert visualize(tmp_path / "out", "--predictions", tmp_path / "p.json", "--images", moved) == 1
+    assert sorted(pictures(tmp_path / "out")) == ["van0/02.png.jpg", "van1/03.png.jpg"]
+    assert "it is 40x30, but its boxes are for 80x60" in caplog.text
+
+
+def test_pictures_stay_in_the_output_and_never_replace_a_photo(tmp_path, predictions, capsys):
+    Image.new("RGB", (80, 60)).save(photo := tmp_path / "photos" / "a.jpg")
+    before = photo.read_bytes()
+    predictions.images[0].file_name = "a.jpg"
+    predictions.images[1].file_name = "../photos/van0/01.png"
+    predictions.save(tmp_path / "p.json")
+    assert visualize(tmp_path / "photos", "--predictions", tmp_path / "p.json") == 2
+    assert "would replace the photo" in capsys.readouterr().err
+    assert photo.read_bytes() == before
+    assert visualize(tmp_path / "out", "--predictions", tmp_path / "p.json") == 0
+    assert len(pictures(tmp_path / "out")) == 4
+
+
+def test_truth_is_drawn_alone_or_beside_predictions(trained, tmp_path):
+    (made,) = trained.output.glob("inference/*/predictions.json")
+    arms = {"truth": [], "file": ["--predictions", made], "model": ["--weights", trained.weights]}
+    for name, words in arms.items():
+        split = ["--dataset", trained.spec, "--split", "val", "--score-threshold", 0.05]
+        assert visualize(tmp_path / name, *split, "--limit", 2, *words) == 0
+    truth, file, model = (pictures(tmp_path / name) for name in arms)
+    assert len(truth) == 2
+    for name in truth:
+        assert file[name].shape[1] > 2 * truth[name].shape[1]
+        assert (file[name] == model[name]).all()
+
+
+def test_earlier_pictures_below_the_input_are_not_drawn_on(trained, tmp_path):
+    write_photos(tmp_path, 2)
+    for _ in range(2):
+        assert visualize(tmp_path / "out", "--weights", trained.weights, "--input", tmp_path) == 0
+    assert len(pictures(tmp_path / "out")) == 2
+
+
+@pytest.mark.parametrize("words", [[], ["--weights", "m.pth"], ["--input", "photos"]])
+def test_too_little_to_draw_is_refused(tmp_path, capsys, words):
+    assert visualize(tmp_path, *words) == 2
+    assert "Say what to draw" in capsys.readouterr().err

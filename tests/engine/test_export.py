@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+import torch
+from detectron2.modeling import build_model
+from PIL import Image
+
+from ordinal_rcnn import OrdinalRCNNError, load_predictor
+from ordinal_rcnn.core.calibration import Calibration
+from ordinal_rcnn.core.detections import RawDetections
+from ordinal_rcnn.engine import export
+from ordinal_rcnn.engine.checkpoint import make_card
+from ordinal_rcnn.engine.export import agreement, export_onnx
+from ordinal_rcnn.engine.torch_backend import TorchBackend
+from ordinal_rcnn.inference.onnx_backend import OnnxBackend
+from ordinal_rcnn.modeling.methods import METHODS
+from tests.training import instant_config
+
+# One level of the pyramid traces three times as fast.
+ONE_LEVEL = (
+    *("MODEL.ROI_HEADS.IN_FEATURES", ["p3"], "MODEL.RPN.IN_FEATURES", ["p3"]),
+    *("MODEL.ANCHOR_GENERATOR.SIZES", [[32]]),
+)
+FLAT = (*ONE_LEVEL, "MODEL.ROI_HEADS.NAME", "FlatROIHeads")
+MODELS = {
+    **{name: (*ONE_LEVEL, "MODEL.ORDINAL_HEAD.METHOD", name) for name in sorted(METHODS)},
+    "pooled flat": FLAT,
+    "stock flat": (*FLAT, "MODEL.FLAT_HEAD.POOLED", False),
+    "whole photo": (
+        *("MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
+        *("MODEL.PROPOSAL_GENERATOR.NAME", "WholePhotoProposals"),
+    ),
+    "stock RPN, BGR, no cap reached": (
+        *("MODEL.PROPOSAL_GENERATOR.NAME", "RPN", "INPUT.FORMAT", "BGR"),
+        *("MODEL.RPN.PRE_NMS_TOPK_TEST", 1000, "MODEL.RPN.POST_NMS_TOPK_TEST", 1000),
+    ),
+}
+
+
+def backend_of(*overrides):
+    torch.manual_seed(0)
+    cfg = instant_config(*overrides)
+    model = build_model(cfg)
+    # An untrained model gives nearly one answer everywhere, which would hide a wrong export.
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.03 * torch.randn_like(parameter)
+    return TorchBackend(model.eval(), make_card(cfg, ["진흙", "dust"], ["low", "mid", "high"]))
+
+
+def noise(width, height):
+    return np.random.default_rng(1).integers(0, 256, (height, width, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_an_export_equals_torch_at_other_sizes(tmp_path, name):
+    backend = backend_of(*MODELS[name])
+    assert export_onnx(backend, tmp_path / "m.onnx") > 0
+    assert not backend.model.training
+    exported = OnnxBackend(tmp_path / "m.onnx", 1)
+    assert exported.card == backend.card
+    for size in ((1, 1), (8, 8), (211, 50)):
+        expected, actual = (side.detect(noise(*size), 0.0) for side in (backend, exported))
+        assert agreement(expected, actual) == 1
+    assert len(actual.scores) > 0
+    assert exported.detect(noise(50, 40), 1.0).grade_probs.shape == (0, 3)
+
+
+def test_the_calibration_travels_and_the_threshold_is_free(tmp_path):
+    backend = backend_of(*ONE_LEVEL)
+    backend.card.calibration = Calibration(temperature=2, coverage=0.9, cutoffs=[0.1] * 3)
+    with torch.no_grad():
+        backend.model.roi_heads.box_predictor.cls_score.bias[-1] += 4
+    export_onnx(backend, path := tmp_path / "m.onnx")
+    assert load_predictor(path, threads=1)(noise(128, 96)).detections == []
+    found = load_predictor(path, score_threshold=0.001, threads=1)(noise(128, 96)).detections
+    assert found
+    assert all(each.score < 0.05 and each.grade_interval for each in found)
+
+    for number in range(6):
+        Image.fromarray(noise(100 + 9 * number, 96)).save(tmp_path / f"{number}.png")
+    one, two = (load_predictor(path, score_threshold=0.001, threads=n) for n in (1, 2))
+    assert one.predict(tmp_path) == two.predict(tmp_path)
+    with pytest.raises(OrdinalRCNNError, match="cannot grade given boxes"):
+        one.grade(noise(9, 9), [(0, 0, 5, 5)], [0])
+
+
+@pytest.mark.parametrize("fault", ["old opset", "frozen count", "other grades"])
+def test_a_wrong_export_is_refused_and_replaces_nothing(tmp_path, monkeypatch, fault):
+    backend = backend_of(*ONE_LEVEL)
+    changes = {
+        "frozen count": lambda probs: probs.reshape(len(probs), 3),
+        "other grades": lambda probs: probs.flip(1) if torch.jit.is_tracing() else probs,
+    }
+    if fault == "old opset":
+        monkeypatch.setattr(export, "OPSET", 15)
+    else:
+        backend.model.roi_heads.grade_head.register_forward_hook(lambda *a: changes[fault](a[2]))
+    (path := tmp_path / "m.onnx").write_bytes(b"yesterday's model")
+    with pytest.raises(OrdinalRCNNError, match="nothing was written"):
+        export_onnx(backend, path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"yesterday's model"]
+
+
+def test_an_operator_that_onnx_lacks_is_named(tmp_path):
+    backend = backend_of(*ONE_LEVEL)
+    backend.model.roi_heads.grade_head.register_forward_hook(lambda *a: a[2].cumprod(1))
+    with pytest.raises(OrdinalRCNNError, match="cumprod"):
+        export_onnx(backend, tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize("field", RawDetections._fields)
+def test_agreement_ignores_order_and_sees_every_field(field):
+    raw = RawDetections(np.eye(4) * 9, np.linspace(0, 1, 4), np.arange(4), np.eye(4))
+    assert agreement(raw, raw.select(np.array([3, 1, 0, 2]))) == 1
+    assert agreement(raw, raw.select(np.array([3, 1]))) == 0.5
+    assert agreement(raw, raw._replace(**{field: getattr(raw, field) + 0.5})) == 0
+    assert agreement(raw, raw._replace(**{field: getattr(raw, field)[:0]})) == 0
+
+
+def test_a_bgr_model_is_given_bgr_and_keeps_its_own_threshold():
+    rgb, bgr = backend_of(*ONE_LEVEL), backend_of(*ONE_LEVEL, "INPUT.FORMAT", "BGR")
+    image = noise(64, 48) // np.uint8([1, 2, 8])
+    assert agreement(rgb.detect(image, 0), bgr.detect(image[..., ::-1].copy(), 0)) == 1
+    assert agreement(rgb.detect(image, 0), bgr.detect(image, 0)) < 0.5
+    assert rgb.model.roi_heads.box_predictor.test_score_thresh == 0.05
+
+
+def test_given_boxes_get_the_grades_that_they_got_when_found():
+    backend, image = backend_of(), noise(128, 96)
+    raw = backend.detect(image, 0)
+    assert raw.grade_probs.std(0).min() > 1e-3
+    assert backend.grade(image, raw.boxes, raw.classes) == pytest.approx(raw.grade_probs, abs=1e-5)

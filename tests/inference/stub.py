@@ -1,0 +1,60 @@
+"""A backend whose right answers are known: it finds red patches on a dark photo."""
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from ordinal_rcnn.core.card import ModelCard, Preprocessing
+from ordinal_rcnn.core.detections import RawDetections
+
+GRADES = ["light", "moderate", "heavy"]
+
+
+def make_card(calibration=None, **preprocessing):
+    return ModelCard(
+        classes=["진흙", "=1+1"],
+        grades=GRADES,
+        method="corn",
+        decoder="median",
+        preprocessing=Preprocessing(**{"min_size": 60, "max_size": 1000} | preprocessing),
+        config="",
+        calibration=calibration,
+    )
+
+
+def paint(size, patches):
+    """Return a photo with patches of (x, y, width, height, class, grade) on it."""
+    pixels = np.zeros((size[1], size[0], 3), dtype=np.uint8)
+    for x, y, width, height, class_id, grade in patches:
+        pixels[y : y + height, x : x + width] = (255, 100 * grade, 255 * class_id)
+    return Image.fromarray(pixels)
+
+
+def write_photos(folder, count):
+    for number in range(count):
+        path = folder / f"van{number // 3}" / f"{number:02}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        paint((80, 60), [(number, 10, 20, 30, number % 2, number % 3)]).save(path)
+    return folder
+
+
+class StubBackend:
+    def __init__(self, card=None, path=None):
+        self.card, self.path, self.calls = card or make_card(), path, 0
+
+    def detect(self, rgb, score_threshold=0):
+        self.calls += 1
+        found = ndimage.find_objects(ndimage.label(rgb[..., 0] > 127)[0])
+        boxes = np.array([(x.start, y.start, x.stop, y.stop) for y, x in found], np.float32)
+        boxes = boxes.reshape(-1, 4)
+        classes = (self._centres(rgb, boxes)[:, 2] > 127).astype(np.int64)
+        scores = np.full(len(boxes), 0.9, np.float32)
+        return RawDetections(boxes, scores, classes, self.grade(rgb, boxes, classes))
+
+    def grade(self, rgb, boxes, classes):
+        grades = (self._centres(rgb, boxes)[:, 1] / 100).round().astype(int).clip(0, 2)
+        return 0.1 + 0.7 * np.eye(3, dtype=np.float32)[grades]
+
+    def _centres(self, rgb, boxes):
+        x, y = ((boxes[:, :2] + boxes[:, 2:]) // 2).astype(int).T
+        return rgb[y, x]
