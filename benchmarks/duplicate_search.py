@@ -19,7 +19,7 @@ from scipy import ndimage
 from tabulate import tabulate
 
 from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.annotations.copies import find_matches, fingerprint, read_fingerprints
+from ordinal_rcnn.annotations.copies import Spool, find_matches, fingerprint, read_fingerprints
 from ordinal_rcnn.core.photos import read_photo
 
 Picture = Image.Image
@@ -52,18 +52,22 @@ EDITS: dict[str, Callable[[Picture], Picture]] = {
 
 
 def at_scale(count: int) -> list[object]:
-    """Search `count` generated textures, of which 1% are edited copies in another split."""
+    """Search `count` generated textures, of which 1% are edited copies in another split.
+
+    They are never written as files, so the times leave out decoding the photos.
+    """
     rng = np.random.default_rng(0)
     noise = sum(s * ndimage.gaussian_filter(rng.normal(size=(1024, 1024)), s) for s in (0.7, 2, 8))
     noise = (noise * 28 / noise.std()).astype(np.float32)
     edits, prints, planted = list(EDITS.values())[:6], [], set()
+    spool = Spool()
     while len(prints) < count:
         layers = (noise[y : y + 128, x : x + 128] for x, y in rng.integers(0, 896, (3, 2)))
         image = Image.fromarray((128 + sum(layers)).clip(0, 255).astype(np.uint8))
-        prints.append(fingerprint(image))
+        prints.append(spool.keep(fingerprint(image)))
         if len(prints) % 100 == 99:
             planted.add((len(prints) - 1, len(prints)))
-            prints.append(fingerprint(edits[len(planted) % len(edits)](image)))
+            prints.append(spool.keep(fingerprint(edits[len(planted) % len(edits)](image))))
 
     start, cpu_start = time.perf_counter(), time.process_time()
     matches = find_matches(prints, [index % 5 == 4 for index in range(len(prints))])

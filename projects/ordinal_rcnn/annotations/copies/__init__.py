@@ -1,6 +1,6 @@
 """Find photos that are copies of one another, and tell them from photos that only look alike."""
 
-from .fingerprint import Fingerprint, fingerprint, read_fingerprints
+from .fingerprint import Fingerprint, Spool, fingerprint, read_fingerprints
 from .search import Match, find_matches
 
-__all__ = ["Fingerprint", "Match", "find_matches", "fingerprint", "read_fingerprints"]
+__all__ = ["Fingerprint", "Match", "Spool", "find_matches", "fingerprint", "read_fingerprints"]

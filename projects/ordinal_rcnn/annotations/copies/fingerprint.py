@@ -1,11 +1,14 @@
-"""What the search keeps of each photo: 5 to 10 kB, so that no photo is read twice."""
+"""What the search keeps of each photo, so that no photo is read twice."""
 
 import hashlib
 import io
 import os
-from collections.abc import Sequence
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,7 @@ from ...core.photos import PhotoError, read_photo
 SIDE = 128
 """Photos are compared as squares of this side, so a stretched copy is still a copy."""
 
+_BATCH = 256
 _COARSE, _RINGS, _ANGLES, _HARMONICS = 32, 8, 64, 12
 _RADII = np.linspace(2, 13, _RINGS)[:, None]
 _TURNS = np.linspace(0, 2 * np.pi, _ANGLES, endpoint=False)
@@ -35,12 +39,30 @@ class Fingerprint:
     spectrum: np.ndarray
     """(rings, harmonics) Fourier coefficients along circles about the centre, of norm 1 or 0.
     Turning the photo changes only their phases, and mirroring it conjugates them."""
-    thumbnail: bytes
-    """A grey JPEG of `SIDE` by `SIDE`."""
+    thumbnail: Callable[[], bytes]
+    """Fetches a grey JPEG of `SIDE` by `SIDE`."""
 
     def pixels(self) -> np.ndarray:
         """Return the (SIDE, SIDE) thumbnail as floats."""
-        return np.asarray(Image.open(io.BytesIO(self.thumbnail)), dtype=np.float32)
+        return np.asarray(Image.open(io.BytesIO(self.thumbnail())), dtype=np.float32)
+
+
+class Spool:
+    """Holds thumbnails, of 4 to 10 kB each, in a temporary file that goes when they do."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, photo: Fingerprint) -> Fingerprint:
+        """Return the same fingerprint with its thumbnail out of memory."""
+        start = self._file.seek(0, os.SEEK_END)
+        length = self._file.write(photo.thumbnail())
+        return replace(photo, thumbnail=partial(self._fetch, start, length))
+
+    def _fetch(self, start: int, length: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(length)
 
 
 def fingerprint(image: Image.Image, size: tuple[int, int] | None = None) -> Fingerprint:
@@ -57,7 +79,7 @@ def fingerprint(image: Image.Image, size: tuple[int, int] | None = None) -> Fing
     jpeg = io.BytesIO()
     grey.save(jpeg, "JPEG", quality=90)
     digest = hashlib.blake2b(small.tobytes(), digest_size=16).digest()
-    return Fingerprint(size or image.size, digest, spectrum.astype(np.complex64), jpeg.getvalue())
+    return Fingerprint(size or image.size, digest, spectrum.astype(np.complex64), jpeg.getvalue)
 
 
 def read_fingerprints(paths: Sequence[Path]) -> list[Fingerprint | PhotoError]:
@@ -70,6 +92,13 @@ def read_fingerprints(paths: Sequence[Path]) -> list[Fingerprint | PhotoError]:
             return PhotoError(path, error.reason)  # without the traceback, which holds pixels
         return fingerprint(photo.image, (photo.width, photo.height))
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        results = pool.map(read, paths)
-        return list(tqdm(results, "Reading photos", len(paths), leave=False, disable=None))
+    spool, results = Spool(), []
+    with (
+        ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+        tqdm(desc="Reading photos", total=len(paths), leave=False, disable=None) as progress,
+    ):
+        for start in range(0, len(paths), _BATCH):
+            for result in pool.map(read, paths[start : start + _BATCH]):
+                results.append(spool.keep(result) if isinstance(result, Fingerprint) else result)
+                progress.update()
+    return results
