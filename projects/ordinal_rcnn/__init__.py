@@ -36,7 +36,7 @@ _MODULES = {
     "add_ordinal_rcnn_config": "config",
     "evaluate": "api",
     "load_predictor": "api",
-    "register_dataset": "data.catalog",
+    "register_dataset": "data.registration",
     "register_ordinal_method": "modeling.methods",
 }
 

@@ -98,7 +98,7 @@ def load_config(config_file: PathLike, overrides: Sequence[str] = ()) -> CN:
     cfg = _defaults()
     try:
         values = CN.load_yaml_with_base(str(path))
-    except (yaml.YAMLError, TypeError, AttributeError) as error:
+    except (yaml.YAMLError, OSError, TypeError, AttributeError) as error:
         raise OrdinalRCNNError(f"{path} is not a valid config file: {error}") from None
     for key, value in flatten(values).items():
         _set(cfg, key, value, path)

@@ -1,6 +1,7 @@
 """A training loader in which the batch of a step depends on the seed and the step alone."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,19 +17,43 @@ from .mapper import OrdinalDatasetMapper
 
 Record = dict[str, Any]
 
+_RARE = 10
+"""No pair is repeated more than one that this many photos show."""
+
+
+def repeat_factors(dicts: list[Record], threshold: float) -> np.ndarray:
+    """Return how often to draw each photo, by its rarest (class, grade) pair.
+
+    A pair that a share f of the photos shows is repeated sqrt(threshold / f) times, and at
+    least once, as in LVIS (arXiv 1908.03195).
+    """
+    pairs = [{(x["category_id"], x["grade"]) for x in record["annotations"]} for record in dicts]
+    photos = Counter(pair for shown in pairs for pair in shown)
+    rarest = np.array([min(map(photos.__getitem__, shown), default=len(dicts)) for shown in pairs])
+    return np.sqrt(threshold * len(dicts) / rarest.clip(min(_RARE, len(dicts)))).clip(1)
+
 
 class _Draws(Dataset):
-    """An endless sequence of augmented photos: each epoch shuffles them anew."""
+    """An endless sequence of augmented photos: each epoch draws them by their `repeats`."""
 
-    def __init__(self, dicts: list[Record], mapper: Callable[[Record], Record], seed: int) -> None:
+    def __init__(
+        self,
+        dicts: list[Record],
+        repeats: np.ndarray,
+        mapper: Callable[[Record], Record],
+        seed: int,
+    ) -> None:
         self._dicts, self._mapper, self._seed = DatasetFromList(dicts, copy=False), mapper, seed
+        self._bounds = repeats.cumsum() / repeats.mean()
         self._epoch, self._order = -1, np.arange(0)
 
     def __getitem__(self, draw: int) -> Record:
         epoch, position = divmod(draw, len(self._dicts))
         if epoch != self._epoch:
             self._epoch = epoch
-            self._order = np.random.default_rng([self._seed, epoch]).permutation(len(self._dicts))
+            rng = np.random.default_rng([self._seed, epoch])
+            points = rng.permutation(len(self._dicts)) + rng.random()
+            self._order = np.searchsorted(self._bounds[:-1], points, side="right")
         np.random.seed([self._seed, draw])  # Detectron2's augmentations use the global generator
         return self._mapper(self._dicts[self._order[position]])
 
@@ -50,6 +75,7 @@ class TrainLoader:
         mapper: Callable[[Record], Record],
         total_batch_size: int,
         seed: int,
+        repeat_threshold: float = 0.0,
         num_workers: int = 0,
     ) -> None:
         if total_batch_size % comm.get_world_size():
@@ -57,7 +83,7 @@ class TrainLoader:
                 f"SOLVER.IMS_PER_BATCH is {total_batch_size}, which {comm.get_world_size()} "
                 "processes cannot share. Make it a multiple of their number."
             )
-        self._draws = _Draws(dicts, mapper, seed)
+        self._draws = _Draws(dicts, repeat_factors(dicts, repeat_threshold), mapper, seed)
         self._total_batch_size, self._num_workers = total_batch_size, num_workers
 
     @classmethod
@@ -70,6 +96,7 @@ class TrainLoader:
             "mapper": OrdinalDatasetMapper(cfg, is_train=True),
             "total_batch_size": cfg.SOLVER.IMS_PER_BATCH,
             "seed": cfg.SEED,
+            "repeat_threshold": cfg.DATALOADER.REPEAT_THRESHOLD,
             "num_workers": cfg.DATALOADER.NUM_WORKERS,
         }
 

@@ -10,7 +10,7 @@ from ..config import DERIVED
 from ..core.card import Preprocessing
 from ..core.errors import OrdinalRCNNError
 from ..core.records import Sample
-from ..modeling.backbone import pixel_statistics
+from ..modeling.timm_weights import pixel_statistics
 from .catalog import catalog_split, scale_of
 
 _SMALL_BOX_PERCENTILE = 25
@@ -60,6 +60,8 @@ def fit_config(cfg: CfgNode) -> None:
             f"DATASETS.TRAIN is {cfg.DATASETS.TRAIN}, which holds no box. The dataset needs a "
             "labelled split named `train`; `ordinal-rcnn dataset split` makes one."
         )
+    if cfg.MODEL.DEVICE == "auto":
+        cfg.MODEL.DEVICE = choose_device("auto")
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
     cfg.MODEL.ORDINAL_HEAD.NUM_GRADES = len(grades)
     cfg.MODEL.ORDINAL_HEAD.GRADE_COUNTS = counts[:, :-1].tolist()

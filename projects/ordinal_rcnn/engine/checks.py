@@ -1,8 +1,10 @@
 """What is refused or warned of before a training starts."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import (
     BACKBONE_REGISTRY,
@@ -14,12 +16,14 @@ from ..annotations import count_table, require_photos
 from ..config import flatten
 from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import DECODERS
+from ..core.photos import read_photo
 from ..data.catalog import catalog_split
 from ..data.recipe import box_sizes, preprocessing_of
 from ..modeling.methods import METHODS
 
 logger = logging.getLogger(__name__)
 
+_MAX_DECODED_BYTES = 3 * 10**9  # about half a minute
 _VANISHING_PIXELS = 4
 _VANISHING_SHARE = 0.1
 
@@ -63,10 +67,16 @@ def check_config(cfg: CfgNode) -> None:
 
 
 def check_data(names: list[str]) -> None:
-    """Refuse missing photos and wrong sizes, and show what each dataset holds."""
+    """Refuse missing or broken photos and wrong sizes, and show what each dataset holds."""
     splits = [catalog_split(name) for name in dict.fromkeys(names)]
     for split in splits:
         require_photos(split)
+    paths = [sample.path for split in splits for sample in split.samples]
+    if sum(path.stat().st_size for path in paths) <= _MAX_DECODED_BYTES:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(lambda path: read_photo(path, lambda *_: (8, 8)), paths))
+    else:
+        logger.info("Only the photos' headers were checked; `dataset check` decodes them all.")
     for split in splits:
         logger.info("%s\n", count_table(split))
 

@@ -2,6 +2,7 @@
 
 import logging
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ def warm_start(model: nn.Module, card: ModelCard, path: str) -> None:
                 weights[key] = _keep_rows(given, _row_names(key, old, given), own[key], rows)
 
     new = loader.fill(checkpoint)
-    if all(key in new for key in own if key.startswith("backbone.")):
+    if all(f"backbone.{key}" in new for key, _ in model.backbone.named_parameters()):
         raise OrdinalRCNNError(
             f"MODEL.WEIGHTS is {path}, which fits no layer of this backbone. Use the config that "
             "it was trained with."
@@ -95,7 +96,7 @@ class _Loader(DetectionCheckpointer):
                 f"Cannot download MODEL.WEIGHTS, {path} ({error}). Fetch it on any machine and "
                 "give the file's path instead."
             ) from None
-        if local.endswith(".pkl"):
+        if local.endswith(".pkl") and Path(local).is_file():
             return self._load_file(local)
         checkpoint = read_checkpoint(local)
         return checkpoint if "model" in checkpoint else {"model": checkpoint}

@@ -1,10 +1,8 @@
 """timm networks as Detectron2 backbones."""
 
 import math
-from pathlib import Path
 from typing import Any, Self
 
-import timm
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
@@ -12,46 +10,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 from torch import nn
 
-from ..core.errors import OrdinalRCNNError, suggest
-
-
-def pixel_statistics(name: str) -> tuple[list[float], list[float]]:
-    """Return the RGB mean and deviation, on a scale of 0 to 255, that timm weights expect."""
-    try:
-        weights = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
-    except RuntimeError:
-        raise OrdinalRCNNError(
-            f"MODEL.TIMM.NAME is {name!r}, which timm does not have. "
-            f"{suggest(name, timm.list_pretrained())}"
-        ) from None
-    assert weights is not None
-    return [round(255 * x, 3) for x in weights.mean], [round(255 * x, 3) for x in weights.std]
-
-
-def create_timm_model(cfg: CfgNode, **arguments: Any) -> Any:
-    """Create the model that MODEL.TIMM names, with its weights if they are wanted."""
-    name, file = cfg.MODEL.TIMM.NAME, cfg.MODEL.TIMM.WEIGHTS
-    mean, std = pixel_statistics(name)
-    if not cfg.MODEL.TIMM.PRETRAINED:
-        return timm.create_model(name, **arguments)
-    given = cfg.INPUT.FORMAT, cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD
-    if given != ("RGB", mean, std):
-        raise OrdinalRCNNError(
-            f"The weights of {name} need INPUT.FORMAT RGB, MODEL.PIXEL_MEAN {mean} and "
-            f"MODEL.PIXEL_STD {std}. Set them, or let register_dataset(dataset, cfg) do it."
-        )
-    if file and not Path(file).is_file():
-        raise OrdinalRCNNError(f"MODEL.TIMM.WEIGHTS is {file}, which is not a file. Check it.")
-    try:
-        overlay = {"file": file} if file else None
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
-    except Exception as error:  # the hub's client and the file loaders share no narrower type
-        raise OrdinalRCNNError(
-            f"Cannot get the weights of {name} from {file or 'the network'} "
-            f"({type(error).__name__}). Download model.safetensors from "
-            f"https://huggingface.co/timm/{name} on any machine, and add "
-            "`MODEL.TIMM.WEIGHTS /path/to/model.safetensors` to the command."
-        ) from error
+from .timm_weights import create_timm_model
 
 
 class TimmBackbone(Backbone):
@@ -63,9 +22,11 @@ class TimmBackbone(Backbone):
         freeze_norm: keep the batch statistics of the other stages fixed too.
     """
 
-    def __init__(self, network: Any, *, freeze_at: int, freeze_norm: bool) -> None:
+    memory_format = torch.channels_last  # faster on CPUs and on tensor cores
+
+    def __init__(self, network: Any, *, freeze_at: int, freeze_norm: bool = False) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)
+        self.network = network.to(memory_format=self.memory_format)
         self._freeze_norm = freeze_norm
         self._channels_last_output = getattr(network, "output_fmt", "NCHW") == "NHWC"
 
@@ -97,7 +58,7 @@ class TimmBackbone(Backbone):
         return self
 
     def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
-        maps = self.network(images.contiguous(memory_format=torch.channels_last))
+        maps = self.network(images.contiguous(memory_format=self.memory_format))
         if self._channels_last_output:
             maps = [x.permute(0, 3, 1, 2) for x in maps]
         return dict(zip(self._out_features, maps, strict=True))

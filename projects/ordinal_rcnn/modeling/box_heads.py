@@ -9,6 +9,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads, build_box_head
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, Instances
+from torch import Tensor
 
 from ..core.errors import OrdinalRCNNError
 from .box_predictor import BoxPredictor
@@ -86,6 +87,12 @@ class BoxROIHeads(StandardROIHeads):
             "box_pooler": build_pooler(cfg, input_shape, resolution),
             "box_head": box_head,
             "box_predictor": cls.predictor_type(cfg, box_head.output_shape),
+        }
+
+    def poolable(self, features: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Convert the pooled levels once to the fp32 NCHW that each call of ROIAlign would make."""
+        return features | {
+            name: features[name].contiguous().float() for name in self.box_in_features
         }
 
     @torch.no_grad()

@@ -104,7 +104,7 @@ class FlatROIHeads(BoxROIHeads):
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         require_grades(targets)
-        return super().forward(images, features, proposals, targets)
+        return super().forward(images, self.poolable(features), proposals, targets)
 
     def forward_with_given_boxes(
         self, features: dict[str, Tensor], instances: list[Instances]

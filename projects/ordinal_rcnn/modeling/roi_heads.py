@@ -67,6 +67,7 @@ class OrdinalROIHeads(BoxROIHeads):
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
         require_grades(targets)
+        features = self.poolable(features)
         instances, losses = super().forward(images, features, proposals, targets)
         if self.training:
             losses["loss_grade"] = self.grade_head.loss(*self.training_regions(features, instances))

@@ -1,0 +1,9 @@
+# The CPU recipe, cut short for `make demo`.
+_BASE_: ordinal_rcnn_R18_cpu.yaml
+INPUT:
+  WINDOW:
+    SIZE: 128
+SOLVER:
+  MAX_ITER: 300
+TEST:
+  EVAL_PERIOD: 0

@@ -1,0 +1,83 @@
+"""What the tests of the model, the data and the trainer share."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+import yaml
+from detectron2.structures import Boxes, Instances
+
+from ordinal_rcnn.cli import main
+from ordinal_rcnn.config import load_config
+
+
+def instant_config(*overrides, classes=2, grades=3):
+    """The instant config, filled in by hand so that it needs no dataset."""
+    filled = {
+        "MODEL.DEVICE": "cpu",
+        "MODEL.ROI_HEADS.NUM_CLASSES": classes,
+        "MODEL.ORDINAL_HEAD.NUM_GRADES": grades,
+        "MODEL.FPN.IN_FEATURES": ["res3", "res4", "res5"],
+        "MODEL.ROI_HEADS.IN_FEATURES": ["p3", "p4", "p5"],
+        "MODEL.RPN.IN_FEATURES": ["p3", "p4", "p5", "p6"],
+        "MODEL.ANCHOR_GENERATOR.SIZES": [[32], [64], [128], [256]],
+        "MODEL.PIXEL_STD": [57.0, 57.0, 57.0],
+        "INPUT.FORMAT": "RGB",
+        "INPUT.MAX_SIZE_TEST": 192,
+        "INPUT.WINDOW.SIZE": 96,
+    }
+    return load_config("ordinal_rcnn_instant", [*sum(filled.items(), ()), *overrides])
+
+
+def photo(boxes=(), classes=(), grades=(), size=96):
+    """One input of a model, of random pixels."""
+    instances = Instances(
+        (size, size),
+        gt_boxes=Boxes(torch.tensor(boxes, dtype=torch.float32).reshape(-1, 4)),
+        gt_classes=torch.tensor(classes, dtype=torch.int64),
+        gt_grades=torch.tensor(grades, dtype=torch.int64),
+    )
+    return {"image": torch.rand(3, size, size) * 255, "instances": instances}
+
+
+def train_words(spec, output, *words):
+    flags = [word for word in words if str(word).startswith("--")]
+    overrides = [word for word in words if word not in flags]
+    start = ["train", "--config-file", "ordinal_rcnn_instant", "--dataset", spec]
+    return [str(word) for word in (*start, *flags, "OUTPUT_DIR", output, *overrides)]
+
+
+def train(spec, output, *words):
+    """Run `train` on the instant config and return its exit code."""
+    return main(train_words(spec, output, *words))
+
+
+def weights_of(path):
+    return torch.load(path, weights_only=True)["model"]
+
+
+def scores_of(output):
+    (path,) = Path(output).glob("inference/*/scores.json")
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def respec(spec, folder, **changes):
+    """Write a copy of a dataset spec with some keys changed."""
+    values = yaml.safe_load(spec.read_text(encoding="utf-8")) | {"root": str(spec.parent)}
+    path = Path(folder, "dataset.yaml")
+    path.write_text(yaml.safe_dump(values | changes), encoding="utf-8")
+    return path
+
+
+def start(*words):
+    return subprocess.Popen([sys.executable, *map(str, words)], stdout=subprocess.DEVNULL)
+
+
+def wait_for(path, process):
+    """Return as soon as a running process has written a file."""
+    while not Path(path).exists():
+        assert process.poll() is None, f"the process ended without writing {path}"
+        time.sleep(0.005)
