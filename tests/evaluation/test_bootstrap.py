@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.interval_coverage import coverage, true_figures
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import match, score, score_matches
@@ -49,6 +50,12 @@ def test_differences_are_paired():
         assert verdict(name, bootstrap.estimate(new[name] - old[name])) == "better"
         assert verdict(name, bootstrap.estimate(old[name] - new[name])) == "worse"
         assert verdict(name, bootstrap.estimate(old[name] - old[name])) == "no clear difference"
+
+
+def test_intervals_cover_the_truth_only_if_vehicles_are_resampled():
+    held = coverage(true_figures(400), vehicles=12, trials=30, resamples=200)
+    assert 0.9 <= np.mean(list(held["vehicles"].values())) < 0.995
+    assert held["photos"]["gAP"] < 0.85 <= held["vehicles"]["gAP"]
 
 
 def test_one_vehicle_gives_no_interval():

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.predictions import PhotoPrediction, Predictions
 from ..core.records import Split
+from ..core.tables import fold
 
 
 def pair_photos(truth: Split, predictions: Predictions) -> list[PhotoPrediction | None]:
@@ -49,13 +50,13 @@ def pair_photos(truth: Split, predictions: Predictions) -> list[PhotoPrediction 
 
 def pair_classes(truth: Split, predictions: Predictions) -> dict[str, int]:
     """Map the predictions' class names to the split's ids. Another grade scale is refused."""
-    if list(map(name_key, predictions.grades)) != list(map(name_key, truth.grades)):
+    if list(map(fold, predictions.grades)) != list(map(fold, truth.grades)):
         raise OrdinalRCNNError(
             f"The predictions use the grades {' < '.join(predictions.grades)}, but {truth.name} "
             f"uses {' < '.join(truth.grades)}. Score a model on data with its own scale."
         )
-    ids = {name_key(name): index for index, name in enumerate(truth.classes)}
-    shared = {name: ids[name_key(name)] for name in predictions.classes if name_key(name) in ids}
+    ids = {fold(name): index for index, name in enumerate(truth.classes)}
+    shared = {name: ids[fold(name)] for name in predictions.classes if fold(name) in ids}
     shared |= {name: index for index, name in enumerate(truth.classes)}
     if truth.classes and not any(name in shared for name in predictions.classes):
         raise OrdinalRCNNError(
@@ -63,11 +64,6 @@ def pair_classes(truth: Split, predictions: Predictions) -> dict[str, int]:
             f"{truth.name} ({first_few(truth.classes)}). Check --dataset, or rename the classes."
         )
     return shared
-
-
-def name_key(name: str) -> str:
-    """Return what two spellings of one class or grade name have in common."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 _Name = tuple[str, ...]

@@ -10,7 +10,7 @@ def test_agrees_with_dlordinal(k):
     clm, theirs = b.make_method("clm", k), CLM(k, "logit", min_distance=0.0)
     clm.gaps.data = 0.1 * torch.randn(k - 1)
     thresholds = clm.thresholds().detach()
-    theirs.thresholds_b.data, theirs.thresholds_a.data = thresholds[:1], thresholds.diff().sqrt()
+    theirs.thresholds_b_.data, theirs.thresholds_a_.data = thresholds[:1], thresholds.diff().sqrt()
     features, grades = b.random_logits(8, k)
     outputs, expected = clm(features, None), theirs(clm.linear(features))
     torch.testing.assert_close(clm.probs(outputs), expected)

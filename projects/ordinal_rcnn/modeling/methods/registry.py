@@ -2,7 +2,7 @@
 
 import os
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -44,15 +44,16 @@ def register_ordinal_method(name: str) -> Callable[[_Method], _Method]:
     return register
 
 
-def find_method(name: str) -> type[OrdinalMethod]:
+def find_method(name: str, also_suggest: Iterable[str] = ()) -> type[OrdinalMethod]:
     """Return the method of a name, looking in the files of ORDINAL_RCNN_METHODS if need be."""
     if name not in METHODS:
         for file in filter(None, os.environ.get(FILES_VARIABLE, "").split(os.pathsep)):
             _run_file(Path(file).absolute())
     if name not in METHODS:
+        hint = suggest(name, sorted([*METHODS, *also_suggest]))
         raise OrdinalRCNNError(
-            f"There is no ordinal method {name!r}. {suggest(name, sorted(METHODS))} For a method "
-            f"of your own, set {FILES_VARIABLE} to the Python file that registers it."
+            f"There is no ordinal method {name!r}. {hint} For a method of your own, set "
+            f"{FILES_VARIABLE} to the Python file that registers it."
         )
     return METHODS[name]
 

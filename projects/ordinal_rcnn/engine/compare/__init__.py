@@ -1,0 +1,1 @@
+"""Comparing methods and config values: the plan, whole trainings, and the quick mode."""

@@ -1,0 +1,170 @@
+"""The end-to-end comparison: an ordinary training for each arm and seed."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from detectron2.config import CfgNode
+
+from ...config import parse_config
+from ...core.errors import OrdinalRCNNError, first_few
+from ...core.files import read_json, read_text, sha256
+from ...core.predictions import PhotoPrediction, Predictions
+from ...core.records import Split
+from ...data.catalog import catalog_split
+from ...evaluation.comparison import Entry
+from ...evaluation.model_checks import latency
+from ...inference import Predictor
+from .. import runs
+from ..checkpoint import card_of, load_model, read_checkpoint
+from ..cost import network_cost
+from ..record import data_hash
+from ..torch_backend import TorchBackend
+from .plan import Arm, effective_values
+
+logger = logging.getLogger(__name__)
+
+_FLOP_PHOTOS = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training, in a folder that `train` could just as well have written."""
+
+    folder: Path
+    cfg: CfgNode
+
+    @classmethod
+    def of(cls, cfg: CfgNode, folder: Path, seed: int) -> "Run":
+        cfg = cfg.clone()
+        cfg.OUTPUT_DIR, cfg.SEED = str(folder), seed
+        return cls(folder, cfg)
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / "model_final.pth"
+
+    @property
+    def finished(self) -> bool:
+        scores = self.folder / "inference" / self.cfg.DATASETS.TEST[0] / "scores.json"
+        return self.weights.is_file() and scores.is_file()
+
+    @property
+    def record(self) -> dict:
+        path = self.folder / "run.json"
+        return read_json(path) if path.is_file() else {}
+
+    def check(self) -> None:
+        """Refuse a folder that holds weights of another config or of other data."""
+        pointer = self.folder / "last_checkpoint"
+        paths = {self.weights}
+        if pointer.is_file():
+            paths.add(self.folder / read_text(pointer).strip())
+        for path in filter(Path.is_file, paths):
+            checkpoint = read_checkpoint(path)
+            then = effective_values(parse_config(card_of(checkpoint, path).config))
+            then["the training data"] = checkpoint.get("data_hash")
+            then["the scored data"] = self.record.get("data_hash", {}).get("test")
+            now = effective_values(self.cfg)
+            now["the training data"] = data_hash(self.cfg.DATASETS.TRAIN)
+            now["the scored data"] = data_hash(self.cfg.DATASETS.TEST)
+            require_same(self.folder, then, now)
+
+    def train(self) -> None:
+        """Train what is left to train."""
+        runs.train(self.cfg, resume=(self.folder / "last_checkpoint").is_file())
+
+
+def require_same(folder: Path, then: Mapping[str, object], now: Mapping[str, object]) -> None:
+    """Refuse to reuse a folder's run unless all that describes it is as it was.
+
+    Keys are config keys and flags, or phrases that start with "the" and name a hash.
+    """
+    changed = [key for key in now if now[key] != then.get(key)]
+    told = [f"{key} is another" for key in changed if key.startswith("the ")]
+    told += [f"{k} was {then.get(k)} and is {now[k]}" for k in changed if not k.startswith("the ")]
+    if told:
+        raise OrdinalRCNNError(
+            f"{folder} holds a run that does not belong to this comparison: {first_few(told, 3)}. "
+            "Repeat the earlier command, give another --output, or delete that folder."
+        )
+
+
+def run_full(arms: Sequence[Arm], seeds: Sequence[int], output: Path) -> list[Entry]:
+    """Finish every run, and return the rows of the comparison."""
+    # Seed by seed, so that an interrupted comparison can be read with fewer seeds.
+    plan = {
+        (arm.folder, seed): Run.of(arm.cfg, output / arm.folder / f"seed{seed}", seed)
+        for seed in seeds
+        for arm in arms
+    }
+    for run in plan.values():
+        run.check()
+    pending = [run for run in plan.values() if not run.finished]
+    logger.info("%d of %d runs are finished already.", len(plan) - len(pending), len(plan))
+    for number, run in enumerate(pending, start=1):
+        logger.info("\nRun %d of %d: %s", number, len(pending), run.folder)
+        run.train()
+
+    return [
+        _entry(name, arm, overrides, {seed: plan[arm.folder, seed] for seed in seeds})
+        for arm in arms
+        for name, overrides in arm.rows.items()
+    ]
+
+
+def _entry(name: str, arm: Arm, overrides: Sequence[str], by_seed: Mapping[int, Run]) -> Entry:
+    truth = catalog_split(arm.cfg.DATASETS.TEST[0])
+    entry = Entry(name, {}, arm.settings)
+    for seed, run in by_seed.items():
+        model, card = load_model(run.weights, run.cfg.MODEL.DEVICE, overrides)
+        card.calibration = None
+        backend = TorchBackend(model, card, run.weights)
+        predictor = Predictor(backend, run.cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST)
+        folder = run.folder / "inference" / truth.name
+        path = folder / ("predictions_stock.json" if overrides else "predictions.json")
+        if not _made_by(predictor, run.weights, path, truth):
+            logger.info("Scoring %s as %s.", run.weights, name)
+            predictor.predict_split(truth).save(path)
+        entry.predictions[seed] = path
+        if not entry.cost:
+            seconds = [other.record.get("seconds") for other in by_seed.values()]
+            entry.cost = measure_cost(predictor, truth, seconds)
+    return entry
+
+
+def _made_by(predictor: Predictor, weights: Path, path: Path, truth: Split) -> bool:
+    """Say whether a predictions file is this model's own.
+
+    The hash alone would not tell: `train --eval-only` with other keys writes the same file.
+    """
+    if not path.is_file():
+        return False
+    saved = Predictions.load(path)
+    if saved.model is None or saved.model.sha256 != sha256(weights):
+        return False
+    photo = max(saved.images, key=lambda photo: len(photo.detections))
+    paths = {sample.file_name: sample.path for sample in truth.samples}
+    if paths.keys() != {photo.file_name for photo in saved.images}:
+        return False
+    then, now = _best_detections(photo), _best_detections(predictor(paths[photo.file_name]))
+    return then.shape == now.shape and np.allclose(then, now, atol=0.01)
+
+
+def _best_detections(photo: PhotoPrediction) -> np.ndarray:
+    return np.array([[d.score, d.grade, *(d.grade_probs or ())] for d in photo.detections[:5]])
+
+
+def measure_cost(
+    predictor: Predictor, truth: Split, seconds: Sequence[float | None]
+) -> dict[str, float | None]:
+    """Measure a model on a few photos, and average the training times that are known."""
+    milliseconds, photos = latency(predictor, truth)
+    known = [value for value in seconds if value is not None]
+    return {
+        **network_cost(predictor, photos[:_FLOP_PHOTOS]),
+        "milliseconds": milliseconds,
+        "training_seconds": float(np.mean(known)) if known else None,
+    }

@@ -1,0 +1,159 @@
+"""Training and running many grade heads on one frozen detector."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
+from detectron2.layers import ShapeSpec
+from detectron2.utils.events import EventStorage
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from ...core.card import ModelCard
+from ...core.detections import RawDetections, to_detections
+from ...core.errors import OrdinalRCNNError
+from ...core.grades import UNGRADED
+from ...core.photos import read_photo
+from ...core.predictions import PhotoPrediction
+from ...core.records import Split
+from ...data.loader import TrainLoader
+from ...inference import detect_in_tiles
+from ...modeling.box_heads import pooled_shape
+from ...modeling.grade_head import GradeHead
+from ..solver import mixed_precision_type
+from ..torch_backend import TorchBackend
+
+BATCH = 128
+_RATE = 1e-3
+_DECAY = 0.05
+_PASSES = 3
+"""A head sees each pooled region about this often."""
+_MAX_BYTES = 10**9
+_MAX_EPOCHS = 20
+
+
+class Regions(NamedTuple):
+    """Graded training regions, as `GradeHead.loss` takes them, with their maps in 16 bits."""
+
+    maps: Tensor
+    boxes: Tensor
+    classes: Tensor
+    grades: Tensor
+
+
+@torch.no_grad()
+def pool_regions(model: nn.Module, cfg: CfgNode, steps: int) -> Regions:
+    """Pool what the grade branch is given in training, for a schedule of `steps` steps.
+
+    Photos come shuffled and augmented as in training, until there are regions enough, or a
+    gigabyte of them.
+    """
+    wanted = min(steps * BATCH // _PASSES, _MAX_BYTES // (2 * _map_size(model, cfg)))
+    photos = _MAX_EPOCHS * sum(len(DatasetCatalog.get(name)) for name in cfg.DATASETS.TRAIN)
+    dtype = mixed_precision_type(model.device) if cfg.SOLVER.AMP.ENABLED else None
+    parts, count = [], 0
+    torch.manual_seed(cfg.SEED)
+    with (
+        EventStorage(),
+        torch.autocast(model.device.type, dtype, enabled=dtype is not None),
+        tqdm(total=wanted, desc="Pooling", unit="region", leave=False, disable=None) as progress,
+    ):
+        for batch in TrainLoader(cfg):
+            images = model.preprocess_image(batch)
+            features = model.backbone(images.tensor)
+            proposals, _ = model.proposal_generator(images, features)
+            targets = [record["instances"].to(model.device) for record in batch]
+            proposals = model.roi_heads.label_and_sample_proposals(proposals, targets)
+            maps, *rest = model.roi_heads.training_regions(features, proposals)
+            graded = rest[-1] != UNGRADED
+            parts.append([part[graded] for part in (maps.half(), *rest)])
+            progress.update(int(graded.sum()))
+            count, photos = count + int(graded.sum()), photos - len(batch)
+            if count >= wanted or photos <= 0:
+                break
+    if not count:
+        raise OrdinalRCNNError(
+            f"{cfg.DATASETS.TRAIN[0]} has no graded box for a head to learn from. Check the "
+            "dataset's `grade_from`."
+        )
+    return Regions(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def _map_shape(model: nn.Module, cfg: CfgNode) -> ShapeSpec:
+    side = cfg.MODEL.ORDINAL_HEAD.POOLER_RESOLUTION
+    return pooled_shape(cfg, model.backbone.output_shape(), side)
+
+
+def _map_size(model: nn.Module, cfg: CfgNode) -> int:
+    shape = _map_shape(model, cfg)
+    return shape.channels * shape.height * shape.width
+
+
+def build_head(model: nn.Module, cfg: CfgNode, seed: int) -> GradeHead:
+    """Build a new head for a detector."""
+    torch.manual_seed(seed)
+    return GradeHead(cfg, _map_shape(model, cfg)).to(model.device)
+
+
+def train_head(head: GradeHead, regions: Regions, steps: int, seed: int) -> None:
+    """Train with AdamW on a cosine schedule. With one seed, all heads see the same batches."""
+    groups = [
+        {"params": [p for p in head.parameters() if p.ndim > 1], "weight_decay": _DECAY},
+        {"params": [p for p in head.parameters() if p.ndim <= 1], "weight_decay": 0.0},
+    ]
+    optimizer = torch.optim.AdamW(groups, lr=_RATE, betas=(0.9, 0.99), fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer,
+        lambda step: min(1, 20 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2,
+    )
+    batches = np.random.default_rng(seed).integers(len(regions.grades), size=(steps, BATCH))
+    for rows in torch.from_numpy(batches).to(regions.maps.device):
+        optimizer.zero_grad()
+        head.loss(*(part.index_select(0, rows) for part in regions)).backward()
+        optimizer.step()
+        schedule.step()
+
+
+class _SideBySide(nn.ModuleList):
+    """Stands in for a grade head, and gives the (R, heads * K) probabilities of several."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return torch.cat([head(*inputs) for head in self], dim=1)
+
+
+def predict_with_heads(
+    model: nn.Module,
+    heads: Sequence[GradeHead],
+    cards: Sequence[ModelCard],
+    truth: Split,
+    score_threshold: float,
+) -> Iterator[list[PhotoPrediction]]:
+    """Detect once, and yield for each head the same detections with that head's grades."""
+    model.roi_heads.grade_head = _SideBySide(heads).eval()
+    backend, sizes = TorchBackend(model, cards[0]), cards[0].preprocessing
+    found: list[RawDetections] = []
+    for sample in tqdm(truth.samples, desc="Detecting", unit="photo", leave=False, disable=None):
+        photo = read_photo(sample.path, sizes.resized)
+        raw = detect_in_tiles(
+            np.array(photo.image), lambda rgb: backend.detect(rgb, score_threshold), sizes
+        )
+        found.append(raw.rescaled(photo.image.size, (photo.width, photo.height)))
+
+    for index, card in enumerate(cards):
+        columns = slice(index * len(card.grades), (index + 1) * len(card.grades))
+        yield [
+            PhotoPrediction(
+                file_name=sample.file_name,
+                group=sample.group,
+                width=sample.width,
+                height=sample.height,
+                detections=to_detections(
+                    raw._replace(grade_probs=raw.grade_probs[:, columns]), card, score_threshold
+                ),
+            )
+            for sample, raw in zip(truth.samples, found, strict=True)
+        ]

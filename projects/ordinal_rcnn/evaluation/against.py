@@ -1,0 +1,55 @@
+"""Two models on one split: paired differences, and the photos that changed most."""
+
+from typing import Any
+
+import numpy as np
+
+from .bootstrap import Bootstrap, verdict
+from .gap import resolve_tolerance
+from .matching import Matches
+
+CHANGED_PHOTOS = 10
+
+
+def differences(
+    bootstrap: Bootstrap, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]
+) -> dict[str, dict[str, Any]]:
+    """Return ours less theirs, with its interval and verdict, for each of their figures."""
+    paired = bootstrap.estimates({name: ours[name] - values for name, values in theirs.items()})
+    return {name: {**found, "verdict": verdict(name, found)} for name, found in paired.items()}
+
+
+def photo_mistakes(matches: Matches, threshold: float, tolerance: float | None) -> np.ndarray:
+    """Return (N,) mistakes: 1 for a miss or a false alarm, and a wrong grade's lost gAP credit."""
+    true, found, photos = matches.true, matches.found, len(matches.photos)
+    pairs, partners = matches.graded_hits(threshold)
+    distance = np.abs(found.grade[pairs] - true.grade[partners])
+    lost = (distance / resolve_tolerance(len(matches.split.grades), tolerance)).clip(max=1)
+    return (
+        np.bincount(found.photo[pairs], lost, photos)
+        + np.bincount(true.photo[matches.misses(threshold)], minlength=photos)
+        + np.bincount(found.photo[matches.false_alarms(threshold)], minlength=photos)
+    )
+
+
+def changed_photos(
+    ours: Matches, theirs: Matches, threshold: float, tolerance: float | None
+) -> dict[str, Any]:
+    """Count the photos on which our model does `better` and `worse`, and list the top ones."""
+    new, old = (photo_mistakes(matches, threshold, tolerance) for matches in (ours, theirs))
+    changed = {}
+    for key, gain in (("better", old - new), ("worse", new - old)):
+        count = int((gain > 1e-9).sum())
+        top = np.argsort(-gain, kind="stable")[: min(count, CHANGED_PHOTOS)]
+        changed[key] = {
+            "count": count,
+            "photos": [
+                {
+                    "file_name": ours.split.samples[photo].file_name,
+                    "mistakes": float(new[photo]),
+                    "other_mistakes": float(old[photo]),
+                }
+                for photo in top
+            ],
+        }
+    return changed

@@ -1,0 +1,106 @@
+"""The pictures of an evaluation report, with all outside the boxes hidden if the user asks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from ..core.photos import Photo, PhotoError, locate_photo
+from ..drawing import Mark, open_photo, picture
+from ..evaluation.errors import Mistake
+from ..evaluation.matching import Matches
+from .page import image_uri
+
+CROP_MODES = ("plain", "blurred", "none")
+TRUE_COLOR, FOUND_COLOR = "#00e5ff", "#ff8c00"
+_CROP_SIDE = 224
+_PANEL_SIDE = 340
+_BLURRED_CELLS = 5
+"""What is hidden keeps this many colours along each side, so that no filter can bring it back."""
+
+
+class Pictures:
+    """Cuts pictures from the split's photos. A photo that cannot be read gives None.
+
+    Args:
+        root: the predictions' folder, which is tried after the dataset's unless `prefer_root`.
+        mode: one of `CROP_MODES`.
+    """
+
+    def __init__(self, matches: Matches, root: Path | None, mode: str, prefer_root: bool) -> None:
+        # A whole-photo box leaves nothing outside it to blur.
+        self.mode = "none" if mode == "blurred" and matches.split.whole_photo else mode
+        self.unreadable: set[int] = set()
+        self._matches, self._root, self._prefer_root = matches, root, prefer_root
+
+    def crop(self, mistake: Mistake) -> str | None:
+        """Return a square around a mistake's true box and detection, as an `<img>` address."""
+        photo = self._open(mistake.photo, 2048)
+        if photo is None:
+            return None
+        involved = {
+            TRUE_COLOR: (self._matches.true, mistake.true),
+            FOUND_COLOR: (self._matches.found, mistake.found),
+        }
+        boxes = {
+            color: each.bbox[row] for color, (each, row) in involved.items() if row is not None
+        }
+        corners = _corners(photo, list(boxes.values()))
+        low, high = corners[:, :2].min(0), corners[:, 2:].max(0)
+        size = np.array(photo.image.size)
+        side = round(min(max(1.5 * (high - low).max(), 48), size.max()))
+        start = (low + high - side) / 2
+        start = np.where(size >= side, start.clip(0, np.abs(size - side)), (size - side) / 2)
+        left, top = start.round().astype(int).tolist()
+        image = photo.image.crop((left, top, left + side, top + side))
+        corners -= (left, top, left, top)
+        image = self._hide(image, corners).resize((_CROP_SIDE, _CROP_SIDE))
+        draw = ImageDraw.Draw(image)
+        for color, box in zip(boxes, corners * (_CROP_SIDE - 1) / side, strict=True):
+            draw.rectangle(box.tolist(), outline=color, width=2)
+        return image_uri(image)
+
+    def side_by_side(self, index: int, panels: dict[str, list[Mark]]) -> str | None:
+        """Return one photo with each panel's marks, as an `<img>` address."""
+        photo = self._open(index, _PANEL_SIDE, _PANEL_SIDE)
+        if photo is None:
+            return None
+        corners = _corners(photo, [mark.bbox for marks in panels.values() for mark in marks])
+        photo = replace(photo, image=self._hide(photo.image, corners))
+        return image_uri(picture(photo, panels, self._matches.split.grades))
+
+    def _open(self, index: int, max_side: int, min_side: int = 0) -> Photo | None:
+        if self.mode == "none":
+            return None
+        sample, predicted = self._matches.split.samples[index], self._matches.photos[index]
+        paths = [sample.path]
+        if self._root is not None:
+            elsewhere = locate_photo(self._root, (predicted or sample).file_name)
+            paths.insert(0 if self._prefer_root else 1, elsewhere)
+        for path in paths:
+            try:
+                photo = open_photo(path, max_side, min_side)
+            except PhotoError:
+                continue
+            if (photo.width, photo.height) == (sample.width, sample.height):
+                return photo
+        self.unreadable.add(index)
+        return None
+
+    def _hide(self, image: Image.Image, corners: np.ndarray) -> Image.Image:
+        if self.mode != "blurred":
+            return image
+        coarse = image.resize((_BLURRED_CELLS, _BLURRED_CELLS), Image.Resampling.BOX)
+        hidden = coarse.resize(image.size, Image.Resampling.BICUBIC)
+        for left, top, right, bottom in corners.round().astype(int).tolist():
+            hidden.paste(image.crop((left, top, right, bottom)), (left, top))
+        return hidden
+
+
+def _corners(photo: Photo, boxes: Sequence[Sequence[float] | np.ndarray]) -> np.ndarray:
+    corners = np.array(boxes, float).reshape(-1, 4)
+    corners[:, 2:] = corners[:, :2] + corners[:, 2:].clip(0)
+    scale = np.divide(photo.image.size, (photo.width, photo.height))
+    return (corners * np.tile(scale, 2)).clip(0, np.tile(photo.image.size, 2))

@@ -1,0 +1,54 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ordinal_rcnn.core.photos import PhotoError
+from ordinal_rcnn.core.records import Region
+from ordinal_rcnn.evaluation.model_checks import robustness, true_box_grades
+from ordinal_rcnn.evaluation.robustness import CORRUPTIONS, corrupter
+from tests.evaluation.builders import found, make_predictions, make_split, square
+
+
+@pytest.mark.parametrize("name", CORRUPTIONS)
+def test_corruptions_rise_in_strength_and_repeat(name):
+    noise = np.random.default_rng(0).integers(40, 200, (12, 16, 3), np.uint8)
+    image = Image.fromarray(noise).resize((64, 48))
+    spoilt = [corrupter(name, setting)(image) for setting in CORRUPTIONS[name].settings]
+    changes = [np.abs(np.asarray(each, float) - np.asarray(image)).mean() for each in spoilt]
+    assert 0 < changes[0] < changes[1] < changes[2]
+    assert corrupter(name, CORRUPTIONS[name].settings[0])(image) == spoilt[0]
+
+
+def test_true_boxes_are_graded_under_the_models_own_class_ids():
+    def grade(path, boxes, classes):
+        if path.name == "broken.jpg":
+            raise PhotoError(path, "it is empty")
+        return np.eye(3)[classes]
+
+    regions = [Region(square(0), 0, 1), Region(square(20), 1, 2), Region(square(40), 2, 0)]
+    regions += [Region(square(60), 0, -1), Region(square(80), 0, 0, crowd=True)]
+    truth = make_split({"a.jpg": regions, "broken.jpg": regions[:1]}, ("mud", "dust", "rust"))
+    card = SimpleNamespace(classes=["dust", "mud"], decoder="median")
+    figures = true_box_grades(SimpleNamespace(card=card, grade=grade), truth)
+    assert figures["confusion"] == [[0, 0, 0], [0, 1, 0], [1, 0, 0]]
+    assert (figures["boxes"], figures["left_out"], figures["MAE"]) == (2, 2, 1)
+
+
+def test_robustness_finds_a_model_that_is_blind_in_the_dark():
+    def predict_split(split, transform):
+        image = Image.new("RGB", (32, 32), "gray")
+        bright = np.mean(transform(image) if transform else image) > 60
+        return make_predictions(
+            {s.file_name: [found(square(0), 1)] * int(bright) for s in split.samples}
+        )
+
+    truth = make_split({f"{n}.jpg": [Region(square(0), 0, 1)] for n in range(5)})
+    result = robustness(SimpleNamespace(predict_split=predict_split), truth, 3, 0.5, None)
+    recalls = {
+        name: [row["recall"] for row in rows] for name, rows in result["corruptions"].items()
+    }
+    assert recalls.pop("darkness") == [1, 0, 0]
+    assert all(row == [1, 1, 1] for row in recalls.values())
+    assert (result["photos"], result["clean"]["recall"]) == (3, 1)

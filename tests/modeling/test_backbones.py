@@ -1,0 +1,102 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import timm
+import torch
+from detectron2.modeling import build_backbone
+from safetensors.torch import save_file
+
+from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn.modeling.backbone import TimmBackbone
+from ordinal_rcnn.modeling.timm_weights import create_timm_model, pixel_statistics
+from ordinal_rcnn.modeling.vit import ViT
+from tests.training import instant_config, train_words
+
+
+def pretrained_config(name, *overrides):
+    cfg = instant_config("MODEL.TIMM.NAME", name, "MODEL.TIMM.PRETRAINED", True, *overrides)
+    cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = pixel_statistics(name)
+    return cfg
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet"])  # norms with activations
+def test_a_frozen_backbone_computes_what_timm_does(name):
+    network = timm.create_model(name, features_only=True).eval()
+    images = torch.randn(2, 3, 64, 64)
+    expected = network(images)
+    backbone = TimmBackbone(network, freeze_at=5).train()
+    torch.testing.assert_close(list(backbone(images).values()), expected)
+    assert not any(parameter.requires_grad for parameter in backbone.parameters())
+
+
+def test_freezing_stops_after_the_named_stage():
+    backbone = TimmBackbone(timm.create_model("test_resnet", features_only=True), freeze_at=2)
+    trained = {name.split(".")[1] for name, p in backbone.named_parameters() if p.requires_grad}
+    assert trained == {"layer2", "layer3", "layer4"}
+    assert backbone.train().network.layer2[0].bn1.training and not backbone.network.bn1.training
+
+
+def test_normalisation_comes_from_the_weights():
+    assert pixel_statistics("resnet50.a1_in1k")[0] == [123.675, 116.28, 103.53]
+    assert pixel_statistics("vit_small_patch16_224.augreg_in1k") == ([127.5] * 3, [127.5] * 3)
+    with pytest.raises(OrdinalRCNNError, match="PIXEL_MEAN"):
+        build_backbone(instant_config("MODEL.TIMM.PRETRAINED", True))
+    with pytest.raises(OrdinalRCNNError, match="'resnet81'.*Did you mean"):
+        pixel_statistics("resnet81")
+
+
+def test_weights_load_from_a_local_file(tmp_path):
+    source, file = timm.create_model("test_resnet"), tmp_path / "model.safetensors"
+    save_file(source.state_dict(), file)
+    backbone = build_backbone(pretrained_config("test_resnet", "MODEL.TIMM.WEIGHTS", file))
+    assert torch.equal(
+        backbone.bottom_up.network.layer2[0].conv1.weight, source.layer2[0].conv1.weight
+    )
+
+
+def test_with_no_network_the_error_tells_of_the_local_file(trained, tmp_path):
+    words = train_words(trained.spec, tmp_path, "MODEL.TIMM.PRETRAINED", "True")
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "cache")}
+    result = subprocess.run(
+        [sys.executable, "-m", "ordinal_rcnn", *words], env=offline, capture_output=True, text=True
+    )
+    assert result.returncode == 2
+    assert "MODEL.TIMM.WEIGHTS /path" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_vit2"])  # a class token; a register
+def test_the_vit_computes_what_timm_does_at_its_own_size(name):
+    network = timm.create_model(name, num_classes=0).eval()
+    images = torch.randn(2, 3, 160, 160)
+    expected = network.forward_features(images)[:, network.num_prefix_tokens :]
+    tokens = ViT(network, freeze_at=0)(images).flatten(2).transpose(1, 2)
+    torch.testing.assert_close(tokens, expected)
+
+
+def test_the_simple_pyramid_has_the_strides_that_it_states():
+    cfg = instant_config(
+        *("MODEL.BACKBONE.NAME", "build_timm_vit_backbone", "MODEL.TIMM.NAME", "test_vit"),
+        *("MODEL.ROI_HEADS.IN_FEATURES", ["p2", "p3", "p4", "p5"]),
+    )
+    backbone = build_backbone(cfg)
+    maps = backbone(torch.randn(2, 3, 128, 192))
+    for name, shape in backbone.output_shape().items():
+        assert maps[name].shape == (2, 16, 128 // shape.stride, 192 // shape.stride)
+
+
+def test_dinov2s_published_weights_fill_the_whole_network():
+    cfg = pretrained_config(
+        "vit_small_patch14_dinov2.lvd142m", "MODEL.TIMM.WEIGHTS", "hf-hub:facebook/dinov2-small"
+    )
+    try:
+        network = create_timm_model(cfg, num_classes=0)  # timm loads strictly
+    except OrdinalRCNNError as error:
+        if isinstance(error.__cause__, OSError):
+            pytest.skip("the model hub cannot be reached")
+        raise
+    ramp = torch.linspace(-2, 2, 3 * 64 * 64).reshape(1, 3, 64, 64)
+    tokens = ViT(network, freeze_at=13).eval()(ramp)
+    # From transformers' Dinov2Model on the same input.
+    assert tokens[0, :3, 1, 2].tolist() == pytest.approx(GOLDEN, abs=1e-3)

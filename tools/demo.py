@@ -1,0 +1,44 @@
+#!/usr/bin/env python
+"""Draw cars with graded dirt, train on them, score the model and draw its predictions."""
+
+import sys
+from pathlib import Path
+
+from ordinal_rcnn.annotations.synthetic import synthesize
+from ordinal_rcnn.cli import main
+
+OUTPUT = Path("output/demo")
+
+CLOSING = f"""
+Pictures: {OUTPUT}/pictures/
+Scores:   {OUTPUT}/scores.json, and {OUTPUT}/report.html
+
+The data is synthetic: these scores show that the pipeline works, and say nothing of real dirt.
+For your own photos, write a dataset spec from your labels, confirm the grades' order, and train:
+
+    .venv/bin/ordinal-rcnn dataset init path/to/export --output fleet.yaml
+    .venv/bin/ordinal-rcnn train --config-file configs/ordinal_rcnn_R18_cpu.yaml --dataset fleet.yaml
+"""
+
+
+def run_demo() -> int:
+    print("Drawing synthetic cars with graded mud and dust.", flush=True)
+    spec = synthesize(
+        OUTPUT / "data", counts={"train": 400, "val": 60}, size=(256, 192), classes=("mud", "dust")
+    )
+    predictions = OUTPUT / "inference/synthetic_val/predictions.json"
+    scored = f"--dataset {spec} --split val --predictions {predictions}"
+    for command in (
+        f"train --config-file ordinal_rcnn_demo --dataset {spec} OUTPUT_DIR {OUTPUT}",
+        f"evaluate {scored} --output {OUTPUT}",
+        f"visualize {scored} --output {OUTPUT}/pictures",
+    ):
+        print(f"\n$ ordinal-rcnn {command}", flush=True)
+        if code := main(command.split()):
+            return code
+    print(CLOSING)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(run_demo())
