@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from interval_coverage import GRADES, PHOTOS_OF_A_VEHICLE, simulate
+from bootstrap_coverage import GRADES, PHOTOS_OF_A_VEHICLE, simulate
 from PIL import Image
 from tabulate import tabulate
 

@@ -1,7 +1,7 @@
 """Time the loading of a split, ten boxes to a photo, in each format.
 
-    python benchmarks/load_dataset.py                    # COCO at 5,000 and 50,000; the rest at 5,000
-    python benchmarks/load_dataset.py --photos 50000     # every format at one size (minutes)
+    python benchmarks/load_dataset.py                 # COCO at 5,000 and 50,000; the rest at 5,000
+    python benchmarks/load_dataset.py --photos 50000  # every format at one size (minutes)
 
 Each load runs in a new process, with the files in the page cache. The photos are links to one small
 JPEG; formats that give no sizes (YOLO, CSV) open each of them.

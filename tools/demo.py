@@ -14,10 +14,11 @@ Pictures: {OUTPUT}/pictures/
 Scores:   {OUTPUT}/scores.json, and {OUTPUT}/report.html
 
 The data is synthetic: these scores show that the pipeline works, and say nothing of real dirt.
-For your own photos, write a dataset spec from your labels, confirm the grades' order, and train:
+For your own photos, write a dataset spec from your labels, with your grades in order, and train:
 
-    .venv/bin/ordinal-rcnn dataset init path/to/export --output fleet.yaml
-    .venv/bin/ordinal-rcnn train --config-file configs/ordinal_rcnn_R18_cpu.yaml --dataset fleet.yaml
+    export PATH="$PWD/.venv/bin:$PATH"
+    ordinal-rcnn dataset init path/to/export --output fleet.yaml --grades light moderate heavy
+    ordinal-rcnn train --config-file configs/ordinal_rcnn_R18_cpu.yaml --dataset fleet.yaml
 """
 
 

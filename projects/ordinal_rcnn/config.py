@@ -17,6 +17,16 @@ from .core.files import PathLike
 DERIVED = -1
 """In a key that allows it, this value is replaced by one fitted to the training data."""
 
+FREE_KEYS = {
+    "OUTPUT_DIR",
+    "MODEL.DEVICE",
+    "DATALOADER.NUM_WORKERS",
+    "DATALOADER.CACHE_MB",
+    "SOLVER.CHECKPOINT_PERIOD",
+    "TEST.EVAL_PERIOD",
+}
+"""The keys that say where and how a run is carried out, and not what it learns."""
+
 PathManager.set_logging(False)  # iopath's telemetry otherwise prints a traceback
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # from its anchors
 
@@ -74,6 +84,7 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.INPUT.WINDOW = CN()
     cfg.INPUT.WINDOW.SIZE = 0
     cfg.INPUT.WINDOW.SCALE = (0.7, 1.3)
+    cfg.INPUT.LIGHT_JITTER = 0.0
     cfg.INPUT.TILE = CN()
     cfg.INPUT.TILE.SIZE = 0
     cfg.INPUT.TILE.OVERLAP = 0.2

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.interval_coverage import coverage, true_figures
+from benchmarks.bootstrap_coverage import coverage, true_figures
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import match, score, score_matches

@@ -43,7 +43,7 @@ def test_normalisation_comes_from_the_weights():
     assert pixel_statistics("vit_small_patch16_224.augreg_in1k") == ([127.5] * 3, [127.5] * 3)
     with pytest.raises(OrdinalRCNNError, match="PIXEL_MEAN"):
         build_backbone(instant_config("MODEL.TIMM.PRETRAINED", True))
-    with pytest.raises(OrdinalRCNNError, match="'resnet81'.*Did you mean"):
+    with pytest.raises(OrdinalRCNNError, match=r"'resnet81'.*Did you mean"):
         pixel_statistics("resnet81")
 
 
@@ -98,5 +98,5 @@ def test_dinov2s_published_weights_fill_the_whole_network():
         raise
     ramp = torch.linspace(-2, 2, 3 * 64 * 64).reshape(1, 3, 64, 64)
     tokens = ViT(network, freeze_at=13).eval()(ramp)
-    # From transformers' Dinov2Model on the same input.
-    assert tokens[0, :3, 1, 2].tolist() == pytest.approx(GOLDEN, abs=1e-3)
+    # From transformers' Dinov2Model on the same input, resized to 56 px.
+    assert tokens[0, :3, 1, 2].tolist() == pytest.approx([1.2626, 3.1231, 5.2125], abs=1e-3)

@@ -68,6 +68,9 @@ class OrdinalDatasetMapper(DatasetMapper):
             max_size = round(test_size.max_size * window.SCALE[1])
         elif cfg.INPUT.CROP.ENABLED:
             min_size, max_size = 0, 10**6  # a crop is enlarged afterwards
+        if jitter := cfg.INPUT.LIGHT_JITTER:
+            factors = 1 - jitter, 1 + jitter
+            arguments["augmentations"] += [T.RandomBrightness(*factors), T.RandomContrast(*factors)]
         return {
             **arguments,
             "read_size": Preprocessing(min_size=min_size, max_size=max_size),

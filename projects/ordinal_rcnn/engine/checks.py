@@ -19,7 +19,7 @@ from ..core.grades import DECODERS
 from ..core.photos import read_photo
 from ..data.catalog import catalog_split
 from ..data.recipe import box_sizes, preprocessing_of
-from ..modeling.methods import METHODS
+from ..modeling.methods import find_method
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +30,12 @@ _VANISHING_SHARE = 0.1
 
 def check_config(cfg: CfgNode) -> None:
     """Refuse values that would fail late, or give a wrong result in silence."""
+    find_method(cfg.MODEL.ORDINAL_HEAD.METHOD)
     values = flatten(cfg)
     choices = {
         "MODEL.BACKBONE.NAME": [name for name, _ in BACKBONE_REGISTRY],
         "MODEL.PROPOSAL_GENERATOR.NAME": [name for name, _ in PROPOSAL_GENERATOR_REGISTRY],
         "MODEL.ROI_HEADS.NAME": [name for name, _ in ROI_HEADS_REGISTRY],
-        "MODEL.ORDINAL_HEAD.METHOD": list(METHODS),
         "MODEL.ORDINAL_HEAD.DECODER": list(DECODERS),
         "SOLVER.OPTIMIZER": ["SGD", "ADAMW"],
         "SOLVER.LR_SCHEDULER_NAME": ["WarmupCosineLR", "WarmupMultiStepLR"],

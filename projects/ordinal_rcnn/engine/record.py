@@ -27,8 +27,8 @@ def data_hash(names: list[str]) -> str:
     return digest.hexdigest()
 
 
-def write_record(cfg: CfgNode, train_hash: str) -> None:
-    """Write `config.yaml` and `run.json` in the output folder."""
+def write_record(cfg: CfgNode, train_hash: str, seconds: float | None = None) -> None:
+    """Write `config.yaml` and `run.json`, with the `seconds` that a finished run's steps took."""
     write_text(Path(cfg.OUTPUT_DIR, "config.yaml"), cfg.dump())
     libraries = ("torch", "torchvision", "detectron2", "timm", "numpy", "pillow", "pycocotools")
     record = {
@@ -43,6 +43,7 @@ def write_record(cfg: CfgNode, train_hash: str) -> None:
         "device": cfg.MODEL.DEVICE,
         "processes": comm.get_world_size(),
         "threads": torch.get_num_threads(),
+        "seconds": seconds,
     }
     write_json(Path(cfg.OUTPUT_DIR, "run.json"), record)
 

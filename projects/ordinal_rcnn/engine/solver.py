@@ -60,6 +60,7 @@ class SeededStep(SimpleTrainer):
         cfg: CfgNode,
     ) -> None:
         super().__init__(model, data_loader, optimizer)
+        self.seconds = 0.0  # spent in steps, those before a resume included
         self._seed = cfg.SEED
         self._device = torch.device(cfg.MODEL.DEVICE)
         self._clip = cfg.SOLVER.CLIP_GRADIENTS
@@ -90,11 +91,17 @@ class SeededStep(SimpleTrainer):
                 nn.utils.clip_grad_norm_(parameters, self._clip.CLIP_VALUE, self._clip.NORM_TYPE)
         self._scaler.step(self.optimizer)
         self._scaler.update()
+        self.seconds += time.perf_counter() - start
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "scaler": self._scaler.state_dict()}
+        return {
+            **super().state_dict(),
+            "scaler": self._scaler.state_dict(),
+            "seconds": self.seconds,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
+        self.seconds = state_dict["seconds"]
         if state_dict["scaler"]:
             self._scaler.load_state_dict(state_dict["scaler"])

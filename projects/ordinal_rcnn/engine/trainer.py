@@ -18,7 +18,7 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 from torch import nn
 
-from ..config import flatten, parse_config
+from ..config import FREE_KEYS, flatten, parse_config
 from ..core.card import ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.files import PathLike
@@ -37,16 +37,7 @@ from .warm_start import warm_start
 
 logger = logging.getLogger(__name__)
 
-_FREE_ON_RESUME = {
-    "OUTPUT_DIR",
-    "MODEL.DEVICE",
-    "MODEL.WEIGHTS",
-    "MODEL.TIMM.WEIGHTS",
-    "DATALOADER.NUM_WORKERS",
-    "DATALOADER.CACHE_MB",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "TEST.EVAL_PERIOD",
-}
+_FREE_ON_RESUME = FREE_KEYS | {"MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS"}
 
 
 class OrdinalTrainer(DefaultTrainer):
@@ -172,7 +163,8 @@ class OrdinalTrainer(DefaultTrainer):
             if not self.start_iter and self.checkpointer.has_checkpoint():
                 logger.warning("This run replaces the earlier one in %s.", cfg.OUTPUT_DIR)
                 Path(cfg.OUTPUT_DIR, "last_checkpoint").unlink()
-            write_record(cfg, self.checkpointer.data_hash)
+            if self.start_iter < self.max_iter:
+                write_record(cfg, self.checkpointer.data_hash)
         if not cfg.DATASETS.TEST:
             logger.warning("There is no `val` split: no scores and no model_best.pth are written.")
         logger.info(
@@ -181,6 +173,8 @@ class OrdinalTrainer(DefaultTrainer):
             *(cfg.INPUT.MIN_SIZE_TEST, cfg.OUTPUT_DIR),
         )
         TrainerBase.train(self, self.start_iter, self.max_iter)
+        if comm.is_main_process() and self.start_iter < self.max_iter:
+            write_record(cfg, self.checkpointer.data_hash, round(self._trainer.seconds, 1))
 
     def _validate(self, final: bool) -> Results:
         share_buffers(self.checkpointer.model)

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from ...annotations import load_dataset
-from ...config import flatten, parse_config
+from ...config import FREE_KEYS, flatten, parse_config
 from ...core.errors import OrdinalRCNNError, suggest
 from ...core.files import PathLike
 from ...data.recipe import fit_config
@@ -20,16 +20,6 @@ from ..runs import set_up
 FLAT = "flat"
 HEAD = "MODEL.ORDINAL_HEAD."
 POOLED = "MODEL.FLAT_HEAD.POOLED"
-
-FREE_KEYS = {
-    "OUTPUT_DIR",
-    "MODEL.DEVICE",
-    "DATALOADER.NUM_WORKERS",
-    "DATALOADER.CACHE_MB",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "TEST.EVAL_PERIOD",
-}
-"""The keys that say where and how a run is carried out, and not what it learns."""
 
 FLAT_READS = {f"{HEAD}{key}" for key in ("DECODER", "NUM_GRADES", "WHOLE_PHOTO")}
 """The grade head's keys that also apply to the flat baseline."""

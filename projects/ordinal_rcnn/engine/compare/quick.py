@@ -10,7 +10,7 @@ from typing import Any
 from detectron2.config import CfgNode
 from torch import nn
 
-from ...config import flatten, override, parse_config
+from ...config import FREE_KEYS, flatten, override, parse_config
 from ...core.detections import empty_predictions
 from ...core.errors import OrdinalRCNNError
 from ...core.files import sha256
@@ -24,7 +24,7 @@ from ..record import data_hash
 from ..torch_backend import TorchBackend
 from .full import Run, measure_cost, require_same
 from .heads import BATCH, build_head, pool_regions, predict_with_heads, train_head
-from .plan import FLAT, FREE_KEYS, HEAD, Arm, effective_values, method_of
+from .plan import FLAT, HEAD, Arm, effective_values, method_of
 
 logger = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 A simulated model is scored on many small splits drawn from one population, whose vehicles differ
 in how hard they are. The true figures come from one split that is far larger.
 
-    python benchmarks/interval_coverage.py [--trials 200] [--vehicles 20 60]
+    python benchmarks/bootstrap_coverage.py [--trials 200] [--vehicles 20 60]
 """
 
 import argparse
