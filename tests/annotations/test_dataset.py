@@ -156,6 +156,12 @@ def test_the_manifest_comes_before_patterns(tmp_path):
     assert split.notes[0].startswith("Photos that the manifest does not list: 2")
 
 
+def test_a_manifest_without_vehicles_is_noted(tmp_path):
+    write(tmp_path / "photos.csv", "file_name,plate\nvan1_rear.jpg,KA 12\n")
+    split = load_split(export(tmp_path, "coco", manifest="photos.csv"), "train")
+    assert "Photos to which the manifest gives no `vehicle`: 1 (van1_rear.jpg)" in split.notes
+
+
 def test_a_manifest_row_that_fits_two_photos_is_refused(tmp_path):
     write(tmp_path / "photos.csv", "file_name,vehicle\na.jpg,van1\n")
     scene = {"x/a.jpg": SCENE["van1_front.jpg"], "y/a.jpg": []}

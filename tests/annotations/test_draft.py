@@ -51,7 +51,8 @@ def test_numbers_are_not_sorted_as_text(tmp_path):
 def test_cvats_declared_order_is_offered_but_still_needs_confirming(tmp_path):
     labels = bare(tmp_path, "cvat") / "annotations.xml"
     meta = """<annotations><meta><job><labels><label><attributes><attribute><name>severity</name>
-    <input_type>select</input_type><values>__undefined__\nlight\nmoderate\nheavy\nvery heavy</values>
+    <input_type>select</input_type>
+    <values>__undefined__\nlight\nmoderate\nheavy\nvery heavy</values>
     </attribute></attributes></label></labels></job></meta>"""
     write(labels, labels.read_text(encoding="utf-8").replace("<annotations>", meta))
     draft = init(tmp_path)

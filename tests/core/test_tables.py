@@ -2,7 +2,7 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.core.files import write_csv
-from ordinal_rcnn.core.tables import read_table
+from ordinal_rcnn.core.tables import fold, read_table
 
 
 def table(tmp_path, text):
@@ -59,3 +59,7 @@ def test_our_own_tables_read_back(tmp_path):
     assert read_table(tmp_path / "a.csv", ["site"]).rows == [
         (2, {"file_name": "-a.jpg", "site": "=1+1"})
     ]
+
+
+def test_full_width_letters_name_the_same_thing():
+    assert fold("\uff2d\uff55\uff44 \uff12") == fold("mud 2") != fold("mud 3")

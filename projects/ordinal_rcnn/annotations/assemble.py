@@ -122,6 +122,8 @@ class _Assembler:
                 f"{self._manifest.path}: the row {row.file_name!r} fits both {first} and "
                 f"{file_name}. Give each photo a row, with its folder before its name."
             )
+        if not (row.vehicle or photo.vehicle or self._spec.group):
+            self.notes.add("Photos to which the manifest gives no `vehicle`", file_name)
         return row.vehicle or photo.vehicle, {**photo.columns, **row.columns}
 
     def _regions(

@@ -25,7 +25,7 @@ class RawDetections(NamedTuple):
 
     def select(self, rows: np.ndarray) -> Self:
         """Return the rows that a mask or an array of indices picks."""
-        return self._make(field[rows] for field in self)
+        return type(self)(*(field[rows] for field in self))
 
     def rescaled(self, source: tuple[int, int], target: tuple[int, int]) -> Self:
         """Move the boxes from an image of one width and height to the same image at another."""

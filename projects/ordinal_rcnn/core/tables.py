@@ -26,8 +26,8 @@ def tidy(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def fold(text: str) -> str:
-    """Return the key under which names that differ only in case, spacing or NFD are equal."""
-    return tidy(text).casefold()
+    """Return the key under which names that differ in case, spacing or Unicode form are equal."""
+    return tidy(unicodedata.normalize("NFKC", text)).casefold()
 
 
 def column_key(name: str) -> str:

@@ -96,7 +96,7 @@ def _trace(backend: TorchBackend) -> onnx.ModelProto:
             torch.onnx.export(
                 _Graph(backend.model).eval(),
                 example,
-                file,
+                file,  # type: ignore[arg-type]
                 input_names=INPUT_NAMES,
                 output_names=OUTPUT_NAMES,
                 dynamic_axes=axes,

@@ -19,9 +19,9 @@ class _Images(CalibrationDataReader):
         self._images = iter(images)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
-        image = next(self._images, None)
-        values = (image, np.array(1, dtype=np.float32))
-        return None if image is None else dict(zip(INPUT_NAMES, values, strict=True))
+        if (image := next(self._images, None)) is None:
+            return None
+        return dict(zip(INPUT_NAMES, (image, np.array(1, dtype=np.float32)), strict=True))
 
 
 def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import SimpleTrainer
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils import comm
 from torch import nn
 
@@ -17,7 +18,7 @@ from ..core.errors import OrdinalRCNNError
 logger = logging.getLogger(__name__)
 
 
-def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+def build_optimizer(cfg: CfgNode, model: GeneralizedRCNN) -> torch.optim.Optimizer:
     """Build SGD or AdamW. Biases, norms and ordinal thresholds get no weight decay."""
     solver = cfg.SOLVER
     pretrained = set(getattr(model.backbone, "bottom_up", model.backbone).parameters())
@@ -79,7 +80,7 @@ class SeededStep(SimpleTrainer):
         with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
             losses = self.model(batch)
         self.optimizer.zero_grad()
-        self._scaler.scale(sum(losses.values())).backward()
+        self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         self._write_metrics(losses, data_time)
 
         if self._clip.ENABLED:

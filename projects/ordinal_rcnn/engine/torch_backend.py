@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes, Instances
-from torch import nn
 
 from ..core.card import ModelCard
 from ..core.detections import RawDetections
@@ -17,7 +17,9 @@ from ..core.files import PathLike
 class TorchBackend:
     """A `GeneralizedRCNN` in eval mode, and the file that it came from, if any."""
 
-    def __init__(self, model: nn.Module, card: ModelCard, path: PathLike | None = None) -> None:
+    def __init__(
+        self, model: GeneralizedRCNN, card: ModelCard, path: PathLike | None = None
+    ) -> None:
         self.model = model
         self.card = card
         self.path = Path(path) if path else None
@@ -41,7 +43,7 @@ class TorchBackend:
 
 
 def find_regions(
-    model: nn.Module, rgb: torch.Tensor, score_threshold: float | torch.Tensor
+    model: GeneralizedRCNN, rgb: torch.Tensor, score_threshold: float | torch.Tensor
 ) -> Instances:
     """Run a model on one (H, W, 3) uint8 RGB image. Export traces this same function."""
     with _keeping_scores_above(model, score_threshold):
@@ -59,13 +61,15 @@ def to_raw(instances: Instances) -> RawDetections:
     )
 
 
-def _inputs(model: nn.Module, rgb: torch.Tensor) -> list[dict[str, torch.Tensor]]:
+def _inputs(model: GeneralizedRCNN, rgb: torch.Tensor) -> list[dict[str, torch.Tensor]]:
     image = rgb.permute(2, 0, 1)
     return [{"image": (image[[2, 1, 0]] if model.input_format == "BGR" else image).float()}]
 
 
 @contextmanager
-def _keeping_scores_above(model: nn.Module, threshold: float | torch.Tensor) -> Iterator[None]:
+def _keeping_scores_above(
+    model: GeneralizedRCNN, threshold: float | torch.Tensor
+) -> Iterator[None]:
     # A cascade has a predictor for each stage.
     predictors = [part for part in model.roi_heads.modules() if hasattr(part, "test_score_thresh")]
     before = [predictor.test_score_thresh for predictor in predictors]

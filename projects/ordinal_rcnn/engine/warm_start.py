@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils.file_io import PathManager
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.card import CARD_KEY, ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 _GRADE_HEAD = "roi_heads.grade_head."
 
 
-def warm_start(model: nn.Module, card: ModelCard, path: str) -> None:
+def warm_start(model: GeneralizedRCNN, card: ModelCard, path: str) -> None:
     """Load what fits of a checkpoint, and say what was kept and what is new.
 
     Layers with a row for each class keep the rows of the classes that both models name. A

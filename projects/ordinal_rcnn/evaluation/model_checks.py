@@ -99,7 +99,7 @@ def robustness(
 
 def latency(model: Model, split: Split) -> tuple[float | None, list[Path]]:
     """Return the median milliseconds from file to result, and the photos that were timed."""
-    seconds = {}
+    seconds: dict[Path, float] = {}
     for sample in spread_sample(split, _TIMED_PHOTOS).samples:
         try:
             if not seconds:

@@ -21,7 +21,7 @@ def sweep(matches: Matches) -> dict[str, Any]:
         return np.bincount(steps, weights, len(thresholds) + 1)[:0:-1].cumsum()[::-1]
 
     hits, alarms = above(matches.hits()[0]), above(matches.false_alarms())
-    boxes = np.count_nonzero(~true.crowd)
+    boxes = int((~true.crowd).sum())
     columns = {
         "threshold": thresholds,
         "precision": ratio(hits, hits + alarms),

@@ -67,6 +67,7 @@ class SimplePyramid(Backbone):
         self.bottom_up = bottom_up
         width = bottom_up.network.embed_dim
         self.stages = nn.ModuleDict()
+        resample: list[nn.Module]
         for level in levels:
             factor = 2 ** abs(level - 4)
             if level < 4:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import matplotlib
+import matplotlib.rcsetup
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure

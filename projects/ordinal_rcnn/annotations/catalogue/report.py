@@ -124,9 +124,8 @@ def overview() -> str:
     for tier, heading in TIERS.items():
         members = [entry for entry in entries() if entry.tier == tier]
         rows = [
-            [one.name, one.domain, one.size, one.grades, one.licence, _TESTED[one.tested]]
-            + [one.on_disk()]
-            for one in members
+            [x.name, x.domain, x.size, x.grades, x.licence, _TESTED[x.tested], x.on_disk()]
+            for x in members
         ]
         header = ["name", "domain", "size", "grades", "licence", "tested on", "on disk"]
         table = tabulate(rows, header, maxcolwidths=[None, 16, 16, 16, 15, None, 11])

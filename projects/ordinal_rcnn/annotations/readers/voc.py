@@ -39,7 +39,8 @@ def _shapes(path: Path, root: Element) -> list[Shape]:
 
 
 def _shape(element: Element) -> Shape:
-    attributes, corners = {}, {}
+    attributes: dict[str, str] = {}
+    corners = {}
     for child in element:
         if child.tag == "bndbox":
             corners = {corner.tag: corner.text for corner in child}

@@ -9,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.layers import ShapeSpec
+from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -46,7 +47,7 @@ class Regions(NamedTuple):
 
 
 @torch.no_grad()
-def pool_regions(model: nn.Module, cfg: CfgNode, steps: int) -> Regions:
+def pool_regions(model: GeneralizedRCNN, cfg: CfgNode, steps: int) -> Regions:
     """Pool what the grade branch is given in training, for a schedule of `steps` steps.
 
     Photos come shuffled and augmented as in training, until there are regions enough, or a
@@ -83,17 +84,17 @@ def pool_regions(model: nn.Module, cfg: CfgNode, steps: int) -> Regions:
     return Regions(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _map_shape(model: nn.Module, cfg: CfgNode) -> ShapeSpec:
+def _map_shape(model: GeneralizedRCNN, cfg: CfgNode) -> ShapeSpec:
     side = cfg.MODEL.ORDINAL_HEAD.POOLER_RESOLUTION
     return pooled_shape(cfg, model.backbone.output_shape(), side)
 
 
-def _map_size(model: nn.Module, cfg: CfgNode) -> int:
+def _map_size(model: GeneralizedRCNN, cfg: CfgNode) -> int:
     shape = _map_shape(model, cfg)
     return shape.channels * shape.height * shape.width
 
 
-def build_head(model: nn.Module, cfg: CfgNode, seed: int) -> GradeHead:
+def build_head(model: GeneralizedRCNN, cfg: CfgNode, seed: int) -> GradeHead:
     """Build a new head for a detector."""
     torch.manual_seed(seed)
     return GradeHead(cfg, _map_shape(model, cfg)).to(model.device)
@@ -126,7 +127,7 @@ class _SideBySide(nn.ModuleList):
 
 
 def predict_with_heads(
-    model: nn.Module,
+    model: GeneralizedRCNN,
     heads: Sequence[GradeHead],
     cards: Sequence[ModelCard],
     truth: Split,

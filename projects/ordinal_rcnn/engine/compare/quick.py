@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from torch import nn
+from detectron2.modeling import GeneralizedRCNN
 
 from ...config import FREE_KEYS, flatten, override, parse_config
 from ...core.detections import empty_predictions
@@ -81,7 +81,7 @@ class _HeadRun:
     def predictions(self) -> Path:
         return self.folder / "predictions.json"
 
-    def load(self, model: nn.Module) -> GradeHead:
+    def load(self, model: GeneralizedRCNN) -> GradeHead:
         head = build_head(model, self.cfg, self.seed)
         head.load_state_dict(read_checkpoint(self.weights)["head"])
         return head.eval()
@@ -157,7 +157,7 @@ def run_quick(
     return entries, shared
 
 
-def _load_detector(weights: Path, base: CfgNode) -> tuple[nn.Module, CfgNode]:
+def _load_detector(weights: Path, base: CfgNode) -> tuple[GeneralizedRCNN, CfgNode]:
     model, card = load_model(weights, base.MODEL.DEVICE)
     if card.method == FLAT:
         raise OrdinalRCNNError(
@@ -182,7 +182,9 @@ def _on_detector(detector: CfgNode, cfg: CfgNode) -> CfgNode:
     return merged
 
 
-def _train_heads(model: nn.Module, cfg: CfgNode, runs: Sequence[_HeadRun], steps: int) -> None:
+def _train_heads(
+    model: GeneralizedRCNN, cfg: CfgNode, runs: Sequence[_HeadRun], steps: int
+) -> None:
     logger.info("Pooling the training regions.")
     regions = pool_regions(model, cfg, steps)
     logger.info("Pooled %d regions.", len(regions.grades))
