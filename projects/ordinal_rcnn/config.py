@@ -72,7 +72,6 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.MODEL.TIMM.NAME = "resnet18.a1_in1k"
     cfg.MODEL.TIMM.PRETRAINED = True
     cfg.MODEL.TIMM.WEIGHTS = ""
-    cfg.MODEL.TIMM.FREEZE_NORM = False
 
     cfg.MODEL.RPN.ANCHORS_PER_BOX = 9
     cfg.MODEL.ROI_HEADS.JITTERED_BOXES = 0

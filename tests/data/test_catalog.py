@@ -8,7 +8,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from ordinal_rcnn import OrdinalRCNNError, register_dataset
 from ordinal_rcnn.config import DERIVED, flatten, load_config
 from ordinal_rcnn.data.catalog import catalog_split, scale_of
-from ordinal_rcnn.data.loader import TrainLoader
+from ordinal_rcnn.data.loader import TrainLoader, repeat_factors
 from tests.training import respec
 
 
@@ -66,8 +66,30 @@ def test_small_boxes_get_more_pixels(real_data):
     assert palm.INPUT.MIN_SIZE_TEST < 256 < car.INPUT.MIN_SIZE_TEST
 
 
+def test_the_input_leaves_large_boxes_room_in_a_window(real_data):
+    assert fitted("car_damage").INPUT.MIN_SIZE_TEST < 400
+    assert fitted("car_damage", "INPUT.WINDOW.SIZE", "448").INPUT.MIN_SIZE_TEST == 512
+
+
+def test_the_allowance_buys_fewer_steps_in_fp32(trained, monkeypatch):
+    def steps(dtype):
+        monkeypatch.setattr("ordinal_rcnn.data.recipe.mixed_precision_type", lambda _: dtype)
+        return fitted(trained.spec, "SOLVER.MAX_MEGAPIXELS", "20").SOLVER.MAX_ITER
+
+    assert (steps(torch.bfloat16), steps(None)) == (72, 45)
+
+
+def test_photos_of_rare_pairs_are_drawn_more_often():
+    def photos(count, *grades):
+        return [{"annotations": [{"category_id": 0, "grade": x} for x in grades]}] * count
+
+    factors = repeat_factors(photos(900, 0) + photos(40, 0, 1) + photos(1, 2) + photos(59), 0.16)
+    # sqrt(0.16 / 0.04); a pair in one photo counts as one in ten.
+    assert factors[[0, 900, 940, 941]].tolist() == pytest.approx([1, 2, 4, 1])
+
+
 def test_an_epoch_shows_every_photo_once_clean_ones_too(trained):
-    cfg = fitted(trained.spec, config="ordinal_rcnn_instant")
+    cfg = fitted(trained.spec, "DATALOADER.REPEAT_THRESHOLD", "0", config="ordinal_rcnn_instant")
     dicts = DatasetCatalog.get("synthetic_train")
     assert any(not record["annotations"] for record in dicts)
     batches = itertools.islice(TrainLoader(cfg), len(dicts) // 2)

@@ -46,7 +46,8 @@ def record(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=AUGMENTATIONS)
 def mapper(request):
-    return OrdinalDatasetMapper(instant_config(*AUGMENTATIONS[request.param]), is_train=True)
+    cfg = instant_config(*AUGMENTATIONS[request.param], "INPUT.LIGHT_JITTER", 0)
+    return OrdinalDatasetMapper(cfg, is_train=True)
 
 
 @given(seed=st.integers(0, 2**31))
@@ -57,6 +58,20 @@ def test_each_grade_stays_on_its_own_box(mapper, record, seed):
     centres = instances.gt_boxes.get_centers().long()
     red = mapped["image"][0, centres[:, 1], centres[:, 0]]
     assert red.tolist() == (100 + 50 * instances.gt_grades).tolist()
+
+
+def test_light_jitter_changes_the_brightness_and_keeps_the_hue(record):
+    mapper = OrdinalDatasetMapper(instant_config("INPUT.LIGHT_JITTER", 0.25), is_train=True)
+    plain = OrdinalDatasetMapper(instant_config("INPUT.LIGHT_JITTER", 0), is_train=True)
+    ratios = []
+    for seed in range(10):
+        images = []
+        for each in (mapper, plain):
+            np.random.seed(seed)
+            images.append(each(record)["image"].float())
+        assert (images[0][1] <= images[0].amin(0)).all()  # green stays the weakest channel
+        ratios.append(images[0].max() / images[1].max())
+    assert min(ratios) < 0.9 and max(ratios) > 1.1
 
 
 def test_augmentation_drops_boxes_and_shows_every_one(mapper, record):

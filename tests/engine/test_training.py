@@ -24,6 +24,7 @@ def detections(predictions):
 def test_a_run_leaves_its_record_and_its_scalars(trained):
     record = read_json(trained.output / "run.json")
     assert record["seed"] == 0 and record["versions"]["detectron2"] == "0.6"
+    assert record["seconds"] > 0
     assert record["data_hash"]["train"] != record["data_hash"]["test"]
     tags = EventAccumulator(str(trained.output)).Reload().Tags()["scalars"]
     assert {"loss_grade", "lr", "grades/gAP", "bbox/AP"} <= set(tags)
@@ -112,6 +113,8 @@ def test_resume_refuses_another_config_or_other_labels(trained, tmp_path, capsys
         (("TEST.AUG.ENABLED", True), "drops the grades"),
         (("MODEL.WEIGHTS", "absent.pth"), "absent.pth"),
         (("MODEL.WEIGHTS", "absent.pkl"), "absent.pkl"),
+        (("MODEL.DEVICE", "gpu"), "Give auto, cpu or cuda"),
+        (("INPUT.LIGHT_JITTER", 25), "at least 0 and under 1"),
         (("--eval-only",), "model_final.pth"),
         (("--num-gpus=64",), "torchrun"),
     ],

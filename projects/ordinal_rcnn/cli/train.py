@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from ..config import load_config
-    from ..data.recipe import choose_device
     from ..engine.runs import launch
+    from ..modeling.devices import choose_device
 
     launch(
         _run_in_process,

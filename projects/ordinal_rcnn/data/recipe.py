@@ -1,6 +1,7 @@
 """Fills in the parts of a config that depend on the training data."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 import torch
@@ -10,25 +11,22 @@ from ..config import DERIVED
 from ..core.card import Preprocessing
 from ..core.errors import OrdinalRCNNError
 from ..core.records import Sample
+from ..modeling.devices import choose_device, mixed_precision_type
 from ..modeling.timm_weights import pixel_statistics
 from .catalog import catalog_split, scale_of
 
 _SMALL_BOX_PERCENTILE = 25
 _SIZE_RANGE = (192, 512)
-_MAX_WINDOW = 288
+_MAX_WINDOW = 256
+_WINDOW_FILL = 0.9
+"""The most of a window's side that the typical box of a class and grade may take."""
+_FEW_BOXES = 10
 _FINE_LEVEL_BELOW = 24
 """Small boxes of fewer input pixels than this get a pyramid level of stride 4."""
 _HEAD_PIXELS = 160**2
 """What one photo costs in the heads, in pixels that cost as much in the backbone."""
-
-
-def choose_device(device: str) -> str:
-    """Resolve MODEL.DEVICE, which may be "auto"."""
-    if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if device.startswith("cuda") and not torch.cuda.is_available():
-        raise OrdinalRCNNError(f"The device is {device!r}, but torch finds no GPU. Use 'auto'.")
-    return device
+_FP32_COST = 1.6
+"""A step's cost in fp32, against mixed precision."""
 
 
 def preprocessing_of(cfg: CfgNode) -> Preprocessing:
@@ -90,13 +88,29 @@ def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:
             wanted = 224  # what ImageNet weights have seen
         else:
             # Small boxes want pixels, and a fixed budget wants few: meet halfway, in logarithms.
-            wanted = np.clip(144 / math.sqrt(small_box), *_SIZE_RANGE)
+            wanted = 144 / math.sqrt(small_box)
+            # A box that outgrows the window is only ever trained on smaller than it is tested.
+            window = sizes.WINDOW.SIZE if sizes.WINDOW.SIZE > 0 else _MAX_WINDOW
+            if sizes.WINDOW.SIZE and (large_box := _largest_kind(samples)):
+                wanted = min(wanted, _WINDOW_FILL * window / large_box)
+            wanted = np.clip(wanted, *_SIZE_RANGE)
         sizes.MIN_SIZE_TEST = 32 * max(2, round(min(wanted, own_size) / 32))
     if sizes.MAX_SIZE_TEST == DERIVED:
         longest = max(max(sample.width, sample.height) for sample in samples)
         sizes.MAX_SIZE_TEST = 2 * (sizes.MIN_SIZE_TEST or longest)
     if sizes.WINDOW.SIZE == DERIVED or (sizes.TILE.SIZE and not sizes.WINDOW.SIZE):
         sizes.WINDOW.SIZE = min(sizes.TILE.SIZE or _MAX_WINDOW, sizes.MIN_SIZE_TEST or _MAX_WINDOW)
+
+
+def _largest_kind(samples: list[Sample]) -> float:
+    """Return the median longer side, over the photo's shorter, of the largest class and grade."""
+    sides = defaultdict(list)
+    for sample in samples:
+        for box in sample.regions:
+            if not box.crowd:
+                side = max(box.bbox[2:]) / min(sample.width, sample.height)
+                sides[box.class_id, box.grade].append(side)
+    return max((float(np.median(x)) for x in sides.values() if len(x) >= _FEW_BOXES), default=0)
 
 
 def _fit_pyramid(cfg: CfgNode, samples: list[Sample]) -> None:
@@ -116,7 +130,9 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
         photos = solver.MAX_EPOCHS * len(samples)
         if solver.MAX_MEGAPIXELS:
             pixels = cfg.INPUT.WINDOW.SIZE**2 or max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 * 4 / 3
-            photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / (pixels + _HEAD_PIXELS))
+            in_16_bits = solver.AMP.ENABLED and mixed_precision_type(torch.device(cfg.MODEL.DEVICE))
+            cost = (pixels + _HEAD_PIXELS) * (1 if in_16_bits else _FP32_COST)
+            photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / cost)
         solver.MAX_ITER = math.ceil(photos / solver.IMS_PER_BATCH)
     if solver.WARMUP_ITERS == DERIVED or solver.WARMUP_ITERS >= solver.MAX_ITER:
         solver.WARMUP_ITERS = solver.MAX_ITER // 20

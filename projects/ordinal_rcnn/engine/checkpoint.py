@@ -15,7 +15,8 @@ from ..config import override, parse_config
 from ..core.card import CARD_KEY, ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.files import PathLike, atomic_path, write_text
-from ..data.recipe import choose_device, preprocessing_of
+from ..data.recipe import preprocessing_of
+from ..modeling.devices import choose_device
 
 
 def make_card(cfg: CfgNode, classes: list[str], grades: list[str]) -> ModelCard:

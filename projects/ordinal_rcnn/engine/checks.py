@@ -55,6 +55,7 @@ def check_config(cfg: CfgNode) -> None:
         "SOLVER.IMS_PER_BATCH": (solver.IMS_PER_BATCH > 0, "1 or more"),
         "MODEL.ORDINAL_HEAD.NUM_FC": (head.NUM_FC > 0, "1 or more"),
         "INPUT.TILE.OVERLAP": (0 <= cfg.INPUT.TILE.OVERLAP < 1, "at least 0 and under 1"),
+        "INPUT.LIGHT_JITTER": (0 <= cfg.INPUT.LIGHT_JITTER < 1, "at least 0 and under 1"),
         "TEST.AUG.ENABLED": (not cfg.TEST.AUG.ENABLED, "False: merging its boxes drops the grades"),
         "MODEL.ROI_BOX_HEAD.VOTE_IOU": (
             cfg.MODEL.ROI_BOX_HEAD.VOTE_IOU >= 1 or cfg.MODEL.ROI_BOX_HEAD.CLS_AGNOSTIC_BBOX_REG,

@@ -14,6 +14,7 @@ from detectron2.utils import comm
 from torch import nn
 
 from ..core.errors import OrdinalRCNNError
+from ..modeling.devices import mixed_precision_type
 
 logger = logging.getLogger(__name__)
 
@@ -36,15 +37,6 @@ def build_optimizer(cfg: CfgNode, model: GeneralizedRCNN) -> torch.optim.Optimiz
     if solver.OPTIMIZER == "SGD":
         return torch.optim.SGD(settings, solver.BASE_LR, solver.MOMENTUM, nesterov=solver.NESTEROV)
     raise OrdinalRCNNError(f"SOLVER.OPTIMIZER is {solver.OPTIMIZER!r}. Choose SGD or ADAMW.")
-
-
-def mixed_precision_type(device: torch.device) -> torch.dtype | None:
-    """Return the 16-bit type that the device computes faster than fp32, if it has one."""
-    if device.type == "cuda":
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if has_bf16 else torch.float16
-    has_bf16 = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if has_bf16 else None
 
 
 class SeededStep(SimpleTrainer):

@@ -25,7 +25,8 @@ from ..core.files import PathLike
 from ..data.catalog import scale_of
 from ..data.loader import TrainLoader
 from ..data.mapper import OrdinalDatasetMapper
-from ..data.recipe import choose_device, fit_config
+from ..data.recipe import fit_config
+from ..modeling.devices import choose_device
 from .checkpoint import OrdinalCheckpointer, card_of, load_weights, make_card, read_checkpoint
 from .checks import check_config, check_data, warn_of_vanishing_boxes
 from .evaluator import OrdinalCOCOEvaluator

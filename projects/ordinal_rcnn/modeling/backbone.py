@@ -19,15 +19,13 @@ class TimmBackbone(Backbone):
     Args:
         network: a timm model made with `features_only=True`.
         freeze_at: as MODEL.BACKBONE.FREEZE_AT; 1 freezes the stem, 2 also `res2`, and so on.
-        freeze_norm: keep the batch statistics of the other stages fixed too.
     """
 
     memory_format = torch.channels_last  # faster on CPUs and on tensor cores
 
-    def __init__(self, network: Any, *, freeze_at: int, freeze_norm: bool = False) -> None:
+    def __init__(self, network: Any, *, freeze_at: int) -> None:
         super().__init__()
         self.network = network.to(memory_format=self.memory_format)
-        self._freeze_norm = freeze_norm
         self._channels_last_output = getattr(network, "output_fmt", "NCHW") == "NHWC"
 
         stages = network.feature_info.get_dicts()
@@ -52,7 +50,7 @@ class TimmBackbone(Backbone):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        for module in self.network.modules() if self._freeze_norm else self._frozen:
+        for module in self._frozen:
             if isinstance(module, nn.BatchNorm2d):
                 module.eval()
         return self
@@ -68,9 +66,7 @@ class TimmBackbone(Backbone):
 def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     """Build a feature pyramid on the stages of MODEL.TIMM.NAME."""
     bottom_up = TimmBackbone(
-        create_timm_model(cfg, features_only=True),
-        freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT,
-        freeze_norm=cfg.MODEL.TIMM.FREEZE_NORM,
+        create_timm_model(cfg, features_only=True), freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT
     )
     return FPN(
         bottom_up,

@@ -24,8 +24,8 @@ from ...core.records import Split
 from ...data.loader import TrainLoader
 from ...inference import detect_in_tiles
 from ...modeling.box_heads import pooled_shape
+from ...modeling.devices import mixed_precision_type
 from ...modeling.grade_head import GradeHead
-from ..solver import mixed_precision_type
 from ..torch_backend import TorchBackend
 
 BATCH = 128
