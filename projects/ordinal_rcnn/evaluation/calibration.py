@@ -19,6 +19,8 @@ MIN_CLASS_BOXES = 10
 """A class with fewer true boxes gets no score threshold."""
 
 _TEMPERATURES = (0.1, 10.0)
+_ROUNDING = 1e-4
+"""A cutoff is lowered by this share: it is fitted on rounded probabilities, and used on exact."""
 
 
 class GradedBoxes(NamedTuple):
@@ -169,7 +171,7 @@ def threshold_for_recall(scores: Sequence[float] | np.ndarray, total: int, recal
 
 def _conformal_cutoff(of_truth: np.ndarray, coverage: float) -> float:
     rank = math.floor((1 - coverage) * (len(of_truth) + 1) + 1e-9)
-    return min(1.0, float(np.sort(of_truth)[rank - 1])) if rank else 0.0
+    return (1 - _ROUNDING) * float(np.sort(of_truth)[rank - 1]) if rank else 0.0
 
 
 def _require_boxes(matches: Matches, grades: np.ndarray, coverage: float, per_grade: bool) -> None:
