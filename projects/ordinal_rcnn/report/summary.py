@@ -130,7 +130,7 @@ def _where_it_fails(scores: Scores) -> list[str]:
         )
     graded = [(label, row) for label, row in rows if row["matched"] >= _LEAST_BOXES]
     label, row = max(graded, key=lambda item: item[1]["MAE"], default=("", None))
-    if row and row["MAE"] > 1.1 * scores["MAE"]:
+    if row and row["MAE"] > max(1.1 * scores["MAE"], scores["MAE"] + 0.02):
         sentences.append(
             f"It grades worst for {label}: {row['MAE']:.2f} grades off on average over "
             f"{row['matched']:,} boxes, against {scores['MAE']:.2f} overall."
