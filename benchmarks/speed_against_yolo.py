@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from unittest import mock
 
+import torch
 from inference_common import export, limit_cores, make_parser, median_seconds, print_table, to_int8
 
 from ordinal_rcnn import load_predictor
@@ -40,6 +41,7 @@ def load_yolo(name: str, size: list[int], threads: int, folder: Path, photo: str
         path = folder / YOLO(f"{name}.yaml").export(format="onnx", imgsz=size, simplify=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # as ours has it
     session = onnxruntime.InferenceSession(path, options)
     predict = partial(YOLO(path, task="detect").predict, imgsz=size, device="cpu", verbose=False)
     with mock.patch("onnxruntime.InferenceSession", return_value=session):
@@ -70,8 +72,8 @@ def main() -> None:
         for label in ("YOLO26s", "YOLO26n"):
             peer = load_yolo(label.lower(), padded, args.threads, folder, paths[0])
             arms[label] = lambda p=peer: list(map(p, paths))
-        limit_cores(args.threads)  # Ultralytics changes torch's threads
-        seconds = median_seconds(arms)
+        torch.set_num_threads(1)  # its idle threads would take cores from YOLO's network
+        seconds = median_seconds(arms, rounds=3)
 
     print_table(
         [f"{width}x{height}, {args.threads} cores", "ms a photo", "to YOLO26s", "to YOLO26n"],
