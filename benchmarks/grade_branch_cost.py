@@ -6,72 +6,53 @@ Only the network is timed. Use a trained model: the cost grows with the number o
 """
 
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnx
-import onnxruntime
-import torch
-from inference_common import export, limit_cores, make_parser, median_seconds, print_table
+from inference_common import limit_cores, make_parser, median_seconds, print_table
 
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.core.predictions import DEFAULT_SCORE_THRESHOLD
 from ordinal_rcnn.engine.checkpoint import load_model
-from ordinal_rcnn.engine.export import network_inputs
-from ordinal_rcnn.engine.torch_backend import find_regions
-from ordinal_rcnn.inference.onnx_backend import INPUT_NAMES, OUTPUT_NAMES
+from ordinal_rcnn.engine.export import export_onnx, network_inputs
+from ordinal_rcnn.engine.torch_backend import TorchBackend
+from ordinal_rcnn.inference.onnx_backend import OnnxBackend
 
 _PHOTOS = 16
 
-Network = Callable[[np.ndarray], object]
+
+def skip_grading(features: dict, instances: list) -> list:
+    """Stand in for the grade branch. An export needs the field, so it gets the scores."""
+    for image in instances:
+        image.pred_grade_probs = image.scores[:, None]
+    return instances
 
 
-def onnx_network(path: Path, graded: bool, threads: int) -> Network:
-    """Return the part of an export that its outputs need, with or without the grades."""
-    outputs = [name for name in OUTPUT_NAMES if graded or name != "grade_probs"]
-    part = onnx.utils.Extractor(onnx.load(path)).extract_model(list(INPUT_NAMES), outputs)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(part.SerializeToString(), options)
-    threshold = np.array(DEFAULT_SCORE_THRESHOLD, dtype=np.float32)
-    return lambda rgb: session.run(None, dict(zip(INPUT_NAMES, (rgb, threshold), strict=True)))
-
-
-def torch_network(weights: Path, graded: bool) -> Network:
-    """Return a checkpoint's network, with or without the grade branch."""
-    model, _ = load_model(weights, "cpu")
-    if not graded:
-        model.roi_heads.forward_with_given_boxes = lambda features, instances: instances
-    return lambda rgb: find_regions(model, torch.tensor(rgb), DEFAULT_SCORE_THRESHOLD)
-
-
-@torch.no_grad()
 def main() -> None:
     args = make_parser(__doc__).parse_args()
     limit_cores(args.threads)
-    _, card = load_model(args.weights, "cpu")
-    images = network_inputs(load_split(args.dataset, args.split), card.preprocessing, _PHOTOS)
-    images = list(images)
+    plain, graded = (TorchBackend(*load_model(args.weights, "cpu")) for _ in range(2))
+    plain.model.roi_heads.forward_with_given_boxes = skip_grading
+    runtimes: dict[str, list] = {"ONNX": [], "torch": [plain, graded]}
     with tempfile.TemporaryDirectory() as folder:
-        path = export(args.weights, Path(folder, "model.onnx"))
-        runtimes = {
-            "ONNX": [onnx_network(path, graded, args.threads) for graded in (False, True)],
-            "torch": [torch_network(args.weights, graded) for graded in (False, True)],
-        }
+        for backend in (plain, graded):
+            export_onnx(backend, path := Path(folder, "model.onnx"))
+            runtimes["ONNX"].append(OnnxBackend(path, args.threads))
 
+    split = load_split(args.dataset, args.split)
+    images = list(network_inputs(split, graded.card.preprocessing, _PHOTOS))
     rows = []
-    for runtime, (plain, graded) in runtimes.items():
+    for runtime, backends in runtimes.items():
         times = []
         for rgb in images:
-            arms = {"plain": partial(plain, rgb), "graded": partial(graded, rgb)}
+            calls = (partial(each.detect, rgb, DEFAULT_SCORE_THRESHOLD) for each in backends)
+            arms = dict(zip(("plain", "graded"), calls, strict=True))
             times.append(list(median_seconds(arms, rounds=3).values()))
         without, whole = 1000 * np.mean(times, axis=0)
         rows.append([runtime, f"{without:.1f}", f"{whole:.1f}", f"{whole / without - 1:+.1%}"])
-    found = np.mean([len(runtimes["torch"][0](rgb)) for rgb in images])
-    title = f"{card.method}, {found:.0f} detections a photo"
+    found = np.mean([len(graded.detect(rgb, DEFAULT_SCORE_THRESHOLD).scores) for rgb in images])
+    title = f"{graded.card.method}, {found:.0f} detections a photo"
     print_table([title, "ms without grades", "ms with grades", "added"], rows)
 
 

@@ -5,7 +5,8 @@ Usage: ``python benchmarks/training_speed.py DATASET [STEPS]``
 Both trainers build the recipe's network, with the same trainable layers, ROI counts, batch,
 input size and threads. DefaultTrainer keeps its own ways: fp32, NCHW, SGD, `read_image` on
 every draw, and the better of 0 and 2 loader workers. The recipe's windows are turned off, since
-they would show the network fewer pixels. A second round repeats this on 12-megapixel photos.
+they would show the network fewer pixels, and so is its light jitter. A second round repeats this on
+12-megapixel photos.
 """
 
 import logging
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,7 @@ from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.config import load_config
 from ordinal_rcnn.modeling.backbone import TimmBackbone
 
-WARM_UP_STEPS = 3
+WARM_UP_STEPS = 2
 
 
 class StockMapper(DatasetMapper):
@@ -58,6 +60,7 @@ def measure(dataset: str, steps: int, stock: bool, overrides: list[Any]) -> tupl
         cfg = load_config("ordinal_rcnn_R18_cpu", ["OUTPUT_DIR", output, *overrides])
         register_dataset(dataset, cfg)
         cfg.MODEL.DEVICE, cfg.INPUT.WINDOW.SIZE = "cpu", 0
+        cfg.INPUT.LIGHT_JITTER = 0.0
         cfg.INPUT.MIN_SIZE_TRAIN = (cfg.INPUT.MIN_SIZE_TEST,)
         trainer = (StockTrainer if stock else OrdinalTrainer)(cfg)
         for trainer.iter in range(WARM_UP_STEPS + steps):
@@ -71,7 +74,7 @@ def measure(dataset: str, steps: int, stock: bool, overrides: list[Any]) -> tupl
 def compare(dataset: str, steps: int, *overrides: Any) -> list[list[Any]]:
     def run(stock: bool, amp: bool, workers: int) -> tuple[float, float]:
         more = [*overrides, "SOLVER.AMP.ENABLED", amp, "DATALOADER.NUM_WORKERS", workers]
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        with ProcessPoolExecutor(1, get_context("fork")) as pool:
             return pool.submit(measure, dataset, steps, stock, more).result()
 
     results = {
@@ -85,10 +88,11 @@ def compare(dataset: str, steps: int, *overrides: Any) -> list[list[Any]]:
 
 if __name__ == "__main__":
     steps = int(sys.argv[2]) if len(sys.argv) > 2 else 20
-    rows = [[sys.argv[1], *row] for row in compare(sys.argv[1], steps)]
+    header = ["Trainer", "Photos a second", "Ratio", "Peak GB"]
+    show = partial(tabulate, headers=header, tablefmt="github", floatfmt=".2f")
+    print(sys.argv[1], show(compare(sys.argv[1], steps)), sep="\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
-        spec = synthesize(Path(folder), counts={"train": 16}, size=(4000, 3000))
-        uncached = compare(str(spec), steps // 4, "DATALOADER.CACHE_MB", 0)
-        rows += [["12 megapixels, no cache", *row] for row in uncached]
-    header = ["Photos", "Trainer", "Photos a second", "Ratio", "Peak GB"]
-    print(tabulate(rows, header, tablefmt="github", floatfmt=".2f"))
+        spec = synthesize(Path(folder), counts={"train": 4}, size=(4000, 3000))
+        uncached = ("DATALOADER.CACHE_MB", 0, "INPUT.MIN_SIZE_TEST", 224)
+        rows = compare(str(spec), max(1, steps // 4), *uncached)
+    print("\n12 megapixels, no cache", show(rows), sep="\n")
