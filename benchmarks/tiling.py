@@ -1,6 +1,6 @@
 """What tiling gains on large photos with small marks.
 
-    python benchmarks/tiling.py [--steps 300]
+    python benchmarks/tiling.py [--steps 120]
 
 Two models train for the same steps on the same synthetic photos: one with the recipe's own input
 size, and one with tiles. This shows that small marks survive tiling, and nothing about real dirt.
@@ -25,7 +25,7 @@ ARMS = {"resized": "", "tiled": "INPUT.TILE.SIZE 512"}
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=120)
     args = parser.parse_args()
 
     rows = []
