@@ -109,6 +109,15 @@ def test_parts_that_are_not_one_whole_run_are_refused(tmp_path, second, message)
         Predictions.load(write_part(tmp_path, 1), write_part(tmp_path, 2, **second))
 
 
+def test_a_file_never_hides_the_parts_beside_it(tmp_path):
+    whole = write(tmp_path / "predictions.json")
+    write(tmp_path / "report/predictions.json", ["other.jpg"])
+    assert Predictions.load(tmp_path) == Predictions.load(whole)
+    write_part(tmp_path, 1, count=1)
+    with pytest.raises(OrdinalRCNNError, match=r"holds both .*part-1"):
+        Predictions.load(tmp_path)
+
+
 def test_a_part_alone_or_twice_is_refused(tmp_path):
     part = write_part(tmp_path, 2)
     with pytest.raises(OrdinalRCNNError, match="missing: 1/3, 3/3"):

@@ -101,7 +101,7 @@ class Predictions(_Record):
 
         Args:
             paths: files or folders. A folder stands for its `predictions.json` or, if it has
-                none, for those of its subfolders.
+                none, for those of its subfolders. One that holds that file and parts is refused.
 
         Raises:
             OrdinalRCNNError: a file is not valid, a part is missing, or the parts disagree.
@@ -201,8 +201,16 @@ def _fault(detection: Detection, classes: Sequence[str], grades: Sequence[str]) 
 def _files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    own = path / FILE_NAME
-    return [own] if own.exists() else sorted(path.glob(f"*/{FILE_NAME}")) or [own]
+    own, inner = path / FILE_NAME, sorted(path.glob(f"*/{FILE_NAME}"))
+    if not own.exists():
+        return inner or [own]
+    for file in inner:
+        if isinstance(content := read_json(file), dict) and content.get("shard"):
+            raise OrdinalRCNNError(
+                f"{path} holds both a {FILE_NAME} and parts of a split run, such as {file}. "
+                "Name that file or the parts' folders, or move the older run away."
+            )
+    return [own]
 
 
 def _check_parts(files: Sequence[Path], parts: Sequence[Predictions]) -> None:
