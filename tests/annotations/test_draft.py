@@ -78,6 +78,13 @@ def test_the_grades_place_can_be_chosen(tmp_path):
     assert draft["grades"] == ["mud", "water stain"]
 
 
+def test_the_name_is_the_specs_own_or_else_its_folders(tmp_path):
+    folder, spec = bare(tmp_path / "june export", "coco"), tmp_path / "fleet.yaml"
+    assert main(["dataset", "init", str(folder), "--output", str(spec), "--grades", *GRADES]) == 0
+    assert load_dataset(spec).name == "fleet"
+    assert init(folder)["name"] == "june_export"
+
+
 def test_refusals_write_nothing(tmp_path, capsys):
     def refusal(path, *flags):
         assert main(["dataset", "init", str(path), *flags]) == 2
@@ -85,7 +92,8 @@ def test_refusals_write_nothing(tmp_path, capsys):
 
     assert "no known labels" in refusal(tmp_path)
     bare(tmp_path / "a", "coco")
-    assert "unknown grade 'moderate'" in refusal(tmp_path, "--grades", "light", "heavy")
+    assert "--grades lacks 'moderate'," in refusal(tmp_path, "--grades", "light", "mid", "heavy")
+    assert "with spaces between" in refusal(tmp_path, "--grades", ",".join(GRADES))
     assert "Try --grade-from with 'severity'" in refusal(tmp_path, "--grade-from", "level")
     bare(tmp_path / "b", "voc")
     assert "several formats" in refusal(tmp_path)

@@ -12,6 +12,7 @@ import yaml
 from ...core.errors import OrdinalRCNNError, first_few, validating
 from ...core.tables import fold
 from ..interpret import BLANK_VALUES
+from ..loading import SPEC_NAME
 from ..photo_folder import PhotoFolder
 from ..raw import Labels
 from ..readers import read_source
@@ -28,6 +29,8 @@ class Draft:
 
     text: str
     findings: list[str]
+    unlisted: list[str]
+    """Grade values in the labels that the spec's `grades` lacks."""
 
 
 def draft_spec(
@@ -44,7 +47,7 @@ def draft_spec(
 
     Args:
         path: the export's folder, or its one label file.
-        output: where the spec will be saved, which its `root` is relative to.
+        output: where the spec will be saved, which gives its `name` and the start of its `root`.
         format_, images: what to use instead of searching.
         grade_from: an attribute's name, or a template of class names that holds `{grade}`.
         grades: the user's own order, lowest first.
@@ -92,7 +95,8 @@ def draft_spec(
             "as Label Studio's COCO, VOC and YOLO exports do."
         )
 
-    name = re.sub(r"\W+", "_", root.name).strip("_") or "dataset"
+    name = root.name if output.name == SPEC_NAME else output.stem
+    name = re.sub(r"\W+", "_", name).strip("_") or "dataset"
     lines = [f"format_version: {FORMAT_VERSION}", f"name: {_flow(name)}", f"format: {format_}"]
     lines.append(f"root: {_flow(_relative(root, output.resolve().parent))}")
     if encoding != DEFAULT_ENCODING:
@@ -116,7 +120,9 @@ def draft_spec(
     for split, entries in sources.items():
         several = [f"  {split}:", *(f"    - {entry}" for entry in entries)]
         lines += several if len(entries) > 1 else [f"  {split}: {entries[0]}"]
-    return Draft("\n".join(lines) + "\n", findings)
+    listed = set(map(value_key, grades or values))
+    unlisted = [value for value in place.values if value_key(value) not in listed]
+    return Draft("\n".join(lines) + "\n", findings, unlisted)
 
 
 def _read(source: Source) -> Labels:

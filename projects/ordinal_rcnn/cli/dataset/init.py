@@ -9,10 +9,10 @@ import yaml
 from pydantic import TypeAdapter
 
 from ...annotations import Dataset, count_table
-from ...annotations.draft import draft_spec
+from ...annotations.draft import Draft, draft_spec
 from ...annotations.loading import SPEC_NAME
 from ...annotations.spec import DEFAULT_ENCODING, Encoding, Format, parse_spec
-from ...core.errors import OrdinalRCNNError, validating
+from ...core.errors import OrdinalRCNNError, first_few, validating
 from ...core.files import write_text
 
 
@@ -59,9 +59,7 @@ def run(args: argparse.Namespace) -> int:
     print("\n".join(draft.findings))
     check = f"ordinal-rcnn dataset check {shlex.quote(str(output))}"
     if args.grades:
-        dataset = Dataset(parse_spec(yaml.load(draft.text, Loader=yaml.BaseLoader), output), output)
-        for name in dataset.split_names:
-            print(f"\n{count_table(dataset.split(name))}")
+        _print_counts(draft, output)
     write_text(output, draft.text)
     if args.grades:
         print(f"\nWrote {output}. Next: {check}")
@@ -72,3 +70,20 @@ def run(args: argparse.Namespace) -> int:
             f"  2. Run: {check}"
         )
     return 0
+
+
+def _print_counts(draft: Draft, output: Path) -> None:
+    try:
+        dataset = Dataset(parse_spec(yaml.load(draft.text, Loader=yaml.BaseLoader), output), output)
+        for name in dataset.split_names:
+            print(f"\n{count_table(dataset.split(name))}")
+    except OrdinalRCNNError as error:
+        fault = str(error)
+        if draft.unlisted:
+            fault = (
+                f"--grades lacks {first_few(list(map(repr, draft.unlisted)), 12)}, which the "
+                "labels have. Give every grade, with spaces between them."
+            )
+        raise OrdinalRCNNError(
+            f"{fault}\n{output} was not written. Leave out --grades to get a draft to edit."
+        ) from None
