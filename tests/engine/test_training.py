@@ -83,6 +83,15 @@ def test_the_best_model_outlives_a_resume_and_a_worse_score(trained, tmp_path, m
     assert (best["iteration"], best["merit"]) == (2, 90.0)
 
 
+def test_training_into_a_finished_run_keeps_its_model(trained, tmp_path):
+    output = shutil.copytree(trained.output, tmp_path / "run")
+    final = output / "model_final.pth"
+    overrides = ["OUTPUT_DIR", output, "MODEL.WEIGHTS", final, "SOLVER.MAX_ITER", "2"]
+    runs.train(runs.set_up("ordinal_rcnn_instant", trained.spec, overrides), resume=False)
+    assert (output / "model_previous.pth").read_bytes() == trained.weights.read_bytes()
+    assert final.read_bytes() != trained.weights.read_bytes()
+
+
 def test_a_failed_save_leaves_the_old_checkpoint(trained, tmp_path):
     path = shutil.copy(trained.weights, tmp_path)
     with pytest.raises(AttributeError, match="local object"):

@@ -1,6 +1,7 @@
 """The trainer."""
 
 import logging
+import shutil
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -21,7 +22,7 @@ from torch import nn
 from ..config import FREE_KEYS, flatten, parse_config
 from ..core.card import ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
-from ..core.files import PathLike
+from ..core.files import PathLike, atomic_path
 from ..data.catalog import scale_of
 from ..data.loader import TrainLoader
 from ..data.mapper import OrdinalDatasetMapper
@@ -162,8 +163,7 @@ class OrdinalTrainer(DefaultTrainer):
         cfg = self.cfg
         if comm.is_main_process():
             if not self.start_iter and self.checkpointer.has_checkpoint():
-                logger.warning("This run replaces the earlier one in %s.", cfg.OUTPUT_DIR)
-                Path(cfg.OUTPUT_DIR, "last_checkpoint").unlink()
+                _replace_run(Path(cfg.OUTPUT_DIR))
             if self.start_iter < self.max_iter:
                 write_record(cfg, self.checkpointer.data_hash)
         if not cfg.DATASETS.TEST:
@@ -202,3 +202,14 @@ class OrdinalTrainer(DefaultTrainer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self._trainer.load_state_dict(state_dict["step"])
+
+
+def _replace_run(folder: Path) -> None:
+    """Stop the run in `folder` from being resumed, and keep a copy of its finished model."""
+    logger.warning("This run replaces the earlier one in %s.", folder)
+    final, previous = folder / "model_final.pth", folder / "model_previous.pth"
+    if final.is_file():
+        with atomic_path(previous) as temporary:
+            shutil.copyfile(final, temporary)
+        logger.warning("Its final model is kept as %s.", previous)
+    (folder / "last_checkpoint").unlink()
