@@ -89,7 +89,7 @@ def gather_vehicles(
         "Photos that no pattern matches go by their group, folder or name": [
             name for name in unlisted if patterns and not _matches(name, patterns)
         ],
-        "Photos for which nothing names a vehicle are judged alone": [
+        "Photos with no vehicle folder, pattern or manifest row are each judged alone": [
             name for name in unlisted if own_names[name] == photo_name(name)
         ],
     }

@@ -168,7 +168,8 @@ def _load_detector(weights: Path, base: CfgNode) -> tuple[GeneralizedRCNN, CfgNo
     if (classes, grades) != (card.classes, card.grades):
         raise OrdinalRCNNError(
             f"{weights} has classes {card.classes} and grades {card.grades}, but the dataset has "
-            f"{classes} and {grades}. Give a model of this dataset, or leave out --weights."
+            f"{classes} and {grades}. Give the spec the model's `classes` and `grades`, in its "
+            "order, or leave out --weights."
         )
     return model, parse_config(card.config)
 
