@@ -38,6 +38,14 @@ def test_freezing_stops_after_the_named_stage():
     assert backbone.train().network.layer2[0].bn1.training and not backbone.network.bn1.training
 
 
+def test_a_pyramid_that_ends_early_drops_the_later_stages():
+    backbone = build_backbone(instant_config("MODEL.FPN.IN_FEATURES", ["res3", "res4"]))
+    maps = backbone(torch.randn(2, 3, 64, 64))
+    assert {name: x.shape[-1] for name, x in maps.items()} == {"p3": 8, "p4": 4, "p5": 2}
+    sum(x.sum() for x in maps.values()).backward()
+    assert all(p.grad is not None for p in backbone.parameters() if p.requires_grad)
+
+
 def test_normalisation_comes_from_the_weights():
     assert pixel_statistics("resnet50.a1_in1k")[0] == [123.675, 116.28, 103.53]
     assert pixel_statistics("vit_small_patch16_224.augreg_in1k") == ([127.5] * 3, [127.5] * 3)

@@ -64,15 +64,20 @@ class TimmBackbone(Backbone):
 
 @BACKBONE_REGISTRY.register()
 def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
-    """Build a feature pyramid on the stages of MODEL.TIMM.NAME."""
-    bottom_up = TimmBackbone(
-        create_timm_model(cfg, features_only=True), freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT
-    )
+    """Build a feature pyramid on the stages of MODEL.TIMM.NAME, dropping those past its top."""
+    top_level = int(cfg.MODEL.FPN.IN_FEATURES[-1].removeprefix("res"))
+    network = create_timm_model(cfg, features_only=True)
+    stages = network.feature_info
+    used = [index for index in stages.out_indices if stages.reduction(index) <= 2**top_level]
+    if len(used) < len(stages.out_indices):
+        network = create_timm_model(cfg, features_only=True, out_indices=used)
+    top_block = LastLevelMaxPool()
+    top_block.in_feature = f"p{top_level}"
     return FPN(
-        bottom_up,
+        TimmBackbone(network, freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT),
         in_features=cfg.MODEL.FPN.IN_FEATURES,
         out_channels=cfg.MODEL.FPN.OUT_CHANNELS,
         norm=cfg.MODEL.FPN.NORM,
-        top_block=LastLevelMaxPool(),
+        top_block=top_block,
         fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
     )
