@@ -20,7 +20,7 @@ from PIL import Image
 from tabulate import tabulate
 
 from ordinal_rcnn.annotations.writers.coco import coco_document
-from ordinal_rcnn.core.files import write_json, write_text
+from ordinal_rcnn.core.storage import write_json, write_text
 
 SPEC = f"""name: simulated
 format: coco

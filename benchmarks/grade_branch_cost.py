@@ -15,7 +15,7 @@ from inference_common import limit_cores, make_parser, median_seconds, print_tab
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.core.predictions import DEFAULT_SCORE_THRESHOLD
 from ordinal_rcnn.engine.checkpoint import load_model
-from ordinal_rcnn.engine.export import export_onnx, network_inputs
+from ordinal_rcnn.engine.onnx_export import export_onnx, network_inputs
 from ordinal_rcnn.engine.torch_backend import TorchBackend
 from ordinal_rcnn.inference.onnx_backend import OnnxBackend
 
@@ -51,7 +51,9 @@ def main() -> None:
             times.append(list(median_seconds(arms, rounds=3).values()))
         without, whole = 1000 * np.mean(times, axis=0)
         rows.append([runtime, f"{without:.1f}", f"{whole:.1f}", f"{whole / without - 1:+.1%}"])
-    found = np.mean([len(graded.detect(rgb, DEFAULT_SCORE_THRESHOLD).scores) for rgb in images])
+    found = np.mean(
+        [len(graded.detect(rgb, DEFAULT_SCORE_THRESHOLD).detections.scores) for rgb in images]
+    )
     title = f"{graded.card.method}, {found:.0f} detections a photo"
     print_table([title, "ms without grades", "ms with grades", "added"], rows)
 

@@ -12,7 +12,7 @@ from tabulate import tabulate
 
 from ordinal_rcnn.core.records import Split
 from ordinal_rcnn.engine.checkpoint import load_model
-from ordinal_rcnn.engine.export import export_onnx, network_inputs
+from ordinal_rcnn.engine.onnx_export import export_onnx, network_inputs
 from ordinal_rcnn.engine.quantization import RANGE_PHOTOS, quantize
 from ordinal_rcnn.engine.torch_backend import TorchBackend
 from ordinal_rcnn.inference.onnx_backend import OnnxBackend

@@ -12,7 +12,7 @@ import yaml
 
 from ordinal_rcnn.annotations import count_table, load_dataset
 from ordinal_rcnn.annotations.writers.coco import coco_document
-from ordinal_rcnn.core.files import write_json, write_text
+from ordinal_rcnn.core.storage import write_json, write_text
 
 
 def main(name: str, output: Path) -> None:

@@ -15,7 +15,7 @@ from ordinal_rcnn.cli import COMMANDS, DATASET_COMMANDS
 from ordinal_rcnn.config import flatten
 from ordinal_rcnn.core.card import ModelCard
 from ordinal_rcnn.modeling.methods import METHODS
-from ordinal_rcnn.report.evaluate import evaluate_predictions
+from ordinal_rcnn.workflows.evaluate import evaluate_predictions
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from .core.errors import OrdinalRCNNError, needs_detectron2
-from .core.files import PathLike
 from .core.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
+from .core.storage import PathLike
 from .inference import Backend, Predictor
 from .inference.onnx_backend import OnnxBackend
 
@@ -74,6 +74,6 @@ def evaluate(
         options: the `evaluate` command's other flags, such as `against`, `score_threshold` and
             `resamples`. In place of `--weights`, give `predictor=load_predictor(...)`.
     """
-    from .report.evaluate import evaluate_predictions
+    from .workflows.evaluate import evaluate_predictions
 
     return evaluate_predictions(dataset, split, predictions, output=output, **options)

@@ -12,7 +12,7 @@ from detectron2.utils.file_io import PathManager
 
 from . import modeling  # noqa: F401  (registers the modules that the keys name)
 from .core.errors import OrdinalRCNNError, suggest
-from .core.files import PathLike
+from .core.storage import PathLike
 
 DERIVED = -1
 """In a key that allows it, this value is replaced by one fitted to the training data."""

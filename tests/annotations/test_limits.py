@@ -7,7 +7,7 @@ import pytest
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.annotations.photo_folder import MAX_FOLDER_DEPTH
-from ordinal_rcnn.core.files import MAX_TEXT_BYTES
+from ordinal_rcnn.core.storage import MAX_TEXT_BYTES
 from tests.annotations.scenes import SCENE, export, read, spec, write
 
 # Ten to the twelfth items, if anything were to expand the last alias.

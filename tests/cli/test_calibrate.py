@@ -3,7 +3,7 @@ import pytest
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.files import write_csv
+from ordinal_rcnn.core.storage import write_csv
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
 

@@ -16,9 +16,9 @@ from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.annotations.writers.coco import coco_document
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.core.calibration import Calibration, CalibrationData
-from ordinal_rcnn.core.files import write_json
 from ordinal_rcnn.core.predictions import ModelInfo, Shard
 from ordinal_rcnn.core.records import Region
+from ordinal_rcnn.core.storage import write_json
 from ordinal_rcnn.evaluation import score
 from tests.evaluation.builders import SIDE, found, make_predictions, make_split, random_case, square
 

@@ -6,7 +6,7 @@ import pytest
 
 from ordinal_rcnn import Predictions, evaluate, load_predictor
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.files import sha256
+from ordinal_rcnn.core.storage import sha256
 
 
 def predict(weights, output, *words):

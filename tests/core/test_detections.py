@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from ordinal_rcnn.core.calibration import Calibration
-from ordinal_rcnn.core.detections import RawDetections, empty_predictions, to_detections
+from ordinal_rcnn.core.detections import Detections, empty_predictions, to_detections
 from tests.inference.stub import make_card
 
-RAW = RawDetections(
+RAW = Detections(
     np.float32([[0, 0, 1, 1], [10.004, 20, 40.126, 60], [0, 0, 2, 2]]),
     np.float32([0.35, 0.9, 0.349]),
     np.array([0, 1, 0]),

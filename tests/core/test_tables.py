@@ -1,7 +1,7 @@
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.core.files import write_csv
+from ordinal_rcnn.core.storage import write_csv
 from ordinal_rcnn.core.tables import fold, read_table
 
 

@@ -1,7 +1,7 @@
 """Predictions and policies for the tests of `decide`."""
 
-from ordinal_rcnn.core.policy import load_policy
 from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
+from ordinal_rcnn.decisions.policy import load_policy
 from tests.evaluation.builders import GRADES, SIDE, found, square
 
 RULE = "rules:\n- {class: mud, grade_at_least: moderate, min_score: 0.5, min_area: 0.01}\n"

@@ -4,7 +4,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import Boxes, BoxMode, Instances
 
 from ordinal_rcnn import OrdinalCOCOEvaluator
-from ordinal_rcnn.core.files import read_json
+from ordinal_rcnn.core.storage import read_json
 
 TRUTH = [[(0, 0), (20, 2), (40, -1)], [(0, 1), (20, 0), (40, 0)]]  # (x, grade) on each photo
 FOUND = [  # (score, x, grade)

@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from ordinal_rcnn import OrdinalRCNNError, OrdinalTrainer, Predictions, evaluate, load_predictor
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.core.card import CARD_KEY
-from ordinal_rcnn.core.files import read_json
+from ordinal_rcnn.core.storage import read_json
 from ordinal_rcnn.engine import runs
 from ordinal_rcnn.engine.checkpoint import load_model, write_checkpoint
 from tests.training import respec, scores_of, start, train, train_words, wait_for, weights_of

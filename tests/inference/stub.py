@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from ordinal_rcnn.core.card import ModelCard, Preprocessing
-from ordinal_rcnn.core.detections import RawDetections
+from ordinal_rcnn.core.detections import Detections, Findings
 
 GRADES = ["light", "moderate", "heavy"]
 
@@ -49,7 +49,7 @@ class StubBackend:
         boxes = boxes.reshape(-1, 4)
         classes = (self._centres(rgb, boxes)[:, 2] > 127).astype(np.int64)
         scores = np.full(len(boxes), 0.9, np.float32)
-        return RawDetections(boxes, scores, classes, self.grade(rgb, boxes, classes))
+        return Findings(Detections(boxes, scores, classes, self.grade(rgb, boxes, classes)))
 
     def grade(self, rgb, boxes, classes):
         grades = (self._centres(rgb, boxes)[:, 1] / 100).round().astype(int).clip(0, 2)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ordinal_rcnn.core.card import Preprocessing
-from ordinal_rcnn.core.detections import RawDetections
+from ordinal_rcnn.core.detections import Detections, Findings
 from ordinal_rcnn.inference.tiling import detect_in_tiles, tile_boxes
 from tests.inference.stub import StubBackend, paint
 
@@ -23,7 +23,7 @@ def rows(raw):
 def scripted(*tiles):
     """Return a detector that answers each tile in turn with rows of (box, score, class, probs)."""
     answers = iter(tiles)
-    return lambda _: RawDetections._make(map(np.array, zip(*next(answers), strict=True)))
+    return lambda _: Findings(Detections._make(map(np.array, zip(*next(answers), strict=True))))
 
 
 @given(st.integers(1, 300), st.integers(1, 300), OVERLAPS)
@@ -52,7 +52,8 @@ def test_tiles_find_what_one_look_at_the_whole_photo_finds(seed, overlap):
     ]
     rgb = np.array(paint((283, 277), patches))
     detect = StubBackend().detect
-    whole, joined = detect(rgb), detect_in_tiles(rgb, detect, tiled(overlap=overlap))
+    whole = detect(rgb).detections
+    joined = detect_in_tiles(rgb, detect, tiled(overlap=overlap)).detections
     assert len(joined.scores) == 4
     for box, class_id, grade in rows(whole):
         twin = abs(joined.boxes - box).max(1).argmin()
@@ -68,7 +69,9 @@ def test_a_photo_that_needs_no_tiles_is_looked_at_once(size):
 
 
 def test_a_clean_photo_keeps_the_arrays_shapes():
-    raw = detect_in_tiles(np.zeros((100, 200, 3), np.uint8), StubBackend().detect, tiled())
+    raw = detect_in_tiles(
+        np.zeros((100, 200, 3), np.uint8), StubBackend().detect, tiled()
+    ).detections
     assert (raw.boxes.shape, raw.grade_probs.shape) == ((0, 4), (0, 3))
 
 
@@ -77,14 +80,14 @@ TWO_TILES = np.zeros((100, 180, 3), np.uint8)  # x from 0 to 100, and from 80 to
 
 def test_the_grades_of_a_cut_region_mix_by_area():
     detect = scripted([([40, 10, 100, 30], 0.8, 0, [1, 0])], [([0, 10, 30, 30], 0.8, 0, [0, 1])])
-    raw = detect_in_tiles(TWO_TILES, detect, tiled(100))
+    raw = detect_in_tiles(TWO_TILES, detect, tiled(100)).detections
     assert raw.boxes.tolist() == [[40, 10, 110, 30]]
     assert raw.grade_probs[0] == pytest.approx([2 / 3, 1 / 3])
 
 
 def test_a_tile_that_saw_the_whole_region_decides():
     detect = scripted([([40, 10, 92, 30], 0.6, 0, [1, 0])], [([0, 11, 13, 31], 0.7, 0, [0, 1])])
-    raw = detect_in_tiles(TWO_TILES, detect, tiled(100))
+    raw = detect_in_tiles(TWO_TILES, detect, tiled(100)).detections
     assert rows(raw) == [([40, 10, 92, 30], 0, 0)]
     assert raw.grade_probs.tolist() == [[1, 0]]
 
@@ -92,5 +95,5 @@ def test_a_tile_that_saw_the_whole_region_decides():
 def test_classes_and_neighbours_within_a_tile_stay_apart():
     left = [([85, 10, 95, 30], 0.9, 0, [1, 0]), ([85, 13, 95, 33], 0.5, 0, [1, 0])]
     right = [([5, 10, 15, 30], 0.9, 0, [1, 0]), ([5, 10, 15, 30], 0.9, 1, [1, 0])]
-    raw = detect_in_tiles(TWO_TILES, scripted(left, right), tiled(100))
+    raw = detect_in_tiles(TWO_TILES, scripted(left, right), tiled(100)).detections
     assert sorted(raw.classes) == [0, 0, 1]

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, suggest
+from ..core.names import Manifest, photo_name, vehicle_of
 from ..core.photos import PhotoError, photo_size
 from ..core.records import Region, Sample, Split
 from ..core.tables import fold
-from ..core.vehicles import Manifest, photo_name, vehicle_of
 from .interpret import Meaning
 from .photo_folder import PhotoFolder
 from .raw import LabelledPhoto, Labels, Notes

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few, suggest
 from ..core.grades import UNGRADED
+from ..core.names import Manifest, read_manifest
+from ..core.photos import PHOTO_SUFFIXES
 from ..core.records import Split
 from ..core.tables import fold
-from ..core.vehicles import Manifest, read_manifest
 from .assemble import Part, assemble
 from .interpret import DEFAULT_CLASS, Interpreter, class_names
+from .photo_folder import files_below
 from .raw import Labels, Notes
 from .readers import read_source
 from .spec import Source, Spec
@@ -64,6 +66,11 @@ class Dataset:
             self._require_grades(parts)
             self._splits[name] = assemble(self.spec, name, parts, self.classes, self._manifest)
         return self._splits[name]
+
+    def unlabelled(self) -> list[Path]:
+        """Return the photos of the spec's `unlabelled` folders, in order."""
+        folders = [self.spec.root / folder for folder in self.spec.unlabelled]
+        return [folder / name for folder in folders for name in files_below(folder, PHOTO_SUFFIXES)]
 
     def tool_default(self, split: str) -> int | None:
         """Return the grade that the annotation tool fills in by itself, where the export says."""

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, suggest
-from ..core.files import PathLike
 from ..core.records import Split
+from ..core.storage import PathLike
 from .catalogue import BUILT_IN
 from .dataset import Dataset
 from .spec import read_spec

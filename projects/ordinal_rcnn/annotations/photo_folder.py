@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few
+from ..core.names import path_endings, photo_name
 from ..core.photos import PHOTO_SUFFIXES
-from ..core.vehicles import path_endings, photo_name
 from .raw import LabelledPhoto
 
 MAX_FOLDER_DEPTH = 32

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from ..core.errors import suggest, validating
-from ..core.files import PathLike, read_yaml
+from ..core.storage import PathLike, read_yaml
 from ..core.tables import fold, tidy
 
 FORMAT_VERSION = 1
@@ -143,6 +143,7 @@ class Spec(_Section):
     grade_from: SpecGradeFrom | None = None
     aliases: dict[Name, Name] = {}
     ungraded: Names = ()
+    unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
     group: Patterns = ()
     manifest: SpecPath | None = None
     columns: dict[Literal["file_name", "class", "xmin", "ymin", "xmax", "ymax"], Name] = {}

@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     _reclaim_overrides(args)
     _check_flags(args)
 
-    from ..data.catalog import catalog_split
+    from ..data.dataset_dicts import catalog_split
     from ..engine.compare.full import run_full
     from ..engine.compare.plan import Planner, choose_baseline
     from ..engine.compare.quick import check_quick, run_quick

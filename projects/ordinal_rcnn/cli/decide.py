@@ -10,15 +10,15 @@ from typing import Any
 
 from ..annotations import load_split
 from ..core.errors import OrdinalRCNNError
-from ..core.files import write_json
-from ..core.policy import Policy, load_policy
+from ..core.names import read_manifest
 from ..core.predictions import Predictions
-from ..core.vehicles import read_manifest
-from ..decisions import VERDICTS, Vehicle, blind_spots, decide, gather_vehicles
+from ..core.storage import write_json
+from ..decisions.policy import Policy, load_policy
+from ..decisions.verdicts import VERDICTS, Vehicle, blind_spots, decide, gather_vehicles
 from ..evaluation.calibration import DEFAULT_TARGET_RECALL
-from ..evaluation.decisions import Labelled, label_vehicles, score_decisions, suggest_policy
+from ..evaluation.policy_check import Labelled, label_vehicles, score_decisions, suggest_policy
 from ..evaluation.text import format_figure, format_table
-from ..report.decisions import DEFAULT_MAX_PICTURES, write_depot_page, write_table
+from ..report.wash_list import DEFAULT_MAX_PICTURES, write_depot_page, write_table
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from ..evaluation.pairing import pair_classes
 from ..evaluation.text import GRADE_FIGURES, format_estimate, format_figure, format_table
 from ..inference import Predictor
 from ..report.crops import CROP_MODES
-from ..report.evaluate import REPORT_NAME, SCORES_NAME, evaluate_predictions
+from ..workflows.evaluate import REPORT_NAME, SCORES_NAME, evaluate_predictions
 
 logger = logging.getLogger(__name__)
 

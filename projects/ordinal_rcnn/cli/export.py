@@ -15,8 +15,8 @@ from ..annotations import load_dataset, require_photos
 from ..api import load_predictor
 from ..core.detections import empty_predictions
 from ..core.errors import OrdinalRCNNError
-from ..core.files import atomic_path
 from ..core.records import Split
+from ..core.storage import atomic_path
 from ..evaluation import score
 from ..evaluation.pairing import pair_classes
 from ..evaluation.text import format_figure, format_table
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         require_photos(split)
 
     from ..engine.checkpoint import load_model
-    from ..engine.export import export_onnx, network_inputs
+    from ..engine.onnx_export import export_onnx, network_inputs
     from ..engine.quantization import RANGE_PHOTOS, quantize
     from ..engine.torch_backend import TorchBackend
 

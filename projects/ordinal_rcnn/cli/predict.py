@@ -13,7 +13,7 @@ from ..core.card import ModelCard
 from ..core.errors import OrdinalRCNNError
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, FILE_NAME
 from ..inference.inputs import Inputs, find_inputs, split_inputs
-from ..inference.run import CSV_NAME, Summary, predict_to_folder
+from ..inference.long_run import CSV_NAME, Summary, predict_to_folder
 
 logger = logging.getLogger(__name__)
 

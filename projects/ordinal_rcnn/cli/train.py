@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..core.files import read_json
+from ..core.storage import read_json
 from ..evaluation import format_scores
 
 

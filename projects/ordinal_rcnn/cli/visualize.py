@@ -10,17 +10,17 @@ from typing import NamedTuple
 from PIL import Image
 from tqdm import tqdm
 
-from .. import drawing
 from ..annotations import load_split
 from ..api import load_predictor
 from ..core.errors import OrdinalRCNNError
-from ..core.files import atomic_path
+from ..core.names import photo_name
 from ..core.photos import PhotoError, locate_photo
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
 from ..core.records import Sample, Split
-from ..core.vehicles import photo_name
+from ..core.storage import atomic_path
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..inference.inputs import find_inputs, split_inputs
+from ..report import drawing
 
 logger = logging.getLogger(__name__)
 

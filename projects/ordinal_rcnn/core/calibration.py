@@ -50,6 +50,8 @@ class Calibration(BaseModel):
     """The recall that `class_thresholds` were chosen for."""
     class_thresholds: dict[str, _Share] = {}
     fitted_on: CalibrationData | None = None
+    overall: "Calibration | None" = None
+    """The same for a photo's K + 1 levels."""
 
     def apply(self, probs: np.ndarray) -> np.ndarray:
         """Return the network's (R, K) probabilities at the fitted temperature."""

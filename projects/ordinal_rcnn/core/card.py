@@ -24,12 +24,15 @@ class Preprocessing(BaseModel, frozen=True):
     tile_size: int = Field(default=0, ge=0)
     """The side of the square tiles that the resized photo is cut into; 0 is no tiling."""
     tile_overlap: float = Field(default=0.2, ge=0, lt=1)
+    multiple: int = Field(default=1, ge=1)
+    """Each side is then stretched to the nearest multiple of this, so that nothing is padded."""
 
     def resized(self, width: int, height: int) -> tuple[int, int]:
         """Return the width and height that a photo is resized to."""
         scale = self.min_size / min(width, height) if self.min_size else 1.0
         scale = min(scale, self.max_size / max(width, height))
-        return max(1, int(width * scale + 0.5)), max(1, int(height * scale + 0.5))
+        columns, rows = (max(1, int(x * scale / self.multiple + 0.5)) for x in (width, height))
+        return columns * self.multiple, rows * self.multiple
 
 
 class _Version(BaseModel):

@@ -6,12 +6,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .card import ModelCard
-from .files import PathLike, sha256
-from .grades import decode
-from .predictions import DEFAULT_SCORE_THRESHOLD, Detection, ModelInfo, Predictions
+from .grades import decode, level_names
+from .predictions import DEFAULT_SCORE_THRESHOLD, Detection, ModelInfo, Overall, Predictions
+from .storage import PathLike, sha256
 
 
-class RawDetections(NamedTuple):
+class Detections(NamedTuple):
     """What the network finds in one image, before calibration and decoding."""
 
     boxes: np.ndarray
@@ -32,8 +32,31 @@ class RawDetections(NamedTuple):
         return self._replace(boxes=self.boxes * np.tile(np.divide(target, source), 2))
 
 
+class Findings(NamedTuple):
+    """All that the network says of one image."""
+
+    detections: Detections
+    overall: np.ndarray | None = None
+    """(K + 1,) probabilities of the image's levels, if the network grades whole photos."""
+
+
+def to_overall(probs: np.ndarray, card: ModelCard) -> Overall:
+    """Calibrate, decode and round the (K + 1,) probabilities of a photo's levels."""
+    rows = probs.astype(np.float64).clip(0, 1)[None]
+    calibration = card.calibration and card.calibration.overall
+    if calibration:
+        rows = calibration.apply(rows)
+    levels = decode(rows, card.decoder)
+    return Overall(
+        grade_name=level_names(card.grades)[levels[0]],
+        probs=[float(f"{value:.6g}") for value in rows[0].tolist()],
+        level=int(levels[0]),
+        grade_interval=calibration.intervals(rows, levels)[0].tolist() if calibration else None,
+    )
+
+
 def to_detections(
-    raw: RawDetections, card: ModelCard, score_threshold: float = 0.0
+    raw: Detections, card: ModelCard, score_threshold: float = 0.0
 ) -> list[Detection]:
     """Calibrate, decode and round what scores `score_threshold` or more, best first.
 

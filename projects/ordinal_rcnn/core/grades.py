@@ -1,11 +1,22 @@
-"""Grades are 0..K-1, low to high. This module turns a distribution over them into one grade."""
+"""The scale. A region's grades are 0..K-1, low to high. A photo's levels are 0..K: level 0 is
+clean, and level k + 1 is grade k."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 UNGRADED = -1
+"""A grade or a level that is not known."""
+
+CLEAN = 0
+CLEAN_NAME = "clean"
 
 Decoder = Literal["median", "mode", "mean"]
 DECODERS: tuple[str, ...] = get_args(Decoder)
+
+
+def level_names(grades: Sequence[str]) -> list[str]:
+    """Return the names of a photo's K + 1 levels."""
+    return [CLEAN_NAME, *grades]
 
 
 def decode(probs: Any, decoder: Decoder = "median") -> Any:

@@ -12,7 +12,7 @@ import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .errors import OrdinalRCNNError
-from .files import PathLike
+from .storage import PathLike
 
 pi_heif.register_heif_opener()
 # Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit here.

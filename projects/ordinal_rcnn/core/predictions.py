@@ -8,12 +8,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .calibration import Calibration
 from .errors import OrdinalRCNNError, first_few, suggest, validating
-from .files import PathLike, atomic_path, read_json
+from .grades import decode, level_names
 from .records import Box
+from .storage import PathLike, atomic_path, read_json
 
 FORMAT_VERSION = 1
 FILE_NAME = "predictions.json"
@@ -51,6 +53,16 @@ class Detection(_Record):
     grade_interval: tuple[_Grade, _Grade] | None = None
 
 
+class Overall(_Record):
+    """A whole photo's grade. Levels count from 0, which is clean."""
+
+    grade_name: _Name
+    probs: list[_Share]
+    level: _Grade | None = None
+    grade_interval: tuple[_Grade, _Grade] | None = None
+    """A calibrated model's lowest and highest plausible level."""
+
+
 class PhotoPrediction(_Record):
     """One photo's result. A photo with an `error` was not read, and is never clean."""
 
@@ -61,6 +73,7 @@ class PhotoPrediction(_Record):
     error: str | None = None
     brightness: float | None = None
     sharpness: float | None = None
+    overall: Overall | None = None
     detections: list[Detection] = []
 
 
@@ -118,6 +131,22 @@ class Predictions(_Record):
         )
         return parts[0].model_copy(update={"shard": None, "images": images})
 
+    def overall_of(self, photo: PhotoPrediction) -> Overall | None:
+        """Return a photo's grade with its `level`: the stored one, or else what its boxes imply.
+
+        A photo that was not read has none.
+        """
+        if photo.error is not None:
+            return None
+        names = level_names(self.grades)
+        if photo.overall is None:
+            probs = implied_levels(photo.detections, len(self.grades))
+            level = int(decode(probs))
+            return Overall(grade_name=names[level], probs=probs.tolist(), level=level)
+        if photo.overall.level is None:
+            return photo.overall.model_copy(update={"level": names.index(photo.overall.grade_name)})
+        return photo.overall
+
     def save(self, path: PathLike) -> None:
         """Write a `predictions.json`, atomically."""
         write_predictions(path, self, self.images)
@@ -156,6 +185,20 @@ class Predictions(_Record):
                 if fault := _fault(detection, self.classes, self.grades):
                     raise ValueError(f"detection {number} of {photo.file_name!r} has {fault}")
         return self
+
+
+def implied_levels(detections: Sequence[Detection], num_grades: int) -> np.ndarray:
+    """Return the (K + 1,) probabilities of a photo's levels, given only its regions.
+
+    A photo reaches a level as surely as its likeliest region is there and reaches it.
+    """
+    at_least = np.zeros(num_grades + 2)
+    at_least[0] = 1
+    for found in detections:
+        probs = np.array(found.grade_probs or np.eye(num_grades)[found.grade])
+        reach = found.score * probs[::-1].cumsum()[::-1] / probs.sum()
+        at_least[1:-1] = np.maximum(at_least[1:-1], reach)
+    return (at_least[:-1] - at_least[1:]).clip(0, 1)
 
 
 def write_predictions(

@@ -1,11 +1,13 @@
 """Labelled photos, as every layer sees them once a dataset has been read."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+
+from .grades import CLEAN, UNGRADED
 
 Box = tuple[float, float, float, float]
 """x, y, width and height, in pixels of the upright photo."""
@@ -25,7 +27,7 @@ class Region:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One labelled photo. With no regions it is clean."""
+    """One labelled photo: it has boxes, a level of its own, or both."""
 
     path: Path
     file_name: str
@@ -37,6 +39,23 @@ class Sample:
     regions: tuple[Region, ...] = ()
     columns: Mapping[str, str] = field(default_factory=dict)
     """The photo's other manifest columns, such as site and view."""
+    boxed: bool = True
+    """`regions` is all there is to find, and the rest is background. A clean photo is boxed; a
+    dirty one that has only a level is not."""
+    stated_level: int = UNGRADED
+    """The level that a label on the whole photo gives."""
+    class_grades: tuple[tuple[int, int], ...] = ()
+    """The class and grade of each label on the whole photo, in a dataset that has no box."""
+
+    @property
+    def level(self) -> int:
+        """The photo's level: the stated one, or else that of its worst box, or UNGRADED."""
+        grades = [region.grade for region in self.regions if not region.crowd]
+        if self.stated_level > CLEAN:
+            return self.stated_level
+        if not self.regions:
+            return CLEAN if self.boxed else self.stated_level
+        return UNGRADED if not grades or UNGRADED in grades else max(grades) + 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +74,15 @@ class Split:
     """What was left out or changed while reading, each with its count and reason."""
     unreadable: tuple[Path, ...] = ()
     """Labelled photos left out because they are missing or broken and the labels give no size."""
+
+    @property
+    def has_boxes(self) -> bool:
+        """Whether any photo has a box, so that a detector can be trained or scored."""
+        return any(sample.regions for sample in self.samples)
+
+    def boxed(self) -> Self:
+        """Return the part of the split that can teach or judge a detector."""
+        return replace(self, samples=tuple(sample for sample in self.samples if sample.boxed))
 
     def counts(self) -> np.ndarray:
         """Return (C, K + 1) numbers of boxes, crowds aside; the last column is the ungraded."""

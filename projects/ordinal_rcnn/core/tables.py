@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from .errors import OrdinalRCNNError, first_few
-from .files import PathLike, read_text
+from .storage import PathLike, read_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 30

@@ -13,7 +13,7 @@ from ..core.errors import OrdinalRCNNError
 from ..core.records import Sample
 from ..modeling.devices import choose_device, mixed_precision_type
 from ..modeling.timm_weights import pixel_statistics
-from .catalog import catalog_split, scale_of
+from .dataset_dicts import catalog_split, scale_of
 
 _SMALL_BOX_PERCENTILE = 25
 _SIZE_RANGE = (192, 512)

@@ -3,8 +3,8 @@
 from detectron2.config import CfgNode
 
 from ..annotations import Dataset, load_dataset
-from ..core.files import PathLike
-from .catalog import add_to_catalog
+from ..core.storage import PathLike
+from .dataset_dicts import add_to_catalog
 from .recipe import fit_config
 
 _VALIDATION_SPLITS = ("val", "valid", "validation")

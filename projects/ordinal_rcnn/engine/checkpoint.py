@@ -14,7 +14,7 @@ from torch import nn
 from ..config import override, parse_config
 from ..core.card import CARD_KEY, ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
-from ..core.files import PathLike, atomic_path, write_text
+from ..core.storage import PathLike, atomic_path, write_text
 from ..data.recipe import preprocessing_of
 from ..modeling.devices import choose_device
 

@@ -17,7 +17,7 @@ from ..config import flatten
 from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import DECODERS
 from ..core.photos import read_photo
-from ..data.catalog import catalog_split
+from ..data.dataset_dicts import catalog_split
 from ..data.recipe import box_sizes, preprocessing_of
 from ..modeling.methods import find_method
 

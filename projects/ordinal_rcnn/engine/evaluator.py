@@ -16,9 +16,9 @@ from detectron2.structures import Instances
 from ..core.card import ModelCard, Preprocessing
 from ..core.detections import empty_predictions, to_detections
 from ..core.errors import OrdinalRCNNError
-from ..core.files import PathLike, write_json
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, Detection, PhotoPrediction, Predictions
-from ..data.catalog import catalog_split
+from ..core.storage import PathLike, write_json
+from ..data.dataset_dicts import catalog_split
 from ..evaluation import score
 from ..evaluation.text import AP_FIGURES, GRADE_FIGURES
 from .torch_backend import to_raw

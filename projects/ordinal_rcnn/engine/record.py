@@ -12,8 +12,8 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from .. import __version__
-from ..core.files import write_json, write_text
-from ..data.catalog import catalog_split
+from ..core.storage import write_json, write_text
+from ..data.dataset_dicts import catalog_split
 
 
 def data_hash(names: list[str]) -> str:

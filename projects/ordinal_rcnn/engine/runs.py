@@ -17,8 +17,8 @@ from torch import distributed
 from ..annotations import load_dataset
 from ..config import load_config, parse_config
 from ..core.errors import OrdinalRCNNError
-from ..core.files import PathLike
-from ..data.catalog import add_to_catalog, scale_of
+from ..core.storage import PathLike
+from ..data.dataset_dicts import add_to_catalog, scale_of
 from ..data.registration import choose_splits
 from .checkpoint import load_model
 from .checks import check_config, check_data

@@ -37,7 +37,7 @@ class TiledModel(nn.Module):
             image.permute(1, 2, 0).numpy(),
             lambda tile: backend.detect(tile, self.score_threshold),
             self.card.preprocessing,
-        ).rescaled((image.shape[2], image.shape[1]), (record["width"], record["height"]))
+        ).detections.rescaled((image.shape[2], image.shape[1]), (record["width"], record["height"]))
         probs = torch.as_tensor(raw.grade_probs)
         return Instances(
             (record["height"], record["width"]),

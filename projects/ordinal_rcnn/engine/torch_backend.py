@@ -10,8 +10,8 @@ from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes, Instances
 
 from ..core.card import ModelCard
-from ..core.detections import RawDetections
-from ..core.files import PathLike
+from ..core.detections import Detections, Findings
+from ..core.storage import PathLike
 
 
 class TorchBackend:
@@ -25,9 +25,9 @@ class TorchBackend:
         self.path = Path(path) if path else None
 
     @torch.no_grad()
-    def detect(self, rgb: np.ndarray, score_threshold: float) -> RawDetections:
+    def detect(self, rgb: np.ndarray, score_threshold: float) -> Findings:
         """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""
-        return to_raw(find_regions(self.model, torch.tensor(rgb), score_threshold))
+        return Findings(to_raw(find_regions(self.model, torch.tensor(rgb), score_threshold)))
 
     @torch.no_grad()
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -51,9 +51,9 @@ def find_regions(
     return found
 
 
-def to_raw(instances: Instances) -> RawDetections:
+def to_raw(instances: Instances) -> Detections:
     """Return graded instances as arrays."""
-    return RawDetections(
+    return Detections(
         instances.pred_boxes.tensor.float().cpu().numpy(),
         instances.scores.float().cpu().numpy(),
         instances.pred_classes.cpu().numpy(),

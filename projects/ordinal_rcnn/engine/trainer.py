@@ -22,8 +22,8 @@ from torch import nn
 from ..config import FREE_KEYS, flatten, parse_config
 from ..core.card import ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
-from ..core.files import PathLike, atomic_path
-from ..data.catalog import scale_of
+from ..core.storage import PathLike, atomic_path
+from ..data.dataset_dicts import scale_of
 from ..data.loader import TrainLoader
 from ..data.mapper import OrdinalDatasetMapper
 from ..data.recipe import fit_config

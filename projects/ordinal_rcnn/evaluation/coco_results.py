@@ -17,9 +17,9 @@ from ..annotations import Dataset
 from ..annotations.readers.yolo import class_names
 from ..annotations.spec import DEFAULT_ENCODING
 from ..core.errors import OrdinalRCNNError, first_few, validating
-from ..core.files import read_json
 from ..core.predictions import Predictions
 from ..core.records import Box, Split
+from ..core.storage import read_json
 from ..core.tables import fold
 from .matching import match
 

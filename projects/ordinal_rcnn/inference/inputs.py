@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ..annotations.photo_folder import files_below
 from ..core.errors import OrdinalRCNNError, first_few
-from ..core.files import PathLike
+from ..core.names import Manifest, read_manifest, vehicle_of
 from ..core.photos import PHOTO_SUFFIXES, is_photo, locate_photo
 from ..core.records import Split
-from ..core.vehicles import Manifest, read_manifest, vehicle_of
+from ..core.storage import PathLike
 
 _MANIFEST_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _UNREAD_SUFFIXES = frozenset(

@@ -9,12 +9,12 @@ import numpy as np
 import onnxruntime
 
 from ..core.card import CARD_KEY, ModelCard
-from ..core.detections import RawDetections
+from ..core.detections import Detections, Findings
 from ..core.errors import OrdinalRCNNError
-from ..core.files import PathLike
+from ..core.storage import PathLike
 
 INPUT_NAMES = ("image", "score_threshold")
-OUTPUT_NAMES = RawDetections._fields
+OUTPUT_NAMES = Detections._fields
 
 
 def _usable_cores() -> int:
@@ -54,11 +54,13 @@ class OnnxBackend:
         twin.threads, twin.session = 1, _session(self._graph, 1)
         return twin
 
-    def detect(self, rgb: np.ndarray, score_threshold: float) -> RawDetections:
+    def detect(self, rgb: np.ndarray, score_threshold: float) -> Findings:
         """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""
         values = (rgb, np.array(score_threshold, dtype=np.float32))
         feed = dict(zip(INPUT_NAMES, values, strict=True))
-        return RawDetections(*self.session.run(OUTPUT_NAMES, feed))
+        names = [output.name for output in self.session.get_outputs()]
+        outputs = dict(zip(names, self.session.run(names, feed), strict=True))
+        return Findings(Detections(*map(outputs.pop, OUTPUT_NAMES)), **outputs)
 
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Refuse: the exported graph grades only the boxes that it finds."""

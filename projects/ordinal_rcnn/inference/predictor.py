@@ -12,12 +12,12 @@ from PIL import Image
 from tqdm import tqdm
 
 from ..core.card import ModelCard
-from ..core.detections import RawDetections, empty_predictions, to_detections
+from ..core.detections import Findings, empty_predictions, to_detections, to_overall
 from ..core.errors import OrdinalRCNNError
-from ..core.files import PathLike
 from ..core.photos import Photo, PhotoError, as_photo, read_photo
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
 from ..core.records import Box, Split
+from ..core.storage import PathLike
 from .inputs import Input, Inputs, find_inputs, split_inputs
 from .onnx_backend import OnnxBackend
 from .tiling import detect_in_tiles
@@ -37,7 +37,7 @@ class Backend(Protocol):
     card: ModelCard
     path: Path | None
 
-    def detect(self, rgb: np.ndarray, score_threshold: float) -> RawDetections:
+    def detect(self, rgb: np.ndarray, score_threshold: float) -> Findings:
         """Find the regions that score above the threshold."""
 
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -165,11 +165,12 @@ class Predictor:
     ) -> PhotoPrediction:
         # Networks keep what is above a threshold; the file also keeps what rounds to it.
         floor = self.score_threshold - 1e-6
-        raw = detect_in_tiles(
+        raw, overall = detect_in_tiles(
             np.array(photo.image),
             lambda rgb: backend.detect(rgb, floor),
             self.card.preprocessing,
-        ).rescaled(photo.image.size, (photo.width, photo.height))
+        )
+        raw = raw.rescaled(photo.image.size, (photo.width, photo.height))
         return PhotoPrediction(
             file_name=file_name,
             group=group,
@@ -177,6 +178,7 @@ class Predictor:
             height=photo.height,
             brightness=photo.brightness,
             sharpness=photo.sharpness,
+            overall=None if overall is None else to_overall(overall, self.card),
             detections=to_detections(raw, self.card, self.score_threshold),
         )
 

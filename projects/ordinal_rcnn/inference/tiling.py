@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..core.card import Preprocessing
-from ..core.detections import RawDetections
+from ..core.detections import Detections, Findings
 
 _SAME_IOU = 0.5
 """Two tiles saw one object if its boxes overlap this much in the area that both tiles see."""
@@ -28,8 +28,8 @@ def tile_boxes(width: int, height: int, preprocessing: Preprocessing) -> np.ndar
 
 
 def detect_in_tiles(
-    rgb: np.ndarray, detect: Callable[[np.ndarray], RawDetections], preprocessing: Preprocessing
-) -> RawDetections:
+    rgb: np.ndarray, detect: Callable[[np.ndarray], Findings], preprocessing: Preprocessing
+) -> Findings:
     """Detect in a photo, tile by tile if the model asks for tiles and the photo is larger than one.
 
     Args:
@@ -37,14 +37,21 @@ def detect_in_tiles(
         detect: runs the network on such an array.
 
     Returns:
-        Detections in pixels of `rgb`.
+        Detections in pixels of `rgb`. The photo is as dirty as its dirtiest tile.
     """
     height, width = rgb.shape[:2]
     tiles = tile_boxes(width, height, preprocessing)
     if len(tiles) == 1:
         return detect(rgb)
-    found = [detect(np.ascontiguousarray(rgb[y0:y1, x0:x1])) for x0, y0, x1, y1 in tiles]
-    raw = RawDetections._make(map(np.concatenate, zip(*found, strict=True)))
+    views = [detect(np.ascontiguousarray(rgb[y0:y1, x0:x1])) for x0, y0, x1, y1 in tiles]
+    levels = [view.overall for view in views if view.overall is not None]
+    overall = max(levels, key=lambda probs: probs @ np.arange(len(probs)), default=None)
+    return Findings(_join([view.detections for view in views], tiles), overall)
+
+
+def _join(found: list[Detections], tiles: np.ndarray) -> Detections:
+    width, height = tiles[:, 2:].max(0)
+    raw = Detections._make(map(np.concatenate, zip(*found, strict=True)))
     sources = np.repeat(np.arange(len(tiles)), [len(part.scores) for part in found])
     raw = raw._replace(boxes=raw.boxes + tiles[sources][:, [0, 1, 0, 1]])
 
@@ -52,11 +59,11 @@ def detect_in_tiles(
     cut = seams[sources] & (abs(raw.boxes - tiles[sources]) <= _EDGE_PIXELS)
     objects = _link(raw, cut, tiles, sources)
     merged = [_merge(raw.select(rows), cut[rows]) for rows in objects]
-    return RawDetections._make(map(np.array, zip(*merged, strict=True))) if merged else raw
+    return Detections._make(map(np.array, zip(*merged, strict=True))) if merged else raw
 
 
 def _link(
-    raw: RawDetections, cut: np.ndarray, tiles: np.ndarray, sources: np.ndarray
+    raw: Detections, cut: np.ndarray, tiles: np.ndarray, sources: np.ndarray
 ) -> list[np.ndarray]:
     """Group the rows that show one object, at most one row from each tile."""
     # Tiles and cut boxes reach a little past the seam, so that tiles that only touch still link.
@@ -87,7 +94,7 @@ def _link(
     ]
 
 
-def _merge(views: RawDetections, cut: np.ndarray) -> tuple[np.ndarray, float, int, np.ndarray]:
+def _merge(views: Detections, cut: np.ndarray) -> tuple[np.ndarray, float, int, np.ndarray]:
     """Make one detection of several tiles' views of an object."""
     weights = views.scores * _area(views.boxes) + 1e-9
     whole = ~cut.any(1)

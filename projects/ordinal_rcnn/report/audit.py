@@ -7,13 +7,13 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from .. import drawing
 from ..annotations.audit import Audit, Shot
 from ..annotations.audit.findings import CASES_SHOWN
 from ..annotations.audit.labels import RARE_BELOW
-from ..core.files import PathLike
 from ..core.photos import PhotoError
 from ..core.records import Split
+from ..core.storage import PathLike
+from . import drawing
 from .charts import chart, shorten
 from .page import image_uri, write_page
 

@@ -7,7 +7,7 @@ from typing import Any
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from ..core.files import PathLike, write_json
+from ..core.storage import PathLike, write_json
 from ..evaluation.bootstrap import LOWER_IS_BETTER
 from ..evaluation.comparison import GRADERS, cost_table, figure_table, headline, judged_figures
 from .charts import COLORS, MUTED, chart, interval_chart, shorten

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ..core.photos import Photo, PhotoError, locate_photo
-from ..drawing import Mark, open_photo, picture
 from ..evaluation.errors import Mistake
 from ..evaluation.matching import Matches
+from .drawing import Mark, open_photo, picture
 from .page import image_uri
 
 CROP_MODES = ("plain", "blurred", "none")

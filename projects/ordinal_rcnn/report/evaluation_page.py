@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from ..drawing import Mark, region_marks
 from ..evaluation.analysis import Analysis
 from ..evaluation.errors import KINDS, Mistake
 from ..evaluation.gap import RARE_COUNT
@@ -16,6 +15,7 @@ from ..evaluation.text import AP_FIGURES, GRADE_FIGURES
 from . import evaluation_charts as charts
 from .charts import interval_chart
 from .crops import FOUND_COLOR, TRUE_COLOR, Pictures
+from .drawing import Mark, region_marks
 from .page import write_page
 from .summary import BASELINE_NAMES, headline_figure
 

@@ -8,7 +8,7 @@ import jinja2
 from PIL import Image
 
 from .. import __version__
-from ..core.files import PathLike, write_text
+from ..core.storage import PathLike, write_text
 from ..evaluation.text import format_estimate, format_figure
 
 _environment = jinja2.Environment(

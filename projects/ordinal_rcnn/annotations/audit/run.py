@@ -1,8 +1,8 @@
 """Run every check on a dataset."""
 
+from ...core.names import photo_name
 from ...core.photos import PhotoError
 from ...core.records import Sample, Split
-from ...core.vehicles import photo_name
 from ..copies import Fingerprint, read_fingerprints
 from ..dataset import Dataset
 from .findings import KINDS, Audit, Case, Finding, Shot

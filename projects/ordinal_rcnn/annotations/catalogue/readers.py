@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ...core.files import read_json, read_text
 from ...core.photos import PHOTO_SUFFIXES
 from ...core.records import Box
+from ...core.storage import read_json, read_text
 from ...core.tables import read_table
 from ..photo_folder import files_below
 from ..raw import LabelledPhoto, Labels, Shape

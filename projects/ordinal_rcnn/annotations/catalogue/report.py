@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 from tabulate import tabulate
 
-from ...core.files import read_yaml
+from ...core.storage import read_yaml
 from .built_in import BUILT_IN
 
 TIERS = {

@@ -6,8 +6,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from ...core.errors import OrdinalRCNNError, first_few
-from ...core.files import read_json, read_text
 from ...core.photos import PHOTO_SUFFIXES
+from ...core.storage import read_json, read_text
 from ...core.tables import column_key, read_table
 from ..photo_folder import PhotoFolder, files_below
 from ..raw import Labels

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from ...core.files import read_json
+from ...core.storage import read_json
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
 from .common import (

@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ...core.errors import OrdinalRCNNError
+from ...core.names import photo_name
 from ...core.records import Box
 from ...core.tables import fold
-from ...core.vehicles import photo_name
 from ..photo_folder import files_below
 from ..raw import LabelledPhoto
 from ..spec import Source

@@ -1,9 +1,9 @@
 """A table with a row for each box or, if it has no box columns, for each photo."""
 
 from ...core.errors import OrdinalRCNNError, first_few
+from ...core.names import photo_name
 from ...core.records import Box
 from ...core.tables import Table, column_key, read_table, tidy
-from ...core.vehicles import photo_name
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
 from .common import corner_box, label_files, size_of

@@ -7,9 +7,9 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ...core.errors import OrdinalRCNNError
-from ...core.files import read_json
 from ...core.photos import is_photo
 from ...core.records import Box
+from ...core.storage import read_json
 from ...core.tables import fold
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source

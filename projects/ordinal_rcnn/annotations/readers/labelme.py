@@ -4,9 +4,9 @@ import math
 import os
 from typing import Any
 
-from ...core.files import read_json
+from ...core.names import photo_name
 from ...core.records import Box
-from ...core.vehicles import photo_name
+from ...core.storage import read_json
 from ..raw import Labels, Shape
 from ..spec import Source
 from .common import ellipse_box, enclosing_box, label_files, photo_of_file, reading, size_of

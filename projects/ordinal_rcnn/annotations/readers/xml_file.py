@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import defusedxml.ElementTree
 
 from ...core.errors import OrdinalRCNNError
-from ...core.files import read_text
+from ...core.storage import read_text
 
 
 def read_xml(path: Path, encoding: str) -> ElementTree.Element:

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ...core.errors import OrdinalRCNNError, validating
-from ...core.files import read_text, read_yaml
+from ...core.storage import read_text, read_yaml
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
 from .common import MALFORMED, enclosing_box, label_files, malformed, sized_box, stem_below

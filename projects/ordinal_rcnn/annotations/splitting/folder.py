@@ -12,9 +12,9 @@ import yaml
 from pydantic import BaseModel
 
 from ...core.errors import OrdinalRCNNError, validating
-from ...core.files import read_json, read_text, write_json, write_text
+from ...core.names import photo_name
 from ...core.records import Sample, Split
-from ...core.vehicles import photo_name
+from ...core.storage import read_json, read_text, write_json, write_text
 from ..audit.leaks import named_vehicle
 from ..dataset import Dataset
 from ..loading import SPEC_NAME

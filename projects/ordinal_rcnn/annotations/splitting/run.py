@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.errors import OrdinalRCNNError, first_few, suggest
-from ...core.files import PathLike
+from ...core.names import photo_name
 from ...core.photos import PhotoError
 from ...core.records import Sample
+from ...core.storage import PathLike
 from ...core.tables import fold
-from ...core.vehicles import photo_name
 from ..audit.leaks import named_vehicle
 from ..audit.run import every_photo
 from ..copies import Fingerprint, find_matches, read_fingerprints

@@ -14,8 +14,8 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from ...core.errors import OrdinalRCNNError, suggest
-from ...core.files import PathLike, atomic_path, read_text, write_csv, write_json, write_text
 from ...core.photos import is_photo, photo_size, read_photo
+from ...core.storage import PathLike, atomic_path, read_text, write_csv, write_json, write_text
 from .cars import VIEWS, Car, draw_car
 from .marks import CLASSES, draw_mark
 

@@ -8,8 +8,8 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ...core.errors import OrdinalRCNNError
-from ...core.files import write_json, write_text
 from ...core.predictions import Detection, Predictions
+from ...core.storage import write_json, write_text
 
 DEFAULT_SCORE_THRESHOLD = 0.3
 LOCAL_FILES_URL = "/data/local-files/?d="

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...annotations import load_dataset
 from ...annotations.audit import audit
-from ...core.files import write_json
+from ...core.storage import write_json
 from ...report.audit import write_audit_page
 
 

@@ -8,8 +8,8 @@ from ...annotations import count_table, load_dataset
 from ...annotations.writers import preannotations
 from ...annotations.writers.coco import coco_document
 from ...core.errors import OrdinalRCNNError, first_few
-from ...core.files import write_json
 from ...core.predictions import Predictions
+from ...core.storage import write_json
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from ...annotations.draft import Draft, draft_spec
 from ...annotations.loading import SPEC_NAME
 from ...annotations.spec import DEFAULT_ENCODING, Encoding, Format, parse_spec
 from ...core.errors import OrdinalRCNNError, first_few, validating
-from ...core.files import write_text
+from ...core.storage import write_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,10 +10,10 @@ from detectron2.config import CfgNode
 
 from ...config import parse_config
 from ...core.errors import OrdinalRCNNError, first_few
-from ...core.files import read_json, read_text, sha256
 from ...core.predictions import PhotoPrediction, Predictions
 from ...core.records import Split
-from ...data.catalog import catalog_split
+from ...core.storage import read_json, read_text, sha256
+from ...data.dataset_dicts import catalog_split
 from ...evaluation.comparison import Entry
 from ...evaluation.model_checks import latency
 from ...inference import Predictor

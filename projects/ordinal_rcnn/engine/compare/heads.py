@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ...core.card import ModelCard
-from ...core.detections import RawDetections, to_detections
+from ...core.detections import Detections, to_detections
 from ...core.errors import OrdinalRCNNError
 from ...core.grades import UNGRADED
 from ...core.photos import read_photo
@@ -136,13 +136,13 @@ def predict_with_heads(
     """Detect once, and yield for each head the same detections with that head's grades."""
     model.roi_heads.grade_head = _SideBySide(heads).eval()
     backend, sizes = TorchBackend(model, cards[0]), cards[0].preprocessing
-    found: list[RawDetections] = []
+    found: list[Detections] = []
     for sample in tqdm(truth.samples, desc="Detecting", unit="photo", leave=False, disable=None):
         photo = read_photo(sample.path, sizes.resized)
         raw = detect_in_tiles(
             np.array(photo.image), lambda rgb: backend.detect(rgb, score_threshold), sizes
         )
-        found.append(raw.rescaled(photo.image.size, (photo.width, photo.height)))
+        found.append(raw.detections.rescaled(photo.image.size, (photo.width, photo.height)))
 
     for index, card in enumerate(cards):
         columns = slice(index * len(card.grades), (index + 1) * len(card.grades))

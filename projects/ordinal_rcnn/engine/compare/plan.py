@@ -12,7 +12,7 @@ from detectron2.modeling import build_model
 from ...annotations import load_dataset
 from ...config import FREE_KEYS, flatten, parse_config
 from ...core.errors import OrdinalRCNNError, suggest
-from ...core.files import PathLike
+from ...core.storage import PathLike
 from ...data.recipe import fit_config
 from ...modeling.methods import METHODS, find_method
 from ..runs import set_up

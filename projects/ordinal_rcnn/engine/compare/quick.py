@@ -13,8 +13,8 @@ from detectron2.modeling import GeneralizedRCNN
 from ...config import FREE_KEYS, flatten, override, parse_config
 from ...core.detections import empty_predictions
 from ...core.errors import OrdinalRCNNError
-from ...core.files import sha256
-from ...data.catalog import catalog_split, scale_of
+from ...core.storage import sha256
+from ...data.dataset_dicts import catalog_split, scale_of
 from ...evaluation.comparison import Entry
 from ...inference import Predictor
 from ...modeling.grade_head import GradeHead

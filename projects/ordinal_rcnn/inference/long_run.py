@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 from tqdm import tqdm
 
 from ..core.errors import OrdinalRCNNError
-from ..core.files import write_csv
 from ..core.predictions import FILE_NAME, PhotoPrediction, Predictions, Shard, write_predictions
+from ..core.storage import write_csv
 from .inputs import Input, Inputs
 from .predictor import Predictor
 

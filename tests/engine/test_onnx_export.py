@@ -6,10 +6,10 @@ from PIL import Image
 
 from ordinal_rcnn import OrdinalRCNNError, load_predictor
 from ordinal_rcnn.core.calibration import Calibration
-from ordinal_rcnn.core.detections import RawDetections
-from ordinal_rcnn.engine import export
+from ordinal_rcnn.core.detections import Detections
+from ordinal_rcnn.engine import onnx_export
 from ordinal_rcnn.engine.checkpoint import make_card
-from ordinal_rcnn.engine.export import agreement, export_onnx
+from ordinal_rcnn.engine.onnx_export import agreement, export_onnx
 from ordinal_rcnn.engine.torch_backend import TorchBackend
 from ordinal_rcnn.inference.onnx_backend import OnnxBackend
 from ordinal_rcnn.modeling.methods import METHODS
@@ -59,10 +59,12 @@ def test_an_export_equals_torch_at_other_sizes(tmp_path, name):
     exported = OnnxBackend(tmp_path / "m.onnx", 1)
     assert exported.card == backend.card
     for size in ((1, 1), (8, 8), (211, 50)):
-        expected, actual = (side.detect(noise(*size), 0.0) for side in (backend, exported))
+        expected, actual = (
+            side.detect(noise(*size), 0.0).detections for side in (backend, exported)
+        )
         assert agreement(expected, actual) == 1
     assert len(actual.scores) > 0
-    assert exported.detect(noise(50, 40), 1.0).grade_probs.shape == (0, 3)
+    assert exported.detect(noise(50, 40), 1.0).detections.grade_probs.shape == (0, 3)
 
 
 def test_the_calibration_travels_and_the_threshold_is_free(tmp_path):
@@ -92,7 +94,7 @@ def test_a_wrong_export_is_refused_and_replaces_nothing(tmp_path, monkeypatch, f
         "other grades": lambda probs: probs.flip(1) if torch.jit.is_tracing() else probs,
     }
     if fault == "old opset":
-        monkeypatch.setattr(export, "OPSET", 15)
+        monkeypatch.setattr(onnx_export, "OPSET", 15)
     else:
         backend.model.roi_heads.grade_head.register_forward_hook(lambda *a: changes[fault](a[2]))
     (path := tmp_path / "m.onnx").write_bytes(b"yesterday's model")
@@ -108,9 +110,9 @@ def test_an_operator_that_onnx_lacks_is_named(tmp_path):
         export_onnx(backend, tmp_path / "m.onnx")
 
 
-@pytest.mark.parametrize("field", RawDetections._fields)
+@pytest.mark.parametrize("field", Detections._fields)
 def test_agreement_ignores_order_and_sees_every_field(field):
-    raw = RawDetections(np.eye(4) * 9, np.linspace(0, 1, 4), np.arange(4), np.eye(4))
+    raw = Detections(np.eye(4) * 9, np.linspace(0, 1, 4), np.arange(4), np.eye(4))
     assert agreement(raw, raw.select(np.array([3, 1, 0, 2]))) == 1
     assert agreement(raw, raw.select(np.array([3, 1]))) == 0.5
     assert agreement(raw, raw._replace(**{field: getattr(raw, field) + 0.5})) == 0
@@ -120,13 +122,18 @@ def test_agreement_ignores_order_and_sees_every_field(field):
 def test_a_bgr_model_is_given_bgr_and_keeps_its_own_threshold():
     rgb, bgr = backend_of(*ONE_LEVEL), backend_of(*ONE_LEVEL, "INPUT.FORMAT", "BGR")
     image = noise(64, 48) // np.uint8([1, 2, 8])
-    assert agreement(rgb.detect(image, 0), bgr.detect(image[..., ::-1].copy(), 0)) == 1
-    assert agreement(rgb.detect(image, 0), bgr.detect(image, 0)) < 0.5
+    assert (
+        agreement(
+            rgb.detect(image, 0).detections, bgr.detect(image[..., ::-1].copy(), 0).detections
+        )
+        == 1
+    )
+    assert agreement(rgb.detect(image, 0).detections, bgr.detect(image, 0).detections) < 0.5
     assert rgb.model.roi_heads.box_predictor.test_score_thresh == 0.05
 
 
 def test_given_boxes_get_the_grades_that_they_got_when_found():
     backend, image = backend_of(), noise(128, 96)
-    raw = backend.detect(image, 0)
+    raw = backend.detect(image, 0).detections
     assert raw.grade_probs.std(0).min() > 1e-3
     assert backend.grade(image, raw.boxes, raw.classes) == pytest.approx(raw.grade_probs, abs=1e-5)

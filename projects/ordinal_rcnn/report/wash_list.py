@@ -14,12 +14,12 @@ from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from ..core.errors import first_few
-from ..core.files import write_csv
 from ..core.photos import Photo, PhotoError, locate_photo
-from ..core.policy import Policy
 from ..core.predictions import Detection, Predictions
-from ..decisions import VERDICTS, Decision, Vehicle
-from ..drawing import open_photo
+from ..core.storage import write_csv
+from ..decisions.policy import Policy
+from ..decisions.verdicts import VERDICTS, Decision, Vehicle
+from .drawing import open_photo
 from .page import image_uri, write_page
 
 logger = logging.getLogger(__name__)

@@ -15,11 +15,11 @@ from PIL import Image
 from torch import Tensor, nn
 
 from ..core.card import CARD_KEY, ModelCard, Preprocessing
-from ..core.detections import RawDetections
+from ..core.detections import Detections
 from ..core.errors import OrdinalRCNNError
-from ..core.files import atomic_path
 from ..core.photos import read_photo
 from ..core.records import Split
+from ..core.storage import atomic_path
 from ..inference.onnx_backend import INPUT_NAMES, OUTPUT_NAMES, OnnxBackend
 from ..inference.tiling import tile_boxes
 from .torch_backend import TorchBackend, find_regions
@@ -67,7 +67,7 @@ def network_inputs(split: Split, preprocessing: Preprocessing, count: int) -> It
         yield np.array(image.crop(tuple(rng.choice(tile_boxes(*image.size, preprocessing)))))
 
 
-def agreement(expected: RawDetections, actual: RawDetections) -> float:
+def agreement(expected: Detections, actual: Detections) -> float:
     """Return the share of detections that have a twin, in every field, on the other side."""
     if len({len(field) for field in actual}) > 1:
         return 0.0
@@ -116,9 +116,9 @@ def _trace(backend: TorchBackend) -> onnx.ModelProto:
 def _check(reference: TorchBackend, exported: OnnxBackend, images: Iterable[np.ndarray]) -> int:
     compared = 0
     for rgb, threshold in chain(_trials(reference.card), ((rgb, 0.01) for rgb in images)):
-        expected = reference.detect(rgb, threshold)
+        expected = reference.detect(rgb, threshold).detections
         try:
-            actual = exported.detect(rgb, threshold)
+            actual = exported.detect(rgb, threshold).detections
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
             fault = f"it fails ({error})"
         else:

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ordinal_rcnn.core.policy import Policy, Rule
 from ordinal_rcnn.core.records import Region
-from ordinal_rcnn.decisions import decide, gather_vehicles
-from ordinal_rcnn.evaluation.decisions import label_vehicles, score_decisions, suggest_policy
+from ordinal_rcnn.decisions.policy import Policy, Rule
+from ordinal_rcnn.decisions.verdicts import decide, gather_vehicles
+from ordinal_rcnn.evaluation.policy_check import label_vehicles, score_decisions, suggest_policy
 from tests.decisions.builders import BOX, mud, photo, predicted
 from tests.evaluation.builders import GRADES, make_split, random_case, square
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from ordinal_rcnn.core.errors import OrdinalRCNNError
-from ordinal_rcnn.core.policy import Rule, load_policy
+from ordinal_rcnn.decisions.policy import Rule, load_policy
 from tests.decisions.builders import RULE, photo, policy_for, predicted
 
 

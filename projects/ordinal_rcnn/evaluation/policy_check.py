@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from ..core.errors import first_few
-from ..core.policy import Policy, Rule
 from ..core.predictions import Predictions
 from ..core.records import Split
 from ..core.tables import fold
-from ..decisions import VERDICTS, Decision, Vehicle, area_share, decide, top_grade
+from ..decisions.policy import Policy, Rule
+from ..decisions.verdicts import VERDICTS, Decision, Vehicle, area_share, decide, top_grade
 from .calibration import threshold_for_recall
 from .pairing import pair_classes, pair_photos
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from ordinal_rcnn import drawing
 from ordinal_rcnn.core.photos import Photo
 from ordinal_rcnn.core.predictions import Detection
 from ordinal_rcnn.core.records import Region
-from ordinal_rcnn.drawing import Mark
+from ordinal_rcnn.report import drawing
+from ordinal_rcnn.report.drawing import Mark
 
 GRADES = ["light", "moderate", "heavy"]
 PHOTO = Photo(Image.new("RGB", (200, 150), (0, 90, 0)), 800, 600)

@@ -6,10 +6,10 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .errors import OrdinalRCNNError, suggest, validating
-from .files import PathLike, read_yaml
-from .predictions import Predictions
-from .tables import fold
+from ..core.errors import OrdinalRCNNError, suggest, validating
+from ..core.predictions import Predictions
+from ..core.storage import PathLike, read_yaml
+from ..core.tables import fold
 
 DEFAULT_MIN_BRIGHTNESS = 30.0
 DEFAULT_MIN_SHARPNESS = 10.0

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from .core.files import PathLike
-from .core.grades import UNGRADED
-from .core.photos import Photo, read_photo
-from .core.predictions import Detection
-from .core.records import Box, Region
+from ..core.grades import UNGRADED
+from ..core.photos import Photo, read_photo
+from ..core.predictions import Detection
+from ..core.records import Box, Region
+from ..core.storage import PathLike
 
 DEFAULT_MIN_SCORE = 0.3
 UNGRADED_COLOR = "#b0b0b0"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .errors import OrdinalRCNNError
-from .files import PathLike
+from .storage import PathLike
 from .tables import fold, read_table, tidy
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.core.vehicles import read_manifest, vehicle_of
+from ordinal_rcnn.core.names import read_manifest, vehicle_of
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,16 @@ from typing import Any
 
 from ..annotations import Dataset, load_dataset
 from ..core.errors import OrdinalRCNNError, suggest
-from ..core.files import PathLike, read_json, sha256, write_json
 from ..core.predictions import Predictions
 from ..core.records import Split
+from ..core.storage import PathLike, read_json, sha256, write_json
 from ..evaluation import model_checks
 from ..evaluation.analysis import analyse
 from ..evaluation.bootstrap import RESAMPLES, Bootstrap
 from ..evaluation.matching import Matches, match
 from ..evaluation.pairing import pair_classes
-from .crops import CROP_MODES, Pictures
-from .summary import summarise
+from ..report.crops import CROP_MODES, Pictures
+from ..report.summary import summarise
 
 SCORES_NAME = "scores.json"
 REPORT_NAME = "report.html"
@@ -92,7 +92,7 @@ def evaluate_predictions(
     scores["summary"] = summarise(scores)
 
     if output is not None:
-        from .evaluation_page import write_report  # matplotlib is slow to import
+        from ..report.evaluation_page import write_report  # matplotlib is slow to import
 
         pictures = Pictures(matches, ours.root, crops, prefer_root=images is not None)
         write_report(Path(output) / REPORT_NAME, analysis, pictures)

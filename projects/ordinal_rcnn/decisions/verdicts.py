@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from .core.errors import OrdinalRCNNError, first_few
-from .core.policy import Policy
-from .core.predictions import Detection, PhotoPrediction, Predictions
-from .core.tables import fold
-from .core.vehicles import Manifest, ManifestRow, photo_name, vehicle_of
+from ..core.errors import OrdinalRCNNError, first_few
+from ..core.names import Manifest, ManifestRow, photo_name, vehicle_of
+from ..core.predictions import Detection, PhotoPrediction, Predictions
+from ..core.tables import fold
+from .policy import Policy
 
 Verdict = Literal["act", "retake", "review", "ok"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)

@@ -10,7 +10,7 @@ import pytest
 from ordinal_rcnn import OrdinalRCNNError, Predictions
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.inference.run import predict_to_folder
+from ordinal_rcnn.inference.long_run import predict_to_folder
 from tests.inference.stub import StubBackend, paint, write_photos
 
 STOPPED_RUN = """
@@ -18,7 +18,7 @@ import os, resource, signal, sys
 from pathlib import Path
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.inference.run import predict_to_folder
+from ordinal_rcnn.inference.long_run import predict_to_folder
 from tests.inference.stub import StubBackend
 
 folder, how = Path(sys.argv[1]), sys.argv[2]

@@ -7,7 +7,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ordinal_rcnn import OrdinalRCNNError, register_dataset
 from ordinal_rcnn.config import DERIVED, flatten, load_config
-from ordinal_rcnn.data.catalog import catalog_split, scale_of
+from ordinal_rcnn.data.dataset_dicts import catalog_split, scale_of
 from ordinal_rcnn.data.loader import TrainLoader, repeat_factors
 from tests.training import respec
 

@@ -1,0 +1,1 @@
+"""From predictions and a policy to a verdict for each vehicle."""
