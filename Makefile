@@ -1,21 +1,30 @@
 PYTHON ?= python3
-ENV_FILE ?= environment.yml
+# .venv/.conda names the list that .venv was made from. It stays in use until another is given.
+MADE_FROM := $(shell cat .venv/.conda 2>/dev/null)
+ENV_FILE ?= $(or $(MADE_FROM),environment.yml)
 BIN := .venv/bin
 
 .PHONY: env demo lint test
+ifneq ($(MADE_FROM),$(ENV_FILE))
+.PHONY: .venv/.conda
+endif
 
 env: .venv/.project
 
 # py-rattler installs conda packages from plain Python, so the machine needs no conda.
 .venv/.conda: $(ENV_FILE) tools/make_env.py
+	rm -rf .venv
 	$(PYTHON) -m venv .bootstrap
 	.bootstrap/bin/python -m pip install --quiet "py-rattler>=0.30,<0.31" pyyaml
 	.bootstrap/bin/python tools/make_env.py $(ENV_FILE) .venv
 	rm -r .bootstrap
-	touch $@
+	echo $(ENV_FILE) > $@
 
+# Detectron2 is compiled against conda's PyTorch, so pip must not trade that for another.
 .venv/.project: .venv/.conda pyproject.toml setup.py
-	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action ignore -e ".[train,dev]"
+	$(BIN)/python -m pip list --format freeze | grep -E '^torch(vision)?==' > .venv/constraints.txt
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action ignore \
+		--constraint .venv/constraints.txt -e ".[train,dev]"
 	touch $@
 
 demo: env
