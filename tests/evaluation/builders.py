@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ordinal_rcnn.core.predictions import Detection, PhotoPrediction, Predictions
+from ordinal_rcnn.core.predictions import Detection, Overall, PhotoPrediction, Predictions
 from ordinal_rcnn.core.records import Region, Sample, Split
 
 GRADES = ("light", "moderate", "heavy")
@@ -59,3 +59,27 @@ def random_case(seed, photos=12, classes=("mud", "dust"), grades=GRADES, odd_box
         boxes += [detection(box(), 0, int(rng.integers(k))) for _ in range(rng.integers(0, 3))]
         truth[f"{photo}.jpg"], predicted[f"{photo}.jpg"] = regions, boxes
     return make_split(truth, classes, grades), make_predictions(predicted, classes, grades)
+
+
+def graded_photos(true, predicted, groups=None, columns=None, grades=GRADES):
+    """Photos with a level and no box, and a model's `overall`; a predicted None is unread."""
+    names = ["clean", *grades]
+    samples, images = [], []
+    for n, (level, guess) in enumerate(zip(true, predicted, strict=True)):
+        name = f"{n}.jpg"
+        samples.append(
+            Sample(
+                *(Path("/photos", name), name, SIDE, SIDE, str(groups[n] if groups else n)),
+                columns=columns[n] if columns else {},
+                boxed=level == 0,
+                stated_level=int(level),
+            )
+        )
+        if guess is None:
+            images.append(PhotoPrediction(file_name=name, error="it is empty"))
+        else:
+            probs = 0.2 / len(names) + 0.8 * np.eye(len(names))[guess]
+            overall = Overall(grade_name=names[guess], probs=probs.tolist())
+            images.append(PhotoPrediction(file_name=name, overall=overall))
+    split = Split("toy_val", ("object",), tuple(grades), Path("/photos"), tuple(samples))
+    return split, Predictions(classes=["mud"], grades=list(grades), images=images)

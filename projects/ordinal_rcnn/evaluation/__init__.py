@@ -1,7 +1,8 @@
 """Judging predictions against the truth. docs/metrics.md defines every figure."""
 
 from .matching import Matches, match
+from .overall import overall_figures
 from .scores import score, score_matches
 from .text import format_scores
 
-__all__ = ["Matches", "format_scores", "match", "score", "score_matches"]
+__all__ = ["Matches", "format_scores", "match", "overall_figures", "score", "score_matches"]

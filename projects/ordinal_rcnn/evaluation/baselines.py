@@ -7,8 +7,9 @@ import numpy as np
 from ..core.grades import decode
 from ..core.records import Split
 from .boxes import Boxes, TrueBoxes
-from .gap import RARE_COUNT, graded_precision, mean_defined
+from .gap import RARE_COUNT, graded_precision
 from .matching import Matches
+from .ordinal import mean_defined
 
 _FOLDS = 5
 

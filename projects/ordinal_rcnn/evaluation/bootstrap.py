@@ -13,9 +13,9 @@ from scipy.special import ndtr, stdtrit
 
 from ..core.errors import OrdinalRCNNError
 from ..core.records import Split
-from .gap import graded_precision, mean_defined, plain_precision, ratio
+from .gap import graded_precision, plain_precision
 from .matching import Matches
-from .ordinal import agreement, number
+from .ordinal import agreement, mean_defined, number, ratio
 from .scores import resolve_threshold
 from .text import GRADE_FIGURES
 

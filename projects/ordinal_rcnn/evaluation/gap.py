@@ -108,16 +108,6 @@ def plain_precision(matches: Matches, assignment: Assignment, weights: np.ndarra
     return result
 
 
-def mean_defined(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
-    """Average what is not NaN, and give NaN, without a warning, where nothing is left."""
-    return ratio(np.nansum(values, axis), (~np.isnan(values)).sum(axis))
-
-
-def ratio(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
-    """Divide, with NaN for a share of nothing."""
-    return np.divide(part, np.where(np.equal(whole, 0), np.nan, whole))
-
-
 def _curves(
     matches: Matches, assignment: Assignment, category: int, weights: np.ndarray
 ) -> Iterator[Curve]:

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from .gap import mean_defined, ratio
-
 FAR_ERROR = 2
 """An error of this many grades or more is a far error."""
 
@@ -43,6 +41,16 @@ def grade_figures(table: np.ndarray) -> dict[str, Any]:
 def number(value: Any) -> float | None:
     """Return a plain float, or None for NaN."""
     return None if np.isnan(value) else float(value)
+
+
+def mean_defined(values: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndarray:
+    """Average what is not NaN, and give NaN, without a warning, where nothing is left."""
+    return ratio(np.nansum(values, axis), (~np.isnan(values)).sum(axis))
+
+
+def ratio(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
+    """Divide, with NaN for a share of nothing."""
+    return np.divide(part, np.where(np.equal(whole, 0), np.nan, whole))
 
 
 def _distances(levels: int) -> np.ndarray:

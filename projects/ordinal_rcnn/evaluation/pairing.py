@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few
+from ..core.grades import UNGRADED
 from ..core.predictions import PhotoPrediction, Predictions
 from ..core.records import Split
 from ..core.tables import fold
@@ -48,17 +49,26 @@ def pair_photos(truth: Split, predictions: Predictions) -> list[PhotoPrediction 
     return [predictions.images[pairs[row]] if row in pairs else None for row in range(len(wanted))]
 
 
-def pair_classes(truth: Split, predictions: Predictions) -> dict[str, int]:
-    """Map the predictions' class names to the split's ids. Another grade scale is refused."""
+def require_same_grades(truth: Split, predictions: Predictions) -> None:
+    """Refuse predictions on another scale."""
     if list(map(fold, predictions.grades)) != list(map(fold, truth.grades)):
         raise OrdinalRCNNError(
             f"The predictions use the grades {' < '.join(predictions.grades)}, but {truth.name} "
             f"uses {' < '.join(truth.grades)}. Score a model on data with its own scale."
         )
+
+
+def pair_classes(truth: Split, predictions: Predictions) -> dict[str, int]:
+    """Map the predictions' class names to the split's ids. Another grade scale is refused.
+
+    So is a model with none of the classes, unless whole photos have grades that can check it.
+    """
+    require_same_grades(truth, predictions)
     ids = {fold(name): index for index, name in enumerate(truth.classes)}
     shared = {name: ids[fold(name)] for name in predictions.classes if fold(name) in ids}
     shared |= {name: index for index, name in enumerate(truth.classes)}
-    if truth.classes and not any(name in shared for name in predictions.classes):
+    graded = any(sample.stated_level != UNGRADED for sample in truth.samples)
+    if truth.classes and not graded and not any(name in shared for name in predictions.classes):
         raise OrdinalRCNNError(
             f"The predictions' classes ({first_few(predictions.classes)}) are none of those of "
             f"{truth.name} ({first_few(truth.classes)}). Check --dataset, or rename the classes."

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .gap import ratio
-from .ordinal import number
+from .ordinal import number, ratio
 
 BINS = 10
 

@@ -7,9 +7,9 @@ import numpy as np
 from ..core.errors import OrdinalRCNNError
 from ..core.predictions import Predictions
 from ..core.records import Split
-from .gap import graded_precision, mean_defined, ratio, resolve_tolerance
+from .gap import graded_precision, resolve_tolerance
 from .matching import Matches, match
-from .ordinal import confusion_table, grade_figures, number
+from .ordinal import confusion_table, grade_figures, mean_defined, number, ratio
 
 FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 0.5

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from .bootstrap import weighted_figures
-from .gap import ratio
 from .matching import Matches
-from .ordinal import confusion_table, grade_figures, number
+from .ordinal import confusion_table, grade_figures, number, ratio
 
 MAX_VALUES = 30
 """A column's rarer values beyond this many are pooled."""

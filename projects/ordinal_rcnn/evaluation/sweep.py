@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .gap import ratio
 from .matching import Matches
-from .ordinal import number
+from .ordinal import number, ratio
 
 
 def sweep(matches: Matches) -> dict[str, Any]:

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .gap import ratio
 from .matching import IGNORED, Matches
-from .ordinal import confusion_table, grade_figures, number
+from .ordinal import confusion_table, grade_figures, number, ratio
 
 
 def worst_grade_figures(matches: Matches, threshold: float) -> dict[str, dict[str, Any]]:
