@@ -12,13 +12,22 @@ GRADE_FIGURES = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 _SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
 
 
+def format_share(share: float | None, decimals: int = 0) -> str:
+    """Write a share in percent, with more decimals where it would round to 0% or to 100%."""
+    if share is None:
+        return "-"
+    while 1e-9 < share < 1 - 1e-9 and round(100 * share, decimals) in (0, 100):
+        decimals += 1
+    return f"{share:.{decimals}%}"
+
+
 def format_figure(name: str, value: float | None, signed: bool = False) -> str:
     """Write a figure in the unit that goes with its name; an undefined one is a dash."""
     if value is None:
         return "-"
     sign = "+" if signed else ""
     if name in _SHARES:
-        return f"{value:{sign}.1%}"
+        return f"{value:+.1%}" if signed else format_share(value, 1)
     return f"{value:{sign}.1f}" if "AP" in name else f"{value:{sign}.3f}"
 
 

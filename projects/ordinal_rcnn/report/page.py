@@ -9,7 +9,7 @@ from PIL import Image
 
 from .. import __version__
 from ..core.storage import PathLike, write_text
-from ..evaluation.text import format_estimate, format_figure
+from ..evaluation.text import format_estimate, format_figure, format_share
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -19,7 +19,7 @@ _environment = jinja2.Environment(
     lstrip_blocks=True,
 )
 _environment.globals.update(
-    version=__version__, figure=format_figure, estimate=format_estimate, zip=zip
+    version=__version__, figure=format_figure, estimate=format_estimate, share=format_share, zip=zip
 )
 
 
