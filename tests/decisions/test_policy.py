@@ -3,18 +3,19 @@ from pathlib import Path
 import pytest
 
 from ordinal_rcnn.core.errors import OrdinalRCNNError
-from ordinal_rcnn.decisions.policy import Rule, load_policy
+from ordinal_rcnn.decisions.policy import load_policy
+from ordinal_rcnn.decisions.rules import RegionRule
 from tests.decisions.builders import RULE, photo, policy_for, predicted
 
 
 def test_the_example_policy_loads():
     policy = load_policy(Path(__file__).parents[2] / "docs/wash_policy.yaml", predicted())
-    assert policy.rules == (Rule(2, 0.5), Rule(1, 0.5, "mud", 0.01))
+    assert policy.rules == (RegionRule(2, 0.5), RegionRule(1, 0.5, "mud", 0.01))
 
 
 def test_names_match_whatever_their_case(tmp_path):
     text = "rules: [{class: ' MUD', grade_at_least: Heavy, min_score: 0.05}]"
-    assert policy_for(tmp_path, predicted(), text).rules == (Rule(2, 0.05, "mud"),)
+    assert policy_for(tmp_path, predicted(), text).rules == (RegionRule(2, 0.05, "mud"),)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@ import pytest
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.names import read_manifest
 from ordinal_rcnn.core.predictions import PhotoPrediction
-from ordinal_rcnn.decisions.verdicts import blind_spots, decide, gather_vehicles
+from ordinal_rcnn.decisions.vehicles import gather_vehicles
+from ordinal_rcnn.decisions.verdicts import blind_spots, decide
 from tests.decisions.builders import BOX, RULE, mud, photo, policy_for, predicted
 from tests.evaluation.builders import found, square
 

@@ -5,13 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ordinal_rcnn.core.records import Region
-from ordinal_rcnn.decisions.policy import Policy, Rule
-from ordinal_rcnn.decisions.verdicts import decide, gather_vehicles
+from ordinal_rcnn.decisions.policy import Policy
+from ordinal_rcnn.decisions.rules import RegionRule
+from ordinal_rcnn.decisions.vehicles import gather_vehicles
+from ordinal_rcnn.decisions.verdicts import decide
 from ordinal_rcnn.evaluation.policy_check import label_vehicles, score_decisions, suggest_policy
 from tests.decisions.builders import BOX, mud, photo, predicted
-from tests.evaluation.builders import GRADES, make_split, random_case, square
+from tests.evaluation.builders import make_split, random_case, square
 
-POLICY = Policy(GRADES, (Rule(1, 0.5, "mud", 0.01),))
+POLICY = Policy(predicted(), (RegionRule(1, 0.5, "mud", 0.01),))
 DIRTY = [Region(BOX, 0, 2)]
 
 
@@ -72,7 +74,9 @@ def test_suggestions_reach_any_target_that_the_lowest_scores_reach(seed, target)
     def recall(policy):
         return score_decisions(decide(vehicles, policy), labels)["recall"]
 
-    policy = Policy(GRADES, (Rule(1, 0.5, "mud"), Rule(1, 0.5, "dust"), Rule(2, 0.5)))
+    policy = Policy(
+        predicted(), (RegionRule(1, 0.5, "mud"), RegionRule(1, 0.5, "dust"), RegionRule(2, 0.5))
+    )
     vehicles, labels = labelled(*random_case(seed, photos=25), policy)
     lowest = replace(policy, rules=tuple(replace(rule, min_score=0.05) for rule in policy.rules))
     suggested = suggest_policy(vehicles, labels, policy, target, 0.05)

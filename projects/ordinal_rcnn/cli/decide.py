@@ -14,7 +14,8 @@ from ..core.names import read_manifest
 from ..core.predictions import Predictions
 from ..core.storage import write_json
 from ..decisions.policy import Policy, load_policy
-from ..decisions.verdicts import VERDICTS, Vehicle, blind_spots, decide, gather_vehicles
+from ..decisions.vehicles import Vehicle, gather_vehicles
+from ..decisions.verdicts import VERDICTS, blind_spots, decide
 from ..evaluation.calibration import DEFAULT_TARGET_RECALL
 from ..evaluation.policy_check import Labelled, label_vehicles, score_decisions, suggest_policy
 from ..evaluation.text import format_figure, format_table

@@ -10,6 +10,7 @@ from ..core.errors import OrdinalRCNNError, suggest, validating
 from ..core.predictions import Predictions
 from ..core.storage import PathLike, read_yaml
 from ..core.tables import fold
+from .rules import OverallRule, RegionRule, Rule
 
 DEFAULT_MIN_BRIGHTNESS = 30.0
 DEFAULT_MIN_SHARPNESS = 10.0
@@ -23,7 +24,8 @@ class _Strict(BaseModel):
 
 class _RuleEntry(_Strict):
     class_name: str | None = Field(default=None, alias="class")
-    grade_at_least: str
+    grade_at_least: str | None = None
+    overall_at_least: str | None = None
     min_score: _Share
     min_area: _Share = 0.0
 
@@ -34,34 +36,6 @@ class _PolicyFile(_Strict):
     min_brightness: float | None = Field(default=None, ge=0, lt=255)
     min_sharpness: float | None = Field(default=None, ge=0)
     rules: list[_RuleEntry] = Field(min_length=1)
-
-
-@dataclass(frozen=True)
-class Rule:
-    """It fires on a region that it `covers` and that scores `min_score` or more."""
-
-    grade: int
-    min_score: float
-    class_name: str | None = None
-    min_area: float = 0.0
-
-    def covers(self, class_name: str, grade: int, area: float | None) -> bool:
-        """Tell whether a region is of the rule's class, and graded and large enough.
-
-        Args:
-            area: the box's share of its photo. An unknown area counts as large enough.
-        """
-        return (
-            self.class_name in (None, class_name)
-            and grade >= self.grade
-            and (area is None or area >= self.min_area)
-        )
-
-    def describe(self, grades: Sequence[str]) -> str:
-        """Say what the rule covers, such as `mud, moderate or worse`."""
-        text = f"{self.class_name or 'any class'}, {grades[self.grade]}"
-        text += " or above" * (self.grade < len(grades) - 1)
-        return text + f", at least {100 * self.min_area:g}% of the photo" * (self.min_area > 0)
 
 
 class PhotoLimit(NamedTuple):
@@ -79,14 +53,24 @@ class PhotoLimit(NamedTuple):
 class Policy:
     """A policy, with its names resolved against one model's classes and grades."""
 
-    grades: tuple[str, ...]
+    model: Predictions
+    """The header of the model's predictions, with no photo."""
     rules: tuple[Rule, ...]
     min_photos: int = 1
     photo_limits: tuple[PhotoLimit, ...] = ()
 
+    @property
+    def grades(self) -> tuple[str, ...]:
+        """The names of the model's grades."""
+        return tuple(self.model.grades)
+
 
 def load_policy(path: PathLike, predictions: Predictions) -> Policy:
-    """Read a policy, and refuse one that these predictions cannot honour."""
+    """Read a policy, and refuse one that these predictions cannot honour.
+
+    Args:
+        predictions: a run's, or a `Predictor.header` that only describes the model.
+    """
     content = read_yaml(path)
     if not isinstance(content, dict):
         raise OrdinalRCNNError(
@@ -112,7 +96,8 @@ def load_policy(path: PathLike, predictions: Predictions) -> Policy:
             )
         if stated != 0:
             limits.append(PhotoLimit(measure, stated or default, fault, stated is not None))
-    return Policy(tuple(predictions.grades), tuple(rules), file.min_photos, tuple(limits))
+    model = predictions.model_copy(update={"images": []})
+    return Policy(model, tuple(rules), file.min_photos, tuple(limits))
 
 
 def _resolve(entry: _RuleEntry, predictions: Predictions, where: str) -> Rule:
@@ -124,14 +109,26 @@ def _resolve(entry: _RuleEntry, predictions: Predictions, where: str) -> Rule:
             f"{where}: the model has no {key} {name!r}. {suggest(name, choices)}"
         )
 
+    if (entry.grade_at_least is None) == (entry.overall_at_least is None):
+        raise OrdinalRCNNError(
+            f"{where}: give either grade_at_least, for a region, or overall_at_least, for a photo."
+        )
     class_name = entry.class_name
+    if entry.overall_at_least is not None and (class_name is not None or entry.min_area):
+        raise OrdinalRCNNError(
+            f"{where}: a photo's overall grade has no class and no area. Remove them, or use "
+            "grade_at_least."
+        )
     if class_name is not None:
         class_name = predictions.classes[index("class", class_name, predictions.classes)]
-    grade = index("grade", entry.grade_at_least, predictions.grades)
-    if entry.min_score < predictions.score_threshold:
+    grade = index("grade", entry.grade_at_least or entry.overall_at_least or "", predictions.grades)
+    reads_regions = entry.grade_at_least or not any(photo.overall for photo in predictions.images)
+    if reads_regions and entry.min_score < predictions.score_threshold:
         raise OrdinalRCNNError(
             f"{where}: min_score is {entry.min_score:g}, but the predictions keep only scores of "
             f"{predictions.score_threshold:g} or more. Raise min_score, or predict again with "
             f"--score-threshold {entry.min_score:g}."
         )
-    return Rule(grade, entry.min_score, class_name, entry.min_area)
+    if entry.overall_at_least:
+        return OverallRule(grade, entry.min_score)
+    return RegionRule(grade, entry.min_score, class_name, entry.min_area)

@@ -10,8 +10,9 @@ from ..core.errors import first_few
 from ..core.predictions import Predictions
 from ..core.records import Split
 from ..core.tables import fold
-from ..decisions.policy import Policy, Rule
-from ..decisions.verdicts import VERDICTS, Decision, Vehicle, area_share, decide, top_grade
+from ..decisions.policy import Policy
+from ..decisions.rules import Rule
+from ..decisions.verdicts import VERDICTS, Decision, Vehicle, decide
 from .calibration import threshold_for_recall
 from .pairing import pair_classes, pair_photos
 
@@ -54,14 +55,11 @@ def label_vehicles(
     for sample, photo in pairs:
         name = owners[photo.file_name] if photo else names.get(fold(sample.group), sample.group)
         rules = covered[name]
-        for region in sample.regions:
-            area = region.bbox[2] * region.bbox[3] / (sample.width * sample.height)
-            lowest, highest = (0, len(split.grades)) if region.grade < 0 else (region.grade,) * 2
-            for index, rule in enumerate(policy.rules):
-                if rule.covers(classes[region.class_id], lowest, area):
-                    rules.add(index)
-                elif rule.covers(classes[region.class_id], highest, area):
-                    doubtful.add(name)
+        for index, rule in enumerate(policy.rules):
+            if holds := rule.holds(sample, classes):
+                rules.add(index)
+            elif holds is None:
+                doubtful.add(name)
 
     labels = {vehicle.name: Labelled("unknown", frozenset()) for vehicle in vehicles}
     for name, rules in covered.items():
@@ -114,7 +112,7 @@ def suggest_policy(
     dirty. The rules can miss different vehicles, so all are then capped by the one score at which
     together they hold the share. A target out of reach gives the scores that come closest.
     """
-    best = {v.name: [_best_score(v, rule) for rule in policy.rules] for v in vehicles}
+    best = {v.name: [_best_score(v, rule, policy) for rule in policy.rules] for v in vehicles}
     for decision in decide(vehicles, _with_scores(policy, [math.inf] * len(policy.rules))):
         if decision.verdict == "retake":  # held back at any score
             best[decision.vehicle.name] = [math.inf] * len(policy.rules)
@@ -142,14 +140,9 @@ def suggest_policy(
     return _with_scores(policy, [min(rule.min_score, tidy(cap, rule)) for rule in suggested.rules])
 
 
-def _best_score(vehicle: Vehicle, rule: Rule) -> float:
+def _best_score(vehicle: Vehicle, rule: Rule, policy: Policy) -> float:
     """Return the highest `min_score` at which the rule gives `act` or `review`, or -1 for none."""
-    scores = (
-        region.score
-        for photo in vehicle.photos
-        for region in photo.detections
-        if rule.covers(region.class_name, top_grade(region), area_share(photo, region))
-    )
+    scores = (m.review_at for photo in vehicle.photos for m in rule.matches(photo, policy.model))
     return max(scores, default=-1.0)
 
 

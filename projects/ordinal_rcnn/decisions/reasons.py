@@ -1,0 +1,117 @@
+"""Why a vehicle gets its verdict. Every word that a person reads about it is made here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from ..core.predictions import Detection, PhotoPrediction, Predictions
+from .rules import Match, area_share
+
+_LEAST_NAMED_SCORE = 0.3
+"""A region that scores less neither names nor marks the reason for a photo's overall grade."""
+
+
+class _Wording(NamedTuple):
+    words: str
+    advice: str
+
+
+_FAULTS = {
+    "unreadable": _Wording("Photo cannot be opened", "Take it again, and send it as a JPEG."),
+    "unchecked": _Wording("Photo was not checked", "Send it again."),
+    "missing": _Wording("Photo is missing", "Take the missing photo."),
+    "too_few": _Wording("Too few photos", "Photograph every side of the vehicle."),
+    "no_end": _Wording("No photos since the rental began", "Photograph the vehicle on its return."),
+    "dark": _Wording("Photo is too dark", "Move into the light, or turn on the flash."),
+    "blurred": _Wording("Photo is blurred", "Wipe the lens, and tap the vehicle to focus."),
+}
+
+
+class Reason(BaseModel, frozen=True):
+    """One finding, or one fault of the photos."""
+
+    kind: str
+    """`region` or `overall` for a finding, and otherwise the fault, such as `dark`."""
+    words: str
+    """For staff and customers, such as `Heavy mud`: no score and no file name."""
+    detail: str
+    """For engineers, such as `heavy mud (score 0.93, 4% of the photo)`."""
+    advice: str = ""
+    """What to do about a fault."""
+    file_name: str | None = None
+    class_name: str | None = None
+    grade: int | None = None
+    score: float | None = None
+    regions: tuple[Detection, ...] = ()
+    """The boxes that show a finding, the worst first."""
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether it is about the vehicle, and not about its photos."""
+        return self.kind in ("region", "overall")
+
+
+def fault(kind: str, detail: str, file_name: str | None = None) -> Reason:
+    """Word a fault of one photo, or of a vehicle's photos together."""
+    words, advice = _FAULTS[kind]
+    detail = f"{file_name} {detail}" if file_name else detail
+    return Reason(kind=kind, words=words, advice=advice, detail=detail, file_name=file_name)
+
+
+def finding(match: Match, grade: int, model: Predictions) -> Reason:
+    """Word what a rule saw, at the grade for which it counts."""
+    photo, names = match.photo, [*model.grades, "clean"]
+    if match.region:
+        regions = [match.region]
+        subject = match.region.class_name
+        score, area = match.region.score, area_share(photo, match.region)
+        figures = f"score {score:.2f}" + (
+            "" if area is None else f", {_percent(area)} of the photo"
+        )
+    else:
+        regions = _supporting(photo)
+        subject, score = "overall", match.act_at
+        figures = f"probability {score:.2f}"
+    class_name = regions[0].class_name if regions else None
+    words, detail = f"{names[grade]} {class_name or subject}", f"{names[grade]} {subject}"
+    if match.looks < grade:
+        words = f"possibly {words}"
+        detail = f"{subject} looks {names[match.looks]} but could be {names[grade]}"
+    return Reason(
+        kind="region" if match.region else "overall",
+        words=words[:1].upper() + words[1:],
+        detail=f"{detail} ({figures})",
+        file_name=photo.file_name,
+        class_name=class_name,
+        grade=grade,
+        score=score,
+        regions=tuple(regions),
+    )
+
+
+def in_detail(reasons: Sequence[Reason], photos: int) -> str:
+    """Join a verdict's reasons, findings first, into one line for engineers."""
+    findings = [reason for reason in reasons if reason.is_finding]
+    faults = [reason.detail for reason in reasons if not reason.is_finding]
+    if findings:
+        others = len(findings) - 1
+        text = findings[0].detail + f" and {count(others, 'more finding')}" * bool(others)
+        return f"{text}; also {faults[0]}" if faults else text
+    if faults:
+        return "; ".join(faults[:3]) + f"; and {len(faults) - 3} more" * (len(faults) > 3)
+    return f"nothing to act on in {count(photos, 'photo')}"
+
+
+def count(number: int, noun: str) -> str:
+    """Write `1 photo` or `2 photos`."""
+    return f"{number} {noun}" + "s" * (number != 1)
+
+
+def _supporting(photo: PhotoPrediction) -> list[Detection]:
+    regions = [region for region in photo.detections if region.score >= _LEAST_NAMED_SCORE]
+    return sorted(regions, key=lambda region: (-region.grade, -region.score))
+
+
+def _percent(share: float) -> str:
+    return "under 1%" if share < 0.01 else f"{min(share, 1):.0%}"
