@@ -55,14 +55,18 @@ def spec(folder, format_, annotations=None, **keys):
 
 
 def as_scene(split):
+    """In a dataset with no box, a label on a whole photo is shown with the photo's own box."""
     return {
         sample.file_name: [
             (
-                split.classes[region.class_id],
-                split.grades[region.grade] if region.grade >= 0 else None,
-                tuple(round(value, 3) for value in region.bbox),
+                split.classes[class_id],
+                split.grades[grade] if grade >= 0 else None,
+                tuple(round(value, 3) for value in bbox),
             )
-            for region in sample.regions
+            for class_id, grade, bbox in [
+                *((region.class_id, region.grade, region.bbox) for region in sample.regions),
+                *((*label, (0, 0, sample.width, sample.height)) for label in sample.class_grades),
+            ]
         ]
         for sample in split.samples
     }

@@ -118,13 +118,6 @@ def test_a_photo_labelled_twice_is_refused(tmp_path):
         read(export(tmp_path, "coco", splits={"train": [source, dict(source)]}))
 
 
-def test_boxes_and_whole_photos_do_not_join(tmp_path):
-    photos(tmp_path / "sorted", "heavy/a.jpg")
-    sources = [{"annotations": "labels.json"}, {"images": "sorted", "format": "folders"}]
-    with pytest.raises(OrdinalRCNNError, match="joins boxes"):
-        read(export(tmp_path, "coco", splits={"train": sources}))
-
-
 @pytest.mark.parametrize("writer", [coco, table])
 def test_two_labelled_photos_never_share_one_file(tmp_path, writer):
     name, _ = writer(tmp_path, {"x/a.jpg": SCENE["van1_front.jpg"], "y/a.jpg": []})

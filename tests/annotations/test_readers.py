@@ -189,7 +189,7 @@ def test_cvat_shapes(tmp_path):
     text = cvat(('name="a.jpg"', [*shapes, "tag"]), ('name="b.jpg"', ['points points="1,1"']))
     split = split_of(tmp_path, "cvat", "a.xml", text, on_disk=["a.jpg", "b.jpg"])
     assert as_scene(split) == {"a.jpg": [("mud", "heavy", box) for box in shapes.values()]}
-    assert len(split.notes) == 3  # the tag, the point, and the photo that had only the point
+    assert len(split.notes) == 2  # the point, and the photo that had only the point
 
 
 def test_cvat_tags_label_whole_photos(tmp_path):

@@ -1,17 +1,19 @@
 """Joining a split's sources, their photos on disk and the manifest into one `Split`."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, suggest
+from ..core.grades import CLEAN, UNGRADED
 from ..core.names import Manifest, photo_name, vehicle_of
 from ..core.photos import PhotoError, photo_size
 from ..core.records import Region, Sample, Split
 from ..core.tables import fold
-from .interpret import Meaning
+from .interpret import NOTHING, Meaning
 from .photo_folder import PhotoFolder
-from .raw import LabelledPhoto, Labels, Notes
+from .raw import LabelledPhoto, Labels, Notes, Shape
 from .spec import Source, Spec
 
 
@@ -22,141 +24,239 @@ class Part:
     source: Source
     labels: Labels
     meanings: list[list[Meaning]]
-    whole_photo: bool
+    has_boxes: bool
+
+    @property
+    def grades_photos(self) -> bool:
+        """Whether it has labels on whole photos alone, and so says nothing of where dirt is."""
+        return not self.has_boxes and any(self.meanings)
 
 
-def assemble(
-    spec: Spec, name: str, parts: list[Part], classes: tuple[str, ...], manifest: Manifest | None
-) -> Split:
-    """Build the split `name`, with its photos in order of their names."""
-    kinds = {part.whole_photo: part.source.annotations for part in parts if any(part.meanings)}
-    if len(kinds) > 1:
-        raise OrdinalRCNNError(
-            f"The split {name!r} joins boxes ({kinds[False]}) and labels on whole photos "
-            f"({kinds[True]}), which cannot be scored together. Give each its own spec."
-        )
-    root = Path(os.path.commonpath([part.source.images for part in parts]))
-    assembler = _Assembler(spec, classes, root, manifest)
-    for part in parts:
-        assembler.add(part)
-    return Split(
-        name=f"{spec.name}_{name}",
-        classes=classes,
-        grades=spec.grades,
-        root=root,
-        samples=tuple(sorted(assembler.samples, key=lambda sample: sample.file_name)),
-        whole_photo=True in kinds,
-        notes=assembler.notes.lines(),
-        unreadable=tuple(assembler.unreadable),
-    )
+@dataclass(slots=True)
+class _Photo:
+    """One photo, and what each source says of it."""
+
+    path: Path
+    name: str
+    """Its name in its source's folder."""
+    entries: list[tuple[LabelledPhoto, list[Meaning], bool]] = field(default_factory=list)
+    """The labels, their meanings, and whether their source is one of boxes."""
 
 
-class _Assembler:
+class Assembler:
+    """Builds one split.
+
+    Args:
+        has_boxes: whether the dataset has a box. If so, its classes are those of the boxes, and
+            a label on a whole photo gives a level alone.
+        folder_at: returns the photos below a folder.
+    """
+
     def __init__(
-        self, spec: Spec, classes: tuple[str, ...], root: Path, manifest: Manifest | None
+        self,
+        spec: Spec,
+        classes: tuple[str, ...],
+        has_boxes: bool,
+        manifest: Manifest | None,
+        folder_at: Callable[[Path], PhotoFolder],
     ) -> None:
-        self.samples: list[Sample] = []
-        self.unreadable: list[Path] = []
-        self.notes = Notes()
-        self._spec, self._classes, self._root, self._manifest = spec, classes, root, manifest
+        self._spec, self._classes, self._has_boxes = spec, classes, has_boxes
+        self._manifest, self._folder_at = manifest, folder_at
         self._class_ids = {fold(name): class_id for class_id, name in enumerate(classes)}
         self._ignored = set(map(fold, spec.ignore_classes))
-        self._labelled: dict[str, LabelledPhoto] = {}
+        self._notes = Notes()
+        self._unreadable: list[Path] = []
         self._listed: dict[str, str] = {}
+        self._spellings: dict[tuple[str, str], str] = {}
 
-    def add(self, part: Part) -> None:
-        self.notes.extend(part.labels.notes)
-        folder = PhotoFolder(part.source.images)
-        prefix = photo_name(folder.path.relative_to(self._root))
-        unused = dict(folder.files)
-        for name, photo, meanings in _located(part, folder):
-            unused.pop(name, None)
-            file_name = f"{prefix}/{name}" if prefix else name
-            self._claim(file_name, photo)
-            path = folder.path / folder.files.get(name, name)
-            try:
-                width, height = photo.size or photo_size(path)
-            except PhotoError:
-                self.unreadable.append(path)
-                self.notes.add("Photos left out because they are missing or broken", file_name)
-                continue
-            regions = self._regions(photo, meanings, width, height)
-            unfinished = photo.incomplete or any(not name for name, _ in meanings)
-            if not regions and (unfinished or part.whole_photo):
-                self.notes.add("Photos left out because none of their labels was kept", file_name)
-                continue
-            vehicle, columns = self._describe(photo, path, file_name)
-            group = vehicle or vehicle_of(name, self._spec.group)
-            group = file_name if not vehicle and group == name else group
-            self.samples.append(Sample(path, file_name, width, height, group, regions, columns))
-        if self._has_folder_to_itself(part.source):
-            mentioned = {case for cases in part.labels.notes.cases.values() for case in cases}
-            for name in unused:
-                if name not in mentioned:
-                    self.notes.add("Photos left out because no label mentions them", name)
+    def split(self, name: str, parts: Sequence[Part], own_folders: Container[Path]) -> Split:
+        """Return the split, with its photos in order of their names.
 
-    def _has_folder_to_itself(self, source: Source) -> bool:
-        others = (other for split in self._spec.splits for other in self._spec.sources(split))
-        return sum(other.images.is_relative_to(source.images) for other in others) == 1
+        Args:
+            own_folders: those in which every photo should have a label in this split.
+        """
+        root = Path(os.path.commonpath([part.source.images for part in parts]))
+        photos = self._gather(parts, root)
+        samples = [self._sample(file_name, photo) for file_name, photo in photos.items()]
+        mentioned = {
+            case for p in parts for cases in p.labels.notes.cases.values() for case in cases
+        }
+        for path in dict.fromkeys(part.source.images for part in parts):
+            prefix = _prefix(path, root)
+            for file in self._folder_at(path).files if path in own_folders else ():
+                if prefix + file not in photos and file not in mentioned:
+                    self._notes.add("Photos left out because no label mentions them", file)
+        return Split(
+            name=f"{self._spec.name}_{name}",
+            classes=self._classes,
+            grades=self._spec.grades,
+            root=root,
+            samples=tuple(sorted(filter(None, samples), key=lambda sample: sample.file_name)),
+            notes=self._notes.lines(),
+            unreadable=tuple(self._unreadable),
+        )
 
-    def _claim(self, file_name: str, photo: LabelledPhoto) -> None:
-        first = self._labelled.setdefault(file_name, photo)
-        if first is not photo:
-            raise OrdinalRCNNError(
-                f"The photo {self._root / file_name} is labelled twice: as {first.name!r} in "
-                f"{first.origin} and as {photo.name!r} in {photo.origin}. Keep one set of labels, "
-                "or, for two photos of one name, keep each in its own folder."
-            )
+    def _gather(self, parts: Sequence[Part], root: Path) -> dict[str, _Photo]:
+        """Return the photos by name. Each may be in one source of boxes and in one of grades."""
+        photos: dict[str, _Photo] = {}
+        claims: dict[tuple[str, bool], LabelledPhoto] = {}
+        for part in parts:
+            self._notes.extend(part.labels.notes)
+            folder, of_boxes = self._folder_at(part.source.images), not part.grades_photos
+            prefix = _prefix(folder.path, root)
+            for name, labelled, meanings in _located(part, folder):
+                if (photo := photos.get(file_name := prefix + name)) is None:
+                    path = folder.path / folder.files.get(name, name)
+                    photo = photos[file_name] = _Photo(path, name)
+                photo.entries.append((labelled, meanings, of_boxes))
+                if not meanings and (labelled.incomplete or not of_boxes):
+                    continue
+                first = claims.setdefault((file_name, of_boxes), labelled)
+                if first is not labelled:
+                    raise OrdinalRCNNError(
+                        f"The photo {root / file_name} is labelled twice: as {first.name!r} in "
+                        f"{first.origin} and as {labelled.name!r} in {labelled.origin}. Keep one "
+                        "set of labels, or, for two photos of one name, keep each in its own "
+                        "folder."
+                    )
+        return photos
 
-    def _describe(
-        self, photo: LabelledPhoto, path: Path, file_name: str
-    ) -> tuple[str, dict[str, str]]:
-        row = self._manifest and self._manifest.find(path)
+    def _sample(self, file_name: str, photo: _Photo) -> Sample | None:
+        if not any(
+            said or (of_boxes and not one.incomplete) for one, said, of_boxes in photo.entries
+        ):
+            self._notes.add("Photos left out because they have no label", file_name)
+            return None
+        sizes = (labelled.size for labelled, _, _ in photo.entries if labelled.size)
+        try:
+            width, height = next(sizes, None) or photo_size(photo.path)
+        except PhotoError:
+            self._unreadable.append(photo.path)
+            self._notes.add("Photos left out because they are missing or broken", file_name)
+            return None
+        labels = self._labels(Sample(photo.path, file_name, width, height, file_name), photo)
+        if not (labels.boxed or labels.class_grades or labels.stated_level > CLEAN):
+            self._notes.add("Photos left out because none of their labels was kept", file_name)
+            return None
+        self._note_contradictions(labels)
+        vehicle, columns = self._describe(photo, file_name)
+        group = vehicle or vehicle_of(photo.name, self._spec.group)
+        group = file_name if not vehicle and group == photo.name else group
+        return replace(labels, group=group, columns=columns)
+
+    def _labels(self, sample: Sample, photo: _Photo) -> Sample:
+        """Return the sample with its boxes and its labels on the whole photo."""
+        regions: list[Region] = []
+        class_grades: list[tuple[int, int]] = []
+        levels: set[int] = set()
+        searched = doubtful = False  # for boxes; of being clean
+        for labelled, meanings, of_boxes in photo.entries:
+            searched |= of_boxes and not labelled.incomplete
+            doubtful |= labelled.incomplete and bool(meanings)
+            for shape, (name, grade) in zip(labelled.shapes, meanings, strict=True):
+                if fold(name) in self._ignored:
+                    self._notes.add(f"Labels of {name!r} left out by ignore_classes", labelled.name)
+                elif grade == NOTHING and shape.bbox:
+                    self._notes.add("Boxes left out because they mark a clean part", labelled.name)
+                elif grade == NOTHING:
+                    levels.add(CLEAN)
+                elif shape.bbox is None and self._has_boxes:
+                    if grade == UNGRADED:
+                        doubtful |= not name or fold(name) in self._class_ids
+                        self._notes.add("Labels on whole photos that give no grade", labelled.name)
+                    else:
+                        levels.add(grade + 1)
+                elif not name:
+                    doubtful = True
+                    kind = "Boxes" if shape.bbox else "Labels"
+                    self._notes.add(f"{kind} left out because they have no class", labelled.name)
+                elif shape.bbox is None:
+                    class_grades.append((self._class_id(name, labelled), grade))
+                    levels |= set() if grade == UNGRADED else {grade + 1}
+                else:
+                    regions.append(self._region(sample, labelled, shape, name, grade))
+        level = max(levels, default=UNGRADED)
+        if level == CLEAN and (class_grades or doubtful):
+            level = UNGRADED
+        if len(levels) > 1 and self._has_boxes:
+            self._notes.add("Photos with several grades, which take the worst", sample.file_name)
+        is_clean = level == CLEAN or (
+            level == UNGRADED and searched and not (doubtful or class_grades)
+        )
+        return replace(
+            sample,
+            regions=tuple(regions),
+            boxed=bool(regions) or is_clean,
+            stated_level=level,
+            class_grades=tuple(class_grades),
+        )
+
+    def _note_contradictions(self, sample: Sample) -> None:
+        if sample.stated_level == CLEAN and sample.regions:
+            reason = "Photos graded clean that have boxes, and take their worst box's grade"
+        elif sample.is_contradictory:
+            reason = "Photos whose grade is not that of their worst box"
+        else:
+            return
+        self._notes.add(reason, sample.file_name)
+
+    def _describe(self, photo: _Photo, file_name: str) -> tuple[str, dict[str, str]]:
+        """Return the vehicle and the columns, from the manifest or else from the labels."""
+        vehicles, columns = [], {}
+        for labelled, _, _ in photo.entries:
+            vehicles += [self._spelt("", labelled.vehicle)] if labelled.vehicle else []
+            for column, cell in labelled.columns.items():
+                if not columns.get(column):
+                    columns[column] = self._spelt(column, cell)
+        if len(set(vehicles)) > 1:
+            self._notes.add("Photos with two vehicles, which take the first", file_name)
+        vehicle = next(iter(vehicles), "")
+        row = self._manifest and self._manifest.find(photo.path)
         if not (self._manifest and row):
             if self._manifest:
-                self.notes.add("Photos that the manifest does not list", file_name)
-            return photo.vehicle, dict(photo.columns)
+                self._notes.add("Photos that the manifest does not list", file_name)
+            return vehicle, columns
         first = self._listed.setdefault(row.file_name, file_name)
         if first != file_name:
             raise OrdinalRCNNError(
                 f"{self._manifest.path}: the row {row.file_name!r} fits both {first} and "
                 f"{file_name}. Give each photo a row, with its folder before its name."
             )
-        if not (row.vehicle or photo.vehicle or self._spec.group):
-            self.notes.add("Photos to which the manifest gives no `vehicle`", file_name)
-        return row.vehicle or photo.vehicle, {**photo.columns, **row.columns}
+        if not (row.vehicle or vehicle or self._spec.group):
+            self._notes.add("Photos to which the manifest gives no `vehicle`", file_name)
+        return row.vehicle or vehicle, {**columns, **row.columns}
 
-    def _regions(
-        self, photo: LabelledPhoto, meanings: list[Meaning], width: int, height: int
-    ) -> tuple[Region, ...]:
-        regions = []
-        for shape, (name, grade) in zip(photo.shapes, meanings, strict=True):
-            class_id = self._class_ids.get(fold(name))
-            if class_id is None:
-                self._leave_out(name, photo)
-                continue
-            bbox = shape.bbox or (0.0, 0.0, float(width), float(height))
-            if photo.fractional:
-                bbox = (bbox[0] * width, bbox[1] * height, bbox[2] * width, bbox[3] * height)
-            x, y, w, h = bbox
-            if min(x + w, width) <= max(x, 0) or min(y + h, height) <= max(y, 0):
-                self.notes.add(
-                    "Boxes with no area in the photo, which cannot be learnt", photo.name
-                )
-            regions.append(Region(bbox, class_id, grade, shape.crowd, shape.segmentation))
-        return tuple(regions)
+    def _spelt(self, column: str, cell: str) -> str:
+        """Return the first spelling of values that differ only in letter case."""
+        return self._spellings.setdefault((column, fold(cell)), cell)
 
-    def _leave_out(self, name: str, photo: LabelledPhoto) -> None:
-        if not name:
-            self.notes.add("Boxes left out because they have no class", photo.name)
-        elif fold(name) in self._ignored:
-            self.notes.add(f"Labels of {name!r} left out by ignore_classes", photo.name)
-        else:
+    def _region(
+        self, sample: Sample, labelled: LabelledPhoto, shape: Shape, name: str, grade: int
+    ) -> Region:
+        assert shape.bbox is not None
+        (x, y, w, h), width, height = shape.bbox, sample.width, sample.height
+        if labelled.fractional:
+            x, y, w, h = x * width, y * height, w * width, h * height
+        if min(x + w, width) <= max(x, 0) or min(y + h, height) <= max(y, 0):
+            self._notes.add(
+                "Boxes with no area in the photo, which cannot be learnt", labelled.name
+            )
+        class_id = self._class_id(name, labelled)
+        return Region((x, y, w, h), class_id, grade, shape.crowd, shape.segmentation)
+
+    def _class_id(self, name: str, labelled: LabelledPhoto) -> int:
+        if fold(name) not in self._class_ids:
             raise OrdinalRCNNError(
-                f"{photo.origin}: {photo.name} has the class {name!r:.60}, which the spec does "
-                f"not list. {suggest(name, self._classes)} Correct the label, or add it to "
+                f"{labelled.origin}: {labelled.name} has the class {name!r:.60}, which the spec "
+                f"does not list. {suggest(name, self._classes)} Correct the label, or add it to "
                 "`classes` or `ignore_classes`."
             )
+        return self._class_ids[fold(name)]
+
+
+def _prefix(folder: Path, root: Path) -> str:
+    below = photo_name(folder.relative_to(root))
+    return f"{below}/" if below else ""
 
 
 def _located(part: Part, folder: PhotoFolder) -> list[tuple[str, LabelledPhoto, list[Meaning]]]:
@@ -170,7 +270,8 @@ def _located(part: Part, folder: PhotoFolder) -> list[tuple[str, LabelledPhoto, 
             place = places.setdefault((photo.origin, spelt_folder, name), len(located))
             if place < len(located):
                 _, first, earlier = located[place]
-                joined = replace(first, shapes=first.shapes + photo.shapes)
+                incomplete = first.incomplete and photo.incomplete
+                joined = replace(first, shapes=first.shapes + photo.shapes, incomplete=incomplete)
                 located[place] = name, joined, earlier + meanings
                 continue
         located.append((name, photo, meanings))

@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few, suggest
@@ -12,10 +11,10 @@ from ..core.names import Manifest, read_manifest
 from ..core.photos import PHOTO_SUFFIXES
 from ..core.records import Split
 from ..core.tables import fold
-from .assemble import Part, assemble
-from .interpret import DEFAULT_CLASS, Interpreter, class_names
-from .photo_folder import files_below
-from .raw import Labels, Notes
+from .assemble import Assembler, Part
+from .interpret import DEFAULT_CLASS, NOTHING, Interpreter, class_names
+from .photo_folder import PhotoFolder, files_below
+from .raw import Labels
 from .readers import read_source
 from .spec import Source, Spec
 
@@ -36,20 +35,24 @@ class Dataset:
         self.spec, self.path = spec, path
         self.name, self.grades, self.split_names = spec.name, spec.grades, tuple(spec.splits)
         self._reader = reader or (lambda source, _: read_source(source))
+        self.sources = {split: spec.sources(split) for split in self.split_names}
+        self._folder_at = cache(PhotoFolder)
         self._parts: dict[str, list[Part]] = {}
         self._splits: dict[str, Split] = {}
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
-        """The spec's classes, or else those that have a box in any split, sorted."""
+        """The spec's classes, or else those of the boxes (with no box, of the labels), sorted."""
         if self.spec.classes:
             return self.spec.classes
+        parts = [part for split in self.split_names for part in self._read(split)]
+        has_boxes = any(part.has_boxes for part in parts)
         found = Counter(
             name
-            for split in self.split_names
-            for part in self._read(split)
-            for meanings in part.meanings
-            for name, _ in meanings
+            for part in parts
+            for photo, meanings in zip(part.labels.photos, part.meanings, strict=True)
+            for shape, (name, grade) in zip(photo.shapes, meanings, strict=True)
+            if grade != NOTHING and (shape.bbox or not has_boxes)
         )
         ignored = {"", *map(fold, self.spec.ignore_classes)}
         names = class_names(item for item in found.items() if fold(item[0]) not in ignored)
@@ -64,13 +67,37 @@ class Dataset:
         if name not in self._splits:
             parts = self._read(name)
             self._require_grades(parts)
-            self._splits[name] = assemble(self.spec, name, parts, self.classes, self._manifest)
+            has_boxes = any(part.has_boxes for part in parts) or (
+                any(part.grades_photos for part in parts) and self._has_boxes()
+            )
+            assembler = Assembler(
+                self.spec, self.classes, has_boxes, self._manifest, self._folder_at
+            )
+            self._splits[name] = assembler.split(name, parts, self._own_folders(name))
         return self._splits[name]
 
     def unlabelled(self) -> list[Path]:
-        """Return the photos of the spec's `unlabelled` folders, in order."""
-        folders = [self.spec.root / folder for folder in self.spec.unlabelled]
-        return [folder / name for folder in folders for name in files_below(folder, PHOTO_SUFFIXES)]
+        """Return the photos of the spec's `unlabelled` folders, in order, but those in a split."""
+        photos: dict[Path, None] = {}
+        for folder in self.unlabelled_folders:
+            if not folder.is_dir():
+                raise OrdinalRCNNError(
+                    f"{self.path or self.name}: the `unlabelled` folder {folder} is not there. "
+                    f"Paths are relative to `root`, which is {self.spec.root}."
+                )
+            photos |= dict.fromkeys(folder / name for name in files_below(folder, PHOTO_SUFFIXES))
+            for split, sources in self.sources.items():
+                if any(
+                    s.images.is_relative_to(folder) or s.images in folder.parents for s in sources
+                ):
+                    for sample in self.split(split).samples:
+                        photos.pop(sample.path, None)
+        return list(photos)
+
+    @property
+    def unlabelled_folders(self) -> list[Path]:
+        """The spec's `unlabelled` folders, as absolute paths."""
+        return [(self.spec.root / folder).resolve() for folder in self.spec.unlabelled]
 
     def tool_default(self, split: str) -> int | None:
         """Return the grade that the annotation tool fills in by itself, where the export says."""
@@ -86,9 +113,23 @@ class Dataset:
         path = self.spec.manifest
         return read_manifest(self.spec.root / path, self.spec.encoding) if path else None
 
+    def _has_boxes(self) -> bool:
+        """Whether any split has a box. One that is not on this machine does not count."""
+        here = (
+            name for name, own in self.sources.items() if all(s.annotations.exists() for s in own)
+        )
+        return any(part.has_boxes for name in here for part in self._read(name))
+
+    def _own_folders(self, split: str) -> set[Path]:
+        """Return the split's photo folders that hold no other source's photos."""
+        folders = {source.images for source in self.sources[split]}
+        others = {s.images for name, own in self.sources.items() if name != split for s in own}
+        others.update(self.unlabelled_folders)
+        return folders - others - {above for one in folders | others for above in one.parents}
+
     def _read(self, split: str) -> list[Part]:
         if split not in self._parts:
-            self._parts[split] = [self._part(source, split) for source in self.spec.sources(split)]
+            self._parts[split] = [self._part(source, split) for source in self.sources[split]]
         return self._parts[split]
 
     def _part(self, source: Source, split: str) -> Part:
@@ -98,12 +139,9 @@ class Dataset:
                 f"{source.annotations}. Paths are relative to `root`, which is {source.root}."
             )
         labels = self._reader(source, split)
-        has_boxes = labels.has_boxes
-        labels = _one_kind(labels, has_boxes)
         interpreter = Interpreter(self.spec, source.grade_from)
         meanings = [interpreter.meanings(labels, photo) for photo in labels.photos]
-        whole_photo = not has_boxes and any(meanings)
-        return Part(source, labels, meanings, whole_photo)
+        return Part(source, labels, meanings, labels.has_boxes)
 
     def _require_grades(self, parts: list[Part]) -> None:
         """Refuse a dataset in which no box has a grade: `grade_from` is wrong."""
@@ -111,13 +149,16 @@ class Dataset:
         def graded(part: Part) -> bool:
             return any(grade != UNGRADED for photo in part.meanings for _, grade in photo)
 
+        @cache
+        def any_graded(of_boxes: bool) -> bool:
+            everything = (part for split in self.split_names for part in self._read(split))
+            return any(graded(part) for part in everything if part.has_boxes == of_boxes)
+
         for part in parts:
             grade_from = part.source.grade_from
             if not (grade_from.attribute or grade_from.class_name) or not any(part.meanings):
                 continue
-            if graded(part) or any(
-                graded(other) for split in self.split_names for other in self._read(split)
-            ):
+            if graded(part) or any_graded(part.has_boxes):
                 continue
             shapes = [shape for photo in part.labels.photos for shape in photo.shapes][:1000]
             attributes = sorted({name for shape in shapes for name in shape.attribute_names()})
@@ -134,22 +175,3 @@ class Dataset:
                 '"{grade}-{class}"}, or to `none` for boxes with no grades. Label Studio keeps '
                 "grades only in its JSON export."
             )
-
-
-def _one_kind(labels: Labels, has_boxes: bool) -> Labels:
-    """Keep a source's boxes or, if it has none, its labels on whole photos."""
-    if not any(shape.bbox is None for photo in labels.photos for shape in photo.shapes):
-        return labels
-    notes, photos = Notes(), []
-    notes.extend(labels.notes)
-    for photo in labels.photos:
-        if has_boxes:
-            boxes = [shape for shape in photo.shapes if shape.bbox]
-            for _ in range(len(photo.shapes) - len(boxes)):
-                notes.add("Labels on whole photos left out, as the source has boxes", photo.name)
-            photos.append(replace(photo, shapes=boxes))
-        elif photo.shapes:
-            photos.append(photo)
-        else:
-            notes.add("Photos left out because they have no label", photo.name)
-    return replace(labels, photos=photos, notes=notes)

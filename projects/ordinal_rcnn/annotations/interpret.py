@@ -15,8 +15,11 @@ from .spec import GradeFrom, Spec, value_key
 DEFAULT_CLASS = "object"
 BLANK_VALUES = ("", "__undefined__")  # the second is CVAT's blank
 
+NOTHING = -2
+"""In place of a grade: the label is one of the spec's `clean` values."""
+
 Meaning = tuple[str, int]
-"""A class name, which is empty for a shape that has none, and a grade."""
+"""A class name, which is empty for a shape that has none, and a grade, UNGRADED or NOTHING."""
 
 
 class _UnknownError(Exception):
@@ -29,7 +32,11 @@ class Interpreter:
     def __init__(self, spec: Spec, grade_from: GradeFrom) -> None:
         self._spec, self._grade_from = spec, grade_from
         grades = {value_key(name): grade for grade, name in enumerate(spec.grades)}
-        grades |= {value_key(name): grades[value_key(to)] for name, to in spec.aliases.items()}
+        grades |= {value_key(name): NOTHING for name in spec.clean}
+        # The spec has checked that an alias stands for a grade or else for clean.
+        grades |= {
+            value_key(a): grades.get(value_key(to), NOTHING) for a, to in spec.aliases.items()
+        }
         grades |= {value_key(name): UNGRADED for name in (*spec.ungraded, *BLANK_VALUES)}
         self._grades = grades
         self._listed = {fold(name) for name in (*spec.classes, *spec.ignore_classes)}
@@ -37,23 +44,30 @@ class Interpreter:
         self._meaning = cache(self._interpret)
 
     def meanings(self, labels: Labels, photo: LabelledPhoto) -> list[Meaning]:
-        """Return the class name and grade of each of a photo's shapes."""
+        """Return the class name and grade of each of a photo's shapes.
+
+        Beside boxes, a tag may be about anything, such as the weather. One that the spec cannot
+        explain is not refused, but has neither class nor grade.
+        """
         meanings: list[Meaning] = []
-        try:
-            for shape in photo.shapes:
+        for shape in photo.shapes:
+            try:
                 meanings.append(self._meaning(self._label(shape), self._values(shape)))
-        except _UnknownError as error:
-            fault, fix = error.args
-            raise OrdinalRCNNError(
-                f"{photo.origin}: label {len(meanings) + 1} of {photo.name} {fault}.\n"
-                f"Values seen: {self._seen(labels)}.\n{fix}"
-            ) from None
+            except _UnknownError as error:
+                if shape.bbox is None and labels.has_boxes:
+                    meanings.append(("", UNGRADED))
+                    continue
+                fault, fix = error.args
+                raise OrdinalRCNNError(
+                    f"{photo.origin}: label {len(meanings) + 1} of {photo.name} {fault}.\n"
+                    f"Values seen: {self._seen(labels)}.\n{fix}"
+                ) from None
         return meanings
 
     def known_grade(self, value: str) -> int | None:
         """Return the grade that a value stands for, if it stands for one."""
         grade = self._grades.get(value_key(value), UNGRADED)
-        return None if grade == UNGRADED else grade
+        return grade if grade >= 0 else None
 
     def _label(self, shape: Shape) -> str:
         if self._spec.class_from:
@@ -79,6 +93,8 @@ class Interpreter:
         label = tidy(label)
         if fold(label) in map(fold, self._spec.ignore_classes):
             return label, UNGRADED
+        if self._grades.get(value_key(label)) == NOTHING and not any(values):
+            return self._only_class, NOTHING
         if self._grade_from.class_name and label:
             return self._split_label(label, self._grade_from.class_name)
         return label, self._grade(values)
@@ -89,12 +105,12 @@ class Interpreter:
             raise _UnknownError(f"has the unknown grade {values[0]!r:.60}", self._fix(values[0]))
         if len(known - {UNGRADED}) > 1:
             raise _UnknownError(f"has several grades, {first_few(values)}", "Keep one of them.")
-        return max(known, default=UNGRADED)
+        return max(known - {UNGRADED}, default=UNGRADED)
 
     def _fix(self, value: str) -> str:
         return (
             f"{suggest(value, self._spec.grades)} Correct the label, or add the value to "
-            "`grades`, `aliases` or `ungraded` in the spec."
+            "`grades`, `clean`, `aliases` or `ungraded` in the spec."
         )
 
     def _split_label(self, label: str, template: str) -> Meaning:

@@ -72,7 +72,7 @@ class LabelledPhoto:
     in_rows: bool = False
     """It came from a table, whose rows may spell one photo's name in several ways."""
     incomplete: bool = False
-    """A shape could not be read, so that with no other shapes it is still not clean."""
+    """A shape could not be read or a label is blank, so with no shapes it is still not clean."""
     vehicle: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
 

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from ..core.errors import suggest, validating
+from ..core.grades import CLEAN_NAME
 from ..core.storage import PathLike, read_yaml
 from ..core.tables import fold, tidy
 
@@ -141,6 +142,7 @@ class Spec(_Section):
     ignore_classes: Names = ()
     class_from: Name | None = None
     grade_from: SpecGradeFrom | None = None
+    clean: Names = ()
     aliases: dict[Name, Name] = {}
     ungraded: Names = ()
     unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
@@ -175,9 +177,9 @@ class Spec(_Section):
 
     @model_validator(mode="after")
     def _unambiguous(self) -> Self:
-        values = [*self.grades, *self.aliases, *self.ungraded]
+        values = [*self.grades, *self.clean, *self.aliases, *self.ungraded]
         for names, key, where in (
-            (values, value_key, "grades, aliases and ungraded"),
+            (values, value_key, "grades, clean, aliases and ungraded"),
             ([*self.classes, *self.ignore_classes], fold, "classes and ignore_classes"),
         ):
             seen = set()
@@ -185,11 +187,14 @@ class Spec(_Section):
                 if key(name) in seen:
                     raise ValueError(f"{name!r} stands twice in {where}; keep one")
                 seen.add(key(name))
+        if self.clean and CLEAN_NAME in map(value_key, self.grades):
+            raise ValueError(f"{CLEAN_NAME!r} names the level below the grades; move it to `clean`")
+        levels = list(dict.fromkeys([*self.grades, *self.clean, CLEAN_NAME]))
         for alias, grade in self.aliases.items():
-            if value_key(grade) not in map(value_key, self.grades):
+            if value_key(grade) not in map(value_key, levels):
                 raise ValueError(
                     f"the alias {alias!r} stands for {grade!r}, which is not a grade. "
-                    + suggest(grade, self.grades)
+                    + suggest(grade, levels)
                 )
         for split, sources in self.splits.items():
             for source in sources:

@@ -1,8 +1,11 @@
 """What is said about a split before it is used."""
 
+from typing import Any
+
 from tabulate import tabulate
 
 from ..core.errors import OrdinalRCNNError
+from ..core.grades import CLEAN, UNGRADED, level_names
 from ..core.photos import PhotoError, photo_size
 from ..core.records import Split
 
@@ -10,24 +13,38 @@ _FAULTS_SHOWN = 5
 
 
 def count_table(split: Split) -> str:
-    """Return a split's boxes by class and grade as a table, with its notes beneath."""
+    """Return a split's boxes by class and grade, its photos by level, and its notes beneath."""
+    samples, levels = split.samples, split.level_counts()
+    groups = len({sample.group for sample in samples})
+    title = f"{split.name}: {len(samples):,} photos in {groups:,} groups, {levels[CLEAN]:,} clean"
+    if graded_only := sum(not sample.boxed for sample in samples):
+        with_boxes = sum(bool(sample.regions) for sample in samples)
+        title += f", {with_boxes:,} with boxes, {graded_only:,} labelled only as whole photos"
+    if crowds := sum(region.crowd for sample in samples for region in sample.regions):
+        title += f", {crowds:,} crowd regions not counted"
+
     counts = split.counts()
+    for class_id, grade in (label for sample in samples for label in sample.class_grades):
+        counts[class_id, grade] += 1
     rows = [[name, *row, row.sum()] for name, row in zip(split.classes, counts, strict=True)]
     if len(rows) > 1:
         rows.append(["total", *counts.sum(0), counts.sum()])
-    table = tabulate(
+    tables = [_table(["class", *split.grades], rows)] if counts.any() else []
+    stated = any(sample.stated_level != UNGRADED for sample in samples)
+    if stated and not any(sample.class_grades for sample in samples):
+        tables.append(
+            _table(["level", *level_names(split.grades)], [["photos", *levels, len(samples)]])
+        )
+    return "\n".join([title, *(["\n\n".join(tables)] if tables else []), *split.notes])
+
+
+def _table(header: list[str], rows: list[list[Any]]) -> str:
+    return tabulate(
         [[name, *(f"{count:,}" for count in row)] for name, *row in rows],
-        ["class", *split.grades, "ungraded", "total"],
+        [*header, "ungraded", "total"],
         disable_numparse=True,
-        colalign=["left"] + ["right"] * (len(split.grades) + 2),
+        colalign=["left"] + ["right"] * (len(header) + 1),
     )
-    clean = sum(not sample.regions for sample in split.samples)
-    crowds = sum(region.crowd for sample in split.samples for region in sample.regions)
-    groups = len({sample.group for sample in split.samples})
-    title = f"{split.name}: {len(split.samples):,} photos in {groups:,} groups, "
-    title += "labelled as whole photos" if split.whole_photo else f"{clean:,} clean"
-    title += f", {crowds:,} crowd regions not counted" if crowds else ""
-    return "\n".join([title, table, *split.notes])
 
 
 def require_photos(split: Split) -> None:

@@ -50,11 +50,24 @@ class Sample:
     @property
     def level(self) -> int:
         """The photo's level: the stated one, or else that of its worst box, or UNGRADED."""
-        grades = [region.grade for region in self.regions if not region.crowd]
         if self.stated_level > CLEAN:
             return self.stated_level
         if not self.regions:
             return CLEAN if self.boxed else self.stated_level
+        return self._worst_box_level
+
+    @property
+    def is_contradictory(self) -> bool:
+        """Whether the photo's stated level and its boxes disagree."""
+        if self.stated_level == UNGRADED or not self.regions:
+            return False
+        above = any(region.grade >= self.stated_level for region in self.regions)
+        below = CLEAN < self._worst_box_level < self.stated_level
+        return self.stated_level == CLEAN or above or below
+
+    @property
+    def _worst_box_level(self) -> int:
+        grades = [region.grade for region in self.regions if not region.crowd]
         return UNGRADED if not grades or UNGRADED in grades else max(grades) + 1
 
 
@@ -68,8 +81,6 @@ class Split:
     grades: tuple[str, ...]
     root: Path
     samples: tuple[Sample, ...]
-    whole_photo: bool = False
-    """The labels are per photo, so every box is the whole photo and AP means nothing."""
     notes: tuple[str, ...] = ()
     """What was left out or changed while reading, each with its count and reason."""
     unreadable: tuple[Path, ...] = ()
@@ -79,6 +90,11 @@ class Split:
     def has_boxes(self) -> bool:
         """Whether any photo has a box, so that a detector can be trained or scored."""
         return any(sample.regions for sample in self.samples)
+
+    @property
+    def whole_photo(self) -> bool:
+        """Whether the labels are on whole photos alone."""
+        return not self.has_boxes and any(s.stated_level != UNGRADED for s in self.samples)
 
     def boxed(self) -> Self:
         """Return the part of the split that can teach or judge a detector."""
@@ -90,4 +106,11 @@ class Split:
         for sample in self.samples:
             for region in sample.regions:
                 counts[region.class_id, region.grade] += not region.crowd
+        return counts
+
+    def level_counts(self) -> np.ndarray:
+        """Return (K + 2,) numbers of photos, from clean up; the last is those with no level."""
+        counts = np.zeros(len(self.grades) + 2, dtype=np.int64)
+        for sample in self.samples:
+            counts[sample.level] += 1
         return counts

@@ -3,7 +3,7 @@
 from ...core.errors import OrdinalRCNNError, first_few
 from ...core.names import photo_name
 from ...core.records import Box
-from ...core.tables import Table, column_key, read_table, tidy
+from ...core.tables import Table, column_key, fold, read_table, tidy
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
 from .common import corner_box, label_files, size_of
@@ -33,6 +33,8 @@ def _read_rows(table: Table, source: Source, labels: Labels) -> None:
     )
     corners = _corner_columns(table, source)
     sides = _size_columns(table, corners)
+    used = (name_column, class_column, grade_column, vehicle_column)
+    others = [] if corners else [column for column in table.header if column not in used]
     photos: dict[str, LabelledPhoto] = {}
     for line, cells in table.rows:
         name = photo_name(cells[name_column or ""])
@@ -45,6 +47,9 @@ def _read_rows(table: Table, source: Source, labels: Labels) -> None:
             if sides and all(cells[side] for side in sides):
                 photo.size = size_of(*(table.number(line, side, cells[side]) for side in sides))
         photo.vehicle = photo.vehicle or (tidy(cells[vehicle_column]) if vehicle_column else "")
+        if others:
+            given = {column: cell for column, cell in photo.columns.items() if cell}
+            photo.columns = {fold(column): tidy(cells[column]) for column in others} | given
         label = cells[class_column] if class_column else None
         is_labelled = bool(label or (grade_column and cells[grade_column]))
         if any(cells[corner] for corner in corners):
@@ -59,10 +64,8 @@ def _read_rows(table: Table, source: Source, labels: Labels) -> None:
     if corners:
         _require_pixels(table, [shape.bbox for one in photos.values() for shape in one.shapes])
     for photo in photos.values():
-        if corners or photo.shapes:
-            labels.photos.append(photo)
-        else:
-            labels.notes.add("Photos left out because they have no label", photo.name)
+        photo.incomplete = not (corners or photo.shapes)
+        labels.photos.append(photo)
 
 
 def _corner_columns(table: Table, source: Source) -> list[str]:

@@ -74,13 +74,12 @@ def write_folder(
 ) -> Path:
     """Write the record, the labels and the spec, which points at the photos where they are."""
     template = dataset.split(dataset.split_names[0])
-    whole_photo = any(dataset.split(name).whole_photo for name in dataset.split_names)
     texts: dict[str, str] = {}
     sources: dict[str, list[dict[str, str]]] = {}
     for name, samples in splits.items():
         for number, (folder, photos) in enumerate(_by_folder(dataset, samples).items(), 1):
             file_name = f"{name}.json" if number == 1 else f"{name}.{number}.json"
-            part = Split(name, template.classes, template.grades, folder, photos, whole_photo)
+            part = Split(name, template.classes, template.grades, folder, photos)
             texts[file_name] = json.dumps(coco_document(part), ensure_ascii=False) + "\n"
             images = Path(os.path.relpath(folder, output.resolve())).as_posix()
             sources.setdefault(name, []).append({"annotations": file_name, "images": images})

@@ -1,0 +1,142 @@
+"""Boxes, grades for whole photos and photos with no label, in one dataset."""
+
+import pytest
+
+from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn.annotations import count_table, load_dataset, load_split
+from tests.annotations.scenes import coco, photos, spec, write
+
+BOX = (1, 2, 3, 4)
+SOURCES = [
+    {"annotations": "labels.json", "images": "images"},
+    {"annotations": "photos.csv", "images": "images", "format": "csv"},
+]
+
+
+def mixed(folder, cases, **keys):
+    """`cases` gives each photo's box grades and its own grade; None is absence from a source."""
+    photos(folder / "images", *cases)
+    boxed = {name: boxes for name, (boxes, _) in cases.items() if boxes is not None}
+    coco(folder, {name: [("mud", grade, BOX) for grade in boxed[name]] for name in boxed})
+    rows = [f"{name},{grade},van {name[0]},north" for name, (_, grade) in cases.items()]
+    rows = [row for row in rows if ",None," not in row]
+    write(folder / "photos.csv", "\n".join(["file_name,severity,Vehicle,Site", *rows]))
+    return spec(folder, "coco", **{"clean": ["clean"], "splits": {"train": SOURCES}} | keys)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "stated", "expected", "note"),
+    [  # expected: boxed, level
+        (["light", "heavy"], None, (True, 3), None),
+        (["light", "heavy"], "heavy", (True, 3), None),
+        ([None], "light", (True, 1), None),
+        ([], None, (True, 0), None),
+        ([], "", (True, 0), None),
+        ([], "Clean", (True, 0), None),
+        (None, "clean", (True, 0), None),
+        (None, "moderate", (False, 2), None),
+        ([], "moderate", (False, 2), None),  # listed with no box, and still not background
+        (["moderate"], "clean", (True, 2), "graded clean that have boxes"),
+        ([None], "clean", (True, -1), "graded clean that have boxes"),
+        (["light"], "heavy", (True, 3), "not that of their worst box"),
+        (["heavy", None], "light", (True, 1), "not that of their worst box"),
+        (None, "", None, "have no label"),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_what_two_sources_say_of_one_photo(tmp_path, boxes, stated, expected, note, order):
+    cases = {"a.jpg": (boxes, stated), "z.jpg": (["light"], "light")}
+    split = load_split(mixed(tmp_path, cases, splits={"train": SOURCES[::order]}), "train")
+    found = {one.file_name: (one.boxed, one.level) for one in split.samples}
+    assert found.get("a.jpg") == expected
+    assert split.classes == ("mud",)
+    assert not any(one.class_grades for one in split.samples)
+    assert [note in line for line in split.notes] == ([True] if note else [])
+
+
+def test_a_table_of_grades_is_also_a_manifest(tmp_path):
+    cases = {"a1.jpg": (["light"], ""), "a2.jpg": (None, "heavy")}
+    for sample in load_split(mixed(tmp_path, cases), "train").samples:
+        assert (sample.group, sample.columns) == ("van a", {"site": "north"})
+
+
+@pytest.mark.parametrize("clean", [["spotless"], None])
+def test_a_staff_scale_maps_onto_the_levels(tmp_path, clean):
+    aliases = {1: (clean or ["clean"])[0], 2: "light", 3: "light", 4: "moderate", 5: "heavy"}
+    cases = {f"{mark}.jpg": (None, f"{mark}.0") for mark in aliases}
+    split = load_split(mixed(tmp_path, cases, aliases=aliases, clean=clean), "train")
+    assert [sample.level for sample in split.samples] == [0, 1, 1, 2, 3]
+
+
+def test_clean_is_never_assumed_and_never_a_grade_too(tmp_path):
+    with pytest.raises(OrdinalRCNNError, match=r"(?s)unknown grade 'clean'.*`clean`"):
+        load_split(mixed(tmp_path, {"a.jpg": (None, "clean")}, clean=None), "train")
+    with pytest.raises(OrdinalRCNNError, match="move it to `clean`"):
+        load_dataset(mixed(tmp_path, {}, clean=["ok"], grades=["clean", "dirty"]))
+
+
+def test_with_no_box_each_label_keeps_its_class(tmp_path):
+    photos(tmp_path / "images", "a.jpg", "b.jpg", "c.jpg")
+    rows = "a.jpg,mud,light\na.jpg,dust,heavy\nb.jpg,,clean\nc.jpg,mud,clean\nc.jpg,dust,"
+    write(tmp_path / "a.csv", f"file_name,class,severity\n{rows}")
+    split = load_split(spec(tmp_path, "csv", "a.csv", clean="clean"), "train")
+    assert split.classes == ("dust", "mud")
+    assert [(one.regions, one.boxed, one.level, one.class_grades) for one in split.samples] == [
+        ((), False, 3, ((1, 0), (0, 2))),
+        ((), True, 0, ()),
+        ((), False, -1, ((0, -1),)),
+    ]
+
+
+def test_without_the_clean_key_a_grade_named_clean_stays_a_grade(tmp_path):
+    photos(tmp_path / "images", "clean/a.jpg", "dirty/b.jpg")
+    split = load_split(spec(tmp_path, "folders", "images", grades=["clean", "dirty"]), "train")
+    assert [(one.level, one.class_grades) for one in split.samples] == [
+        (1, ((0, 0),)),
+        (2, ((0, 1),)),
+    ]
+    assert [one.group for one in split.samples] == ["clean/a.jpg", "dirty/b.jpg"]
+
+
+def test_boxes_in_one_split_give_the_classes_of_all(tmp_path):
+    photos(tmp_path / "sorted", "heavy/b.jpg", "clean/c.jpg")
+    splits = {"train": SOURCES, "val": {"images": "sorted", "format": "folders"}}
+    val = load_split(mixed(tmp_path, {"a.jpg": (["light"], None)}, splits=splits), "val")
+    assert val.classes == ("mud",)
+    assert [(one.level, one.class_grades) for one in val.samples] == [(0, ()), (3, ())]
+
+
+@pytest.mark.parametrize(
+    ("tag", "grade", "expected"),
+    [("photo", "heavy", 3), ("night", "", 0), ("mud", "", None), ("photo", "hevy", None)],
+)
+def test_a_tag_beside_boxes_never_leaves_a_dirty_photo_clean(tmp_path, tag, grade, expected):
+    photos(tmp_path / "images", "a.jpg", "b.jpg")
+    attribute = '<attribute name="severity">{}</attribute>'.format
+    box = f'<box label="mud" xtl="1" ytl="1" xbr="9" ybr="9">{attribute("light")}</box>'
+    text = f'<image name="a.jpg"><tag label="{tag}">{attribute(grade)}</tag></image>'
+    write(tmp_path / "a.xml", f'<annotations>{text}<image name="b.jpg">{box}</image></annotations>')
+    split = load_split(spec(tmp_path, "cvat", "a.xml"), "train")
+    assert {one.file_name: one.level for one in split.samples}.get("a.jpg") == expected
+
+
+def test_ungraded_boxes_do_not_hide_behind_graded_photos(tmp_path):
+    with pytest.raises(OrdinalRCNNError, match="no box has a grade"):
+        load_split(mixed(tmp_path, {"a.jpg": ([None], "heavy")}), "train")
+
+
+def test_unlabelled_photos_are_those_in_no_split(tmp_path):
+    path = mixed(tmp_path, {"a.jpg": (["light"], None)}, unlabelled=["images", "archive"])
+    with pytest.raises(OrdinalRCNNError, match=r"`unlabelled` folder .*archive is not there"):
+        load_dataset(path).unlabelled()
+    photos(tmp_path, "images/b.jpg", "archive/van1/c.png")
+    dataset = load_dataset(path)
+    assert dataset.unlabelled() == [tmp_path / "images/b.jpg", tmp_path / "archive/van1/c.png"]
+    assert dataset.split("train").notes == ()
+
+
+def test_the_table_counts_levels(tmp_path):
+    cases = {"a.jpg": (["light"], None), "b.jpg": (None, "heavy"), "c.jpg": (None, "clean")}
+    title, *lines = count_table(load_split(mixed(tmp_path, cases), "train")).splitlines()
+    assert title.endswith("1 clean, 1 with boxes, 1 labelled only as whole photos")
+    assert lines[-1].split() == ["photos", "1", "1", "0", "1", "0", "3"]
