@@ -26,6 +26,19 @@ def test_drawn_cars_make_a_sound_dataset(tmp_path):
     assert {f.name for f in audit(dataset).findings if f.cases} <= {"rare_cell", "look_alike"}
 
 
+@pytest.mark.parametrize("share", [0, 0.3, 1])
+def test_a_fleets_labels_grade_every_photo_and_box_a_share(tmp_path, share):
+    options = {"counts": {"train": 24}, "size": (128, 96), "unlabelled": 3}
+    dataset = load_dataset(synthesize(tmp_path, boxed_share=share, **options))
+    split = dataset.split("train")
+    dirty = [sample for sample in split.samples if sample.stated_level > 0]
+    assert split.level_counts()[:-1].all() and not split.level_counts()[-1]
+    assert sum(sample.boxed for sample in dirty) == np.ceil(share * len(dirty))
+    assert split.notes == ()  # so each grade is that of the photo's worst box
+    assert len({sample.group for sample in split.samples}) == 6
+    assert len(dataset.unlabelled()) == 3
+
+
 def test_a_seed_gives_the_same_files_also_over_an_earlier_run(tmp_path):
     synthesize(tmp_path / "a", counts={"train": 9}, seed=1)
     other_seed = contents(tmp_path / "a")
@@ -90,6 +103,8 @@ def test_no_clean_photo_serves_two_splits(tmp_path):
         (["--counts", "train=0"], "train=0"),
         (["--size", "50", "50"], "96"),
         (["--mark-size", "20"], "0.4"),
+        (["--boxed-share", "30"], "0 to 1"),
+        (["--unlabelled", "-1"], "0 or more"),
         (["--photos", "no/such/folder"], "no/such/folder"),
     ],
 )

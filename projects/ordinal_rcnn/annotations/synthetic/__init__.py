@@ -1,6 +1,6 @@
 """Photos with graded synthetic dirt, for trying the pipeline without any labelled data."""
 
-from .dataset import GRADES, synthesize
 from .marks import CLASSES
+from .synthesis import GRADES, synthesize
 
 __all__ = ["CLASSES", "GRADES", "synthesize"]

@@ -52,6 +52,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--photos", type=Path, metavar="DIR", help="clean photos to paint on in place of drawn cars"
     )
+    parser.add_argument(
+        "--boxed-share",
+        type=float,
+        metavar="SHARE",
+        help="label as a fleet does: a grade for every photo, and boxes on this share of the "
+        "dirty ones (default: boxes on all, and no grade for the whole photo)",
+    )
+    parser.add_argument(
+        "--unlabelled", type=int, default=0, metavar="N", help="also draw N photos with no label"
+    )
     parser.add_argument("--seed", type=int, default=0)
 
 
@@ -65,6 +75,8 @@ def run(args: argparse.Namespace) -> int:
         classes=args.classes,
         mark_size=args.mark_size,
         photos=args.photos,
+        boxed_share=args.boxed_share,
+        unlabelled=args.unlabelled,
     )
     dataset = load_dataset(spec)
     for name in dataset.split_names:

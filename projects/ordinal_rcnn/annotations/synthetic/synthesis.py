@@ -1,6 +1,7 @@
 """Paint graded marks on drawn cars or on clean photos, and write them as a COCO dataset."""
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from ...core.errors import OrdinalRCNNError, suggest
+from ...core.grades import CLEAN, CLEAN_NAME, level_names
 from ...core.photos import is_photo, photo_size, read_photo
 from ...core.storage import PathLike, atomic_path, read_text, write_csv, write_json, write_text
 from .cars import VIEWS, Car, draw_car
@@ -25,6 +27,7 @@ MIN_SIDE, MAX_SIDE = 96, 8000
 _HEADER = "# Synthetic dirt from `ordinal-rcnn dataset synthesize`, which may replace this file.\n"
 _CLEAN_SHARE = 0.1
 _MAX_MARKS = 4
+_UNLABELLED = "unlabelled"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,16 @@ class _Scene:
     image: Image.Image
     surface: Image.Image
     columns: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Painted:
+    """A photo that has been written, with its marks as COCO annotations."""
+
+    file_name: str
+    size: tuple[int, int]
+    columns: dict[str, str]
+    marks: list[dict[str, Any]]
 
 
 def synthesize(
@@ -46,6 +59,8 @@ def synthesize(
     mark_size: float = 0.2,
     photos: PathLike | None = None,
     name: str = "synthetic",
+    boxed_share: float | None = None,
+    unlabelled: int = 0,
 ) -> Path:
     """Write a dataset of photos with graded dirt, and return the path of its spec.
 
@@ -62,43 +77,95 @@ def synthesize(
         photos: a folder of clean photos to paint on, in place of drawn cars. Each subfolder is
             one vehicle, as is each photo outside one. No vehicle serves two splits.
         name: the dataset's name.
+        boxed_share: label as a fleet does, with a grade for every photo and boxes on this share
+            of the dirty ones. The four levels are then about equally common.
+        unlabelled: the number of further photos, with no label, in the folder `unlabelled`.
     """
     output, classes = Path(output), list(dict.fromkeys(classes))
     _check_options(counts, size, seed, classes, mark_size)
-    backgrounds = None if photos is None else _share_out(Path(photos), output, counts, seed)
+    if unlabelled < 0 or (unlabelled and _UNLABELLED in counts):
+        raise OrdinalRCNNError(
+            f"Cannot draw {unlabelled} unlabelled photos. Give 0 or more, and name no split so."
+        )
+    if not 0 <= (boxed_share or 0) <= 1:
+        raise OrdinalRCNNError(f"The boxed share is {boxed_share}. Give 0 to 1.")
+    folders = {**counts, _UNLABELLED: unlabelled} if unlabelled else counts
+    backgrounds = None if photos is None else _share_out(Path(photos), output, folders, seed)
     spec = _claim(output)
 
-    rows = []
-    for number, (split, count) in enumerate(counts.items()):
+    splits: dict[str, list[_Painted]] = {}
+    for number, (split, count) in enumerate(folders.items()):
         rng = np.random.default_rng([seed, number])
         scenes = _photos(backgrounds[split], size) if backgrounds else _cars(split, size, rng)
-        images: list[dict[str, Any]] = []
-        annotations: list[dict[str, Any]] = []
         for index in tqdm(range(1, count + 1), f"Drawing {split}", leave=False, disable=None):
             scene, file_name = next(scenes), f"synthetic_{split}_{index:05d}.jpg"
-            for mark in _paint(scene, classes, mark_size, rng):
-                annotations.append({"id": len(annotations) + 1, "image_id": index, **mark})
+            level = None if boxed_share is None else int(rng.integers(len(GRADES) + 1))
+            marks = _paint(scene, classes, mark_size, level, rng)
             with atomic_path(output / split / file_name) as temporary:
                 scene.image.save(temporary, "JPEG", quality=92)
-            width, height = scene.image.size
-            images.append({"id": index, "file_name": file_name, "width": width, "height": height})
-            rows.append({"file_name": file_name, **scene.columns})
-        categories = [{"id": index + 1, "name": label} for index, label in enumerate(classes)]
-        coco = {"images": images, "annotations": annotations, "categories": categories}
-        write_json(output / split / "annotations.json", coco, indent=None)
+            if split in counts:
+                painted = _Painted(file_name, scene.image.size, scene.columns, marks)
+                splits.setdefault(split, []).append(painted)
 
+    fields: dict[str, Any] = {"name": name, "format": "coco", "grades": list(GRADES)}
+    if boxed_share is None:
+        fields |= _write_boxes(output, splits, classes)
+    else:
+        fields |= _write_mixed(output, splits, classes, boxed_share)
+    fields |= {"unlabelled": [_UNLABELLED]} if unlabelled else {}
+    write_text(spec, _HEADER + yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
+    return spec
+
+
+def _write_boxes(
+    output: Path, splits: Mapping[str, list[_Painted]], classes: list[str]
+) -> dict[str, Any]:
+    """Write every box and a manifest, and return the spec's keys for them."""
+    for split, photos in splits.items():
+        _write_coco(output / split / "annotations.json", photos, classes)
+    rows = [{"file_name": p.file_name, **p.columns} for photos in splits.values() for p in photos]
     write_csv(output / "photos.csv", list(rows[0]), [list(row.values()) for row in rows])
-    fields = {
-        "name": name,
-        "format": "coco",
-        "grades": list(GRADES),
+    return {
         "classes": classes,
         "grade_from": {"attribute": "grade"},
         "manifest": "photos.csv",
-        "splits": {s: {"annotations": f"{s}/annotations.json", "images": s} for s in counts},
+        "splits": {s: {"annotations": f"{s}/annotations.json", "images": s} for s in splits},
     }
-    write_text(spec, _HEADER + yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
-    return spec
+
+
+def _write_mixed(
+    output: Path, splits: Mapping[str, list[_Painted]], classes: list[str], boxed_share: float
+) -> dict[str, Any]:
+    """Write every photo's grade and some photos' boxes, and return the spec's keys for them."""
+    names, sources = level_names(GRADES), {}
+    for split, photos in splits.items():
+        rows = []
+        for photo in photos:
+            level = max((names.index(m["attributes"]["grade"]) for m in photo.marks), default=CLEAN)
+            rows.append([photo.file_name, names[level], *photo.columns.values()])
+        write_csv(output / f"{split}_photos.csv", ["file_name", "grade", *photos[0].columns], rows)
+        sources[split] = [{"format": "csv", "annotations": f"{split}_photos.csv", "images": split}]
+        if boxed_share:
+            dirty = [photo for photo in photos if photo.marks]
+            boxed = dirty[: math.ceil(boxed_share * len(dirty))]
+            boxed += [photo for photo in photos if not photo.marks]
+            _write_coco(output / f"{split}_boxes.json", boxed, classes)
+            sources[split].insert(0, {"annotations": f"{split}_boxes.json", "images": split})
+    listed = {"classes": classes} if boxed_share else {}
+    return {"clean": [CLEAN_NAME], **listed, "splits": sources}
+
+
+def _write_coco(path: Path, photos: Sequence[_Painted], classes: Sequence[str]) -> None:
+    images = [
+        {"id": id_, "file_name": photo.file_name, "width": photo.size[0], "height": photo.size[1]}
+        for id_, photo in enumerate(photos, 1)
+    ]
+    marks = [
+        {"image_id": id_, **mark} for id_, photo in enumerate(photos, 1) for mark in photo.marks
+    ]
+    annotations = [{"id": id_, **mark} for id_, mark in enumerate(marks, 1)]
+    categories = [{"id": id_, "name": label} for id_, label in enumerate(classes, 1)]
+    write_json(path, {"images": images, "annotations": annotations, "categories": categories}, None)
 
 
 def _check_options(
@@ -187,12 +254,20 @@ def _photos(backgrounds: Sequence[tuple[str, Path]], size: tuple[int, int]) -> I
 
 
 def _paint(
-    scene: _Scene, classes: Sequence[str], mark_size: float, rng: np.random.Generator
+    scene: _Scene,
+    classes: Sequence[str],
+    mark_size: float,
+    level: int | None,
+    rng: np.random.Generator,
 ) -> list[dict[str, Any]]:
-    """Paint marks that do not touch, and return their COCO annotations."""
-    if rng.random() < _CLEAN_SHARE:
+    """Paint marks that do not touch, and return their COCO annotations.
+
+    With a `level`, the first mark has that level's grade, and no other is worse.
+    """
+    if rng.random() < _CLEAN_SHARE if level is None else level == CLEAN:
         return []
-    free, marks = np.array(scene.surface) > 0, []
+    free = np.array(scene.surface) > 0
+    marks: list[dict[str, Any]] = []
     for _ in range(rng.integers(2, _MAX_MARKS + 1)):
         side = mark_size * min(scene.image.size) * rng.uniform(0.8, 1.2)
         stretch = rng.uniform(0.9, 1.25)
@@ -202,6 +277,8 @@ def _paint(
             continue
         # Drawn only once the box is fixed, so that its size says nothing of either.
         class_id, grade = int(rng.integers(len(classes))), int(rng.integers(len(GRADES)))
+        if level is not None:
+            grade = int(rng.integers(level)) if marks else level - 1
         patch = draw_mark(classes[class_id], grade / (len(GRADES) - 1), (width, height), rng)
         scene.image.paste(patch, corner, patch)
         marks.append(
