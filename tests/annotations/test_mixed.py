@@ -3,7 +3,8 @@
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.annotations import count_table, load_dataset, load_split
+from ordinal_rcnn.annotations import Dataset, count_table, load_dataset, load_split
+from ordinal_rcnn.annotations.raw import LabelledPhoto, Labels, Shape
 from tests.annotations.scenes import coco, photos, spec, write
 
 BOX = (1, 2, 3, 4)
@@ -140,3 +141,19 @@ def test_the_table_counts_levels(tmp_path):
     title, *lines = count_table(load_split(mixed(tmp_path, cases), "train")).splitlines()
     assert title.endswith("1 clean, 1 with boxes, 1 labelled only as whole photos")
     assert lines[-1].split() == ["photos", "1", "1", "0", "1", "0", "3"]
+
+
+def test_a_region_that_is_left_out_is_never_background(tmp_path):
+    photos(tmp_path / "images", "blank.jpg", "lost.jpg", "only_blank.jpg")
+    mud, blank = Shape("mud", BOX, {"severity": "heavy"}), Shape("", (5, 6, 7, 8))
+    labelled = [
+        LabelledPhoto("blank.jpg", tmp_path, shapes=[mud, blank]),
+        LabelledPhoto("lost.jpg", tmp_path, shapes=[mud], incomplete=True),
+        LabelledPhoto("only_blank.jpg", tmp_path, shapes=[blank]),
+    ]
+    read = load_dataset(spec(tmp_path, "coco", "images")).spec
+    split = Dataset(read, reader=lambda *_: Labels(labelled)).split("train")
+    assert [(one.file_name, one.boxed, one.level, one.ignored) for one in split.samples] == [
+        ("blank.jpg", True, 3, (blank.bbox,)),
+        ("lost.jpg", False, 3, ()),
+    ]

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import cycle
 from pathlib import Path
+from typing import NamedTuple
 
 from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import CLEAN, UNGRADED
 from ..core.names import Manifest, photo_name, vehicle_of
 from ..core.photos import PhotoError, photo_size
-from ..core.records import Region, Sample, Split
+from ..core.records import Box, Region, Sample, Split
 from ..core.tables import fold
 from .interpret import NOTHING, Meaning
 from .photo_folder import PhotoFolder
@@ -32,6 +34,16 @@ class Part:
         return not self.has_boxes and any(self.meanings)
 
 
+class _Entry(NamedTuple):
+    """What one source says of one photo."""
+
+    labelled: LabelledPhoto
+    meanings: list[Meaning]
+    of_boxes: bool
+    """The source lists every box, so that a photo with none is clean."""
+    has_boxes: bool
+
+
 @dataclass(slots=True)
 class _Photo:
     """One photo, and what each source says of it."""
@@ -39,8 +51,7 @@ class _Photo:
     path: Path
     name: str
     """Its name in its source's folder."""
-    entries: list[tuple[LabelledPhoto, list[Meaning], bool]] = field(default_factory=list)
-    """The labels, their meanings, and whether their source is one of boxes."""
+    entries: list[_Entry] = field(default_factory=list)
 
 
 class Assembler:
@@ -108,7 +119,7 @@ class Assembler:
                 if (photo := photos.get(file_name := prefix + name)) is None:
                     path = folder.path / folder.files.get(name, name)
                     photo = photos[file_name] = _Photo(path, name)
-                photo.entries.append((labelled, meanings, of_boxes))
+                photo.entries.append(_Entry(labelled, meanings, of_boxes, part.has_boxes))
                 if not meanings and (labelled.incomplete or not of_boxes):
                     continue
                 first = claims.setdefault((file_name, of_boxes), labelled)
@@ -122,12 +133,10 @@ class Assembler:
         return photos
 
     def _sample(self, file_name: str, photo: _Photo) -> Sample | None:
-        if not any(
-            said or (of_boxes and not one.incomplete) for one, said, of_boxes in photo.entries
-        ):
+        if not any(e.meanings or (e.of_boxes and not e.labelled.incomplete) for e in photo.entries):
             self._notes.add("Photos left out because they have no label", file_name)
             return None
-        sizes = (labelled.size for labelled, _, _ in photo.entries if labelled.size)
+        sizes = (entry.labelled.size for entry in photo.entries if entry.labelled.size)
         try:
             width, height = next(sizes, None) or photo_size(photo.path)
         except PhotoError:
@@ -135,7 +144,9 @@ class Assembler:
             self._notes.add("Photos left out because they are missing or broken", file_name)
             return None
         labels = self._labels(Sample(photo.path, file_name, width, height, file_name), photo)
-        if not (labels.boxed or labels.class_grades or labels.stated_level > CLEAN):
+        if not (
+            labels.boxed or labels.regions or labels.class_grades or labels.stated_level > CLEAN
+        ):
             self._notes.add("Photos left out because none of their labels was kept", file_name)
             return None
         self._note_contradictions(labels)
@@ -149,10 +160,14 @@ class Assembler:
         regions: list[Region] = []
         class_grades: list[tuple[int, int]] = []
         levels: set[int] = set()
-        searched = doubtful = False  # for boxes; of being clean
-        for labelled, meanings, of_boxes in photo.entries:
+        ignored: list[Box] = []
+        searched = False  # somebody looked for boxes
+        unplaced = False  # a shape of unknown extent was lost
+        doubtful = False  # a label that was left out may mean dirt
+        for labelled, meanings, of_boxes, has_boxes in photo.entries:
             searched |= of_boxes and not labelled.incomplete
-            doubtful |= labelled.incomplete and bool(meanings)
+            unplaced |= labelled.incomplete and (has_boxes or bool(meanings))
+            ignored += [_in_pixels(box, labelled, sample) for box in labelled.ignored]
             for shape, (name, grade) in zip(labelled.shapes, meanings, strict=True):
                 if fold(name) in self._ignored:
                     self._notes.add(f"Labels of {name!r} left out by ignore_classes", labelled.name)
@@ -168,6 +183,7 @@ class Assembler:
                         levels.add(grade + 1)
                 elif not name:
                     doubtful = True
+                    ignored += [_in_pixels(shape.bbox, labelled, sample)] if shape.bbox else []
                     kind = "Boxes" if shape.bbox else "Labels"
                     self._notes.add(f"{kind} left out because they have no class", labelled.name)
                 elif shape.bbox is None:
@@ -176,17 +192,20 @@ class Assembler:
                 else:
                     regions.append(self._region(sample, labelled, shape, name, grade))
         level = max(levels, default=UNGRADED)
-        if level == CLEAN and (class_grades or doubtful):
+        doubtful |= unplaced or bool(ignored or class_grades)
+        if level == CLEAN and doubtful:
             level = UNGRADED
+        if regions and unplaced:
+            reason = "Photos that cannot teach or judge the detector, as a shape was left out"
+            self._notes.add(reason, sample.file_name)
         if len(levels) > 1 and self._has_boxes:
             self._notes.add("Photos with several grades, which take the worst", sample.file_name)
-        is_clean = level == CLEAN or (
-            level == UNGRADED and searched and not (doubtful or class_grades)
-        )
+        is_clean = level == CLEAN or (level == UNGRADED and searched and not doubtful)
         return replace(
             sample,
             regions=tuple(regions),
-            boxed=bool(regions) or is_clean,
+            boxed=(bool(regions) or is_clean) and not unplaced,
+            ignored=tuple(ignored),
             stated_level=level,
             class_grades=tuple(class_grades),
         )
@@ -203,7 +222,7 @@ class Assembler:
     def _describe(self, photo: _Photo, file_name: str) -> tuple[str, dict[str, str]]:
         """Return the vehicle and the columns, from the manifest or else from the labels."""
         vehicles, columns = [], {}
-        for labelled, _, _ in photo.entries:
+        for labelled, *_ in photo.entries:
             vehicles += [self._spelt("", labelled.vehicle)] if labelled.vehicle else []
             for column, cell in labelled.columns.items():
                 if not columns.get(column):
@@ -234,15 +253,18 @@ class Assembler:
         self, sample: Sample, labelled: LabelledPhoto, shape: Shape, name: str, grade: int
     ) -> Region:
         assert shape.bbox is not None
-        (x, y, w, h), width, height = shape.bbox, sample.width, sample.height
-        if labelled.fractional:
-            x, y, w, h = x * width, y * height, w * width, h * height
+        width, height, outline = sample.width, sample.height, shape.segmentation
+        x, y, w, h = _in_pixels(shape.bbox, labelled, sample)
+        if labelled.fractional and isinstance(outline, list):
+            outline = [
+                [n * side for n, side in zip(one, cycle((width, height)))] for one in outline
+            ]
         if min(x + w, width) <= max(x, 0) or min(y + h, height) <= max(y, 0):
             self._notes.add(
                 "Boxes with no area in the photo, which cannot be learnt", labelled.name
             )
         class_id = self._class_id(name, labelled)
-        return Region((x, y, w, h), class_id, grade, shape.crowd, shape.segmentation)
+        return Region((x, y, w, h), class_id, grade, shape.crowd, outline)
 
     def _class_id(self, name: str, labelled: LabelledPhoto) -> int:
         if fold(name) not in self._class_ids:
@@ -252,6 +274,11 @@ class Assembler:
                 "`classes` or `ignore_classes`."
             )
         return self._class_ids[fold(name)]
+
+
+def _in_pixels(box: Box, labelled: LabelledPhoto, sample: Sample) -> Box:
+    across, down = (sample.width, sample.height) if labelled.fractional else (1, 1)
+    return box[0] * across, box[1] * down, box[2] * across, box[3] * down
 
 
 def _prefix(folder: Path, root: Path) -> str:

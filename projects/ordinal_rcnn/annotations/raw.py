@@ -73,6 +73,10 @@ class LabelledPhoto:
     """It came from a table, whose rows may spell one photo's name in several ways."""
     incomplete: bool = False
     """A shape could not be read or a label is blank, so with no shapes it is still not clean."""
+    ignored: list[Box] = field(default_factory=list)
+    """Areas with no class, which are neither an object nor background."""
+    subset: str = ""
+    """The split that the export puts it in, where it says."""
     vehicle: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
 

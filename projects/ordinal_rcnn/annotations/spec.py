@@ -24,6 +24,9 @@ FORMAT_VERSION = 1
 DEFAULT_ENCODING = "utf-8-sig"
 
 Format = Literal["coco", "yolo", "voc", "cvat", "label_studio", "labelme", "csv", "folders"]
+Column = Literal[
+    "file_name", "class", "xmin", "ymin", "xmax", "ymax", "width", "height", "xcenter", "ycenter"
+]
 
 
 def value_key(value: object) -> str:
@@ -104,13 +107,17 @@ SpecGradeFrom = Annotated[GradeFrom, BeforeValidator(lambda v: {} if v == "none"
 
 
 class SourceSpec(_Section):
-    """One export in a split. The keys after `images` replace the spec's for this source."""
+    """One export in a split. Its `format`, `grade_from` and `encoding` replace the spec's."""
 
     annotations: SpecPath | None = None
     images: SpecPath | None = None
     format: SpecFormat | None = None
     grade_from: SpecGradeFrom | None = None
     encoding: Encoding | None = None
+    subset: Name | None = None
+    only: SpecPath | None = None
+    names: SpecPath | None = None
+    background: bool | None = None
 
 
 Sources = Annotated[tuple[SourceSpec, ...], BeforeValidator(_as_list), Field(min_length=1)]
@@ -127,6 +134,10 @@ class Source:
     grade_from: GradeFrom
     encoding: str = DEFAULT_ENCODING
     columns: dict[str, str] = field(default_factory=dict)
+    subset: str | None = None
+    only: Path | None = None
+    names: Path | None = None
+    background: bool | None = None
 
 
 class Spec(_Section):
@@ -148,7 +159,7 @@ class Spec(_Section):
     unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
     group: Patterns = ()
     manifest: SpecPath | None = None
-    columns: dict[Literal["file_name", "class", "xmin", "ymin", "xmax", "ymax"], Name] = {}
+    columns: dict[Column, Name] = {}
     encoding: Encoding = DEFAULT_ENCODING
 
     @model_validator(mode="before")
@@ -212,8 +223,8 @@ class Spec(_Section):
         annotations = (self.root / (source.annotations or source.images or "")).resolve()
         if source.images:
             images = (self.root / source.images).resolve()
-        elif format_ == "yolo" and annotations.name == "labels":
-            images = annotations.with_name("images")
+        elif format_ == "yolo" and (beside := _yolo_images(annotations)):
+            images = beside
         else:
             images = annotations if annotations.is_dir() else annotations.parent
         grade_from = source.grade_from or self.grade_from
@@ -229,7 +240,20 @@ class Spec(_Section):
             grade_from,
             encoding,
             dict(self.columns.items()),
+            source.subset,
+            source.only and (self.root / source.only).resolve(),
+            source.names and (self.root / source.names).resolve(),
+            source.background,
         )
+
+
+def _yolo_images(labels: Path) -> Path | None:
+    """Return `labels` with its last folder `labels` turned into `images`, as Ultralytics does."""
+    for folder in (labels, *labels.parents):
+        if folder.name == "labels":
+            images = folder.with_name("images") / labels.relative_to(folder)
+            return images if folder == labels or images.is_dir() else None
+    return None
 
 
 def read_spec(path: PathLike) -> Spec:

@@ -41,11 +41,13 @@ class Sample:
     """The photo's other manifest columns, such as site and view."""
     boxed: bool = True
     """`regions` is all there is to find, and the rest is background. A clean photo is boxed; a
-    dirty one that has only a level is not."""
+    dirty one that has only a level is not, nor is one with a shape that could not be placed."""
     stated_level: int = UNGRADED
     """The level that a label on the whole photo gives."""
     class_grades: tuple[tuple[int, int], ...] = ()
     """The class and grade of each label on the whole photo, in a dataset that has no box."""
+    ignored: tuple[Box, ...] = ()
+    """Areas with no class: they are not background, and detections on them count for nothing."""
 
     @property
     def level(self) -> int:
