@@ -11,8 +11,9 @@ from ordinal_rcnn.core.names import read_manifest, vehicle_of
         ("van7/front.jpg", ["^([^/]+)/"], "van7"),
         ("north_x_12.jpg", [r"^([a-z]+)_x_(\d+)"], "north-12"),
         ("van7_front.jpg", [r"van\d+"], "van7"),
-        ("train/a_jpg.rf.123.jpg", ["^van"], "a_jpg"),
-        ("may/front.jpg", [], "may/front.jpg"),
+        ("a_jpg.rf.123.jpg", ["^van"], "a_jpg"),
+        ("van7/closeups/a.rf.1.jpg", [], "van7"),
+        ("front.jpg", [], "front.jpg"),
     ],
 )
 def test_vehicle_of(name, patterns, vehicle):

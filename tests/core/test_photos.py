@@ -84,7 +84,7 @@ def test_an_mpo_gives_its_first_frame_upright(tmp_path):
 
 @pytest.mark.parametrize(
     ("suffix", "dtype", "white"),
-    [("png", "u2", 65535), ("tif", "u2", 4095), ("tif", ">u2", 65535), ("tif", "f4", 1)],
+    [("png", "u2", 65535), ("tif", "u2", 65535), ("tif", ">u2", 65535), ("tif", "f4", 1)],
 )
 def test_deep_grey_keeps_its_whole_range(tmp_path, suffix, dtype, white):
     ramp = np.tile(np.linspace(0, 1, 256), (8, 1))

@@ -49,7 +49,7 @@ def test_no_photos_and_unknown_keys_are_fine(tmp_path):
         ({"grade": 1.5}, "grade: .*integer.*1.5"),
         ({"grade": True}, "grade: a grade is an integer"),
         ({"grade": "heavy"}, "grade: a grade is an integer.*'heavy'"),
-        ({"grade": None}, "grade: .*integer"),
+        ({"grade": None}, "the grade None. Give an integer"),
         ({"class": "dusst"}, "'dusst'.*Did you mean 'dust'"),
         ({"grade_name": "heavy"}, "grade 1 is 'moderate'"),
         ({"grade_probs": [0.5, 0.5]}, "Give 3 values"),
@@ -71,7 +71,7 @@ def test_a_bad_detection_is_refused(tmp_path, detection, message):
     [
         ({"names": ["é.jpg", "e\u0301.jpg"]}, "file_name repeats 'é.jpg'"),
         ({"grades": ["low", "low"]}, "grades repeats 'low'"),
-        ({"format_version": 2, "images": "changed"}, "format_version 2.*Upgrade"),
+        ({"format_version": 3, "images": "changed"}, "format_version 3.*Upgrade"),
         ({"class_thresholds": {"dusst": 0.5}}, "class_thresholds.*'dusst'"),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn.core.photos import Photo
 from ordinal_rcnn.core.records import Sample, Split
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.inference import predictor as module
@@ -68,7 +69,7 @@ def test_decoding_runs_ahead_of_the_network_but_not_far(tmp_path, monkeypatch):
         reads.append(path)
         if len(reads) > 1:
             later_read.set()
-        return module.as_photo(PHOTO)
+        return Photo(PHOTO, *PHOTO.size)
 
     class Waiting(StubBackend):
         def detect(self, rgb, score_threshold):

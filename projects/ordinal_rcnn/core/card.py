@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_serializer, model_validator
 
 from .calibration import Calibration
 from .errors import OrdinalRCNNError, validating
@@ -11,7 +11,8 @@ from .grades import Decoder
 CARD_KEY = "ordinal_rcnn"
 """The card's key in a checkpoint and in ONNX metadata. Its value is the card as JSON text."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest format that is read. A card that needs nothing of it is written as format 1."""
 
 
 class Preprocessing(BaseModel, frozen=True):
@@ -42,17 +43,32 @@ class _Version(BaseModel):
 class ModelCard(BaseModel):
     """A model's description of itself."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     classes: list[str]
     grades: list[str]
     method: str
     decoder: Decoder
     preprocessing: Preprocessing
     whole_photo: bool = False
-    """The model grades whole photos: its only boxes are the whole photo, one for each class."""
+    """The model's only boxes are the whole photo, one for each class."""
+    grades_photos: bool = False
+    """The network gives each photo a level. Otherwise the photo's boxes imply it."""
+    ungraded_classes: list[str] = []
+    """Classes that had no graded box in training. Their detections carry no grade."""
     config: str
     """The full Detectron2 config as YAML, with everything derived from the data filled in."""
     calibration: Calibration | None = None
+
+    @field_serializer("format_version")
+    def _needed_version(self, _: int) -> int:
+        return 2 if self.grades_photos or self.ungraded_classes else 1
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if unknown := set(self.ungraded_classes) - set(self.classes):
+            raise ValueError(f"ungraded_classes names {min(unknown)!r}, which is not a class")
+        self.format_version = self._needed_version(self.format_version)
+        return self
 
     @classmethod
     def parse(cls, text: str, source: object) -> Self:

@@ -1,14 +1,16 @@
 """From the network's arrays to the records of a predictions file."""
 
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from .card import ModelCard
 from .grades import decode, level_names
+from .names import photo_name
 from .predictions import DEFAULT_SCORE_THRESHOLD, Detection, ModelInfo, Overall, Predictions
-from .storage import PathLike, sha256
+from .storage import PathLike, as_path, sha256
 
 
 class Detections(NamedTuple):
@@ -22,6 +24,30 @@ class Detections(NamedTuple):
     """(R,) indices into the model's classes."""
     grade_probs: np.ndarray
     """(R, K)"""
+
+    @classmethod
+    def of(cls, stored: Sequence[Detection], classes: Sequence[str], num_grades: int) -> Self:
+        """Return stored detections as arrays.
+
+        One with no `grade_probs` is sure of its grade, and one with no grade has zeros.
+        """
+        boxes = np.array([each.bbox for each in stored], float).reshape(-1, 4)
+        boxes[:, 2:] += boxes[:, :2]
+        probs = [
+            each.grade_probs or [grade == each.grade for grade in range(num_grades)]
+            for each in stored
+        ]
+        return cls(
+            boxes,
+            np.array([each.score for each in stored], float),
+            np.array([classes.index(each.class_name) for each in stored], int),
+            np.array(probs, float).reshape(-1, num_grades),
+        )
+
+    @classmethod
+    def concatenate(cls, parts: Iterable[Self]) -> Self:
+        """Join one or more sets of detections."""
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
 
     def select(self, rows: np.ndarray) -> Self:
         """Return the rows that a mask or an array of indices picks."""
@@ -49,7 +75,7 @@ def to_overall(probs: np.ndarray, card: ModelCard) -> Overall:
     levels = decode(rows, card.decoder)
     return Overall(
         grade_name=level_names(card.grades)[levels[0]],
-        probs=[float(f"{value:.6g}") for value in rows[0].tolist()],
+        probs=_rounded(rows[0]),
         level=int(levels[0]),
         grade_interval=calibration.intervals(rows, levels)[0].tolist() if calibration else None,
     )
@@ -74,19 +100,21 @@ def to_detections(
     intervals = card.calibration.intervals(probs, grades).tolist() if card.calibration else None
     corners = raw.boxes.astype(np.float64).round(2)
     boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(2).tolist()
-    return [
-        Detection(
-            bbox=boxes[row],
-            class_name=card.classes[raw.classes[row]],
-            score=raw.scores[row],
-            grade=grade,
-            grade_name=card.grades[grade],
-            # Significant digits, because a temperature is fitted on the logarithms.
-            grade_probs=[float(f"{value:.6g}") for value in probs[row].tolist()],
-            grade_interval=intervals[row] if intervals else None,
-        )
-        for row, grade in enumerate(grades.tolist())
-    ]
+    stored = []
+    for row, grade in enumerate(grades.tolist()):
+        name = card.classes[raw.classes[row]]
+        found = Detection(bbox=boxes[row], class_name=name, score=raw.scores[row], grade=None)
+        if name not in card.ungraded_classes:
+            found.grade, found.grade_name = grade, card.grades[grade]
+            found.grade_probs = _rounded(probs[row])
+            found.grade_interval = tuple(intervals[row]) if intervals else None
+        stored.append(found)
+    return stored
+
+
+def _rounded(probs: np.ndarray) -> list[float]:
+    # Significant digits, because a temperature is fitted on the logarithms.
+    return [float(f"{value:.6g}") for value in probs.tolist()]
 
 
 def empty_predictions(
@@ -97,17 +125,21 @@ def empty_predictions(
     weights: PathLike | None = None,
 ) -> Predictions:
     """Return predictions that describe a model, stored in the file `weights`, and hold no photo."""
-    return Predictions(
+    header = Predictions(
         classes=card.classes,
         grades=card.grades,
+        ungraded_classes=card.ungraded_classes,
+        predicted_at=datetime.now().astimezone().replace(microsecond=0),
         score_threshold=score_threshold,
         class_thresholds=(card.calibration and card.calibration.class_thresholds) or None,
-        root=Path(root).resolve() if root else None,
         model=ModelInfo(
-            file=Path(weights).name if weights else None,
+            file=photo_name(as_path(weights).name) if weights else None,
             sha256=sha256(weights) if weights else None,
             method=card.method,
+            grades_photos=card.grades_photos,
             calibration=card.calibration,
         ),
         images=[],
     )
+    header.root = as_path(root).resolve() if root else None
+    return header

@@ -13,6 +13,20 @@ class OrdinalRCNNError(Exception):
     """Input was refused. The message names the file, the value and the fix."""
 
 
+class ModelError(OrdinalRCNNError):
+    """A model is unsound, so that "nothing found" would mean nothing."""
+
+    def __init__(self, path: object, fault: str) -> None:
+        super().__init__(path, fault)
+
+    def __str__(self) -> str:
+        path, fault = self.args
+        return (
+            f"The model {path or 'in memory'} is broken: {fault}. Its training diverged or its "
+            "file is damaged. Use an earlier checkpoint, or copy it again."
+        )
+
+
 def suggest(value: str, choices: Iterable[str]) -> str:
     """Return a sentence with the choice nearest to a mistyped value, or with all the choices."""
     choices = list(choices)

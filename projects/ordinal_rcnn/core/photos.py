@@ -1,30 +1,42 @@
 """The one photo reader, shared by training, prediction and the dataset checks."""
 
+import io
+import os
+import re
+import stat
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote_to_bytes
 
 import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from .errors import OrdinalRCNNError
-from .storage import PathLike
+from .storage import PathLike, as_path, is_remote, reason_of
 
 pi_heif.register_heif_opener()
 # Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", "image file could not be identified because")
 
 PHOTO_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".mpo", ".heic", ".heif"}
-    | {".png", ".bmp", ".tif", ".tiff", ".webp"}
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif", ".jp2"}
+    | {".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
 )
 MAX_PIXELS = 170_000_000
+MAX_PHOTO_BYTES = 512 * 1024**2
 QUALITY_SIZE = 256
 """The longer side at which brightness and sharpness are measured."""
+
+PhotoLike = PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
+"""A path or URL, a file's bytes, an open file, a Pillow image or an (H, W, 3) uint8 RGB array."""
 
 Resized = Callable[[int, int], tuple[int, int]]
 """Maps a photo's upright width and height to the size wanted."""
@@ -39,12 +51,20 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _SIDEWAYS = (5, 6, 7, 8)
+_NEVER_OPENED = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
+"""Pillow hands the first to Ghostscript, and only recognises the others."""
+_UNREADABLE = {
+    rb"$": "it is empty",
+    rb"PK\x03\x04": "it is a zip archive",
+    rb"....ftypavi[fs]": "it is AVIF, and this build of Pillow cannot read it",
+    rb"....ftyp(qt|mp4|isom|3gp)": "it is a video",
+}
 
 
 class PhotoError(OrdinalRCNNError):
     """A photo is missing, broken or too large. `reason` says which, without the path."""
 
-    def __init__(self, path: PathLike, reason: str) -> None:
+    def __init__(self, path: object, reason: str) -> None:
         super().__init__(path, reason)
         self.path, self.reason = path, reason
 
@@ -70,39 +90,60 @@ def is_photo(path: Path) -> bool:
     return path.suffix.lower() in PHOTO_SUFFIXES and not path.name.startswith("._")
 
 
-def locate_photo(root: Path, file_name: str) -> Path:
-    """Return the path of a named photo, whose Korean or accented letters macOS may have split."""
-    decomposed = root / unicodedata.normalize("NFD", file_name)
-    path = root / file_name
-    return decomposed if path != decomposed and not path.exists() and decomposed.exists() else path
+def looks_like_photo(path: PathLike) -> bool:
+    """Tell by its header whether a file is a photo."""
+    try:
+        return all(photo_size(path))
+    except PhotoError:
+        return False
 
 
-def photo_size(path: PathLike) -> tuple[int, int]:
+def locate_photo(root: PathLike, file_name: str) -> Path:
+    """Return the path of the photo that has a key, however the disk spells its name."""
+    if is_remote(file_name):
+        return as_path(file_name)
+    path = as_path(root)
+    if (file_name.isascii() and "%" not in file_name) or (path / file_name).exists():
+        return path / file_name
+    for part in Path(file_name).parts:
+        raw = re.sub(rb"(%[89A-F][0-9A-F])+", lambda run: unquote_to_bytes(run[0]), part.encode())
+        spellings = (part, unicodedata.normalize("NFD", part), os.fsdecode(raw))
+        path /= next((each for each in spellings if (path / each).exists()), part)
+    return path
+
+
+def photo_size(photo: PhotoLike) -> tuple[int, int]:
     """Return the upright width and height, from the file's header."""
-    with _open(path) as image:
+    with _open(photo) as image:
         return _turned(image.size, _orientation(image))
 
 
-def read_photo(path: PathLike, resized: Resized | None = None, *, measure: bool = False) -> Photo:
-    """Read a photo upright, as 8-bit RGB.
+def read_photo(photo: PhotoLike, resized: Resized | None = None, *, measure: bool = False) -> Photo:
+    """Read a photo upright, as 8-bit RGB. An image in memory is left as it is.
 
     Args:
-        path: the file.
         resized: gives the size wanted. A JPEG that shrinks is decoded at reduced size, which is
             several times faster.
-        measure: also measure brightness and sharpness.
+        measure: also measure its quality.
 
     Raises:
-        PhotoError: the photo is missing, broken or past the pixel limit.
+        PhotoError: the photo is missing, broken or past a limit.
     """
-    with _open(path) as image:
+    with _open(photo) as image:
+        if image is photo:
+            image.load()  # or Pillow would reduce the caller's own JPEG
         return _prepare(image, resized, measure)
 
 
-def as_photo(image: Image.Image, resized: Resized | None = None, *, measure: bool = False) -> Photo:
-    """Do for an image in memory what `read_photo` does for a file. The image is left as it is."""
-    image.load()
-    return _prepare(image.copy(), resized, measure)
+as_photo = read_photo
+
+
+def source_name(photo: PhotoLike) -> str:
+    """Return a photo's path, or "image" for one that has none."""
+    if isinstance(photo, str | os.PathLike) or hasattr(photo, "read_bytes"):
+        return str(photo)
+    name = getattr(photo, "name", None)
+    return name if isinstance(name, str) and name else "image"
 
 
 def _prepare(image: Image.Image, resized: Resized | None, measure: bool) -> Photo:
@@ -134,22 +175,75 @@ def _quality(grey: np.ndarray) -> tuple[float, float]:
 
 
 @contextmanager
-def _open(path: PathLike) -> Iterator[Image.Image]:
+def _open(photo: PhotoLike) -> Iterator[Image.Image]:
     too_large = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        with Image.open(path) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise PhotoError(path, too_large)
+        with ExitStack() as stack:
+            if isinstance(photo, np.ndarray):
+                image = _from_array(photo)
+            elif isinstance(photo, Image.Image):
+                image = photo
+            else:
+                image = stack.enter_context(_identify(_file(photo, stack)))
+            if not 0 < image.width * image.height <= MAX_PIXELS:
+                raise ValueError(too_large if all(image.size) else "it has no pixels")
             yield image
     except Image.DecompressionBombError:
-        raise PhotoError(path, too_large) from None
-    except UnidentifiedImageError:
-        raise PhotoError(path, "it is empty or not in a known photo format") from None
-    except PhotoError:
-        raise
+        raise PhotoError(source_name(photo), too_large) from None
     except Exception as error:  # the decoders raise many types, and one photo must not end a run
-        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise PhotoError(path, reason or type(error).__name__) from error
+        raise PhotoError(source_name(photo), reason_of(error)) from error
+
+
+def _from_array(pixels: np.ndarray) -> Image.Image:
+    if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
+        raise ValueError(
+            f"the array is {pixels.dtype} with the shape {pixels.shape}, not RGB as uint8 with the "
+            "shape (height, width, 3)"
+        )
+    return Image.fromarray(pixels)
+
+
+def _file(photo: Any, stack: ExitStack) -> IO[bytes]:
+    """Return the photo's bytes as a file that can seek, having checked their number first."""
+    too_large = ValueError(f"it is larger than the limit of {MAX_PHOTO_BYTES // 1024**2} MB")
+    if hasattr(photo, "read"):
+        if isinstance(photo, io.IOBase) and photo.seekable():
+            photo.seek(0)  # as Pillow does
+        photo = photo.read(MAX_PHOTO_BYTES + 1)
+        if isinstance(photo, str):
+            raise ValueError("it was opened as text, not as bytes")
+    if isinstance(photo, bytes | bytearray | memoryview):
+        if len(photo) > MAX_PHOTO_BYTES:
+            raise too_large
+        return io.BytesIO(photo)
+    if not (isinstance(photo, str | os.PathLike) or hasattr(photo, "read_bytes")):
+        raise ValueError(f"a {type(photo).__name__} is no path, bytes, file, image or array")
+    path = as_path(photo)
+    status = path.stat()
+    if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+        raise ValueError("it is a folder, a pipe or a device, not a file")
+    if status.st_size > MAX_PHOTO_BYTES:
+        raise too_large
+    if is_remote(path):
+        return io.BytesIO(path.read_bytes())
+    return stack.enter_context(path.open("rb"))
+
+
+@cache
+def _formats() -> list[str]:
+    Image.preinit()  # the common ones are tried first
+    Image.init()
+    return [name for name in Image.ID if name not in _NEVER_OPENED]
+
+
+def _identify(file: IO[bytes]) -> Image.Image:
+    try:
+        return Image.open(file, formats=_formats())
+    except UnidentifiedImageError:
+        file.seek(0)
+        start = file.read(16)
+        reasons = (why for sign, why in _UNREADABLE.items() if re.match(sign, start, re.DOTALL))
+        raise ValueError(next(reasons, "it is not in a known photo format")) from None
 
 
 def _orientation(image: Image.Image) -> int:
@@ -163,10 +257,12 @@ def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip these at 255. A file does not say how many bits its sensor filled.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32)).clip(0)
-        depths = (1, 255, 4095, 65535) if image.mode == "F" else (4095, 65535)
-        white = next((depth for depth in depths if values.max() <= depth), values.max())
+        # Pillow would clip these at 255. White comes from the file, never from its values.
+        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
+        white = 1 if image.mode == "F" else 2 ** min(bits, 16) - 1
+        values = np.asarray(image, dtype=np.float32)
+        if not (values.min() >= 0 and values.max() <= white):
+            raise ValueError(f"its grey values leave the range from 0 to {white}")
         image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -3,10 +3,11 @@
 import json
 import os
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -15,10 +16,13 @@ from .calibration import Calibration
 from .errors import OrdinalRCNNError, first_few, suggest, validating
 from .grades import decode, level_names
 from .records import Box
-from .storage import PathLike, atomic_path, read_json
+from .storage import PathLike, as_path, atomic_path, is_remote, reaching, read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""The newest format that is read. A file with no ungraded class is written as format 1."""
 FILE_NAME = "predictions.json"
+UNFINISHED_SUFFIX = ".unfinished"
+"""Ends the name of a note that lies beside a predictions file from a run's start to its end."""
 DEFAULT_SCORE_THRESHOLD = 0.05
 
 
@@ -47,7 +51,8 @@ class Detection(_Record):
     bbox: Box
     class_name: _Name = Field(validation_alias="class", serialization_alias="class")
     score: _Share
-    grade: _Grade
+    grade: _Grade | None
+    """None for a class that the model cannot grade."""
     grade_name: _Name | None = None
     grade_probs: list[_Share] | None = None
     grade_interval: tuple[_Grade, _Grade] | None = None
@@ -68,6 +73,8 @@ class PhotoPrediction(_Record):
 
     file_name: str = Field(min_length=1)
     group: _Name | None = None
+    columns: dict[str, str] = {}
+    """The photo's other columns in the manifest, such as `site`, `rental` and `phase`."""
     width: int | None = Field(default=None, ge=0)
     height: int | None = Field(default=None, ge=0)
     error: str | None = None
@@ -77,12 +84,21 @@ class PhotoPrediction(_Record):
     detections: list[Detection] = []
 
 
+class PassedOver(_Record):
+    """A file or folder among the inputs that is known not to be a vehicle's photo."""
+
+    file_name: str
+    reason: str
+
+
 class ModelInfo(_Record):
     """The model that made the predictions."""
 
     file: str | None = None
     sha256: str | None = None
     method: str | None = None
+    grades_photos: bool = False
+    """`overall` is the network's own, and not implied by the boxes."""
     calibration: Calibration | None = None
 
 
@@ -92,21 +108,30 @@ class Shard(_Record):
     index: int = Field(ge=1)
     count: int = Field(ge=1)
     inputs_sha256: str
-    """A hash of the file names of the whole run, which all its parts share."""
+    """A hash of the names and sizes of the photos of the whole run, which all its parts share."""
 
 
 class Predictions(_Record):
     """Results for a set of photos. In memory `root` is absolute; on disk it is relative."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     classes: list[_Name]
     grades: list[_Name] = Field(min_length=1)
+    ungraded_classes: list[_Name] = []
+    predicted_at: datetime | None = None
+    """When the run began; for one that was split, its first part."""
     score_threshold: _Share = DEFAULT_SCORE_THRESHOLD
     class_thresholds: dict[_Name, _Share] | None = None
     root: Path | None = None
     model: ModelInfo | None = None
     shard: Shard | None = None
+    passed_over: list[PassedOver] = []
     images: list[PhotoPrediction]
+
+    def __eq__(self, other: object) -> bool:
+        """Results are equal whenever they were made."""
+        timeless = {"predicted_at": None}
+        return isinstance(other, Predictions) and vars(self) | timeless == vars(other) | timeless
 
     @classmethod
     def load(cls, *paths: PathLike) -> Self:
@@ -117,9 +142,10 @@ class Predictions(_Record):
                 none, for those of its subfolders. One that holds that file and parts is refused.
 
         Raises:
-            OrdinalRCNNError: a file is not valid, a part is missing, or the parts disagree.
+            OrdinalRCNNError: a file is not valid, a part is missing, the parts disagree, or a
+                later run into the same folder did not finish.
         """
-        files = [file for path in paths for file in _files(Path(path))]
+        files = [file for path in paths for file in _files(as_path(path))]
         if not files:
             raise OrdinalRCNNError("No predictions file was given. Name at least one.")
         parts = [cls._read(file) for file in files]
@@ -129,7 +155,9 @@ class Predictions(_Record):
         images = sorted(
             (photo for part in parts for photo in part.images), key=lambda photo: photo.file_name
         )
-        return parts[0].model_copy(update={"shard": None, "images": images})
+        times = (part.predicted_at for part in parts if part.predicted_at)
+        whole = {"shard": None, "images": images, "predicted_at": min(times, default=None)}
+        return parts[0].model_copy(update=whole)
 
     def overall_of(self, photo: PhotoPrediction) -> Overall | None:
         """Return a photo's grade with its `level`: the stored one, or else what its boxes imply.
@@ -153,6 +181,7 @@ class Predictions(_Record):
 
     @classmethod
     def _read(cls, path: Path) -> Self:
+        _refuse_unfinished(path)
         content = read_json(path)
         if not isinstance(content, dict):
             raise OrdinalRCNNError(
@@ -167,8 +196,10 @@ class Predictions(_Record):
             )
         with validating(path):
             predictions = cls.model_validate(content)
-        if predictions.root is not None:
-            predictions.root = (path.resolve().parent / predictions.root).resolve()
+        if (root := content.get("root")) is not None:
+            elsewhere = is_remote(root) or Path(root).is_absolute()
+            predictions.root = as_path(root) if elsewhere else path.resolve().parent / root
+            predictions.root = predictions.root.resolve()
         return predictions
 
     @model_validator(mode="after")
@@ -180,24 +211,40 @@ class Predictions(_Record):
                 raise ValueError(f"{key} repeats {first_few(repeated)}. Keep one of each.")
         for name in (self.class_thresholds or {}).keys() - self.classes:
             raise ValueError(f"class_thresholds names {name!r}. {suggest(name, self.classes)}")
+        for name in set(self.ungraded_classes).difference(self.classes):
+            raise ValueError(f"ungraded_classes names {name!r}. {suggest(name, self.classes)}")
         for photo in self.images:
             for number, detection in enumerate(photo.detections, 1):
-                if fault := _fault(detection, self.classes, self.grades):
+                if fault := _fault(detection, self):
                     raise ValueError(f"detection {number} of {photo.file_name!r} has {fault}")
+            if photo.overall and (fault := _overall_fault(photo.overall, self.grades)):
+                raise ValueError(f"`overall` of {photo.file_name!r} has {fault}")
+        boxes = [each.bbox for photo in self.images for each in photo.detections]
+        if 2 * len(small := [box for box in boxes if max(box) < 1.05]) > len(boxes):
+            raise ValueError(
+                f"its boxes run from 0 to 1, as {list(small[0])} does. Give x, y, width and height "
+                "in pixels: multiply them by the photo's width and height."
+            )
+        self.predicted_at = self.predicted_at and (
+            self.predicted_at if self.predicted_at.tzinfo else self.predicted_at.astimezone()
+        )
+        self.format_version = 2 if self.ungraded_classes else 1
         return self
 
 
 def implied_levels(detections: Sequence[Detection], num_grades: int) -> np.ndarray:
     """Return the (K + 1,) probabilities of a photo's levels, given only its regions.
 
-    A photo reaches a level as surely as its likeliest region is there and reaches it.
+    A photo reaches a level as surely as its likeliest region is there and reaches it. Findings of
+    several classes in one box, as a whole-photo model gives, each add their chance. Regions with
+    no grade do not count.
     """
-    at_least = np.zeros(num_grades + 2)
-    at_least[0] = 1
+    misses: dict[Box, np.ndarray] = defaultdict(lambda: np.ones(num_grades))
     for found in detections:
-        probs = np.array(found.grade_probs or np.eye(num_grades)[found.grade])
-        reach = found.score * probs[::-1].cumsum()[::-1] / probs.sum()
-        at_least[1:-1] = np.maximum(at_least[1:-1], reach)
+        if found.grade is not None:
+            probs = np.array(found.grade_probs or np.eye(num_grades)[found.grade])
+            misses[found.bbox] *= 1 - found.score * probs[::-1].cumsum()[::-1] / probs.sum()
+    at_least = np.array([1, *(1 - np.min([np.ones(num_grades), *misses.values()], axis=0)), 0])
     return (at_least[:-1] - at_least[1:]).clip(0, 1)
 
 
@@ -205,19 +252,53 @@ def write_predictions(
     path: PathLike, header: Predictions, photos: Iterable[PhotoPrediction]
 ) -> None:
     """Write `header` with `photos` as its images, one a line, never holding them all in memory."""
+    path = as_path(path)
     fields = header.model_dump_json(exclude={"images", "root"}, exclude_none=True)
     with atomic_path(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write(fields.removesuffix("}"))
         if header.root is not None:
-            root = Path(os.path.relpath(header.root.resolve(), temporary.parent.resolve()))
+            root = header.root.resolve()
+            if not (is_remote(root) or is_remote(path)):
+                root = Path(os.path.relpath(root, path.parent.resolve()))
             file.write(f',"root":{json.dumps(root.as_posix())}')
         file.write(',"images":[')
         for number, photo in enumerate(photos):
             file.write(("," if number else "") + "\n" + photo.model_dump_json(by_alias=True))
         file.write("\n]}\n")
+    unfinished_note(path).unlink(missing_ok=True)
 
 
-def _fault(detection: Detection, classes: Sequence[str], grades: Sequence[str]) -> str | None:
+def unfinished_note(path: Path) -> Path:
+    """Return the note whose presence says that a run is to replace the predictions at `path`."""
+    return path.with_name(path.name + UNFINISHED_SUFFIX)
+
+
+def _refuse_unfinished(path: Path) -> None:
+    with reaching(path):
+        unfinished = (note := unfinished_note(path)).exists()
+    if unfinished:
+        raise OrdinalRCNNError(
+            f"The last `predict` into {path.parent} did not finish, or is still running, so a "
+            f"{path.name} there is from an earlier run. Run it again with --resume; or, to use "
+            f"the earlier results, delete {note}."
+        )
+
+
+def _overall_fault(overall: Overall, grades: Sequence[str]) -> str | None:
+    names = level_names(grades)
+    if overall.grade_name not in names:
+        return f"the grade_name {overall.grade_name!r}. {suggest(overall.grade_name, names)}"
+    if len(overall.probs) != len(names) or abs(sum(overall.probs) - 1) > 0.05:
+        return f"the probs {overall.probs}. Give {len(names)} values, clean first, that add to 1."
+    if (level := overall.level) is not None and names[level : level + 1] != [overall.grade_name]:
+        return f"the level {level}, which is not {overall.grade_name!r}. Clean is level 0."
+    if (span := overall.grade_interval) and not 0 <= span[0] <= span[1] < len(names):
+        return f"the grade_interval {list(span)}. Give two levels from 0 to {len(grades)}."
+    return None
+
+
+def _fault(detection: Detection, header: Predictions) -> str | None:
+    classes, grades = header.classes, header.grades
     grade, top = detection.grade, len(grades) - 1
     if detection.class_name not in classes:
         return (
@@ -226,7 +307,10 @@ def _fault(detection: Detection, classes: Sequence[str], grades: Sequence[str]) 
         )
     if min(detection.bbox[2:]) < 0:
         return f"the bbox {list(detection.bbox)}. Give x, y, width and height."
-    if not 0 <= grade <= top:
+    if detection.class_name in header.ungraded_classes:
+        graded = grade is not None or detection.grade_probs or detection.grade_interval
+        return "a grade, but its class is in `ungraded_classes`. Give null." if graded else None
+    if grade is None or not 0 <= grade <= top:
         return f"the grade {grade}. Give an integer from 0 to {top}."
     if detection.grade_name is not None and (
         detection.grade_name.strip().casefold() != grades[grade].strip().casefold()
@@ -242,13 +326,20 @@ def _fault(detection: Detection, classes: Sequence[str], grades: Sequence[str]) 
 
 
 def _files(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    own, inner = path / FILE_NAME, sorted(path.glob(f"*/{FILE_NAME}"))
-    if not own.exists():
-        return inner or [own]
+    with reaching(path):
+        if is_remote(path):
+            cast(Any, path).fs.invalidate_cache()
+        if not path.is_dir():
+            return [path]
+        own = path / FILE_NAME
+        _refuse_unfinished(own)
+        begun = [each.with_suffix("") for each in path.glob(f"*/{FILE_NAME}{UNFINISHED_SUFFIX}")]
+        inner = sorted({*path.glob(f"*/{FILE_NAME}"), *begun})
+        if not own.exists():
+            return inner or [own]
     for file in inner:
-        if isinstance(content := read_json(file), dict) and content.get("shard"):
+        content = read_json(unfinished_note(file) if file in begun else file)
+        if isinstance(content, dict) and content.get("shard"):
             raise OrdinalRCNNError(
                 f"{path} holds both a {FILE_NAME} and parts of a split run, such as {file}. "
                 "Name that file or the parts' folders, or move the older run away."

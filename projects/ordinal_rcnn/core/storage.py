@@ -1,37 +1,109 @@
-"""Reading users' text files, and writing outputs whole or not at all."""
+"""Reading users' files, and writing outputs whole or not at all, on disk or at an fsspec URL."""
 
 import csv
 import hashlib
+import io
 import json
 import math
 import os
+import re
+import stat
+import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import yaml
+from filelock import FileLock, Timeout
 
 from .errors import OrdinalRCNNError
 
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 2 * 1024**3
-MAX_YAML_CHARACTERS = 1_000_000
+MAX_YAML_BYTES = 1024**2
+LOCK_NAME = ".ordinal-rcnn.lock"
+
+_URL = re.compile(r"[A-Za-z][\w+]+(://|::)")
+_NOT_TEXT = {
+    b"PK\x03\x04": "a zip archive, such as an .xlsx workbook. Unpack it, or save the sheet as CSV",
+    b"\xd0\xcf\x11\xe0": "an .xls workbook or another Office file. Save the sheet as CSV",
+    b"\x1f\x8b": "a gzip archive. Unpack it",
+}
 
 
-def read_text(path: PathLike, encoding: str = "utf-8-sig") -> str:
-    """Read a text file. The default encoding is UTF-8, with or without a byte order mark."""
-    path = Path(path)
+def as_path(path: PathLike) -> Path:
+    """Return a `Path` or, for an fsspec URL such as `s3://bucket/key`, one that acts like it."""
+    if not isinstance(path, str):
+        return Path(path) if isinstance(path, os.PathLike) else path
+    if not _URL.match(path):
+        return Path(path)
+    from upath import UPath
+
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
+        remote = UPath(path)
+        remote.fs  # noqa: B018 - imports the protocol's package
+    except (ImportError, ValueError) as error:
+        raise OrdinalRCNNError(
+            f"Cannot open {path}: {str(error).rstrip('.')}. Check the URL, and install its "
+            'protocol\'s package: for S3, `pip install ".[s3]"`.'
+        ) from None
+    return Path(remote) if isinstance(remote, os.PathLike) else cast(Path, remote)
+
+
+def is_remote(path: PathLike) -> bool:
+    """Tell whether a path is a URL, which only `as_path`'s result can open."""
+    return not isinstance(as_path(path), Path)
+
+
+def reason_of(error: BaseException) -> str:
+    """Return an error's own words on one line, without the path that a caller names anyway."""
+    if isinstance(error, FileNotFoundError):
+        return "No such file or directory"
+    words = getattr(error, "strerror", None) or str(error)
+    return " ".join(words.split()).rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def reaching(path: object, verb: str = "read") -> Iterator[None]:
+    """Turn a file system's failure into a refusal. Remote ones share no narrower base class."""
+    try:
+        yield
+    except OrdinalRCNNError:
+        raise
+    except Exception as error:
+        raise OrdinalRCNNError(
+            f"Cannot {verb} {path}: {reason_of(error)}. Check the path and its permissions."
+        ) from None
+
+
+def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Read a file, unless it is past the limit or is a pipe or a device, which may never end."""
+    path = as_path(path)
+    with reaching(path):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise OrdinalRCNNError(f"Cannot read {path}: it is {kind}. Give a file.")
+        if status.st_size > limit:
             raise OrdinalRCNNError(
-                f"{path} is larger than the limit of {MAX_TEXT_BYTES // 1024**3} GB. Split it."
+                f"{path} is larger than the limit of {limit / 1024**2:,.0f} MB. Check that it is "
+                "the file that you meant, or split it."
             )
-        return path.read_text(encoding=encoding)
-    except OSError as error:
-        raise OrdinalRCNNError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        return path.read_bytes()
+
+
+def read_text(path: PathLike, encoding: str = "utf-8-sig", limit: int = MAX_TEXT_BYTES) -> str:
+    """Read a text file. The default encoding is UTF-8, with or without a byte order mark."""
+    data = read_bytes(path, limit)
+    for start, kind in _NOT_TEXT.items():
+        if data.startswith(start):
+            raise OrdinalRCNNError(f"{path} is not text but {kind}.")
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except UnicodeError:
         raise OrdinalRCNNError(
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8; a dataset "
@@ -62,12 +134,7 @@ class _TextLoader(yaml.BaseLoader):
 
 def read_yaml(path: PathLike) -> Any:
     """Read a YAML file with every scalar as text, so a grade named `no` or `01` stays itself."""
-    text = read_text(path)
-    if len(text) > MAX_YAML_CHARACTERS:
-        raise OrdinalRCNNError(
-            f"{path} has more than {MAX_YAML_CHARACTERS:,} characters. Check that it is the "
-            "YAML file that you meant."
-        )
+    text = read_text(path, limit=MAX_YAML_BYTES)
     try:
         return yaml.load(text, Loader=_TextLoader)
     except yaml.YAMLError as error:
@@ -78,16 +145,73 @@ def read_yaml(path: PathLike) -> Any:
 
 def sha256(path: PathLike) -> str:
     """Return the hexadecimal SHA-256 of a file."""
-    with Path(path).open("rb") as file:
+    with as_path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def guard_output(path: PathLike, *, signature: str, inputs: Iterable[PathLike | None] = ()) -> None:
+    """Refuse an output that would replace an input, or a file that this product did not write.
+
+    Args:
+        signature: a regular expression that is found in the first 4 KB of every such output,
+            those of earlier releases included.
+    """
+    path = as_path(path)
+    with reaching(path, "write"):
+        if not path.exists():
+            return
+        for given in (as_path(each) for each in inputs if each):
+            if type(given) is type(path) and given.exists() and path.samefile(given):
+                raise OrdinalRCNNError(f"{path} is an input and would be lost. Change --output.")
+        if not path.is_file():
+            raise OrdinalRCNNError(f"{path} exists and is not a file. Change --output.")
+        with path.open("rb") as file:
+            start = file.read(4096).decode("utf-8-sig", "replace")
+    if start and not re.search(signature, start):
+        raise OrdinalRCNNError(
+            f"{path} exists, is not an earlier output of this command, and would be lost. "
+            "Move it away, or change --output."
+        )
+
+
+@contextmanager
+def locked(folder: PathLike) -> Iterator[None]:
+    """Make a folder and hold it against other runs. The lock ends with the process, however.
+
+    A URL has no lock, so only runs on this machine are kept apart there.
+    """
+    folder = as_path(folder)
+    with reaching(folder, "write to"):
+        place = folder
+        if is_remote(folder):
+            digest = hashlib.sha256(str(folder).encode()).hexdigest()[:16]
+            place = Path(tempfile.gettempdir(), f"ordinal-rcnn-{digest}")
+        place.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(place / LOCK_NAME, timeout=0)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OrdinalRCNNError(
+                f"Another run is writing to {folder}. Wait for it, or choose another folder."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path that replaces `path` once the block has written it without error."""
-    path = Path(path)
+    """Yield a local temporary path that replaces `path` once the block has written it."""
+    path = as_path(path)
+    if is_remote(path):
+        with tempfile.TemporaryDirectory() as folder:
+            yield (temporary := Path(folder, path.name))
+            with reaching(path, "write"):
+                cast(Any, path).fs.put_file(str(temporary), cast(Any, path).path)
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.tmp")
+    temporary = path.with_name(f".{path.name[:60]}.{threading.get_native_id()}.tmp")
     try:
         yield temporary
         with temporary.open("r+b") as file:
@@ -98,9 +222,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    """Write UTF-8 text atomically."""
+    """Write UTF-8 text atomically. Bytes of a path that are not UTF-8 are spelled out."""
     with atomic_path(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: PathLike, value: Any, indent: int | None = 2) -> None:
@@ -126,7 +250,7 @@ def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[obj
     """
     with (
         atomic_path(path) as temporary,
-        temporary.open("w", encoding="utf-8-sig", newline="") as file,
+        temporary.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
         writer.writerow(map(_as_text, header))

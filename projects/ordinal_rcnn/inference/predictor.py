@@ -1,8 +1,10 @@
 """The one Predictor. A backend runs the network; all before and after it happens here."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -13,22 +15,23 @@ from tqdm import tqdm
 
 from ..core.card import ModelCard
 from ..core.detections import Findings, empty_predictions, to_detections, to_overall
-from ..core.errors import OrdinalRCNNError
-from ..core.photos import Photo, PhotoError, as_photo, read_photo
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
+from ..core.errors import ModelError, OrdinalRCNNError
+from ..core.names import photo_name
+from ..core.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
+from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions, implied_levels
 from ..core.records import Box, Split
 from ..core.storage import PathLike
 from .inputs import Input, Inputs, find_inputs, split_inputs
 from .onnx_backend import OnnxBackend
 from .tiling import detect_in_tiles
 
-PhotoLike = PathLike | Image.Image | np.ndarray
-"""A file, a Pillow image, or an (H, W, 3) uint8 RGB array."""
-
 Transform = Callable[[Image.Image], Image.Image]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+_ONE_AT_A_TIME = threading.RLock()
+"""Held around any network but ONNX Runtime's: Detectron2 keeps the threshold in the model."""
 
 
 class Backend(Protocol):
@@ -61,14 +64,34 @@ class Predictor:
         self.card = backend.card
         self.score_threshold = score_threshold
 
-    def __call__(self, photo: PhotoLike) -> PhotoPrediction:
-        """Predict one photo.
+    def __call__(self, photo: PhotoLike, name: str | None = None) -> PhotoPrediction:
+        """Predict one photo. Several threads may call this at once.
+
+        Args:
+            photo: a path or URL, bytes, an open file, a Pillow image or an RGB array.
+            name: the result's `file_name`; by default the file's own.
 
         Raises:
-            OrdinalRCNNError: the photo cannot be read.
+            OrdinalRCNNError: the photo cannot be read, or the model is broken.
         """
-        name = "image" if isinstance(photo, Image.Image | np.ndarray) else Path(photo).name
-        return self._predict(self.backend, self._read(photo), name)
+        return self._predict(self.backend, self._read(photo), _name(photo, name))
+
+    def entry(
+        self, photo: PhotoLike, name: str | None = None, *, busy: bool = False
+    ) -> PhotoPrediction:
+        """Predict one photo as a run does: one that cannot be read gets its `error`.
+
+        Args:
+            busy: other threads are predicting too, so an ONNX model keeps to one core.
+        """
+        try:
+            read = self._read(photo)
+        except PhotoError as error:
+            return PhotoPrediction(file_name=_name(photo, name), error=error.reason)
+        backend = self.backend
+        if busy and isinstance(backend, OnnxBackend):
+            backend = backend.on_one_core
+        return self._predict(backend, read, _name(photo, name))
 
     def predict(self, *paths: PathLike) -> Predictions:
         """Predict files, nested folders and manifests. An unreadable photo gets its `error`."""
@@ -96,7 +119,8 @@ class Predictor:
         corners = np.array(boxes, dtype=np.float64)
         corners[:, 2:] += corners[:, :2]
         corners *= np.tile(np.divide(read.image.size, (read.width, read.height)), 2)
-        probs = self.backend.grade(np.array(read.image), corners, np.array(classes))
+        with _ONE_AT_A_TIME:
+            probs = self.backend.grade(np.array(read.image), corners, np.array(classes))
         return self.card.calibration.apply(probs) if self.card.calibration else probs
 
     def stream(
@@ -149,28 +173,31 @@ class Predictor:
         return predictions
 
     def _read(self, photo: PhotoLike) -> Photo:
-        if isinstance(photo, np.ndarray):
-            if photo.dtype != np.uint8 or photo.shape[2:] != (3,) or not photo.size:
-                raise OrdinalRCNNError(
-                    f"The array is {photo.dtype} with the shape {photo.shape}. "
-                    "Give RGB pixels as uint8 with the shape (height, width, 3)."
-                )
-            photo = Image.fromarray(photo)
-        if isinstance(photo, Image.Image):
-            return as_photo(photo, self.card.preprocessing.resized, measure=True)
         return read_photo(photo, self.card.preprocessing.resized, measure=True)
 
     def _predict(
         self, backend: Backend, photo: Photo, file_name: str, group: str | None = None
     ) -> PhotoPrediction:
-        # Networks keep what is above a threshold; the file also keeps what rounds to it.
-        floor = self.score_threshold - 1e-6
-        raw, overall = detect_in_tiles(
-            np.array(photo.image),
-            lambda rgb: backend.detect(rgb, floor),
-            self.card.preprocessing,
-        )
+        # A photo's level must not depend on how high the caller set the threshold.
+        card, floor = self.card, min(self.score_threshold, DEFAULT_SCORE_THRESHOLD)
+
+        def detect(rgb: np.ndarray) -> Findings:
+            with nullcontext() if isinstance(backend, OnnxBackend) else _ONE_AT_A_TIME:
+                # Networks keep what is above a threshold; the file also keeps what rounds to it.
+                found = backend.detect(rgb, floor - 1e-6)
+            arrays = (*found.detections, found.overall)
+            if not all(each is None or np.isfinite(each).all() for each in arrays):
+                raise ModelError(backend.path, f"its output for {file_name} is not a number")
+            return found
+
+        raw, levels = detect_in_tiles(np.array(photo.image), detect, card.preprocessing)
         raw = raw.rescaled(photo.image.size, (photo.width, photo.height))
+        detections = to_detections(raw, card, floor)
+        if levels is None:
+            implying = detections
+            if card.calibration and card.calibration.overall:  # which was fitted on raw output
+                implying = to_detections(raw, card.model_copy(update={"calibration": None}), floor)
+            levels = implied_levels(implying, len(card.grades))
         return PhotoPrediction(
             file_name=file_name,
             group=group,
@@ -178,9 +205,13 @@ class Predictor:
             height=photo.height,
             brightness=photo.brightness,
             sharpness=photo.sharpness,
-            overall=None if overall is None else to_overall(overall, self.card),
-            detections=to_detections(raw, self.card, self.score_threshold),
+            overall=to_overall(levels, card),
+            detections=[each for each in detections if each.score >= self.score_threshold],
         )
+
+
+def _name(photo: PhotoLike, given: str | None) -> str:
+    return photo_name(given or "") or photo_name(source_name(photo)).rpartition("/")[2] or "image"
 
 
 def _in_threads(

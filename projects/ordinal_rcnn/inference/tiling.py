@@ -51,7 +51,7 @@ def detect_in_tiles(
 
 def _join(found: list[Detections], tiles: np.ndarray) -> Detections:
     width, height = tiles[:, 2:].max(0)
-    raw = Detections._make(map(np.concatenate, zip(*found, strict=True)))
+    raw = Detections.concatenate(found)
     sources = np.repeat(np.arange(len(tiles)), [len(part.scores) for part in found])
     raw = raw._replace(boxes=raw.boxes + tiles[sources][:, [0, 1, 0, 1]])
 

@@ -1,0 +1,138 @@
+"""What a folder holds, on disk or in a bucket, and which of it is the product's own pictures."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .errors import OrdinalRCNNError, first_few
+from .names import photo_name
+from .photos import PHOTO_SUFFIXES
+from .storage import PathLike, as_path, is_remote, reaching, read_json, write_json
+
+MAX_FOLDER_DEPTH = 32
+PICTURES_NAME = ".ordinal-rcnn-pictures.json"
+"""Lists the pictures that were drawn into its folder, so that they are not read back as photos."""
+
+_HIDDEN = (".", "__MACOSX")
+_HIDDEN_REASON = "it is a hidden folder"
+
+
+class Entry(NamedTuple):
+    """A file, or a folder that was not entered."""
+
+    name: str
+    """Its path below the listed folder, spelled as it is there."""
+    skipped: str = ""
+    """Why it is not to be read, if it is not."""
+    stamp: str = ""
+    """A remote file's `stamp`, which the listing gives for nothing."""
+
+
+def list_folder(folder: PathLike) -> Iterator[Entry]:
+    """Yield everything below a folder, each folder's files before its subfolders."""
+    folder = as_path(folder)
+    drawn: set[str] = set()
+    for entry in _list_remote(folder) if is_remote(folder) else _walk(folder, "", ()):
+        base = entry.name.rpartition("/")[2]
+        if base == PICTURES_NAME:
+            prefix = entry.name.removesuffix(base)
+            drawn.update(prefix + name for name in read_json(folder / entry.name))
+        elif entry.name in drawn:
+            yield Entry(entry.name, "it is a picture that Ordinal R-CNN drew")
+        elif base.startswith("._"):
+            yield Entry(entry.name, "it is a side file of macOS")
+        else:
+            yield entry
+
+
+def files_below(folder: PathLike, suffixes: Collection[str]) -> Iterator[str]:
+    """Yield the relative paths of a folder's files that have one of the suffixes, in order."""
+    for name, skipped, _ in list_folder(folder):
+        if not skipped and name[name.rfind(".") :].lower() in suffixes:
+            yield name
+
+
+def claim_pictures(folder: PathLike, names: Iterable[str]) -> None:
+    """Record the pictures that are about to be drawn into a folder, unless it holds photos."""
+    folder, names = as_path(folder), set(names)
+    if photos := list(files_below(folder, PHOTO_SUFFIXES)):
+        raise OrdinalRCNNError(
+            f"{folder} holds photos that this command did not draw, and that could be lost: "
+            f"{first_few([photo_name(name) for name in photos], 3)}. Give another --output."
+        )
+    record = folder / PICTURES_NAME
+    if record.exists():
+        names.update(name for name in read_json(record) if (folder / name).exists())
+    write_json(record, sorted(names), indent=0)
+
+
+def stamp(path: PathLike) -> str:
+    """Return a file's size, then whatever else changes with its contents; "" if it is not there."""
+    try:
+        file: Any = as_path(path)
+        if is_remote(file):
+            return _remote_stamp(file.fs.info(file.path))
+        status = file.stat()
+    except Exception:  # reading the file will say why
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns}"
+
+
+def _remote_stamp(info: dict[str, Any]) -> str:
+    keys = ("ETag", "etag", "mtime", "LastModified", "last_modified", "created", "CRC")
+    return f"{info['size']} {next((info[key] for key in keys if key in info), '')}"
+
+
+def _in_order(name: str) -> tuple[list[str], bool, str]:
+    *folders, base = name.split("/")
+    return folders, base != PICTURES_NAME, base
+
+
+def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]:
+    if len(above) > MAX_FOLDER_DEPTH:
+        raise OrdinalRCNNError(
+            f"{above[0]} is nested past the limit of {MAX_FOLDER_DEPTH} folders. Flatten it."
+        )
+    with reaching(folder, "list the folder"):
+        try:
+            found = {each.name: _is_folder(each) for each in os.scandir(folder)}
+        except (FileNotFoundError, NotADirectoryError):
+            return
+    if prefix and not found:
+        yield Entry(prefix, "it is an empty folder")
+    above = (*above, folder.resolve())
+    names = sorted(found, key=_in_order)
+    yield from (Entry(prefix + name) for name in names if not found[name])
+    for name in filter(found.get, names):
+        inner = folder / name
+        if name.startswith(_HIDDEN):
+            yield Entry(f"{prefix}{name}/", _HIDDEN_REASON)
+        elif inner.is_symlink() and any(each.is_relative_to(inner.resolve()) for each in above):
+            yield Entry(f"{prefix}{name}/", "it is a link back to a folder above it")
+        else:
+            yield from _walk(inner, f"{prefix}{name}/", above)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself, which then fails as a file
+        return False
+
+
+def _list_remote(folder: Any) -> Iterator[Entry]:
+    with reaching(folder, "list"):
+        folder.fs.invalidate_cache()
+        found = folder.fs.find(folder.path, detail=True)
+    start = len(folder.path.rstrip("/"))
+    files = {path[start:].lstrip("/"): info for path, info in found.items()}
+    hidden = set()
+    for name in sorted(files, key=_in_order):
+        *folders, base = name.split("/")
+        depth = next((n for n, each in enumerate(folders, 1) if each.startswith(_HIDDEN)), 0)
+        if not depth and base:  # a key that ends in a slash stands for a folder
+            yield Entry(name, stamp=_remote_stamp(files[name]))
+        elif depth and (top := "/".join(folders[:depth])) not in hidden:
+            hidden.add(top)
+            yield Entry(f"{top}/", _HIDDEN_REASON)
