@@ -8,8 +8,10 @@ from PIL import Image
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import load_dataset, require_photos
-from ordinal_rcnn.annotations.catalogue import BUILT_IN, report
+from ordinal_rcnn.annotations.catalogue import BUILT_IN
+from ordinal_rcnn.annotations.catalogue.entries import entries
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.report.public_datasets import markdown
 from tests.annotations.scenes import HEIGHT, WIDTH, as_scene, coco, photos, write
 
 BOX, WHOLE = (8, 10, 40, 10), (0, 0, WIDTH, HEIGHT)
@@ -206,7 +208,7 @@ def test_aadb(base):
 
 
 def test_every_built_in_name_is_described_and_has_a_fixture():
-    assert {entry.name for entry in report.entries() if entry.tested} == set(BUILT_IN)
+    assert {entry.name for entry in entries() if entry.tested} == set(BUILT_IN)
     assert all(f"test_{name}" in globals() for name in BUILT_IN)
 
 
@@ -218,9 +220,7 @@ def test_an_absent_dataset_says_where_it_belongs(base, name):
 
 def test_the_report_is_current():
     readme = Path(__file__).parents[2] / "datasets/README.md"
-    assert readme.read_text(encoding="utf-8") == report.markdown(), (
-        "its first lines say how to renew it"
-    )
+    assert readme.read_text(encoding="utf-8") == markdown(), "its first lines say how to renew it"
 
 
 def test_list_shows_what_is_on_disk(base, capsys):

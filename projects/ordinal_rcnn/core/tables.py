@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from .errors import OrdinalRCNNError, first_few
-from .storage import PathLike, read_text
+from .storage import PathLike, as_path, read_text
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 30
@@ -71,7 +71,7 @@ def read_table(path: PathLike, required: Sequence[str], encoding: str = "utf-8-s
     delimiter, and passes over a title. Empty rows and repeats of the header are skipped, and
     cells lose their outer spaces.
     """
-    path = Path(path)
+    path = as_path(path)
     text = read_text(path, encoding)
     try:
         delimiter, header_line, header = _find_header(path, text, required)

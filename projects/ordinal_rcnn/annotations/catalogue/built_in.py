@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import readers
+from . import own_formats
 from .layout import Layout, Place
 
 _ROBOFLOW_FOLDERS = {"train": ["train"], "val": ["valid", "val"], "test": ["test"]}
@@ -107,18 +107,18 @@ _LAYOUTS = [
             ("{}/labels", "{}/images"),
         ),
         "xBD",
-        readers.xbd,
+        own_formats.xbd,
     ),
     Layout(
         "woodscape_soiling",
-        {"format": "coco", "classes": ["soiling"], "grades": readers.SOILING},
+        {"format": "coco", "classes": ["soiling"], "grades": own_formats.SOILING},
         {
             "train": [("train/gtLabels", "train/rgbImages"), ("gt_labels", "rgb_images")],
             "val": [("gt_labels", "rgb_images")],
             "test": [("test/gtLabels", "test/rgbImages")],
         },
         "soiling_dataset",
-        readers.woodscape,
+        own_formats.woodscape,
     ),
     Layout(
         "cardd",
@@ -136,10 +136,10 @@ _LAYOUTS = [
     ),
     Layout(
         "mvtec_ad",
-        {"format": "coco", "classes": ["defect"], "grades": readers.DEFECT_AREA.names},
+        {"format": "coco", "classes": ["defect"], "grades": own_formats.DEFECT_AREA.names},
         _shared((".", ".")),
         "mvtec_anomaly_detection",
-        readers.mvtec,
+        own_formats.mvtec,
     ),
     Layout(
         "car_damage_severity",
@@ -153,7 +153,7 @@ _LAYOUTS = [
         _retina("id_code", "diagnosis"),
         _shared(("train.csv", "train_images")),
         "aptos2019-blindness-detection",
-        readers.aptos,
+        own_formats.aptos,
     ),
     Layout(
         "eyepacs",
@@ -164,34 +164,34 @@ _LAYOUTS = [
             "test": [("retinopathy_solution.csv", "test")],
         },
         "diabetic-retinopathy-detection",
-        readers.eyepacs,
+        own_formats.eyepacs,
     ),
     Layout(
         "utkface",
-        _whole_photos("face", readers.UTKFACE_AGE.names),
+        _whole_photos("face", own_formats.UTKFACE_AGE.names),
         _shared((".", ".")),
         "UTKFace",
-        readers.utkface,
+        own_formats.utkface,
     ),
     Layout(
         "morph2",
-        _whole_photos("face", readers.MORPH_AGE.names),
+        _whole_photos("face", own_formats.MORPH_AGE.names),
         _shared(("morph_2008_nonCommercial.csv", ".")),
-        reader=readers.morph,
+        reader=own_formats.morph,
     ),
     Layout(
         "ava",
-        _whole_photos("photo", readers.AVA_SCORE.names),
+        _whole_photos("photo", own_formats.AVA_SCORE.names),
         {
             **_shared(("AVA.txt", "images")),
             "test": [("aesthetics_image_lists/generic_test.jpgl", "images")],
         },
         "AVA_dataset",
-        readers.ava,
+        own_formats.ava,
     ),
     Layout(
         "aadb",
-        _whole_photos("photo", readers.AADB_SCORE.names),
+        _whole_photos("photo", own_formats.AADB_SCORE.names),
         {
             split: [(f"imgListFiles_label/imgList{name}Regression_score.txt", images)]
             for split, name, images in (
@@ -201,7 +201,7 @@ _LAYOUTS = [
             )
         },
         "AADB",
-        readers.aadb,
+        own_formats.aadb,
     ),
 ]
 

@@ -6,10 +6,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from ...core.errors import OrdinalRCNNError, first_few
+from ...core.folders import files_below
 from ...core.photos import PHOTO_SUFFIXES
 from ...core.storage import read_json, read_text
 from ...core.tables import column_key, read_table
-from ..photo_folder import PhotoFolder, files_below
+from ..photo_folder import PhotoFolder
 from ..raw import Labels
 from ..readers.xml_file import read_xml
 from ..readers.yolo import NOT_LABELS

@@ -6,16 +6,8 @@ from typing import Any
 from ...core.storage import read_json
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .common import (
-    MALFORMED,
-    enclosing_box,
-    label_files,
-    malformed,
-    reading,
-    size_of,
-    sized_box,
-    turned_box,
-)
+from .geometry import enclosing_box, size_of, sized_box, turned_box
+from .label_files import MALFORMED, label_files, malformed, reading
 
 
 def read(source: Source) -> Labels:

@@ -6,7 +6,8 @@ from ...core.records import Box
 from ...core.tables import Table, column_key, fold, read_table, tidy
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .common import corner_box, label_files, size_of
+from .geometry import corner_box, size_of
+from .label_files import label_files
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _BOX_LIKE = {"x", "x0", "x1", "xtl", "left", "cx", "xcenter", "bbox", "box", "bboxx"}

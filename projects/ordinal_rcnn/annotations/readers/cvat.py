@@ -7,16 +7,8 @@ from ...core.errors import OrdinalRCNNError
 from ...core.records import Box
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .common import (
-    corner_box,
-    ellipse_box,
-    enclosing_box,
-    label_files,
-    reading,
-    size_of,
-    sized_box,
-    turned_box,
-)
+from .geometry import corner_box, ellipse_box, enclosing_box, size_of, sized_box, turned_box
+from .label_files import label_files, reading
 from .xml_file import read_xml
 
 

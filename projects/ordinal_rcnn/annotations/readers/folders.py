@@ -1,7 +1,7 @@
 """Photos sorted into a folder for each grade, or for each class and grade."""
 
+from ...core.folders import files_below
 from ...core.photos import PHOTO_SUFFIXES
-from ..photo_folder import files_below
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
 

@@ -13,7 +13,8 @@ from ...core.storage import read_json
 from ...core.tables import fold
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .common import ellipse_box, enclosing_box, label_files, reading, size_of, sized_box, turned_box
+from .geometry import ellipse_box, enclosing_box, size_of, sized_box, turned_box
+from .label_files import label_files, reading
 
 Record = dict[str, Any]
 

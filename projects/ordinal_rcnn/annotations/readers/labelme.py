@@ -9,7 +9,8 @@ from ...core.records import Box
 from ...core.storage import read_json
 from ..raw import Labels, Shape
 from ..spec import Source
-from .common import ellipse_box, enclosing_box, label_files, photo_of_file, reading, size_of
+from .geometry import ellipse_box, enclosing_box, size_of
+from .label_files import label_files, photo_of_file, reading
 
 
 def read(source: Source) -> Labels:

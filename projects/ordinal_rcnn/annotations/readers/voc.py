@@ -5,7 +5,8 @@ from xml.etree.ElementTree import Element
 
 from ..raw import Labels, Shape
 from ..spec import Source
-from .common import corner_box, label_files, photo_of_file, reading, size_of, turned_box
+from .geometry import corner_box, size_of, turned_box
+from .label_files import label_files, photo_of_file, reading
 from .xml_file import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")

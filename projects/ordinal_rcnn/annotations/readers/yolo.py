@@ -8,7 +8,8 @@ from ...core.errors import OrdinalRCNNError, validating
 from ...core.storage import read_text, read_yaml
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .common import MALFORMED, enclosing_box, label_files, malformed, sized_box, stem_below
+from .geometry import enclosing_box, sized_box
+from .label_files import MALFORMED, label_files, malformed, stem_below
 
 NAME_FILES = ("data.yaml", "data.yml", "classes.txt", "obj.names")
 NOT_LABELS = {"classes.txt", "readme.txt", "readme.dataset.txt", "readme.roboflow.txt"}

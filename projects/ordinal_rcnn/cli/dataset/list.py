@@ -2,9 +2,8 @@
 
 import argparse
 
-from ...annotations.catalogue import report
-from ...annotations.catalogue.layout import datasets_folder
-from ...core.errors import OrdinalRCNNError, suggest
+from ...report.public_datasets import description, overview
+from ...workflows.dataset.list import list_datasets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,13 +11,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    entries = {entry.name: entry for entry in report.entries()}
+    listing = list_datasets(args.name)
     if args.name is None:
-        print(report.overview())
+        print(overview(listing.entries, listing.on_disk))
         print("\n`ordinal-rcnn dataset list NAME` gives the steps to download one, and its faults.")
-    elif args.name in entries:
-        print(report.description(entries[args.name]))
     else:
-        raise OrdinalRCNNError(f"The catalogue has no {args.name!r}. {suggest(args.name, entries)}")
-    print(f"Datasets are looked for in {datasets_folder()} (DETECTRON2_DATASETS).")
+        print(description(listing.entries[0], listing.on_disk))
+    print(f"Datasets are looked for in {listing.folder} (DETECTRON2_DATASETS).")
     return 0

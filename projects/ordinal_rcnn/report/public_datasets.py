@@ -1,17 +1,17 @@
 """The catalogue as a table for the terminal, and as the report in datasets/README.md.
 
-`python -m ordinal_rcnn.annotations.catalogue.report > datasets/README.md` writes the report again.
+`python -m ordinal_rcnn.report.public_datasets > datasets/README.md` writes the report again.
 """
 
 import textwrap
-from pathlib import Path
-from typing import Literal
+from collections.abc import Mapping, Sequence
 
-from pydantic import BaseModel, ConfigDict
 from tabulate import tabulate
 
-from ...core.storage import read_yaml
-from .built_in import BUILT_IN
+from ..annotations.catalogue.entries import Entry, entries
+
+OnDisk = Mapping[str, Sequence[str]]
+"""The splits of each built-in name that are on disk."""
 
 TIERS = {
     1: "Boxes with grades: the same task",
@@ -24,7 +24,7 @@ _INTRODUCTION = """\
 # Public datasets
 
 <!-- Generated from projects/ordinal_rcnn/annotations/catalogue/. Edit facts.yaml, then run
-python -m ordinal_rcnn.annotations.catalogue.report > datasets/README.md -->
+python -m ordinal_rcnn.report.public_datasets > datasets/README.md -->
 
 No public dataset that we found grades dirt on a vehicle's body. These come nearest, in three tiers.
 For your own photos, see [docs/datasets.md](../docs/datasets.md) and the specs in
@@ -68,63 +68,32 @@ each name or person chooses it, so it is the same on every machine.
 """
 
 
-class Entry(BaseModel):
-    """What is known of one public dataset."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    name: str
-    title: str
-    tier: int
-    domain: str
-    size: str
-    grades: str
-    task: str
-    link: str
-    download: str
-    label_format: str
-    splits: str
-    preprocessing: str
-    faults: str
-    licence: str
-    commercial: str
-    concerns: str | None = None
-    tested: Literal["real", "fixture"] | None = None
-
-    def details(self) -> dict[str, str]:
-        """Return the facts that are too long for a table, under their headings."""
-        details = {
-            "Link": self.link,
-            "Task": self.task,
-            "Download": self.download,
-            "Labels": self.label_format,
-            "Splits": self.splits,
-            "Preprocessing": self.preprocessing,
-            "Known faults": self.faults,
-            "Commercial use": self.commercial,
-        }
-        return details | ({"Consent and skew": self.concerns} if self.concerns else {})
-
-    def on_disk(self) -> str:
-        """Return the splits that are on disk, or why none is."""
-        if self.name not in BUILT_IN:
-            return "-"
-        spec = BUILT_IN[self.name].find()
-        return ", ".join(spec.splits) if spec else "no"
+def _details(entry: Entry) -> dict[str, str]:
+    """Return the facts that are too long for a table, under their headings."""
+    details = {
+        "Link": entry.link,
+        "Task": entry.task,
+        "Download": entry.download,
+        "Labels": entry.label_format,
+        "Splits": entry.splits,
+        "Preprocessing": entry.preprocessing,
+        "Known faults": entry.faults,
+        "Commercial use": entry.commercial,
+    }
+    return details | ({"Consent and skew": entry.concerns} if entry.concerns else {})
 
 
-def entries() -> list[Entry]:
-    """Return the catalogue, by tier."""
-    return [Entry(**facts) for facts in read_yaml(Path(__file__).with_name("facts.yaml"))]
+def _splits(entry: Entry, on_disk: OnDisk) -> str:
+    return (", ".join(on_disk[entry.name]) or "no") if entry.name in on_disk else "-"
 
 
-def overview() -> str:
+def overview(catalogue: Sequence[Entry], on_disk: OnDisk) -> str:
     """Return the catalogue as plain text: a table for each tier, and then the links."""
     blocks = []
     for tier, heading in TIERS.items():
-        members = [entry for entry in entries() if entry.tier == tier]
+        members = [entry for entry in catalogue if entry.tier == tier]
         rows = [
-            [x.name, x.domain, x.size, x.grades, x.licence, _TESTED[x.tested], x.on_disk()]
+            [x.name, x.domain, x.size, x.grades, x.licence, _TESTED[x.tested], _splits(x, on_disk)]
             for x in members
         ]
         header = ["name", "domain", "size", "grades", "licence", "tested on", "on disk"]
@@ -134,10 +103,13 @@ def overview() -> str:
     return "\n\n".join(blocks)
 
 
-def description(entry: Entry) -> str:
+def description(entry: Entry, on_disk: OnDisk) -> str:
     """Return one entry as plain text."""
     facts = {"Size": entry.size, "Grades": entry.grades, "Licence": entry.licence}
-    facts |= entry.details() | {"Tested on": _TESTED[entry.tested], "On disk": entry.on_disk()}
+    facts |= _details(entry) | {
+        "Tested on": _TESTED[entry.tested],
+        "On disk": _splits(entry, on_disk),
+    }
     lines = [_wrap(f"{heading + ':':18}{text}", " " * 18) for heading, text in facts.items()]
     return "\n".join([f"{entry.name}: {entry.title} (tier {entry.tier}, {entry.domain})", *lines])
 
@@ -158,7 +130,7 @@ def markdown() -> str:
             lines.append(f"| {' | '.join(cells)} | {_TESTED[one.tested]} |")
         for one in members:
             lines += ["", f"### {one.title}", ""]
-            lines += [_wrap(f"- **{key}:** {text}", "  ") for key, text in one.details().items()]
+            lines += [_wrap(f"- **{key}:** {text}", "  ") for key, text in _details(one).items()]
         lines.append("")
     return "\n".join(lines)
 

@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ...core.folders import files_below
 from ...core.photos import PHOTO_SUFFIXES
 from ...core.records import Box
 from ...core.storage import read_json, read_text
 from ...core.tables import read_table
-from ..photo_folder import files_below
 from ..raw import LabelledPhoto, Labels, Shape
 from ..readers import read_source
-from ..readers.common import corner_box, enclosing_box, label_files, reading, size_of
+from ..readers.geometry import corner_box, enclosing_box, size_of
+from ..readers.label_files import label_files, reading
 from ..spec import Source
 
 
