@@ -19,7 +19,7 @@ from bootstrap_coverage import GRADES, PHOTOS_OF_A_VEHICLE, simulate
 from PIL import Image
 from tabulate import tabulate
 
-from ordinal_rcnn.annotations.writers.coco import coco_document
+from ordinal_rcnn.annotations.writers import coco_document
 from ordinal_rcnn.core.storage import write_json, write_text
 
 SPEC = f"""name: simulated

@@ -11,7 +11,7 @@ import numpy as np
 import yaml
 
 from ordinal_rcnn.annotations import count_table, load_dataset
-from ordinal_rcnn.annotations.writers.coco import coco_document
+from ordinal_rcnn.annotations.writers import coco_document
 from ordinal_rcnn.core.storage import write_json, write_text
 
 

@@ -144,7 +144,7 @@ def test_a_name_finds_its_photo_only_when_that_is_certain(tmp_path):
 def test_the_manifest_comes_before_patterns(tmp_path):
     write(tmp_path / "photos.csv", "File name;Vehicle;Site\nimages\\van1_rear.jpg;KA 12;north\n")
     split = load_split(export(tmp_path, "coco", manifest="photos.csv", group="^(van1)_"), "train")
-    assert [sample.group for sample in split.samples] == ["van1", "KA 12", "van2_clean.jpg"]
+    assert [sample.group for sample in split.samples] == ["KA 12", "KA 12", "van2_clean.jpg"]
     assert split.samples[1].columns == {"site": "north"}
     assert split.notes[0].startswith("Photos that the manifest does not list: 2")
 
@@ -158,7 +158,7 @@ def test_a_manifest_without_vehicles_is_noted(tmp_path):
 def test_a_manifest_row_that_fits_two_photos_is_refused(tmp_path):
     write(tmp_path / "photos.csv", "file_name,vehicle\na.jpg,van1\n")
     scene = {"x/a.jpg": SCENE["van1_front.jpg"], "y/a.jpg": []}
-    with pytest.raises(OrdinalRCNNError, match=r"fits both x/a\.jpg and y/a\.jpg"):
+    with pytest.raises(OrdinalRCNNError, match=r"could be any of x/a\.jpg, y/a\.jpg"):
         read(export(tmp_path, "coco", scene, manifest="photos.csv"))
 
 

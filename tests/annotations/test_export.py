@@ -45,6 +45,27 @@ def test_the_labels_are_never_overwritten(tmp_path):
     assert read(path) == SCENE
 
 
+def test_only_an_earlier_export_is_replaced(tmp_path, predictions):
+    path, before = export(tmp_path / "data", "coco"), predictions.read_bytes()
+    commands = {
+        "a.json": [path],
+        "b.xml": ["--predictions", predictions, "--format", "cvat"],
+        "c.json": ["--predictions", predictions, "--format", "label_studio"],
+    }
+    for name, words in commands.items():
+        assert run(*words, "--output", predictions) == 2
+        assert run(*words, "--output", tmp_path / name) == 0
+        assert run(*words, "--output", tmp_path / name) == 0
+    assert predictions.read_bytes() == before
+    mine = write(tmp_path / "d.order.txt", "mine")
+    corrected = write(
+        tmp_path / "e.xml", "<annotations><version>1.1</version><meta/></annotations>"
+    )
+    for name in ("d.xml", corrected):
+        assert run(*commands["b.xml"], "--output", tmp_path / name) == 2
+    assert mine.read_bytes() == b"mine" and not (tmp_path / "d.xml").exists()
+
+
 @pytest.fixture
 def predictions(tmp_path):
     def found(score, probs):

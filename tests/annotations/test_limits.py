@@ -6,7 +6,7 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.annotations.photo_folder import MAX_FOLDER_DEPTH
+from ordinal_rcnn.core.folders import MAX_FOLDER_DEPTH
 from ordinal_rcnn.core.storage import MAX_TEXT_BYTES
 from tests.annotations.scenes import SCENE, export, read, spec, write
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 import ordinal_rcnn
 from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.annotations.writers.coco import coco_document
+from ordinal_rcnn.annotations.writers import coco_document
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.core.calibration import Calibration, CalibrationData
 from ordinal_rcnn.core.predictions import ModelInfo, Shard

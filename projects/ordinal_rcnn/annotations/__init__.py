@@ -2,6 +2,6 @@
 
 from .dataset import Dataset
 from .loading import load_dataset, load_split
-from .summary import count_table, require_photos
+from .overview import count_table, require_photos
 
 __all__ = ["Dataset", "count_table", "load_dataset", "load_split", "require_photos"]

@@ -1,7 +1,7 @@
 """Joining a split's sources, their photos on disk and the manifest into one `Split`."""
 
 import os
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import CLEAN, UNGRADED
-from ..core.names import Manifest, photo_name, vehicle_of
+from ..core.names import Manifest, assign_vehicles, is_outside, photo_name
 from ..core.photos import PhotoError, photo_size
 from ..core.records import Box, Region, Sample, Split
 from ..core.tables import fold
@@ -52,6 +52,7 @@ class _Photo:
     name: str
     """Its name in its source's folder."""
     entries: list[_Entry] = field(default_factory=list)
+    is_sorted_by_grade: bool = False
 
 
 class Assembler:
@@ -61,6 +62,8 @@ class Assembler:
         has_boxes: whether the dataset has a box. If so, its classes are those of the boxes, and
             a label on a whole photo gives a level alone.
         folder_at: returns the photos below a folder.
+        vehicle_of: returns the vehicle that a photo's name in its folder gives, if any. It is
+            also told whether the photo's folders are grades.
     """
 
     def __init__(
@@ -70,14 +73,14 @@ class Assembler:
         has_boxes: bool,
         manifest: Manifest | None,
         folder_at: Callable[[Path], PhotoFolder],
+        vehicle_of: Callable[[str, bool], str | None],
     ) -> None:
         self._spec, self._classes, self._has_boxes = spec, classes, has_boxes
-        self._manifest, self._folder_at = manifest, folder_at
+        self._manifest, self._folder_at, self._vehicle_of = manifest, folder_at, vehicle_of
         self._class_ids = {fold(name): class_id for class_id, name in enumerate(classes)}
         self._ignored = set(map(fold, spec.ignore_classes))
         self._notes = Notes()
         self._unreadable: list[Path] = []
-        self._listed: dict[str, str] = {}
         self._spellings: dict[tuple[str, str], str] = {}
 
     def split(self, name: str, parts: Sequence[Part], own_folders: Container[Path]) -> Split:
@@ -88,7 +91,8 @@ class Assembler:
         """
         root = Path(os.path.commonpath([part.source.images for part in parts]))
         photos = self._gather(parts, root)
-        samples = [self._sample(file_name, photo) for file_name, photo in photos.items()]
+        kept = filter(None, (self._sample(file_name, photo) for file_name, photo in photos.items()))
+        samples = self._with_vehicles(list(kept), photos, root)
         mentioned = {
             case for p in parts for cases in p.labels.notes.cases.values() for case in cases
         }
@@ -102,7 +106,7 @@ class Assembler:
             classes=self._classes,
             grades=self._spec.grades,
             root=root,
-            samples=tuple(sorted(filter(None, samples), key=lambda sample: sample.file_name)),
+            samples=tuple(sorted(samples, key=lambda sample: sample.file_name)),
             notes=self._notes.lines(),
             unreadable=tuple(self._unreadable),
         )
@@ -120,6 +124,7 @@ class Assembler:
                     path = folder.path / folder.files.get(name, name)
                     photo = photos[file_name] = _Photo(path, name)
                 photo.entries.append(_Entry(labelled, meanings, of_boxes, part.has_boxes))
+                photo.is_sorted_by_grade |= part.source.format == "folders"
                 if not meanings and (labelled.incomplete or not of_boxes):
                     continue
                 first = claims.setdefault((file_name, of_boxes), labelled)
@@ -150,10 +155,7 @@ class Assembler:
             self._notes.add("Photos left out because none of their labels was kept", file_name)
             return None
         self._note_contradictions(labels)
-        vehicle, columns = self._describe(photo, file_name)
-        group = vehicle or vehicle_of(photo.name, self._spec.group)
-        group = file_name if not vehicle and group == photo.name else group
-        return replace(labels, group=group, columns=columns)
+        return labels
 
     def _labels(self, sample: Sample, photo: _Photo) -> Sample:
         """Return the sample with its boxes and its labels on the whole photo."""
@@ -219,9 +221,37 @@ class Assembler:
             return
         self._notes.add(reason, sample.file_name)
 
-    def _describe(self, photo: _Photo, file_name: str) -> tuple[str, dict[str, str]]:
-        """Return the vehicle and the columns, from the manifest or else from the labels."""
-        vehicles, columns = [], {}
+    def _with_vehicles(
+        self, samples: list[Sample], photos: Mapping[str, _Photo], root: Path
+    ) -> list[Sample]:
+        """Give each sample its vehicle and columns, from the manifest, the labels or its name."""
+        stated, named, columns = {}, {}, {}
+        for sample in samples:
+            key, photo = sample.file_name, photos[sample.file_name]
+            stated[key], columns[key] = self._described(photo, key)
+            named[key] = self._vehicle_of(photo.name, photo.is_sorted_by_grade)
+        found = assign_vehicles(
+            stated,
+            root=root,
+            manifest=self._manifest,
+            stated=stated,
+            recorded=named,
+            by_folder=False,
+        )
+        for key in stated if self._manifest else ():
+            if key not in found.rows:
+                self._notes.add("Photos that the manifest does not list", key)
+            elif not (found.rows[key].vehicle or stated[key] or named[key]):
+                self._notes.add("Photos to which the manifest gives no `vehicle`", key)
+        return [
+            replace(one, group=found.vehicles[key], columns=columns[key] | found.columns[key])
+            for one, key in zip(samples, stated, strict=True)
+        ]
+
+    def _described(self, photo: _Photo, file_name: str) -> tuple[str, dict[str, str]]:
+        """Return the vehicle and the columns that the labels give."""
+        vehicles = []
+        columns: dict[str, str] = {}
         for labelled, *_ in photo.entries:
             vehicles += [self._spelt("", labelled.vehicle)] if labelled.vehicle else []
             for column, cell in labelled.columns.items():
@@ -229,21 +259,7 @@ class Assembler:
                     columns[column] = self._spelt(column, cell)
         if len(set(vehicles)) > 1:
             self._notes.add("Photos with two vehicles, which take the first", file_name)
-        vehicle = next(iter(vehicles), "")
-        row = self._manifest and self._manifest.find(photo.path)
-        if not (self._manifest and row):
-            if self._manifest:
-                self._notes.add("Photos that the manifest does not list", file_name)
-            return vehicle, columns
-        first = self._listed.setdefault(row.file_name, file_name)
-        if first != file_name:
-            raise OrdinalRCNNError(
-                f"{self._manifest.path}: the row {row.file_name!r} fits both {first} and "
-                f"{file_name}. Give each photo a row, with its folder before its name."
-            )
-        if not (row.vehicle or vehicle or self._spec.group):
-            self._notes.add("Photos to which the manifest gives no `vehicle`", file_name)
-        return row.vehicle or vehicle, {**columns, **row.columns}
+        return next(iter(vehicles), ""), columns
 
     def _spelt(self, column: str, cell: str) -> str:
         """Return the first spelling of values that differ only in letter case."""
@@ -308,6 +324,4 @@ def _located(part: Part, folder: PhotoFolder) -> list[tuple[str, LabelledPhoto, 
 def _below(name: str) -> str:
     """Return the place in the images folder of a photo that is not there."""
     name = photo_name(name)
-    if name.startswith("/") or name[1:3] == ":/" or ".." in name.split("/"):
-        return name.rpartition("/")[2]
-    return name
+    return name.rpartition("/")[2] if is_outside(name) or "/../" in name else name

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few, suggest
 from ..core.grades import UNGRADED
-from ..core.names import Manifest, read_manifest
-from ..core.photos import PHOTO_SUFFIXES
+from ..core.names import Manifest, read_manifest, vehicle_of
 from ..core.records import Split
 from ..core.tables import fold
 from .assemble import Assembler, Part
 from .interpret import DEFAULT_CLASS, NOTHING, Interpreter, class_names
-from .photo_folder import PhotoFolder, files_below
+from .photo_folder import PhotoFolder
 from .raw import Labels
 from .readers import read_source
 from .spec import Source, Spec
+from .vehicle_folders import VehicleFolders
 
 Reader = Callable[[Source, str], Labels]
 """Reads one source of the named split."""
@@ -71,7 +71,12 @@ class Dataset:
                 any(part.grades_photos for part in parts) and self._has_boxes()
             )
             assembler = Assembler(
-                self.spec, self.classes, has_boxes, self._manifest, self._folder_at
+                self.spec,
+                self.classes,
+                has_boxes,
+                self._manifest,
+                self._folder_at,
+                self._vehicle_of,
             )
             self._splits[name] = assembler.split(name, parts, self._own_folders(name))
         return self._splits[name]
@@ -85,7 +90,9 @@ class Dataset:
                     f"{self.path or self.name}: the `unlabelled` folder {folder} is not there. "
                     f"Paths are relative to `root`, which is {self.spec.root}."
                 )
-            photos |= dict.fromkeys(folder / name for name in files_below(folder, PHOTO_SUFFIXES))
+            photos |= dict.fromkeys(
+                folder / name for name in self._folder_at(folder).files.values()
+            )
             for split, sources in self.sources.items():
                 if any(
                     s.images.is_relative_to(folder) or s.images in folder.parents for s in sources
@@ -98,6 +105,12 @@ class Dataset:
     def unlabelled_folders(self) -> list[Path]:
         """The spec's `unlabelled` folders, as absolute paths."""
         return [(self.spec.root / folder).resolve() for folder in self.spec.unlabelled]
+
+    def files(self) -> list[Path]:
+        """Return the spec, the manifest and the labels, which no output may replace."""
+        manifest = self.spec.manifest and self.spec.root / self.spec.manifest
+        labels = (source.annotations for own in self.sources.values() for source in own)
+        return [path for path in (self.path, manifest, *labels) if path]
 
     def tool_default(self, split: str) -> int | None:
         """Return the grade that the annotation tool fills in by itself, where the export says."""
@@ -112,6 +125,21 @@ class Dataset:
     def _manifest(self) -> Manifest | None:
         path = self.spec.manifest
         return read_manifest(self.spec.root / path, self.spec.encoding) if path else None
+
+    def _vehicle_of(self, key: str, is_sorted_by_grade: bool = False) -> str | None:
+        """Return the vehicle that a photo's key in its own folder gives, if it gives one."""
+        vehicle = vehicle_of(key, self.spec.group, by_folder=False)
+        # The folders of a built-in dataset are never vehicles.
+        by_folder = self.spec.vehicle_folders or (self.path and not is_sorted_by_grade)
+        if by_folder and vehicle == vehicle_of(key, by_folder=False):
+            vehicle = self._vehicle_folders.of(key) or vehicle
+        return None if vehicle == key else vehicle
+
+    @cached_property
+    def _vehicle_folders(self) -> VehicleFolders:
+        images = [s.images for own in self.sources.values() for s in own if s.format != "folders"]
+        folders = map(self._folder_at, dict.fromkeys([*images, *self.unlabelled_folders]))
+        return VehicleFolders(self.spec, self.classes, folders)
 
     def _has_boxes(self) -> bool:
         """Whether any split has a box. One that is not on this machine does not count."""

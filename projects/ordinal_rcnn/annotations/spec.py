@@ -158,6 +158,7 @@ class Spec(_Section):
     ungraded: Names = ()
     unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
     group: Patterns = ()
+    vehicle_folders: bool | None = None
     manifest: SpecPath | None = None
     columns: dict[Column, Name] = {}
     encoding: Encoding = DEFAULT_ENCODING

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from .grades import CLEAN, UNGRADED
+from .names import photo_name
 
 Box = tuple[float, float, float, float]
 """x, y, width and height, in pixels of the upright photo."""
@@ -48,6 +49,11 @@ class Sample:
     """The class and grade of each label on the whole photo, in a dataset that has no box."""
     ignored: tuple[Box, ...] = ()
     """Areas with no class: they are not background, and detections on them count for nothing."""
+
+    @property
+    def vehicle(self) -> str | None:
+        """The `group`, or None if nothing names a vehicle and the photo stands alone."""
+        return None if self.group == self.file_name else self.group
 
     @property
     def level(self) -> int:
@@ -97,6 +103,11 @@ class Split:
     def whole_photo(self) -> bool:
         """Whether the labels are on whole photos alone."""
         return not self.has_boxes and any(s.stated_level != UNGRADED for s in self.samples)
+
+    def every_photo(self) -> list[Sample]:
+        """Return the samples, and a stand-in for each photo that was too broken to become one."""
+        names = {path: photo_name(path.relative_to(self.root)) for path in self.unreadable}
+        return [*self.samples, *(Sample(path, name, 1, 1, name) for path, name in names.items())]
 
     def boxed(self) -> Self:
         """Return the part of the split that can teach or judge a detector."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...core.records import Region, Sample, Split
-from ..summary import count_table
+from ..overview import count_table
 
 FORMAT_VERSION = 1
 CASES_SHOWN = 20

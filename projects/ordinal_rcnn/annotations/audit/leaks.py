@@ -12,16 +12,11 @@ from .labels import describe, grades_differ, overlaps
 _SAME_REGION_IOU = 0.5
 
 
-def named_vehicle(sample: Sample) -> str | None:
-    """Return the photo's vehicle, or None if nothing names one and the photo stands alone."""
-    return None if sample.group == sample.file_name else sample.group
-
-
 def check_vehicles(shots: Sequence[Shot]) -> Iterator[Case]:
     """Find vehicles with photos in several splits."""
     places: dict[str, dict[str, list[Shot]]] = {}
     for shot in shots:
-        if vehicle := named_vehicle(shot.sample):
+        if vehicle := shot.sample.vehicle:
             places.setdefault(vehicle, {}).setdefault(shot.split, []).append(shot)
     for vehicle, splits in places.items():
         if len(splits) > 1:
@@ -38,7 +33,7 @@ def check_copies(
     told = set()
     for match in sorted(matches, key=lambda match: -round(match.agreement, 2)):
         pair = first, second = shots[match.first], shots[match.second]
-        vehicles = [named_vehicle(shot.sample) for shot in pair]
+        vehicles = [shot.sample.vehicle for shot in pair]
         one_vehicle = vehicles[0] is not None and vehicles[0] == vehicles[1]
         if match.is_copy:
             yield from _conflicts(first, second, match, names)

@@ -15,8 +15,10 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from ...core.errors import OrdinalRCNNError, suggest
+from ...core.folders import files_below
 from ...core.grades import CLEAN, CLEAN_NAME, level_names
-from ...core.photos import is_photo, photo_size, read_photo
+from ...core.names import photo_name, vehicle_of
+from ...core.photos import PHOTO_SUFFIXES, photo_size, read_photo
 from ...core.storage import PathLike, atomic_path, read_text, write_csv, write_json, write_text
 from .cars import VIEWS, Car, draw_car
 from .marks import CLASSES, draw_mark
@@ -223,9 +225,9 @@ def _share_out(
     if output.resolve().is_relative_to(folder.resolve()):
         raise OrdinalRCNNError(f"{output} is inside {folder}. Write to another folder.")
     vehicles: dict[str, list[Path]] = {}
-    for path in sorted(filter(is_photo, folder.rglob("*"))):
+    for path in sorted(folder / name for name in files_below(folder, PHOTO_SUFFIXES)):
         photo_size(path)
-        vehicles.setdefault(path.relative_to(folder).parts[0], []).append(path)
+        vehicles.setdefault(vehicle_of(photo_name(path.relative_to(folder))), []).append(path)
     if len(vehicles) < len(counts):
         raise OrdinalRCNNError(
             f"{folder} has photos of {len(vehicles)} vehicle(s) for {len(counts)} split(s). Give a "

@@ -1,1 +1,5 @@
-"""Writing a split as COCO, and predictions as pre-annotations for CVAT and Label Studio."""
+"""Labels and predictions in other programs' formats."""
+
+from .graded_coco import coco_document
+
+__all__ = ["coco_document"]

@@ -3,13 +3,12 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ...core.errors import OrdinalRCNNError
 from ...core.predictions import Detection, Predictions
-from ...core.storage import write_json, write_text
 
 DEFAULT_SCORE_THRESHOLD = 0.3
 LOCAL_FILES_URL = "/data/local-files/?d="
@@ -26,6 +25,16 @@ class Task:
     height: int
     detections: list[Detection]
     certainty: float
+
+
+class File(NamedTuple):
+    """A file to write."""
+
+    path: Path
+    text: str
+    purpose: str
+    signature: str = ""
+    """What marks a file of this kind, but not the tool's export of the corrections."""
 
 
 def review_queue(predictions: Predictions, score_threshold: float | None = None) -> list[Task]:
@@ -58,8 +67,8 @@ def review_queue(predictions: Predictions, score_threshold: float | None = None)
     return sorted(tasks, key=lambda task: (task.certainty, task.file_name))
 
 
-def write_cvat(path: Path, tasks: list[Task], predictions: Predictions) -> dict[Path, str]:
-    """Write "CVAT for images 1.1" and its side files, and return what each file is for."""
+def cvat_files(path: Path, tasks: list[Task], predictions: Predictions) -> list[File]:
+    """Return "CVAT for images 1.1" and its side files."""
     root = Element("annotations")
     SubElement(root, "version").text = "1.1"
     for frame, task in enumerate(tasks):
@@ -79,24 +88,35 @@ def write_cvat(path: Path, tasks: list[Task], predictions: Predictions) -> dict[
         "values": [_CVAT_BLANK, *predictions.grades],
         "default_value": _CVAT_BLANK,
     }
-    labels_path, order_path = path.with_suffix(".labels.json"), path.with_suffix(".order.txt")
-    write_text(path, '<?xml version="1.0" encoding="utf-8"?>\n' + _as_text(root))
     labels = [
         {"name": name, "type": "any", "attributes": [attribute]} for name in predictions.classes
     ]
-    write_json(labels_path, labels)
-    write_text(order_path, "".join(f"{task.file_name}\n" for task in tasks))
-    return {
-        path: 'upload it to the task as "CVAT 1.1"',
-        labels_path: "paste it into the Raw tab of the task's labels",
-        order_path: 'the photos in order, for a task with the sorting method "predefined"',
-    }
+    return [
+        File(
+            path,
+            '<?xml version="1.0" encoding="utf-8"?>\n' + _as_text(root),
+            'upload it to the task as "CVAT 1.1"',
+            r"</version>\s*(<image |</annotations>)",
+        ),
+        File(
+            path.with_suffix(".labels.json"),
+            json.dumps(labels, ensure_ascii=False, indent=2) + "\n",
+            "paste it into the Raw tab of the task's labels",
+            f'"default_value": "{_CVAT_BLANK}"',
+        ),
+        File(
+            path.with_suffix(".order.txt"),
+            "".join(f"{task.file_name}\n" for task in tasks),
+            'the photos in order, for a task with the sorting method "predefined"',
+        ),
+    ]
 
 
-def write_label_studio(
-    path: Path, tasks: list[Task], predictions: Predictions, url_prefix: str = LOCAL_FILES_URL
-) -> dict[Path, str]:
-    """Write Label Studio tasks and their labelling config, and return what each file is for."""
+def label_studio_files(
+    path: Path, tasks: list[Task], predictions: Predictions, url_prefix: str | None = None
+) -> list[File]:
+    """Return Label Studio tasks and their labelling config."""
+    url_prefix = LOCAL_FILES_URL if url_prefix is None else url_prefix
     version = (predictions.model and (predictions.model.sha256 or "")[:12]) or "ordinal-rcnn"
     is_bucket = "://" in url_prefix and not url_prefix.startswith("http")
     records = [
@@ -122,10 +142,20 @@ def write_label_studio(
         SubElement(boxes, "Label", value=name)
     for name in predictions.grades:
         SubElement(choices, "Choice", value=name)
-    config_path = path.with_suffix(".config.xml")
-    write_text(path, json.dumps(records, ensure_ascii=False) + "\n")
-    write_text(config_path, _as_text(view))
-    return {path: "import it into the project", config_path: "the project's labelling config"}
+    return [
+        File(
+            path,
+            json.dumps(records, ensure_ascii=False) + "\n",
+            "import it into the project",
+            r'\A\[(\]|\{"data": \{"image": "[^"]*"\}, "predictions": )',
+        ),
+        File(
+            path.with_suffix(".config.xml"),
+            _as_text(view),
+            "the project's labelling config",
+            r'\A<View>\s*<Image name="image" value="\$image" />',
+        ),
+    ]
 
 
 def _results(task: Task, grades: list[str]) -> list[dict[str, Any]]:

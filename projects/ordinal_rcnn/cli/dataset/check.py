@@ -3,10 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ...annotations import load_dataset
-from ...annotations.audit import audit
-from ...core.storage import write_json
-from ...report.audit import write_audit_page
+from ...workflows.dataset.check import check
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Check the dataset. Returns 1 if it has an error, and 0 if it has only warnings."""
-    dataset = load_dataset(args.dataset)
-    output = args.output or Path("output", f"{dataset.name}_check")
-    result = audit(dataset)
-    print(result.to_text())
-    write_json(output / "check.json", result.to_json())
-    write_audit_page(output / "check.html", result)
-    print(f"Pictures are in {output / 'check.html'}, and every case in {output / 'check.json'}.")
-    return 1 if result.errors else 0
+    result = check(args.dataset, args.output)
+    print(result.audit.to_text())
+    print(f"Pictures are in {result.page}, and every case in {result.cases}.")
+    return 1 if result.audit.errors else 0

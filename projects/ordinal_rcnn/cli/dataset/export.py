@@ -4,12 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
-from ...annotations import count_table, load_dataset
+from ...annotations import count_table
 from ...annotations.writers import preannotations
-from ...annotations.writers.coco import coco_document
 from ...core.errors import OrdinalRCNNError, first_few
-from ...core.predictions import Predictions
-from ...core.storage import write_json
+from ...core.names import photo_name
+from ...workflows.dataset.export import export_split, export_tasks
 
 logger = logging.getLogger(__name__)
 
@@ -52,42 +51,31 @@ def _export_split(args: argparse.Namespace) -> int:
             raise OrdinalRCNNError(
                 f"--{flag.replace('_', '-')} is for --predictions; a split is written as COCO."
             )
-    dataset = load_dataset(args.dataset)
-    if args.split is None and len(dataset.split_names) > 1:
-        raise OrdinalRCNNError(f"Choose a --split from: {', '.join(dataset.split_names)}.")
-    split = dataset.split(args.split or dataset.split_names[0])
-    sources = [source for name in dataset.split_names for source in dataset.spec.sources(name)]
-    _spare(args.output, [dataset.path, *(source.annotations for source in sources)])
-    write_json(args.output, coco_document(split), indent=None)
-    print(count_table(split))
-    print(f"Wrote {args.output}. Its file names are relative to {split.root}.")
-    return 1 if split.unreadable else 0
+    result = export_split(args.dataset, args.output, args.split)
+    print(count_table(result.split))
+    _print_files(f"File names are relative to {photo_name(result.split.root)}:", result.files)
+    return 1 if result.split.unreadable else 0
 
 
 def _export_predictions(args: argparse.Namespace) -> int:
     if args.format is None or args.split:
         raise OrdinalRCNNError("--predictions takes --format cvat or label_studio, and no --split.")
-    if args.limit is not None and args.limit < 1:
-        raise OrdinalRCNNError(f"--limit is {args.limit}. Give 1 or more.")
-    if not 0 <= (args.score_threshold or 0) <= 1:
-        raise OrdinalRCNNError(f"--score-threshold is {args.score_threshold}. Give 0 to 1.")
-    _spare(args.output, [Path(path) for path in args.predictions])
-    predictions = Predictions.load(*args.predictions)
-    tasks = preannotations.review_queue(predictions, args.score_threshold)[: args.limit]
-    if args.format == "cvat":
-        written = preannotations.write_cvat(args.output, tasks, predictions)
-    else:
-        prefix = preannotations.LOCAL_FILES_URL if args.url_prefix is None else args.url_prefix
-        written = preannotations.write_label_studio(args.output, tasks, predictions, prefix)
-    boxes = sum(len(task.detections) for task in tasks)
-    print(f"{boxes:,} boxes on {len(tasks):,} of {len(predictions.images):,} photos:")
-    for path, purpose in written.items():
-        print(f"  {path}: {purpose}")
-    if failed := [photo.file_name for photo in predictions.images if photo.error is not None]:
-        logger.warning("Left out because they could not be read: %s", first_few(failed))
-    return 1 if failed else 0
+    result = export_tasks(
+        args.predictions,
+        args.output,
+        args.format,
+        score_threshold=args.score_threshold,
+        limit=args.limit,
+        url_prefix=args.url_prefix,
+    )
+    boxes = sum(len(task.detections) for task in result.tasks)
+    _print_files(
+        f"{boxes:,} boxes on {len(result.tasks):,} of {result.photos:,} photos:", result.files
+    )
+    if result.unread:
+        logger.warning("Left out because they could not be read: %s", first_few(result.unread))
+    return 1 if result.unread else 0
 
 
-def _spare(output: Path, inputs: list[Path | None]) -> None:
-    if any(path and path.resolve() == output.resolve() for path in inputs):
-        raise OrdinalRCNNError(f"--output {output} is one of the inputs. Choose another file.")
+def _print_files(title: str, files: dict[Path, str]) -> None:
+    print(title, *(f"  {path}: {purpose}" for path, purpose in files.items()), sep="\n")

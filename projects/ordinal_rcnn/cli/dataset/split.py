@@ -6,8 +6,8 @@ import shlex
 from pathlib import Path
 
 from ...annotations import count_table, load_dataset
-from ...annotations.splitting import DEFAULT_SHARES, HELD_OUT_SPLIT, split_dataset
 from ...core.errors import OrdinalRCNNError
+from ...workflows.dataset.split import DEFAULT_SHARES, HELD_OUT_SPLIT, split_dataset
 from .options import named_values
 
 logger = logging.getLogger(__name__)
@@ -53,10 +53,9 @@ def run(args: argparse.Namespace) -> int:
     for word in args.hold_out:
         if "=" not in word:
             raise OrdinalRCNNError(f"Cannot read --hold-out {word}. Write --hold-out site={word}.")
-    dataset = load_dataset(args.dataset)
     outcome = split_dataset(
-        dataset,
-        args.output or Path("output", f"{dataset.name}_split"),
+        args.dataset,
+        args.output,
         shares=named_values("--shares", args.shares, float, _SHARES),
         hold_out=[word.partition("=")[::2] for word in args.hold_out],
         keep=args.keep,

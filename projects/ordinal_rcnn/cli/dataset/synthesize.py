@@ -4,8 +4,9 @@ import argparse
 import shlex
 from pathlib import Path
 
-from ...annotations import count_table, load_dataset
-from ...annotations.synthetic import CLASSES, synthesize
+from ...annotations import count_table
+from ...annotations.synthetic import CLASSES
+from ...workflows.dataset.synthesize import synthesize_dataset
 from .options import named_values
 
 _COUNTS = "train=200 val=50"
@@ -67,7 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """Write the dataset and say what it holds."""
-    spec = synthesize(
+    dataset = synthesize_dataset(
         args.output,
         counts=named_values("--counts", args.counts, int, _COUNTS),
         size=(args.size[0], args.size[1]),
@@ -78,9 +79,8 @@ def run(args: argparse.Namespace) -> int:
         boxed_share=args.boxed_share,
         unlabelled=args.unlabelled,
     )
-    dataset = load_dataset(spec)
     for name in dataset.split_names:
         print(count_table(dataset.split(name)), end="\n\n")
     print("The dirt is synthetic: it tests a pipeline, and says nothing of accuracy on real dirt.")
-    print(f"Use it with --dataset {shlex.quote(str(spec))}")
+    print(f"Use it with --dataset {shlex.quote(str(dataset.path))}")
     return 0

@@ -5,6 +5,8 @@ from typing import Any
 from ...core.records import Split
 
 FORMAT_VERSION = 1
+SIGNATURE = r'\A\{"format_version": \d+, "info": \{"description": '
+"""How such a file starts."""
 
 
 def coco_document(split: Split) -> dict[str, Any]:

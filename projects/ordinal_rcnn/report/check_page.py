@@ -21,7 +21,7 @@ _PICTURE_SIDE = 320
 _MAX_COLUMN_VALUES = 12
 
 
-def write_audit_page(path: PathLike, audit: Audit) -> None:
+def write_check_page(path: PathLike, audit: Audit) -> None:
     """Write one HTML file that holds its own pictures."""
     names = next(iter(audit.splits.values()))
     counts = {name: split.counts() for name, split in audit.splits.items()}
@@ -31,7 +31,7 @@ def write_audit_page(path: PathLike, audit: Audit) -> None:
         charts.append(_box_sizes(audit.splits, names))
     write_page(
         path,
-        "audit.html",
+        "check.html",
         audit=audit,
         counts=counts,
         is_graded=is_graded,

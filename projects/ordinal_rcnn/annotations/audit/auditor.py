@@ -1,8 +1,6 @@
 """Run every check on a dataset."""
 
-from ...core.names import photo_name
 from ...core.photos import PhotoError
-from ...core.records import Sample, Split
 from ..copies import Fingerprint, read_fingerprints
 from ..dataset import Dataset
 from .findings import KINDS, Audit, Case, Finding, Shot
@@ -13,13 +11,13 @@ from .leaks import check_copies, check_vehicles
 def audit(dataset: Dataset) -> Audit:
     """Decode every photo of every split, and find what is wrong with the photos and labels."""
     splits = {name: dataset.split(name) for name in dataset.split_names}
-    shots = [Shot(name, one) for name, split in splits.items() for one in every_photo(split)]
+    shots = [Shot(name, one) for name, split in splits.items() for one in split.every_photo()]
 
     cases = [*check_vehicles(shots), *check_cells(splits)]
     for name, split in splits.items():
         cases += check_boxes(name, split)
         # Only an attribute has a default; a class name has to be chosen.
-        if any(source.grade_from.attribute for source in dataset.spec.sources(name)):
+        if any(source.grade_from.attribute for source in dataset.sources[name]):
             cases += check_default(name, split, dataset.tool_default(name))
 
     readable, prints = [], []
@@ -36,14 +34,6 @@ def audit(dataset: Dataset) -> Audit:
         for name, kind in KINDS.items()
     ]
     return Audit(dataset.name, splits, findings, len(shots))
-
-
-def every_photo(split: Split) -> list[Sample]:
-    """Return the samples, and a stand-in for each photo that was too broken to become one."""
-    names = {
-        path: photo_name(path.relative_to(split.root)) for path in getattr(split, "unreadable", ())
-    }
-    return [*split.samples, *(Sample(path, name, 1, 1, name) for path, name in names.items())]
 
 
 def _photo_fault(shot: Shot, result: Fingerprint | PhotoError) -> Case | None:

@@ -1,4 +1,4 @@
-"""Pool a dataset's photos, split them, and write the result as a dataset."""
+"""`dataset split`: pool a dataset's photos, split them, and write the result as a dataset."""
 
 import math
 import os
@@ -10,18 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...annotations import Dataset, load_dataset
+from ...annotations.copies import Fingerprint, find_matches, read_fingerprints
+from ...annotations.splitting.assign import Item, assign
+from ...annotations.splitting.split_folder import (
+    RECORD_NAME,
+    Placement,
+    Record,
+    open_folder,
+    write_folder,
+)
 from ...core.errors import OrdinalRCNNError, first_few, suggest
 from ...core.names import photo_name
 from ...core.photos import PhotoError
 from ...core.records import Sample
 from ...core.storage import PathLike
 from ...core.tables import fold
-from ..audit.leaks import named_vehicle
-from ..audit.run import every_photo
-from ..copies import Fingerprint, find_matches, read_fingerprints
-from ..dataset import Dataset
-from .assign import Item, assign
-from .folder import RECORD_NAME, Placement, Record, open_folder, write_folder
 
 DEFAULT_SHARES = {"train": 70.0, "val": 15.0, "test": 15.0}
 HELD_OUT_SPLIT = "test"
@@ -45,8 +49,8 @@ class _Photo(NamedTuple):
 
 
 def split_dataset(
-    dataset: Dataset,
-    output: PathLike,
+    dataset: PathLike | Dataset,
+    output: PathLike | None = None,
     *,
     shares: Mapping[str, float] | None = None,
     hold_out: Sequence[tuple[str, str]] | None = None,
@@ -63,7 +67,8 @@ def split_dataset(
         keep: splits of `dataset` whose photos stay in the split of that name.
         seed: chooses among equally balanced splits.
     """
-    output, outcome = Path(output), Outcome()
+    dataset, outcome = load_dataset(dataset), Outcome()
+    output = Path(output or Path("output", f"{dataset.name}_split"))
     record = open_folder(output, dataset)
     record.shares = dict(shares or record.shares or DEFAULT_SHARES)
     record.hold_out = list(hold_out or record.hold_out)
@@ -89,7 +94,7 @@ def split_dataset(
     for photo, split in zip(photos, result.splits, strict=True):
         if split:
             splits.setdefault(split, []).append(photo.sample)
-            pixels, vehicle = photo.print.digest.hex(), named_vehicle(photo.sample)
+            pixels, vehicle = photo.print.digest.hex(), photo.sample.vehicle
             placement = Placement(path=photo.path, pixels=pixels, vehicle=vehicle, split=split)
             placements[photo.path, pixels] = placement
     record.photos = sorted(placements.values(), key=lambda placement: placement.path)
@@ -142,7 +147,7 @@ def _pool(dataset: Dataset, outcome: Outcome) -> dict[str, tuple[str, Sample]]:
     for name in dataset.split_names:
         split = dataset.split(name)
         outcome.notes += [f"{name}: {note}" for note in split.notes]
-        for sample in every_photo(split):
+        for sample in split.every_photo():
             path = photo_name(os.path.relpath(sample.path, dataset.spec.root))
             source, first = pool.setdefault(path, (name, sample))
             if first.regions != sample.regions:
@@ -213,7 +218,7 @@ def _items(photos: Sequence[_Photo], record: Record, keep: Sequence[str]) -> lis
                 "Start afresh, with a new --output folder and no --keep."
             )
         reserved = HELD_OUT_SPLIT if is_held else None
-        items.append(Item(named_vehicle(sample) or index, placed, reserved))
+        items.append(Item(sample.vehicle or index, placed, reserved))
     return items
 
 

@@ -15,10 +15,9 @@ from ...core.errors import OrdinalRCNNError, validating
 from ...core.names import photo_name
 from ...core.records import Sample, Split
 from ...core.storage import read_json, read_text, write_json, write_text
-from ..audit.leaks import named_vehicle
 from ..dataset import Dataset
 from ..loading import SPEC_NAME
-from ..writers.coco import coco_document
+from ..writers import coco_document
 
 RECORD_NAME = "split.json"
 
@@ -48,7 +47,7 @@ class Record(BaseModel):
 
 def open_folder(output: Path, dataset: Dataset) -> Record:
     """Return the record of earlier runs; refuse a folder where writing would lose anything."""
-    for source in (s for name in dataset.split_names for s in dataset.spec.sources(name)):
+    for source in (s for name in dataset.split_names for s in dataset.sources[name]):
         if source.annotations.is_relative_to(output.resolve()):
             raise OrdinalRCNNError(
                 f"{output} holds the labels that are being split ({source.annotations}). Split "
@@ -121,11 +120,11 @@ def _digest(text: str) -> str:
 
 def _by_folder(dataset: Dataset, samples: Sequence[Sample]) -> dict[Path, tuple[Sample, ...]]:
     """Sort photos by the spec's `images` folder that holds them, and name them from there."""
-    known = {s.images for name in dataset.split_names for s in dataset.spec.sources(name)}
+    known = {s.images for name in dataset.split_names for s in dataset.sources[name]}
     folders: dict[Path, list[Sample]] = {}
     for sample in sorted(samples, key=lambda sample: sample.path):
         folder = next((each for each in sample.path.parents if each in known), sample.path.parent)
         name = photo_name(sample.path.relative_to(folder))
-        group = named_vehicle(sample) or name
+        group = sample.vehicle or name
         folders.setdefault(folder, []).append(replace(sample, file_name=name, group=group))
     return {folder: tuple(photos) for folder, photos in folders.items()}

@@ -1,0 +1,32 @@
+"""`dataset check`: find broken photos, doubtful labels and leaks, and write them down."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...annotations import Dataset, load_dataset
+from ...annotations.audit import Audit, audit
+from ...core.storage import PathLike, guard_output, locked, write_json
+from ...report.check_page import write_check_page
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What was found, and where it was written."""
+
+    audit: Audit
+    page: Path
+    cases: Path
+
+
+def check(dataset: PathLike | Dataset, output: PathLike | None = None) -> Checked:
+    """Decode every photo, and write check.html and check.json to `output/<name>_check`."""
+    dataset = load_dataset(dataset)
+    output = Path(output or Path("output", f"{dataset.name}_check"))
+    page, cases = output / "check.html", output / "check.json"
+    guard_output(page, signature="<title>Check of ", inputs=dataset.files())
+    guard_output(cases, signature=r'"dataset": .*\s+"errors": ', inputs=dataset.files())
+    result = audit(dataset)
+    with locked(output):
+        write_json(cases, result.to_json())
+        write_check_page(page, result)
+    return Checked(result, page, cases)
