@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 from PIL import Image, ImageOps
@@ -136,3 +137,38 @@ def test_turntable_shots_are_look_alikes_and_not_leaks(real_data):
     # A silver and an orange car of one model, in one pose.
     assert any("9CkaeuVYQk2xr" in case and "KRf4AI" in case for case in cases["look_alike"])
     assert any(" 33_jpg" in case and " 8_jpg" in case for case in cases["copy_of_other_vehicle"])
+
+
+@pytest.mark.parametrize("kind", ["vehicle_leak", "unlabelled_leak"])
+def test_the_advised_command_runs_as_printed_and_mends_the_leak(
+    tmp_path, capsys, monkeypatch, kind
+):
+    train = [photo(f"van{n}-a.jpg") for n in range(6)]
+    val = [photo("van7-a.jpg", texture(7)), photo("van8-a.jpg")]
+    val += [photo("van1-b.jpg")] if kind == "vehicle_leak" else []
+    folder = tmp_path / "it's a {fleet}"
+    spec = write_dataset(
+        folder, {"train": train, "val": val}, group=r"^(van\d)", unlabelled="spare"
+    )
+    (folder / "spare").mkdir()
+    texture(1).save(folder / "spare/harmless.jpg")
+    if kind == "unlabelled_leak":
+        texture(2).save(folder / "spare/van8-b.jpg")
+        for name in ("copy.png", "twin.png"):
+            ImageOps.mirror(texture(7)).save(folder / "spare" / name)
+    assert {k: len(v) for k, v in found(spec).items()} == {kind: 1 if kind == "vehicle_leak" else 3}
+    monkeypatch.chdir(folder)
+    assert main(["dataset", "check", "dataset.yaml"]) == 1
+    (command,) = [line for line in capsys.readouterr().out.splitlines() if "ordinal-rcnn" in line]
+    monkeypatch.chdir(tmp_path)
+    assert main(shlex.split(command)[1:]) == 0
+    mended = load_dataset(folder / "output/fleet_split")
+    assert mended.split_names == ("train", "val") and audit(mended).errors == 0
+    assert [path.name for path in mended.unlabelled()] == ["harmless.jpg"]
+
+
+def test_a_check_replaces_only_its_own_files(tmp_path):
+    spec = write_dataset(tmp_path, {"train": [photo("a.jpg")]})
+    assert check(spec) == check(spec) == 0
+    (tmp_path / "check/check.json").write_text("mine", encoding="utf-8")
+    assert check(spec) == 2

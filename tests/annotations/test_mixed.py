@@ -1,11 +1,18 @@
 """Boxes, grades for whole photos and photos with no label, in one dataset."""
 
+import shutil
+from dataclasses import replace
+
 import pytest
+from pycocotools.coco import COCO
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import Dataset, count_table, load_dataset, load_split
+from ordinal_rcnn.annotations.audit import audit
 from ordinal_rcnn.annotations.raw import LabelledPhoto, Labels, Shape
+from ordinal_rcnn.cli import main
 from tests.annotations.scenes import coco, photos, spec, write
+from tests.annotations.textures import texture
 
 BOX = (1, 2, 3, 4)
 SOURCES = [
@@ -157,3 +164,78 @@ def test_a_region_that_is_left_out_is_never_background(tmp_path):
         ("blank.jpg", True, 3, (blank.bbox,)),
         ("lost.jpg", False, 3, ()),
     ]
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    """120 photos, each its own vehicle, with every kind of label; 1 in 10 is heavy."""
+    kinds = [(None, "heavy"), (["light"], "light"), (["light"], None), ([], None), ([], "clean")]
+    kinds += [(["moderate"], "clean"), (None, "clean"), (None, "light"), *[(None, "moderate")] * 2]
+    cases = {f"{chr(0x4E00 + n)}.jpg": kinds[n % 10] for n in range(120)}
+    path = mixed(tmp_path / "data", cases, unlabelled="archive")
+    for number, name in enumerate(cases):
+        texture(number, (80, 40)).save(path.parent / "images" / name)
+    (path.parent / "archive").mkdir()
+    texture(999).save(path.parent / "archive/new.jpg")
+    return path
+
+
+def labels_of(dataset):
+    samples = (one for name in dataset.split_names for one in dataset.split(name).samples)
+    return {one.path: replace(one, file_name="", group=one.vehicle) for one in samples}
+
+
+def test_a_split_keeps_every_label_shares_out_the_levels_and_withholds_leaks(fleet, tmp_path):
+    before = load_dataset(fleet)
+    for sample in before.split("train").samples[:20]:
+        shutil.copy(sample.path, fleet.parent / "archive")
+    flags = ["--output", str(tmp_path / "out"), "--shares", "train=3", "val=1"]
+    assert main(["dataset", "split", str(fleet), *flags]) == 0
+    after = load_dataset(tmp_path / "out")
+    assert labels_of(after) == labels_of(before)
+    assert after.split("val").level_counts().tolist() == [9, 9, 9, 3, 0]
+    held = {sample.path.name for sample in after.split("val").samples}
+    archive = {path.name for path in (fleet.parent / "archive").iterdir()}
+    assert archive & held and {path.name for path in after.unlabelled()} == archive - held
+    assert audit(after).errors == 0
+
+
+def test_an_export_keeps_dirty_photos_with_no_box_out_of_coco(fleet):
+    assert main(["dataset", "export", str(fleet), "--output", str(fleet.parent / "out.json")]) == 0
+    before = labels_of(load_dataset(fleet))
+    sources = [
+        SOURCES[0] | {"annotations": "out.json"},
+        SOURCES[1] | {"annotations": "out.photos.csv"},
+    ]
+    after = spec(fleet.parent, "coco", clean="clean", grade_from=None, splits={"train": sources})
+    labels = labels_of(load_dataset(after))
+    assert {path: replace(one, columns={}) for path, one in labels.items()} == {
+        path: replace(one, columns={}) for path, one in before.items()
+    }
+    assert len(COCO(fleet.parent / "out.json").imgs) == sum(one.boxed for one in before.values())
+
+
+def test_with_no_box_a_split_keeps_classes_and_clean_photos(tmp_path):
+    (tmp_path / "images").mkdir()
+    rows = ["file_name,class,severity"]
+    for n in range(6):
+        texture(n).save(tmp_path / f"images/{n}.jpg")
+        rows += [f"{n}.jpg,,clean"] if n % 2 else [f"{n}.jpg,mud,light", f"{n}.jpg,dust,heavy"]
+    write(tmp_path / "a.csv", "\n".join(rows))
+    path = spec(tmp_path, "csv", "a.csv", clean="clean")
+    assert main(["dataset", "split", str(path), "--output", str(tmp_path / "out")]) == 0
+    assert labels_of(load_dataset(tmp_path / "out")) == labels_of(load_dataset(path))
+
+
+def test_the_check_finds_contradictions_and_copies_with_other_levels(tmp_path):
+    cases = {"a1.jpg": (["heavy"], "clean"), "b1.jpg": (None, "light"), "b2.jpg": (None, "heavy")}
+    path = mixed(tmp_path, cases)
+    texture(0, (80, 40)).save(tmp_path / "images/a1.jpg")
+    found = {name: list(map(str, cases)) for name, _, cases in audit(load_dataset(path)).findings}
+    assert found["contradictory_grade"] == [
+        "train: a1.jpg: graded clean, and its worst box is heavy mud (3x4 at 1, 2)"
+    ]
+    assert found["conflicting_grades"] == [
+        "train: b1.jpg and train: b2.jpg: one is labelled light and the other is heavy"
+    ]
+    assert "train: 2 heavy photos" in found["rare_cell"]

@@ -1,4 +1,14 @@
+import io
+import re
+from base64 import b64decode
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.report import drawing
+from ordinal_rcnn.workflows.dataset.check import check
 from tests.annotations.textures import photo, texture, write_dataset
 
 
@@ -21,3 +31,38 @@ def test_the_page_shows_pairs_and_distributions_and_keeps_text_as_text(tmp_path,
     assert page.locator("#distributions svg").count() == 2
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+@pytest.mark.parametrize(
+    ("degrees", "mirrored"), [(90, False), (90, True), (190, False), (280, True)]
+)
+def test_a_copy_and_its_boxes_are_turned_to_match_their_twin(
+    tmp_path, monkeypatch, degrees, mirrored
+):
+    drawn, draw_marks = [], drawing.draw_marks
+
+    def spy(photo, marks, *rest):
+        drawn.append(marks)
+        return draw_marks(photo, marks, *rest)
+
+    monkeypatch.setattr(drawing, "draw_marks", spy)
+
+    def turned(image):
+        return (ImageOps.mirror(image) if mirrored else image).rotate(degrees)
+
+    original, mask = texture(0, (160, 160)), Image.new("L", (160, 160))
+    mask.paste(255, (40, 30, 70, 90))
+    left, top, right, bottom = turned(mask).getbbox()
+    first = photo("a.png", original, [("mud", "light", (40, 30, 30, 60))])
+    second = photo(
+        "b.png", turned(original), [("mud", "heavy", (left, top, right - left, bottom - top))]
+    )
+    result = check(write_dataset(tmp_path, {"train": [first, second]}), tmp_path / "check")
+    html = result.page.read_text(encoding="utf-8").partition('id="conflicting_grades"')[2]
+    one, other = (
+        np.asarray(Image.open(io.BytesIO(b64decode(data))), float)
+        for data in re.findall(r'base64,([^"]+)"', html)[:2]
+    )
+    unmarked = np.s_[200:260, 100:260]
+    assert np.corrcoef(one[unmarked].ravel(), other[unmarked].ravel())[0, 1] > 0.9
+    assert drawn[1][0].bbox == pytest.approx(drawn[0][0].bbox, abs=12 if degrees % 90 else 0)

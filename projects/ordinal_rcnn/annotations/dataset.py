@@ -1,5 +1,6 @@
 """A dataset: a spec and its splits, each read when it is first asked for."""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -7,8 +8,9 @@ from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few, suggest
 from ..core.grades import UNGRADED
-from ..core.names import Manifest, read_manifest, vehicle_of
-from ..core.records import Split
+from ..core.names import Manifest, assign_vehicles, photo_name, read_manifest, vehicle_of
+from ..core.records import Sample, Split
+from ..core.storage import read_text
 from ..core.tables import fold
 from .assemble import Assembler, Part
 from .interpret import DEFAULT_CLASS, NOTHING, Interpreter, class_names
@@ -82,24 +84,45 @@ class Dataset:
         return self._splits[name]
 
     def unlabelled(self) -> list[Path]:
-        """Return the photos of the spec's `unlabelled` folders, in order, but those in a split."""
-        photos: dict[Path, None] = {}
+        """Return the photos of the spec's `unlabelled` folders, in order.
+
+        Those in a split or in `unlabelled_except` are not among them.
+        """
+        return [sample.path for sample in self.unlabelled_samples]
+
+    @cached_property
+    def unlabelled_samples(self) -> list[Sample]:
+        """The unlabelled photos with their vehicles, named from the spec's root, with no size."""
+        taken: set[str] = set()
+        if listed := self.spec.unlabelled_except:
+            taken.update(map(photo_name, read_text(self.spec.root / listed).splitlines()))
+        samples = []
         for folder in self.unlabelled_folders:
             if not folder.is_dir():
                 raise OrdinalRCNNError(
                     f"{self.path or self.name}: the `unlabelled` folder {folder} is not there. "
                     f"Paths are relative to `root`, which is {self.spec.root}."
                 )
-            photos |= dict.fromkeys(
-                folder / name for name in self._folder_at(folder).files.values()
-            )
             for split, sources in self.sources.items():
                 if any(
                     s.images.is_relative_to(folder) or s.images in folder.parents for s in sources
                 ):
-                    for sample in self.split(split).samples:
-                        photos.pop(sample.path, None)
-        return list(photos)
+                    taken.update(self.name_of(one.path) for one in self.split(split).every_photo())
+            files = self._folder_at(folder).files
+            named = {key: self._vehicle_of(key) for key in files}
+            vehicles = assign_vehicles(
+                files, root=folder, manifest=self._manifest, recorded=named, by_folder=False
+            ).vehicles
+            for key, file in files.items():
+                if (name := self.name_of(folder / file)) not in taken:
+                    taken.add(name)
+                    group = name if vehicles[key] == key else vehicles[key]
+                    samples.append(Sample(folder / file, name, 1, 1, group, boxed=False))
+        return samples
+
+    def name_of(self, photo: Path) -> str:
+        """Return a photo's path from the spec's root, which is the same in every split."""
+        return photo_name(os.path.relpath(photo, self.spec.root))
 
     @property
     def unlabelled_folders(self) -> list[Path]:

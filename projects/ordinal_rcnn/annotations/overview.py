@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from ..core.errors import OrdinalRCNNError
@@ -12,26 +13,37 @@ from ..core.records import Split
 _FAULTS_SHOWN = 5
 
 
+def label_counts(split: Split) -> np.ndarray:
+    """Return `Split.counts`, or in a dataset with no box the same for the labels on photos."""
+    counts = split.counts()
+    for class_id, grade in (label for sample in split.samples for label in sample.class_grades):
+        counts[class_id, grade] += 1
+    return counts
+
+
+def has_own_levels(split: Split) -> bool:
+    """Tell whether photos state levels that `label_counts` does not show."""
+    return any(one.stated_level != UNGRADED and not one.class_grades for one in split.samples)
+
+
 def count_table(split: Split) -> str:
     """Return a split's boxes by class and grade, its photos by level, and its notes beneath."""
     samples, levels = split.samples, split.level_counts()
     groups = len({sample.group for sample in samples})
     title = f"{split.name}: {len(samples):,} photos in {groups:,} groups, {levels[CLEAN]:,} clean"
-    if graded_only := sum(not sample.boxed for sample in samples):
+    if graded_only := sum(not (sample.boxed or sample.regions) for sample in samples):
         with_boxes = sum(bool(sample.regions) for sample in samples)
-        title += f", {with_boxes:,} with boxes, {graded_only:,} labelled only as whole photos"
+        title += f", {with_boxes:,} with boxes" if with_boxes else ""
+        title += f", {graded_only:,} labelled only as whole photos"
     if crowds := sum(region.crowd for sample in samples for region in sample.regions):
         title += f", {crowds:,} crowd regions not counted"
 
-    counts = split.counts()
-    for class_id, grade in (label for sample in samples for label in sample.class_grades):
-        counts[class_id, grade] += 1
+    counts = label_counts(split)
     rows = [[name, *row, row.sum()] for name, row in zip(split.classes, counts, strict=True)]
     if len(rows) > 1:
         rows.append(["total", *counts.sum(0), counts.sum()])
     tables = [_table(["class", *split.grades], rows)] if counts.any() else []
-    stated = any(sample.stated_level != UNGRADED for sample in samples)
-    if stated and not any(sample.class_grades for sample in samples):
+    if has_own_levels(split):
         tables.append(
             _table(["level", *level_names(split.grades)], [["photos", *levels, len(samples)]])
         )

@@ -157,6 +157,7 @@ class Spec(_Section):
     aliases: dict[Name, Name] = {}
     ungraded: Names = ()
     unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
+    unlabelled_except: SpecPath | None = None
     group: Patterns = ()
     vehicle_folders: bool | None = None
     manifest: SpecPath | None = None

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from PIL import Image, ImageOps
 
 from ..annotations.audit import Audit, Shot
-from ..annotations.audit.findings import CASES_SHOWN
+from ..annotations.audit.findings import CASES_SHOWN, NOTICEABLE_DEGREES
 from ..annotations.audit.labels import RARE_BELOW
+from ..annotations.overview import has_own_levels, label_counts
+from ..core.grades import level_names
 from ..core.photos import PhotoError
 from ..core.records import Split
 from ..core.storage import PathLike
@@ -24,10 +28,10 @@ _MAX_COLUMN_VALUES = 12
 def write_check_page(path: PathLike, audit: Audit) -> None:
     """Write one HTML file that holds its own pictures."""
     names = next(iter(audit.splits.values()))
-    counts = {name: split.counts() for name, split in audit.splits.items()}
+    counts = {name: label_counts(split) for name, split in audit.splits.items()}
     is_graded = np.sum(list(counts.values()), axis=0)[:, :-1].any(axis=1)
     charts = [_grade_shares(counts, names)] if is_graded.any() else []
-    if charts and not names.whole_photo:
+    if charts and any(split.has_boxes for split in audit.splits.values()):
         charts.append(_box_sizes(audit.splits, names))
     write_page(
         path,
@@ -35,6 +39,7 @@ def write_check_page(path: PathLike, audit: Audit) -> None:
         audit=audit,
         counts=counts,
         is_graded=is_graded,
+        levels=level_names(names.grades) if any(map(has_own_levels, audit.splits.values())) else [],
         charts=charts,
         columns=_columns(audit.splits),
         picture=lambda shot: _picture(shot, names),
@@ -49,7 +54,22 @@ def _picture(shot: Shot, names: Split) -> str | None:
     except PhotoError:
         return None
     marks = drawing.region_marks(shot.regions, names.classes, names.grades)
-    return image_uri(drawing.draw_marks(photo, marks, len(names.grades)))
+    # Quarter turns and mirroring come before the marks are drawn, so that their words stay legible.
+    quarters = round(shot.angle / 90)
+    boxes = [mark.bbox for mark in marks]
+    for _ in range(quarters % 4):
+        boxes = [(y, photo.width - x - w, h, w) for x, y, w, h in boxes]
+        image = photo.image.transpose(Image.Transpose.ROTATE_90)
+        photo = replace(photo, image=image, width=photo.height, height=photo.width)
+    if shot.mirrored:
+        boxes = [(photo.width - x - w, y, w, h) for x, y, w, h in boxes]
+        photo = replace(photo, image=ImageOps.mirror(photo.image))
+    marks = [mark._replace(bbox=box) for mark, box in zip(marks, boxes, strict=True)]
+    picture = drawing.draw_marks(photo, marks, len(names.grades))
+    if abs(rest := shot.angle - 90 * quarters) > NOTICEABLE_DEGREES:
+        turn = -rest if shot.mirrored else rest
+        picture = picture.rotate(turn, Image.Resampling.BICUBIC, fillcolor="white")
+    return image_uri(picture)
 
 
 def _grade_shares(counts: Mapping[str, np.ndarray], names: Split) -> Markup:

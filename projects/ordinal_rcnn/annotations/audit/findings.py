@@ -8,6 +8,9 @@ from ..overview import count_table
 
 FORMAT_VERSION = 1
 CASES_SHOWN = 20
+NOTICEABLE_DEGREES = 4
+UNLABELLED = "unlabelled"
+"""Stands for the split of a photo that is in none."""
 
 
 class Kind(NamedTuple):
@@ -15,18 +18,25 @@ class Kind(NamedTuple):
 
     title: str
     advice: str
+    """It may end in a command, which `audit` fills in for the dataset."""
     is_error: bool = False
 
 
 KINDS = {
     "vehicle_leak": Kind(
         "Vehicles in more than one split",
-        "Scores will be too high. Split again with `ordinal-rcnn dataset split`.",
+        "Scores will be too high. Split again: `{split}`",
         is_error=True,
     ),
     "copy_leak": Kind(
         "Copies of one photo in two splits",
-        "Scores will be too high. Split again with `ordinal-rcnn dataset split`.",
+        "Scores will be too high. Split again: `{split}`",
+        is_error=True,
+    ),
+    "unlabelled_leak": Kind(
+        "Unlabelled photos that give away held-out ones",
+        "Training may use them, and scores will be too high. Remove them, or write a dataset that "
+        "leaves them out: `{split_and_keep}`",
         is_error=True,
     ),
     "missing_photo": Kind(
@@ -44,6 +54,10 @@ KINDS = {
     ),
     "conflicting_grades": Kind(
         "Conflicting grades on duplicates", "Decide which label is right, and correct the other."
+    ),
+    "contradictory_grade": Kind(
+        "Photos whose grade is not that of their worst box",
+        "The photo's own grade is used, unless it is clean. Correct the one that is wrong.",
     ),
     "empty_box": Kind("Empty boxes", "They are under a pixel across. Redraw or delete them."),
     "outside_box": Kind(
@@ -80,6 +94,14 @@ class Shot(NamedTuple):
     split: str
     sample: Sample
     regions: tuple[Region, ...] = ()
+    angle: float = 0.0
+    """Degrees by which it is turned clockwise from its twin, after any mirroring."""
+    mirrored: bool = False
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether it has to be turned or mirrored to match its twin."""
+        return self.mirrored or abs(self.angle) > NOTICEABLE_DEGREES
 
     def __str__(self) -> str:
         return f"{self.split}: {self.sample.file_name}"
@@ -113,6 +135,8 @@ class Audit:
     splits: dict[str, Split]
     findings: list[Finding]
     photos: int
+    """How many were checked, the unlabelled ones included."""
+    unlabelled: int = 0
 
     @property
     def errors(self) -> int:
@@ -131,6 +155,7 @@ class Audit:
     def to_text(self) -> str:
         """Return each split's counts, then the first cases of each kind, errors last."""
         blocks = [count_table(split) for split in self.splits.values()]
+        blocks += [f"{UNLABELLED}: {self.unlabelled:,} photos"] if self.unlabelled else []
         for _, kind, cases in sorted(self.findings, key=lambda each: each.kind.is_error):
             if not cases:
                 continue
@@ -138,7 +163,9 @@ class Audit:
             lines += [f"  {case}" for case in cases[:CASES_SHOWN]]
             if len(cases) > CASES_SHOWN:
                 lines.append(f"  and {len(cases) - CASES_SHOWN:,} more")
-            blocks.append("\n".join([*lines, f"  -> {kind.advice}"]))
+            advice, _, command = kind.advice.partition(": `")
+            lines += [f"  -> {advice}:", f"     {command[:-1]}"] if command else [f"  -> {advice}"]
+            blocks.append("\n".join(lines))
         return "\n\n".join([*blocks, self.verdict()])
 
     def to_json(self) -> dict[str, Any]:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from ...core.grades import UNGRADED
+from ...core.grades import UNGRADED, level_names
 from ...core.records import Box, Region, Split
+from ..overview import has_own_levels, label_counts
 from .findings import Case, Shot
 
 RARE_BELOW = 10
@@ -28,12 +29,17 @@ def describe(region: Region, split: Split) -> str:
     grade = "ungraded" if region.grade == UNGRADED else split.grades[region.grade]
     label = f"{grade} {split.classes[region.class_id]}"
     x, y, width, height = (f"{round(value, 1):g}" for value in region.bbox)
-    return label if split.whole_photo else f"{label} ({width}x{height} at {x}, {y})"
+    return f"{label} ({width}x{height} at {x}, {y})"
 
 
 def check_boxes(name: str, split: Split) -> Iterator[Case]:
-    """Find empty, outside and doubled boxes."""
+    """Find empty, outside and doubled boxes, and those that contradict their photo's grade."""
     for sample in split.samples:
+        if sample.is_contradictory:
+            worst = max(sample.regions, key=lambda region: region.grade)
+            stated = level_names(split.grades)[sample.stated_level]
+            detail = f"graded {stated}, and its worst box is {describe(worst, split)}"
+            yield Case("contradictory_grade", detail, (Shot(name, sample, sample.regions),))
         for region in sample.regions:
             x, y, width, height = region.bbox
             beyond = max(-x, -y, x + width - sample.width, y + height - sample.height)
@@ -64,13 +70,17 @@ def grades_differ(first: Region, second: Region) -> bool:
 
 
 def check_cells(splits: Mapping[str, Split]) -> Iterator[Case]:
-    """Find classes and grades with few boxes. A class that is never graded is one cell."""
-    counts = {name: split.counts() for name, split in splits.items()}
+    """Find classes, grades and levels with few labels. A class that is never graded is one cell."""
+    counts = {name: label_counts(split) for name, split in splits.items()}
     is_graded = np.sum(list(counts.values()), axis=0)[:, :-1].any(axis=1)
+    has_levels = any(map(has_own_levels, splits.values()))
     for name, split in splits.items():
         if not split.samples:
             yield Case("empty_split", name)
             continue
+        for level, count in zip(level_names(split.grades), split.level_counts(), strict=False):
+            if has_levels and count < RARE_BELOW:
+                yield Case("rare_cell", f"{name}: {count} {level} photos")
         for label, graded, row in zip(split.classes, is_graded, counts[name], strict=True):
             cells = zip(split.grades, row[:-1], strict=True) if graded else [("ungraded", row[-1])]
             for grade, count in cells:
@@ -84,7 +94,8 @@ def check_default(name: str, split: Split, declared: int | None) -> Iterator[Cas
     Args:
         declared: the tool's default, where the export names it. Less is then enough.
     """
-    counts = split.counts()[:, :-1]
+    counts = label_counts(split)[:, :-1]
+    things = "boxes" if split.has_boxes else "labels"
     limits = np.full(len(split.grades), _DEFAULT_SHARE)
     if declared is not None:
         limits[declared] = _DECLARED_DEFAULT_SHARE
@@ -96,7 +107,7 @@ def check_default(name: str, split: Split, declared: int | None) -> Iterator[Cas
     for index, (label, row, least) in enumerate(rows):
         grade, total = int(row.argmax()), int(row.sum())
         if total >= _ENOUGH_TO_JUDGE and row[grade] >= least[grade] * total:
-            detail = f"{name}: {row[grade] / total:.0%} of {total:,} {label} boxes are "
+            detail = f"{name}: {row[grade] / total:.0%} of {total:,} {label} {things} are "
             detail += split.grades[grade] + ", the export's default" * (grade == declared)
             yield Case("default_grade", detail)
             if index == 0:

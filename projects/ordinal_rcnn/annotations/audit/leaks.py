@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
+from ...core.grades import CLEAN, UNGRADED, level_names
 from ...core.records import Box, Region, Sample, Split
+from ...core.tables import fold
 from ..copies import Fingerprint, Match, find_matches
-from .findings import Case, Shot
+from .findings import NOTICEABLE_DEGREES, Case, Shot
 from .labels import describe, grades_differ, overlaps
 
 _SAME_REGION_IOU = 0.5
@@ -17,11 +20,12 @@ def check_vehicles(shots: Sequence[Shot]) -> Iterator[Case]:
     places: dict[str, dict[str, list[Shot]]] = {}
     for shot in shots:
         if vehicle := shot.sample.vehicle:
-            places.setdefault(vehicle, {}).setdefault(shot.split, []).append(shot)
-    for vehicle, splits in places.items():
+            places.setdefault(fold(vehicle), {}).setdefault(shot.split, []).append(shot)
+    for splits in places.values():
         if len(splits) > 1:
             counts = ", ".join(f"{len(photos)} in {name}" for name, photos in splits.items())
             examples = tuple(photos[0] for photos in splits.values())
+            vehicle = examples[0].sample.group
             yield Case("vehicle_leak", f"photos of the vehicle {vehicle!r}: {counts}", examples)
 
 
@@ -32,7 +36,7 @@ def check_copies(
     matches = find_matches(prints, [shot.split for shot in shots])
     told = set()
     for match in sorted(matches, key=lambda match: -round(match.agreement, 2)):
-        pair = first, second = shots[match.first], shots[match.second]
+        pair = first, second = shots[match.first], _turned(shots[match.second], match)
         vehicles = [shot.sample.vehicle for shot in pair]
         one_vehicle = vehicles[0] is not None and vehicles[0] == vehicles[1]
         if match.is_copy:
@@ -49,18 +53,61 @@ def check_copies(
                 yield Case(kind, _relation(match), pair)
 
 
+def check_unlabelled(
+    labelled: Sequence[tuple[Shot, Fingerprint]], unlabelled: Sequence[tuple[Shot, Fingerprint]]
+) -> Iterator[Case]:
+    """Find the unlabelled photos that copy a held-out photo or show its vehicle; each is a case's
+    last shot. Where some split's name starts with `train`, all the others are held out.
+    """
+    held = [each for each in labelled if not each[0].split.startswith("train")]
+    if not unlabelled or len(held) in (0, len(labelled)):
+        return
+    shots, prints = zip(*held, *unlabelled, strict=True)
+    found = find_matches(prints, [index < len(held) for index in range(len(shots))])
+    copies, twins = DisjointSet(range(len(shots))), {}
+    for match in (match for match in found if match.is_copy):
+        copies.merge(match.first, match.second)
+        if match.first < len(held):
+            twins[match.second] = match
+    originals = {copies[index]: shot for index, (shot, _) in enumerate(held)}
+    vehicles = {fold(shot.sample.group): shot for shot, _ in held if shot.sample.vehicle}
+    for index, (shot, _) in enumerate(unlabelled, len(held)):
+        if twin := twins.get(index):
+            yield Case("unlabelled_leak", _relation(twin), (shots[twin.first], _turned(shot, twin)))
+        elif original := originals.get(copies[index]):
+            yield Case("unlabelled_leak", "a copy of its copy", (original, shot))
+        elif other := vehicles.get(fold(shot.sample.vehicle or "")):
+            yield Case(
+                "unlabelled_leak", f"photos of the vehicle {other.sample.group!r}", (other, shot)
+            )
+
+
+def _turned(second: Shot, match: Match) -> Shot:
+    return second._replace(angle=match.angle, mirrored=match.mirrored)
+
+
 def _relation(match: Match) -> str:
     words = ["mirrored"] if match.mirrored else []
-    if abs(match.angle) > 4:
+    if abs(match.angle) > NOTICEABLE_DEGREES:
         words.append(f"turned about {abs(match.angle):.0f} degrees")
     return ", ".join([*words, f"agreement {match.agreement:.2f}"])
 
 
 def _conflicts(first: Shot, second: Shot, match: Match, names: Split) -> Iterator[Case]:
     ours, theirs = ([r for r in shot.sample.regions if not r.crowd] for shot in (first, second))
-    if bool(first.sample.regions) != bool(second.sample.regions):
+    levels = [shot.sample.level for shot in (first, second)]
+    both_have_boxes = first.sample.regions and second.sample.regions
+    both_stated = min(first.sample.stated_level, second.sample.stated_level) > UNGRADED
+    is_comparable = CLEAN in levels or (
+        UNGRADED not in levels and (both_stated or not both_have_boxes)
+    )
+    if levels[0] != levels[1] and is_comparable:
+        words = [*level_names(names.grades), "not"]
+        detail = "one is labelled {} and the other is {}".format(
+            *(words[n] for n in sorted(levels, key=bool))
+        )
         shots = first._replace(regions=tuple(ours)), second._replace(regions=tuple(theirs))
-        yield Case("conflicting_grades", "one is labelled clean and the other is not", shots)
+        yield Case("conflicting_grades", detail, shots)
         return
     moved = [_moved(region, first.sample, second.sample, match) for region in ours]
     for region, row in zip(ours, overlaps(moved, [r.bbox for r in theirs]), strict=True):

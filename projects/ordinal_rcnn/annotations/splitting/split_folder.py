@@ -1,23 +1,18 @@
 """The folder that `dataset split` writes: a spec, COCO labels, and the record of every choice."""
 
 import hashlib
-import json
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-import yaml
 from pydantic import BaseModel
 
 from ...core.errors import OrdinalRCNNError, validating
-from ...core.names import photo_name
-from ...core.records import Sample, Split
-from ...core.storage import read_json, read_text, write_json, write_text
+from ...core.storage import locked, read_json, read_text, write_json, write_text
 from ..dataset import Dataset
 from ..loading import SPEC_NAME
-from ..writers import coco_document
+from ..writers.dataset_files import Contents, dataset_files
+from ..writers.new_folder import require_new_folder
 
 RECORD_NAME = "split.json"
 
@@ -55,8 +50,7 @@ def open_folder(output: Path, dataset: Dataset) -> Record:
             )
     path = output / RECORD_NAME
     if not path.is_file():
-        if output.exists() and (output.is_file() or any(output.iterdir())):
-            raise OrdinalRCNNError(f"{output} holds other files. Give a new or empty folder.")
+        require_new_folder(output)
         return Record(dataset=dataset.name)
     with validating(path):
         record = Record.model_validate(read_json(path))
@@ -68,29 +62,16 @@ def open_folder(output: Path, dataset: Dataset) -> Record:
     return record
 
 
-def write_folder(
-    output: Path, dataset: Dataset, splits: Mapping[str, Sequence[Sample]], record: Record
-) -> Path:
-    """Write the record, the labels and the spec, which points at the photos where they are."""
-    template = dataset.split(dataset.split_names[0])
-    texts: dict[str, str] = {}
-    sources: dict[str, list[dict[str, str]]] = {}
-    for name, samples in splits.items():
-        for number, (folder, photos) in enumerate(_by_folder(dataset, samples).items(), 1):
-            file_name = f"{name}.json" if number == 1 else f"{name}.{number}.json"
-            part = Split(name, template.classes, template.grades, folder, photos)
-            texts[file_name] = json.dumps(coco_document(part), ensure_ascii=False) + "\n"
-            images = Path(os.path.relpath(folder, output.resolve())).as_posix()
-            sources.setdefault(name, []).append({"annotations": file_name, "images": images})
+def write_folder(output: Path, dataset: Dataset, contents: Contents, record: Record) -> Path:
+    """Write the record, the labels and the spec, and return the spec's path."""
+    heading = "From `ordinal-rcnn dataset split`. Edit the original dataset."
+    texts = dataset_files(dataset, contents, output, heading)
+    with locked(output):
+        _replace(output, texts, record)
+    return output / SPEC_NAME
 
-    is_graded = any(r.grade >= 0 for part in splits.values() for s in part for r in s.regions)
-    spec = {"name": dataset.name, "format": "coco", "grades": list(template.grades)}
-    spec |= {"classes": list(template.classes)} | ({} if is_graded else {"grade_from": "none"})
-    texts[SPEC_NAME] = "# From `ordinal-rcnn dataset split`. Edit the original dataset.\n"
-    texts[SPEC_NAME] += yaml.safe_dump(
-        {**spec, "splits": sources}, sort_keys=False, default_flow_style=None, allow_unicode=True
-    )
 
+def _replace(output: Path, texts: Mapping[str, str], record: Record) -> None:
     present = {
         path.name: _digest(read_text(path))
         for path in output.glob("*")
@@ -111,20 +92,7 @@ def write_folder(
         write_text(output / name, text)
     for name in present.keys() - texts.keys():
         (output / name).unlink()
-    return output / SPEC_NAME
 
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _by_folder(dataset: Dataset, samples: Sequence[Sample]) -> dict[Path, tuple[Sample, ...]]:
-    """Sort photos by the spec's `images` folder that holds them, and name them from there."""
-    known = {s.images for name in dataset.split_names for s in dataset.sources[name]}
-    folders: dict[Path, list[Sample]] = {}
-    for sample in sorted(samples, key=lambda sample: sample.path):
-        folder = next((each for each in sample.path.parents if each in known), sample.path.parent)
-        name = photo_name(sample.path.relative_to(folder))
-        group = sample.vehicle or name
-        folders.setdefault(folder, []).append(replace(sample, file_name=name, group=group))
-    return {folder: tuple(photos) for folder, photos in folders.items()}

@@ -4,6 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
@@ -19,7 +20,16 @@ from ...core.folders import files_below
 from ...core.grades import CLEAN, CLEAN_NAME, level_names
 from ...core.names import photo_name, vehicle_of
 from ...core.photos import PHOTO_SUFFIXES, photo_size, read_photo
-from ...core.storage import PathLike, atomic_path, read_text, write_csv, write_json, write_text
+from ...core.storage import (
+    PathLike,
+    atomic_path,
+    locked,
+    read_text,
+    write_csv,
+    write_json,
+    write_text,
+)
+from ..writers.new_folder import require_new_folder
 from .cars import VIEWS, Car, draw_car
 from .marks import CLASSES, draw_mark
 
@@ -93,29 +103,28 @@ def synthesize(
         raise OrdinalRCNNError(f"The boxed share is {boxed_share}. Give 0 to 1.")
     folders = {**counts, _UNLABELLED: unlabelled} if unlabelled else counts
     backgrounds = None if photos is None else _share_out(Path(photos), output, folders, seed)
-    spec = _claim(output)
+    with _claimed(output) as spec:
+        splits: dict[str, list[_Painted]] = {}
+        for number, (split, count) in enumerate(folders.items()):
+            rng = np.random.default_rng([seed, number])
+            scenes = _photos(backgrounds[split], size) if backgrounds else _cars(split, size, rng)
+            for index in tqdm(range(1, count + 1), f"Drawing {split}", leave=False, disable=None):
+                scene, file_name = next(scenes), f"synthetic_{split}_{index:05d}.jpg"
+                level = None if boxed_share is None else int(rng.integers(len(GRADES) + 1))
+                marks = _paint(scene, classes, mark_size, level, rng)
+                with atomic_path(output / split / file_name) as temporary:
+                    scene.image.save(temporary, "JPEG", quality=92)
+                if split in counts:
+                    painted = _Painted(file_name, scene.image.size, scene.columns, marks)
+                    splits.setdefault(split, []).append(painted)
 
-    splits: dict[str, list[_Painted]] = {}
-    for number, (split, count) in enumerate(folders.items()):
-        rng = np.random.default_rng([seed, number])
-        scenes = _photos(backgrounds[split], size) if backgrounds else _cars(split, size, rng)
-        for index in tqdm(range(1, count + 1), f"Drawing {split}", leave=False, disable=None):
-            scene, file_name = next(scenes), f"synthetic_{split}_{index:05d}.jpg"
-            level = None if boxed_share is None else int(rng.integers(len(GRADES) + 1))
-            marks = _paint(scene, classes, mark_size, level, rng)
-            with atomic_path(output / split / file_name) as temporary:
-                scene.image.save(temporary, "JPEG", quality=92)
-            if split in counts:
-                painted = _Painted(file_name, scene.image.size, scene.columns, marks)
-                splits.setdefault(split, []).append(painted)
-
-    fields: dict[str, Any] = {"name": name, "format": "coco", "grades": list(GRADES)}
-    if boxed_share is None:
-        fields |= _write_boxes(output, splits, classes)
-    else:
-        fields |= _write_mixed(output, splits, classes, boxed_share)
-    fields |= {"unlabelled": [_UNLABELLED]} if unlabelled else {}
-    write_text(spec, _HEADER + yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
+        fields: dict[str, Any] = {"name": name, "format": "coco", "grades": list(GRADES)}
+        if boxed_share is None:
+            fields |= _write_boxes(output, splits, classes)
+        else:
+            fields |= _write_mixed(output, splits, classes, boxed_share)
+        fields |= {"unlabelled": [_UNLABELLED]} if unlabelled else {}
+        write_text(spec, _HEADER + yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
     return spec
 
 
@@ -197,17 +206,18 @@ def _check_options(
         raise OrdinalRCNNError(f"The seed is {seed}. Give 0 or more.")
 
 
-def _claim(output: Path) -> Path:
-    """Mark `output` as ours, clear an earlier run's photos, and return the spec's path."""
+@contextmanager
+def _claimed(output: Path) -> Iterator[Path]:
+    """Hold `output` as ours, clear an earlier run's photos, and yield the spec's path."""
     spec = output / "dataset.yaml"
-    is_ours = spec.is_file() and read_text(spec).startswith(_HEADER)
-    if not is_ours and output.exists() and (output.is_file() or any(output.iterdir())):
-        raise OrdinalRCNNError(f"{output} holds other files. Give a new or empty folder.")
-    # An interrupted run leaves a spec that does not load, in a folder that the next run may reuse.
-    write_text(spec, f"{_HEADER}# Unfinished: run the command again.\n")
-    for old in output.glob("*/synthetic_*.jpg"):
-        old.unlink()
-    return spec
+    if not (spec.is_file() and read_text(spec).startswith(_HEADER)):
+        require_new_folder(output)
+    with locked(output):
+        # An interrupted run leaves a spec that does not load, in a folder that the next may reuse.
+        write_text(spec, f"{_HEADER}# Unfinished: run the command again.\n")
+        for old in output.glob("*/synthetic_*.jpg"):
+            old.unlink()
+        yield spec
 
 
 def _cars(split: str, size: tuple[int, int], rng: np.random.Generator) -> Iterator[_Scene]:

@@ -1,16 +1,12 @@
 """`dataset split`: split a dataset so that no vehicle or copy is on both sides."""
 
 import argparse
-import logging
-import shlex
 from pathlib import Path
 
-from ...annotations import count_table, load_dataset
 from ...core.errors import OrdinalRCNNError
 from ...workflows.dataset.split import DEFAULT_SHARES, HELD_OUT_SPLIT, split_dataset
 from .options import named_values
-
-logger = logging.getLogger(__name__)
+from .outcome import report
 
 _SHARES = " ".join(f"{name}={share:g}" for name, share in DEFAULT_SHARES.items())
 
@@ -61,11 +57,4 @@ def run(args: argparse.Namespace) -> int:
         keep=args.keep,
         seed=args.seed,
     )
-    written = load_dataset(outcome.spec)
-    for name in written.split_names:
-        print(count_table(written.split(name)), end="\n\n")
-    print(*outcome.notes, sep="\n")
-    print(f"Use it with --dataset {shlex.quote(str(outcome.spec))}")
-    for problem in outcome.problems:
-        logger.warning(problem)
-    return 1 if outcome.problems else 0
+    return report(outcome)

@@ -25,7 +25,7 @@ def check(dataset: PathLike | Dataset, output: PathLike | None = None) -> Checke
     page, cases = output / "check.html", output / "check.json"
     guard_output(page, signature="<title>Check of ", inputs=dataset.files())
     guard_output(cases, signature=r'"dataset": .*\s+"errors": ', inputs=dataset.files())
-    result = audit(dataset)
+    result = audit(dataset, output.parent)
     with locked(output):
         write_json(cases, result.to_json())
         write_check_page(page, result)

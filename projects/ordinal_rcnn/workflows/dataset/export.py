@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Literal
 
 from ...annotations import Dataset, load_dataset
+from ...annotations.overview import has_own_levels
 from ...annotations.writers import coco_document, graded_coco, preannotations
 from ...core.errors import OrdinalRCNNError
+from ...core.grades import level_names
 from ...core.predictions import Predictions
 from ...core.records import Split
-from ...core.storage import PathLike, guard_output, write_json, write_text
+from ...core.storage import PathLike, guard_output, write_csv, write_json, write_text
+from ...core.tables import column_key
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,33 @@ def export_split(
         raise OrdinalRCNNError(f"Choose a --split from: {', '.join(dataset.split_names)}.")
     guard_output(output, signature=graded_coco.SIGNATURE, inputs=dataset.files())
     split = dataset.split(name or dataset.split_names[0])
-    write_json(output, coco_document(split), indent=None)
-    return ExportedSplit(split, {output: "the labels as COCO"})
+    document, table = coco_document(split), output.with_suffix(".photos.csv")
+    files = {output: f"the labels of {len(document['images']):,} photos, as COCO"}
+    if has_own_levels(split) and not document["whole_photo"]:
+        guard_output(table, signature=_side_file(output), inputs=dataset.files())
+        _write_levels(table, split)
+        files[output] += "; a dirty photo with no box is not in it"
+        files[table] = f"all {len(split.samples):,} photos and their own grades, which COCO lacks"
+    write_json(output, document, indent=None)
+    return ExportedSplit(split, files)
+
+
+def _write_levels(path: Path, split: Split) -> None:
+    own, names = ["file_name", "grade", "vehicle"], [*level_names(split.grades), ""]
+    columns = list(dict.fromkeys(column for sample in split.samples for column in sample.columns))
+    taken = set(map(column_key, [*own, "class"]))
+    header = own + [f"other_{name}" if column_key(name) in taken else name for name in columns]
+    rows = (
+        [one.file_name, names[one.stated_level], one.vehicle or ""]
+        + [one.columns.get(column, "") for column in columns]
+        for one in split.samples
+    )
+    write_csv(path, header, rows)
+
+
+def _side_file(output: Path) -> str:
+    """Return the signature of a file with no mark of its own: it is ours if `output` is there."""
+    return "" if output.exists() else r"\A\Z"
 
 
 def export_tasks(
@@ -65,10 +93,8 @@ def export_tasks(
         files = preannotations.cvat_files(output, tasks, run)
     else:
         files = preannotations.label_studio_files(output, tasks, run, url_prefix)
-    # A side file with no mark of its own is ours if the main file is.
     for file in files:
-        signature = file.signature or ("" if output.exists() else r"\A\Z")
-        guard_output(file.path, signature=signature, inputs=predictions)
+        guard_output(file.path, signature=file.signature or _side_file(output), inputs=predictions)
     for file in files:
         write_text(file.path, file.text)
     unread = [photo.file_name for photo in run.images if photo.error is not None]

@@ -1,18 +1,16 @@
 """`dataset split`: pool a dataset's photos, split them, and write the result as a dataset."""
 
 import math
-import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ...annotations import Dataset, load_dataset
-from ...annotations.copies import Fingerprint, find_matches, read_fingerprints
+from ...annotations.copies import find_matches
 from ...annotations.splitting.assign import Item, assign
+from ...annotations.splitting.pool import Outcome, Pooled, pool, read_pool, usable_unlabelled
 from ...annotations.splitting.split_folder import (
     RECORD_NAME,
     Placement,
@@ -20,32 +18,15 @@ from ...annotations.splitting.split_folder import (
     open_folder,
     write_folder,
 )
+from ...annotations.writers.dataset_files import Contents
 from ...core.errors import OrdinalRCNNError, first_few, suggest
-from ...core.names import photo_name
-from ...core.photos import PhotoError
+from ...core.grades import CLEAN
 from ...core.records import Sample
 from ...core.storage import PathLike
 from ...core.tables import fold
 
 DEFAULT_SHARES = {"train": 70.0, "val": 15.0, "test": 15.0}
 HELD_OUT_SPLIT = "test"
-
-
-@dataclass
-class Outcome:
-    """What a run did."""
-
-    spec: Path = field(default_factory=Path)
-    notes: list[str] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
-    """Photos that were left out, and leaks that no choice for the new photos could avoid."""
-
-
-class _Photo(NamedTuple):
-    path: str
-    source: str
-    sample: Sample
-    print: Fingerprint
 
 
 def split_dataset(
@@ -78,15 +59,20 @@ def split_dataset(
     if seed < 0:
         raise OrdinalRCNNError(f"The seed is {seed}. Give 0 or more.")
 
-    samples = _pool(dataset, outcome)
+    samples = pool(dataset, outcome)
     _check_hold_out([sample for _, sample in samples.values()], record.hold_out)
-    photos = _read(samples, outcome)
+    photos = read_pool(samples, outcome)
+    if not photos:
+        raise OrdinalRCNNError(
+            f"There is no readable, labelled photo to split. {''.join(outcome.problems):.300}\n"
+            "Check `annotations` and `images` in the spec."
+        )
     items = _items(photos, record, keep)
     matches = find_matches([photo.print for photo in photos], [item.vehicle for item in items])
     copies = [(match.first, match.second) for match in matches if match.is_copy]
     vehicle_splits: dict[Hashable, set[str]] = {}
     for placement in record.photos:
-        vehicle_splits.setdefault(placement.vehicle, set()).add(placement.split)
+        vehicle_splits.setdefault(fold(placement.vehicle or ""), set()).add(placement.split)
     result = assign(items, copies, *_counts(photos, dataset), open_shares, vehicle_splits, seed)
 
     splits: dict[str, list[Sample]] = {name: [] for name in record.shares if name in open_shares}
@@ -105,7 +91,9 @@ def split_dataset(
             raise OrdinalRCNNError(f"{lack} Give fewer --shares, or check `group` in the spec.")
         outcome.problems.append(f"{lack} Old photos never move; a new folder starts afresh.")
 
-    outcome.spec = write_folder(output, dataset, splits, record)
+    unlabelled = usable_unlabelled(dataset, photos, result.splits, outcome)
+    contents = Contents(dataset.classes, splits, unlabelled)
+    outcome.spec = write_folder(output, dataset, contents, record)
     outcome.problems += [_torn(group, photos, items, result.splits) for group in result.torn]
     kept = sum(item.placed is not None for item in items)
     added = sum(split is not None for split in result.splits) - kept
@@ -140,57 +128,6 @@ def _open_shares(record: Record) -> dict[str, float]:
     return shares
 
 
-def _pool(dataset: Dataset, outcome: Outcome) -> dict[str, tuple[str, Sample]]:
-    """Return every photo once, under its path from the dataset's root, with its split."""
-    pool: dict[str, tuple[str, Sample]] = {}
-    repeated = []
-    for name in dataset.split_names:
-        split = dataset.split(name)
-        outcome.notes += [f"{name}: {note}" for note in split.notes]
-        for sample in split.every_photo():
-            path = photo_name(os.path.relpath(sample.path, dataset.spec.root))
-            source, first = pool.setdefault(path, (name, sample))
-            if first.regions != sample.regions:
-                raise OrdinalRCNNError(
-                    f"{sample.path} has other labels in {source} than in {name}. Keep one set."
-                )
-            if first is not sample:
-                repeated.append(path)
-    if repeated:
-        outcome.notes.append(
-            f"Photos in several splits, taken once: {len(repeated):,} ({first_few(repeated, 3)})"
-        )
-    if (
-        len({s.whole_photo for s in map(dataset.split, dataset.split_names) if s.counts().any()})
-        > 1
-    ):
-        raise OrdinalRCNNError(
-            f"{dataset.name} has boxes in one split and labels on whole photos in another, "
-            "which cannot be mixed. Give each its own spec."
-        )
-    return dict(sorted(pool.items()))
-
-
-def _read(samples: Mapping[str, tuple[str, Sample]], outcome: Outcome) -> list[_Photo]:
-    photos, faults = [], []
-    results = read_fingerprints([sample.path for _, sample in samples.values()])
-    for (path, (source, sample)), result in zip(samples.items(), results, strict=True):
-        if isinstance(result, PhotoError):
-            faults.append(f"{path} ({result.reason})")
-        else:
-            photos.append(_Photo(path, source, sample, result))
-    if not photos:
-        raise OrdinalRCNNError(
-            f"There is no readable, labelled photo to split. {first_few(faults, 1)}\n"
-            "Check `annotations` and `images` in the spec."
-        )
-    if faults:
-        outcome.problems.append(
-            f"Left out {len(faults):,} missing or broken photos: {first_few(faults, 20)}."
-        )
-    return photos
-
-
 def _check_hold_out(samples: Sequence[Sample], hold_out: Sequence[tuple[str, str]]) -> None:
     columns = sorted({column for sample in samples for column in sample.columns})
     for column, value in hold_out:
@@ -202,7 +139,7 @@ def _check_hold_out(samples: Sequence[Sample], hold_out: Sequence[tuple[str, str
             raise OrdinalRCNNError(f"No photo has {column}={value!r}. {suggest(value, values)}")
 
 
-def _items(photos: Sequence[_Photo], record: Record, keep: Sequence[str]) -> list[Item]:
+def _items(photos: Sequence[Pooled], record: Record, keep: Sequence[str]) -> list[Item]:
     by_both = {(old.path, old.pixels): old.split for old in record.photos}
     by_pixels = {old.pixels: old.split for old in record.photos}
     by_path = {old.path: old.split for old in record.photos}
@@ -218,25 +155,31 @@ def _items(photos: Sequence[_Photo], record: Record, keep: Sequence[str]) -> lis
                 "Start afresh, with a new --output folder and no --keep."
             )
         reserved = HELD_OUT_SPLIT if is_held else None
-        items.append(Item(sample.vehicle or index, placed, reserved))
+        items.append(Item(fold(sample.vehicle or "") or index, placed, reserved))
     return items
 
 
-def _counts(photos: Sequence[_Photo], dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Return what to balance, and how much each matters: photos, clean ones, grades and cells."""
+def _counts(photos: Sequence[Pooled], dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Return what to balance, and how much each matters: photos, levels, grades and cells."""
     classes, grades = len(dataset.classes), len(dataset.grades) + 1
+    samples = [photo.sample for photo in photos]
     cells = np.zeros((len(photos), classes, grades), dtype=np.float32)
-    for index, photo in enumerate(photos):
-        for region in photo.sample.regions:
+    for index, sample in enumerate(samples):
+        for region in sample.regions:
             cells[index, region.class_id, region.grade] += not region.crowd
-    clean = np.array([not photo.sample.regions for photo in photos])
-    columns = [np.ones(len(photos)), clean, cells.sum(axis=1), cells.reshape(len(photos), -1)]
-    weights = [grades, 0.5, *[1] * grades, *[0.5 / classes] * (classes * grades)]
+        for class_id, grade in sample.class_grades:
+            cells[index, class_id, grade] += 1
+    levels = np.array([sample.level for sample in samples])[:, None] == np.arange(grades)
+    # Where the cells give every level, of the levels only clean is news.
+    is_mixed = any(one.stated_level > CLEAN and not one.class_grades for one in samples)
+    columns = [np.ones(len(photos)), levels, cells.sum(axis=1), cells.reshape(len(photos), -1)]
+    weights = [grades, *([2] * grades if is_mixed else [0.5] + [0] * (grades - 1))]
+    weights += [*[1] * grades, *[0.5 / classes] * (classes * grades)]
     return np.column_stack(columns), np.array(weights)
 
 
 def _torn(
-    group: Sequence[int], photos: Sequence[_Photo], items: Sequence[Item], splits: list[str | None]
+    group: Sequence[int], photos: Sequence[Pooled], items: Sequence[Item], splits: list[str | None]
 ) -> str:
     sides = {
         items[index].placed or "held out": photos[index].path

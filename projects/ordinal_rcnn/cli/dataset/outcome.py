@@ -1,0 +1,23 @@
+"""Printing what a command that writes a dataset did."""
+
+import logging
+import shlex
+
+from ...annotations import count_table, load_dataset
+from ...annotations.splitting.pool import Outcome
+
+logger = logging.getLogger(__name__)
+
+
+def report(outcome: Outcome) -> int:
+    """Print the new dataset's counts, the notes and the problems, and return the exit code."""
+    written = load_dataset(outcome.spec)
+    for name in written.split_names:
+        print(count_table(written.split(name)), end="\n\n")
+    if written.unlabelled_folders:
+        print(f"unlabelled: {len(written.unlabelled()):,} photos", end="\n\n")
+    print(*outcome.notes, sep="\n")
+    print(f"Use it with --dataset {shlex.quote(str(outcome.spec))}")
+    for problem in outcome.problems:
+        logger.warning(problem)
+    return 1 if outcome.problems else 0
