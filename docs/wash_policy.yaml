@@ -1,8 +1,6 @@
-# An example policy for `ordinal-rcnn decide`, with the names that `dataset synthesize` uses.
+# An example policy for `ordinal-rcnn decide`, on the grades light < moderate < heavy.
 # docs/decisions.md describes every key.
 min_photos: 1
-min_brightness: 30
-min_sharpness: 10
 rules:
-  - {grade_at_least: heavy, min_score: 0.5}
-  - {class: mud, grade_at_least: moderate, min_score: 0.5, min_area: 0.01}
+  - {overall_at_least: moderate, min_score: 0.5}
+  - {grade_at_least: heavy, min_score: 0.5, min_area: 0.01}

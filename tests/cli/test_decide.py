@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.core.storage import locked
 from tests.decisions.builders import BOX, RULE, mud, photo, predicted
 from tests.evaluation.builders import SIDE
 
@@ -98,3 +99,17 @@ def test_a_refusal_writes_nothing(command, tmp_path, flag):
 def test_it_needs_no_torch(command):
     code = "import sys; sys.modules['torch'] = None; import ordinal_rcnn.cli as c; exit(c.main())"
     assert subprocess.run([sys.executable, "-c", code, *command], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["decisions.csv", "decisions.html"])
+def test_only_its_own_outputs_are_replaced(command, tmp_path, name):
+    assert main(command) == main(command) == 0
+    (tmp_path / "out" / name).write_text("the depot's own notes", encoding="utf-8")
+    assert main(command) == 2
+    assert (tmp_path / "out" / name).read_text("utf-8") == "the depot's own notes"
+
+
+def test_a_second_run_into_one_folder_is_refused(command, tmp_path, capsys):
+    with locked(tmp_path / "out"):
+        assert main(command) == 2
+    assert "Another run" in capsys.readouterr().err

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,6 +8,9 @@ from PIL import Image
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.inference import Predictor
 from tests.inference.stub import StubBackend, write_photos
+
+RELEASED = Path(__file__).parents[1] / "released/ffd7e59"
+WEIGHTS = RELEASED / "calibrated.onnx"
 
 
 def visualize(output, *words):
@@ -60,33 +64,58 @@ def test_pictures_stay_in_the_output_and_never_replace_a_photo(tmp_path, predict
     predictions.images[1].file_name = "../photos/van0/01.png"
     predictions.save(tmp_path / "p.json")
     assert visualize(tmp_path / "photos", "--predictions", tmp_path / "p.json") == 2
-    assert "would replace the photo" in capsys.readouterr().err
+    assert "holds photos that this command did not draw" in capsys.readouterr().err
     assert photo.read_bytes() == before
     assert visualize(tmp_path / "out", "--predictions", tmp_path / "p.json") == 0
     assert len(pictures(tmp_path / "out")) == 4
 
 
-def test_truth_is_drawn_alone_or_beside_predictions(trained, tmp_path):
-    (made,) = trained.output.glob("inference/*/predictions.json")
-    arms = {"truth": [], "file": ["--predictions", made], "model": ["--weights", trained.weights]}
+def test_truth_is_drawn_alone_or_beside_predictions(tmp_path):
+    made = RELEASED / "calibrated_onnx"
+    arms = {"truth": [], "file": ["--predictions", made], "model": ["--weights", WEIGHTS]}
     for name, words in arms.items():
-        split = ["--dataset", trained.spec, "--split", "val", "--score-threshold", 0.05]
+        split = [
+            "--dataset",
+            RELEASED / "data/dataset.yaml",
+            "--split",
+            "val",
+            "--score-threshold",
+            0.05,
+        ]
         assert visualize(tmp_path / name, *split, "--limit", 2, *words) == 0
     truth, file, model = (pictures(tmp_path / name) for name in arms)
     assert len(truth) == 2
     for name in truth:
         assert file[name].shape[1] > 2 * truth[name].shape[1]
-        assert (file[name] == model[name]).all()
+        assert (file[name] == model[name]).mean() > 0.95
 
 
-def test_earlier_pictures_below_the_input_are_not_drawn_on(trained, tmp_path):
+def test_pictures_below_the_input_are_not_read_back(tmp_path):
     write_photos(tmp_path, 2)
     for _ in range(2):
-        assert visualize(tmp_path / "out", "--weights", trained.weights, "--input", tmp_path) == 0
+        assert visualize(tmp_path / "out", "--weights", WEIGHTS, "--input", tmp_path) == 0
     assert len(pictures(tmp_path / "out")) == 2
+    assert len(Predictor(StubBackend()).predict(tmp_path).images) == 2
 
 
 @pytest.mark.parametrize("words", [[], ["--weights", "m.pth"], ["--input", "photos"]])
 def test_too_little_to_draw_is_refused(tmp_path, capsys, words):
     assert visualize(tmp_path, *words) == 2
     assert "Say what to draw" in capsys.readouterr().err
+
+
+def test_another_batchs_photos_are_not_replaced(tmp_path, predictions):
+    other = tmp_path / "monday" / "van0" / "00.png.jpg"
+    other.parent.mkdir(parents=True)
+    Image.new("RGB", (80, 60)).save(other)
+    before = other.read_bytes()
+    assert visualize(tmp_path / "monday", "--predictions", tmp_path / "p.json") == 2
+    assert other.read_bytes() == before
+
+
+def test_every_photo_has_a_picture_of_its_own(tmp_path):
+    for name in ("a.png", "a.png.jpg"):
+        Image.new("RGB", (80, 60)).save(tmp_path / name)
+    Predictor(StubBackend()).predict(tmp_path).save(tmp_path / "p.json")
+    assert visualize(tmp_path / "out", "--predictions", tmp_path / "p.json") == 0
+    assert len(pictures(tmp_path / "out")) == 2

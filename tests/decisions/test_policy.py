@@ -3,14 +3,15 @@ from pathlib import Path
 import pytest
 
 from ordinal_rcnn.core.errors import OrdinalRCNNError
+from ordinal_rcnn.core.predictions import ModelInfo
 from ordinal_rcnn.decisions.policy import load_policy
-from ordinal_rcnn.decisions.rules import RegionRule
-from tests.decisions.builders import RULE, photo, policy_for, predicted
+from ordinal_rcnn.decisions.rules import OverallRule, RegionRule
+from tests.decisions.builders import OVERALL, RULE, photo, policy_for, predicted
 
 
 def test_the_example_policy_loads():
     policy = load_policy(Path(__file__).parents[2] / "docs/wash_policy.yaml", predicted())
-    assert policy.rules == (RegionRule(2, 0.5), RegionRule(1, 0.5, "mud", 0.01))
+    assert policy.rules == (OverallRule(1, 0.5), RegionRule(2, 0.5, None, 0.01))
 
 
 def test_names_match_whatever_their_case(tmp_path):
@@ -33,6 +34,12 @@ def test_names_match_whatever_their_case(tmp_path):
         (RULE + RULE.replace("mud", "dust"), "rules"),
         (RULE + "min_photo: 4", "min_photo"),
         (RULE + "min_photos: 0", "min_photos"),
+        (RULE.replace("grade_at", "overall_at"), "takes only min_score"),
+        ("rules: [{min_score: 0.5}]", "give overall_at_least, grade_at_least or a class"),
+        (OVERALL.replace("moderate", "clean"), "no grade 'clean'"),
+        (OVERALL.replace("0.5", "0.01"), "keep only scores of 0.05 or more"),
+        (RULE + "costs: {wash: 12}", "costs.missed"),
+        (RULE + "costs: {wash: -1, missed: 5}", "costs.wash"),
         ("rules: []", "at least 1 item"),
         ("", "is not a policy"),
         (RULE + "min_sharpness: 5", "give no photo's sharpness"),
@@ -41,3 +48,15 @@ def test_names_match_whatever_their_case(tmp_path):
 def test_refusals(tmp_path, text, message):
     with pytest.raises(OrdinalRCNNError, match=message):
         policy_for(tmp_path, predicted(photo("a.jpg", sharpness=None)), text)
+
+
+@pytest.mark.parametrize(("text", "ungraded"), [(RULE, ["mud"]), (OVERALL, ["mud", "dust"])])
+def test_a_grade_that_the_model_never_gives_is_refused(tmp_path, text, ungraded):
+    with pytest.raises(OrdinalRCNNError, match="learned no grades"):
+        policy_for(tmp_path, predicted(ungraded_classes=ungraded), text)
+
+
+def test_a_photos_own_grade_does_not_depend_on_the_boxes_that_were_kept():
+    header = predicted(score_threshold=0.9, model=ModelInfo(grades_photos=True))
+    content = {"rules": [{"overall_at_least": "light", "min_score": 0.2}]}
+    assert load_policy(content, header).rules == (OverallRule(0, 0.2),)

@@ -2,24 +2,23 @@ import pytest
 
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.names import read_manifest
-from ordinal_rcnn.core.predictions import PhotoPrediction
-from ordinal_rcnn.decisions.vehicles import gather_vehicles
-from ordinal_rcnn.decisions.verdicts import blind_spots, decide
-from tests.decisions.builders import BOX, RULE, mud, photo, policy_for, predicted
-from tests.evaluation.builders import found, square
+from ordinal_rcnn.core.predictions import Detection, ModelInfo, PhotoPrediction
+from ordinal_rcnn.decisions.verdicts import blind_spots, decide_batch
+from tests.decisions.builders import BOX, OVERALL, RULE, graded, mud, photo, policy_for, predicted
+from tests.evaluation.builders import SIDE, found, square
 
 CLEAN = photo("v/clean.jpg")
 
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*photos, policy=RULE, manifest=None, patterns=()):
-        predictions = predicted(*photos)
+    def run(*photos, policy=RULE, manifest=None, patterns=(), **header):
+        predictions = predicted(*photos, **header)
         if manifest:
             (tmp_path / "m.csv").write_text(f"file_name,vehicle\n{manifest}", encoding="utf-8")
             manifest = read_manifest(tmp_path / "m.csv")
-        vehicles, run.notes = gather_vehicles(predictions, manifest, patterns)
-        decisions = decide(vehicles, policy_for(tmp_path, predictions, policy))
+        policy = policy_for(tmp_path, predictions, policy)
+        decisions, run.notes = decide_batch(predictions, policy, manifest, patterns)
         return {decision.vehicle.name: decision for decision in decisions}
 
     return run
@@ -88,15 +87,15 @@ def test_where_a_vehicle_comes_from(run):
         photo("x/car1-a.jpg", group="g"),
         photo("x/car2-a.jpg", group="g"),
         photo("x/b.jpg", group="g"),
-        photo("day/Van 7/c.jpg"),
-        photo("day/van 7/d.jpg"),
+        photo("Van 7/c.jpg"),
+        photo("van 7/closeups/d.jpg"),
         photo("e.jpg"),
         manifest="car1-a.jpg,listed",
         patterns=[r"^(car\d)-"],
     )
     sizes = {name: len(decision.vehicle.photos) for name, decision in decisions.items()}
-    assert sizes == {"listed": 1, "car2": 1, "g": 1, "day/Van 7": 2, "e.jpg": 1}
-    assert [note.split("(")[1][0] for note in run.notes] == ["5", "4", "1"]
+    assert sizes == {"listed": 1, "car2": 1, "g": 1, "Van 7": 2, "e.jpg": 1}
+    assert [note.split("(")[1][0] for note in run.notes[:3]] == ["5", "4", "1"]
 
 
 def test_a_vehicle_that_was_not_wholly_seen_is_never_ok(run):
@@ -105,8 +104,8 @@ def test_a_vehicle_that_was_not_wholly_seen_is_never_ok(run):
     assert verdicts(decisions) == dict.fromkeys(["part", "lost", "never"], "retake") | {
         "whole": "ok"
     }
-    assert decisions["part"].reason.startswith("c.jpg is in the manifest")
-    assert decisions["never"].reason == "no photos"
+    assert decisions["part"].reason.startswith("c.jpg is missing")
+    assert decisions["never"].words == "Photo is missing"
 
 
 def test_a_row_left_blank_is_a_photo_not_taken(run):
@@ -121,8 +120,7 @@ def test_a_photo_that_the_manifest_forgot_counts_against_its_folders_vehicle(run
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("a/front.jpg,van7\nb/front.jpg,", "no vehicle for b/front.jpg"),  # merged cells
-        ("front.jpg,van7", "could be a/front.jpg or b/front.jpg"),
+        ("front.jpg,van7", "could be any of a/front.jpg, b/front.jpg"),
         ("other.jpg,van7", "none of the predicted photos"),
     ],
 )
@@ -146,3 +144,74 @@ def test_blind_spots(tmp_path, photos, expected):
     notes = blind_spots(predictions, policy_for(tmp_path, predictions))
     for note, text in zip(notes, [*expected, "never change a verdict (1): dust"], strict=True):
         assert text in note
+
+
+GRADING = {"model": ModelInfo(grades_photos=True)}
+
+
+@pytest.mark.parametrize(
+    ("entry", "verdict", "words"),
+    [
+        (graded("v/a", 0.1, 0.1, 0.2, 0.6), "act", "Heavy overall"),
+        (graded("v/a", 0.1, 0.1, 0.7, 0.1, boxes=[mud(1, 0.4)]), "act", "Moderate mud"),
+        # No one level is likely, but moderate or above is.
+        (graded("v/a", 0.4, 0.1, 0.25, 0.25), "act", "Possibly moderate overall"),
+        (graded("v/a", 0.4, 0.11, 0.25, 0.24), "ok", "Nothing found"),
+        (graded("v/a", 0.1, 0.6, 0.3, 0, interval=(1, 2)), "review", "Possibly moderate overall"),
+        (graded("v/a", 0.7, 0.3, 0, 0, interval=(0, 1), boxes=[mud(2)]), "ok", "Nothing found"),
+    ],
+)
+def test_an_overall_rule_reads_the_chance_of_at_least_its_level(run, entry, verdict, words):
+    decision = run(entry, policy=OVERALL, **GRADING)["v"]
+    assert (decision.verdict, decision.words) == (verdict, words)
+
+
+@pytest.mark.parametrize(
+    ("box", "verdict"),
+    [(mud(1), "act"), (mud(0), "ok"), (mud(0, top=1), "review"), (mud(2, 0.4), "ok")],
+)
+def test_an_overall_rule_serves_a_model_that_has_only_boxes(run, box, verdict):
+    assert run(photo("v/a", box), policy=OVERALL)["v"].verdict == verdict
+
+
+@pytest.mark.parametrize("key", ["overall_at_least", "grade_at_least"])
+def test_whole_photo_findings_that_share_their_score_do_not_clear_a_vehicle(run, key):
+    classes = ["mud", "dust", "salt"]
+    boxes = [mud(2, 0.46, bbox=square(0, SIDE), name=name) for name in classes]
+    policy = f"rules: [{{{key}: heavy, min_score: 0.5}}]"
+    decisions = run(photo("v/a", *boxes), photo("w/a", boxes[0]), policy=policy, classes=classes)
+    assert verdicts(decisions) == {"v": "act", "w": "ok"}
+
+
+@pytest.mark.parametrize(
+    ("rule", "verdict"),
+    [
+        ("grade_at_least: light", "ok"),
+        ("overall_at_least: light", "ok"),
+        ("class: dust", "act"),
+        ("class: dust, grade_at_least: light", "act"),
+    ],
+)
+def test_an_ungraded_class_counts_only_where_a_rule_names_it(run, rule, verdict):
+    box = Detection(bbox=BOX, class_name="dust", score=0.9, grade=None)
+    policy = f"rules: [{{{rule}, min_score: 0.5}}]"
+    decision = run(photo("v/a", box), policy=policy, ungraded_classes=["dust"])["v"]
+    assert decision.verdict == verdict
+    assert decision.words == "Dust" or "never change a verdict (1): dust" in run.notes[-1]
+
+
+def test_reasons_are_structured_and_in_plain_words(run):
+    worst = mud(2, 0.7)
+    decision = run(photo("v/a", mud(1)), photo("v/b", mud(1), worst), photo("v/c", brightness=1))[
+        "v"
+    ]
+    first = decision.reasons[0]
+    assert (first.class_name, first.grade, first.file_name) == ("mud", 2, "v/b")
+    assert (decision.words, decision.regions) == ("Heavy mud", (worst, mud(1)))
+    assert (decision.reasons[-1].kind, decision.reasons[-1].file_name) == ("dark", "v/c")
+    assert "light" in decision.advice
+
+
+def test_a_photo_grade_that_no_rule_reads_is_a_blind_spot(run):
+    run(graded("v/a", 0, 0, 0, 1), **GRADING)
+    assert any("Add a rule with `overall_at_least`" in note for note in run.notes)

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image, ImageColor
 
 from ordinal_rcnn.core.photos import Photo
-from ordinal_rcnn.core.predictions import Detection
-from ordinal_rcnn.core.records import Region
+from ordinal_rcnn.core.predictions import Detection, Overall
+from ordinal_rcnn.core.records import Region, Sample
 from ordinal_rcnn.report import drawing
 from ordinal_rcnn.report.drawing import Mark
 
@@ -74,3 +74,17 @@ def test_panels_stand_side_by_side_above_a_legend_that_wraps():
     left, right = page.crop((0, 0, 200, 170)), page.crop((200, 0, page.width, 170))
     assert [has_color(side, colors[n]) for side in (left, right) for n in (0, 5)] == [1, 0, 0, 1]
     assert all(has_color(page.crop((0, 185, *page.size)), color) for color in colors)
+
+
+def test_a_photos_grade_is_shown_in_its_colour():
+    overall = Overall(grade_name="heavy", probs=[0, 0, 0.004, 0.996], level=3)
+    sample = Sample("a.jpg", "a.jpg", 8, 6, "van", boxed=False, stated_level=2)
+    captions = {
+        "Truth": drawing.sample_caption(sample, ["mud"], GRADES),
+        "Predicted": drawing.overall_caption(overall),
+    }
+    assert list(captions.values()) == [(2, "photo: moderate, not boxed"), (3, "photo: heavy 99.6%")]
+    page = drawing.picture(PHOTO, dict.fromkeys(captions, ()), GRADES, captions)
+    colors = drawing.grade_colors(3)
+    assert has_color(page.crop((0, 0, 200, 30)), colors[1])
+    assert has_color(page.crop((206, 0, page.width, 30)), colors[2])

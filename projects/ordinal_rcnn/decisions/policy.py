@@ -1,25 +1,31 @@
 """The policy file: which findings call for action, and what makes a photo usable."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..core.errors import OrdinalRCNNError, suggest, validating
-from ..core.predictions import Predictions
+from ..core.grades import UNGRADED
+from ..core.predictions import PhotoPrediction, Predictions
 from ..core.storage import PathLike, read_yaml
 from ..core.tables import fold
-from .rules import OverallRule, RegionRule, Rule
-
-DEFAULT_MIN_BRIGHTNESS = 30.0
-DEFAULT_MIN_SHARPNESS = 10.0
+from .rules import OverallRule, RegionRule, Rule, grades_photos, grades_regions
 
 _Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Costs(_Strict):
+    """What a wash, a dirty vehicle that is let through, and a person's look each cost."""
+
+    wash: float = Field(gt=0, lt=1e12)
+    missed: float = Field(gt=0, lt=1e12)
+    review: float = Field(default=0, ge=0, lt=1e12)
 
 
 class _RuleEntry(_Strict):
@@ -34,19 +40,46 @@ class _PolicyFile(_Strict):
     format_version: int = Field(default=1, ge=1, le=1)
     min_photos: int = Field(default=1, ge=1)
     min_brightness: float | None = Field(default=None, ge=0, lt=255)
+    max_overexposure: float | None = Field(default=None, gt=0, le=1)
+    max_glare: float | None = Field(default=None, gt=0, le=1)
     min_sharpness: float | None = Field(default=None, ge=0)
+    min_crispness: float | None = Field(default=None, ge=0)
     rules: list[_RuleEntry] = Field(min_length=1)
+    costs: Costs | None = None
 
 
 class PhotoLimit(NamedTuple):
-    """The least `brightness` or `sharpness` of a usable photo."""
+    """The least or the most that a usable photo has of one measure."""
 
-    measure: str
-    least: float
+    key: str
+    """The policy's key: `min_` or `max_`, and the measure."""
+    bound: float
     fault: str
-    """What a photo below the limit is: dark or blurred."""
-    stated: bool
+    """What a photo past the limit is, such as dark."""
+    stated: bool = False
     """The policy sets it, so a photo that was not measured is not usable either."""
+
+    @property
+    def measure(self) -> str:
+        """The measure's key in a photo's predictions."""
+        return self.key[4:]
+
+    def value(self, photo: PhotoPrediction) -> float | None:
+        """Return a photo's measure, if it was taken."""
+        return getattr(photo, self.measure, None)
+
+    def allows(self, value: float) -> bool:
+        """Tell whether a measure is within the limit."""
+        return value >= self.bound if self.key.startswith("min") else value <= self.bound
+
+
+DEFAULT_LIMITS = (
+    PhotoLimit("min_brightness", 30, "dark"),
+    PhotoLimit("max_overexposure", 0.3, "overexposed"),
+    PhotoLimit("max_glare", 0.5, "veiled by glare"),
+    PhotoLimit("min_sharpness", 10, "blurred"),
+    PhotoLimit("min_crispness", 0.34, "blurred"),
+)
 
 
 @dataclass(frozen=True)
@@ -57,50 +90,66 @@ class Policy:
     """The header of the model's predictions, with no photo."""
     rules: tuple[Rule, ...]
     min_photos: int = 1
-    photo_limits: tuple[PhotoLimit, ...] = ()
+    photo_limits: tuple[PhotoLimit, ...] = DEFAULT_LIMITS
+    costs: Costs | None = None
 
     @property
     def grades(self) -> tuple[str, ...]:
         """The names of the model's grades."""
         return tuple(self.model.grades)
 
+    def with_scores(self, scores: Sequence[float]) -> Self:
+        """Return the policy with another `min_score` for each rule."""
+        pairs = zip(self.rules, scores, strict=True)
+        return replace(self, rules=tuple(replace(rule, min_score=score) for rule, score in pairs))
 
-def load_policy(path: PathLike, predictions: Predictions) -> Policy:
+
+def load_policy(source: PathLike | Mapping[str, Any], predictions: Predictions) -> Policy:
     """Read a policy, and refuse one that these predictions cannot honour.
 
     Args:
+        source: a YAML file, or what it would hold.
         predictions: a run's, or a `Predictor.header` that only describes the model.
     """
-    content = read_yaml(path)
-    if not isinstance(content, dict):
+    where = "The policy" if isinstance(source, Mapping) else source
+    content = source if isinstance(source, Mapping) else read_yaml(source)
+    if not isinstance(content, Mapping):
         raise OrdinalRCNNError(
-            f"{path} is not a policy. It needs `rules:`, with lines such as "
-            f"`- {{grade_at_least: {predictions.grades[-1]}, min_score: 0.5}}` below it."
+            f"{where} is not a policy. It needs `rules:`, with lines such as "
+            f"`- {{overall_at_least: {predictions.grades[-1]}, min_score: 0.5}}` below it."
         )
-    with validating(path):
-        file = _PolicyFile.model_validate(content)
+    with validating(where):
+        file = _PolicyFile.model_validate(dict(content))
+    model = predictions.model_copy(update={"images": [], "passed_over": []})
     rules = [
-        _resolve(entry, predictions, f"{path}, rule {number}")
-        for number, entry in enumerate(file.rules, 1)
+        _rule(entry, model, f"{where}, rule {number}") for number, entry in enumerate(file.rules, 1)
     ]
+    limits = _limits(file, predictions.images, where)
+    return Policy(model, tuple(rules), file.min_photos, tuple(limits), file.costs)
+
+
+def _limits(
+    file: _PolicyFile, photos: Sequence[PhotoPrediction], where: object
+) -> list[PhotoLimit]:
+    read = [photo for photo in photos if photo.error is None]
+    if file.min_sharpness == 0 and file.min_crispness is None:
+        file.min_crispness = 0
     limits = []
-    read = [photo for photo in predictions.images if photo.error is None]
-    for measure, stated, default, fault in (
-        ("brightness", file.min_brightness, DEFAULT_MIN_BRIGHTNESS, "dark"),
-        ("sharpness", file.min_sharpness, DEFAULT_MIN_SHARPNESS, "blurred"),
-    ):
-        if stated and read and all(getattr(photo, measure) is None for photo in read):
-            raise OrdinalRCNNError(
-                f"{path} sets min_{measure}, but the predictions give no photo's {measure}. "
-                "Make them with `ordinal-rcnn predict`, or remove the key."
-            )
-        if stated != 0:
-            limits.append(PhotoLimit(measure, stated or default, fault, stated is not None))
-    model = predictions.model_copy(update={"images": []})
-    return Policy(model, tuple(rules), file.min_photos, tuple(limits))
+    for limit in DEFAULT_LIMITS:
+        bound = getattr(file, limit.key)
+        if bound is None:
+            limits.append(limit)
+        elif bound != (0 if limit.key.startswith("min") else 1):
+            if read and all(limit.value(photo) is None for photo in read):
+                raise OrdinalRCNNError(
+                    f"{where} sets {limit.key}, but the predictions give no photo's "
+                    f"{limit.measure}. Make them with `ordinal-rcnn predict`, or remove the key."
+                )
+            limits.append(limit._replace(bound=bound, stated=True))
+    return limits
 
 
-def _resolve(entry: _RuleEntry, predictions: Predictions, where: str) -> Rule:
+def _rule(entry: _RuleEntry, model: Predictions, where: str) -> Rule:
     def index(key: str, name: str, choices: Sequence[str]) -> int:
         for spelling in (str, fold):
             if spelling(name) in (spelled := list(map(spelling, choices))):
@@ -109,26 +158,37 @@ def _resolve(entry: _RuleEntry, predictions: Predictions, where: str) -> Rule:
             f"{where}: the model has no {key} {name!r}. {suggest(name, choices)}"
         )
 
-    if (entry.grade_at_least is None) == (entry.overall_at_least is None):
+    name = entry.class_name
+    if entry.overall_at_least is not None:
+        if name is not None or entry.grade_at_least is not None or entry.min_area:
+            raise OrdinalRCNNError(
+                f"{where}: overall_at_least reads the whole photo, and takes only min_score. Put "
+                "class, grade_at_least and min_area in a rule of their own."
+            )
+    elif entry.grade_at_least is None and name is None:
+        raise OrdinalRCNNError(f"{where}: give overall_at_least, grade_at_least or a class.")
+    name = name if name is None else model.classes[index("class", name, model.classes)]
+    least = entry.overall_at_least if entry.grade_at_least is None else entry.grade_at_least
+    grade = UNGRADED if least is None else index("grade", least, model.grades)
+
+    rule: Rule = RegionRule(grade, entry.min_score, name, entry.min_area)
+    if entry.overall_at_least is not None:
+        rule = OverallRule(grade, entry.min_score)
+    elif name in model.ungraded_classes and grade <= 0:
+        rule = replace(rule, grade=UNGRADED)
+    if isinstance(rule, OverallRule) and grades_photos(model):
+        return rule
+
+    if rule.grade != UNGRADED and (name in model.ungraded_classes or not grades_regions(model)):
         raise OrdinalRCNNError(
-            f"{where}: give either grade_at_least, for a region, or overall_at_least, for a photo."
+            f"{where}: the model learned no grades for {name or 'any class'}, so the rule could "
+            "never fire. Give a class and no grade, to act on any find of it"
+            + (", or use overall_at_least." if grades_photos(model) else ".")
         )
-    class_name = entry.class_name
-    if entry.overall_at_least is not None and (class_name is not None or entry.min_area):
-        raise OrdinalRCNNError(
-            f"{where}: a photo's overall grade has no class and no area. Remove them, or use "
-            "grade_at_least."
-        )
-    if class_name is not None:
-        class_name = predictions.classes[index("class", class_name, predictions.classes)]
-    grade = index("grade", entry.grade_at_least or entry.overall_at_least or "", predictions.grades)
-    reads_regions = entry.grade_at_least or not any(photo.overall for photo in predictions.images)
-    if reads_regions and entry.min_score < predictions.score_threshold:
+    if entry.min_score < model.score_threshold:
         raise OrdinalRCNNError(
             f"{where}: min_score is {entry.min_score:g}, but the predictions keep only scores of "
-            f"{predictions.score_threshold:g} or more. Raise min_score, or predict again with "
+            f"{model.score_threshold:g} or more. Raise min_score, or predict again with "
             f"--score-threshold {entry.min_score:g}."
         )
-    if entry.overall_at_least:
-        return OverallRule(grade, entry.min_score)
-    return RegionRule(grade, entry.min_score, class_name, entry.min_area)
+    return rule

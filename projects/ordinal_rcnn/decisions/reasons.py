@@ -1,10 +1,12 @@
 """Why a vehicle gets its verdict. Every word that a person reads about it is made here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from ..core.errors import first_few
+from ..core.grades import CLEAN_NAME, UNGRADED
 from ..core.predictions import Detection, PhotoPrediction, Predictions
 from .rules import Match, area_share
 
@@ -24,7 +26,12 @@ _FAULTS = {
     "too_few": _Wording("Too few photos", "Photograph every side of the vehicle."),
     "no_end": _Wording("No photos since the rental began", "Photograph the vehicle on its return."),
     "dark": _Wording("Photo is too dark", "Move into the light, or turn on the flash."),
-    "blurred": _Wording("Photo is blurred", "Wipe the lens, and tap the vehicle to focus."),
+    "overexposed": _Wording(
+        "Photo is overexposed or has glare",
+        "Turn off the flash, and stand with the sun or lamp behind you.",
+    ),
+    "glare": _Wording("Glare hides the vehicle", "Wipe the lens, and turn away from the light."),
+    "blurred": _Wording("Photo is blurred", "Hold the phone still, and tap the vehicle to focus."),
 }
 
 
@@ -61,11 +68,12 @@ def fault(kind: str, detail: str, file_name: str | None = None) -> Reason:
 
 def finding(match: Match, grade: int, model: Predictions) -> Reason:
     """Word what a rule saw, at the grade for which it counts."""
-    photo, names = match.photo, [*model.grades, "clean"]
+    photo, names = match.photo, [*model.grades, "" if match.region else CLEAN_NAME]
     if match.region:
         regions = [match.region]
         subject = match.region.class_name
-        score, area = match.region.score, area_share(photo, match.region)
+        score = max(match.act_at, match.region.score)
+        area = area_share(photo, match.region)
         figures = f"score {score:.2f}" + (
             "" if area is None else f", {_percent(area)} of the photo"
         )
@@ -75,6 +83,7 @@ def finding(match: Match, grade: int, model: Predictions) -> Reason:
         figures = f"probability {score:.2f}"
     class_name = regions[0].class_name if regions else None
     words, detail = f"{names[grade]} {class_name or subject}", f"{names[grade]} {subject}"
+    words, detail = words.strip(), detail.strip()
     if match.looks < grade:
         words = f"possibly {words}"
         detail = f"{subject} looks {names[match.looks]} but could be {names[grade]}"
@@ -84,7 +93,7 @@ def finding(match: Match, grade: int, model: Predictions) -> Reason:
         detail=f"{detail} ({figures})",
         file_name=photo.file_name,
         class_name=class_name,
-        grade=grade,
+        grade=None if grade == UNGRADED else grade,
         score=score,
         regions=tuple(regions),
     )
@@ -108,9 +117,15 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" + "s" * (number != 1)
 
 
+def warnings_of(listed: Mapping[str, Sequence[str]]) -> list[str]:
+    """Write a warning for each heading that has items, with their number and the first few."""
+    return [f"{what} ({len(some)}): {first_few(some)}." for what, some in listed.items() if some]
+
+
 def _supporting(photo: PhotoPrediction) -> list[Detection]:
-    regions = [region for region in photo.detections if region.score >= _LEAST_NAMED_SCORE]
-    return sorted(regions, key=lambda region: (-region.grade, -region.score))
+    graded = (region for region in photo.detections if region.grade is not None)
+    regions = [region for region in graded if region.score >= _LEAST_NAMED_SCORE]
+    return sorted(regions, key=lambda region: (-(region.grade or 0), -region.score))
 
 
 def _percent(share: float) -> str:

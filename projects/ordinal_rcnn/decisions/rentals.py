@@ -1,6 +1,9 @@
-"""Rentals: whether a vehicle came back dirtier than it left."""
+"""Rentals: which is a vehicle's latest, and whether it came back dirtier than it left."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,8 +11,23 @@ from pydantic import BaseModel
 
 from ..core.grades import decode, level_names
 from ..core.predictions import PhotoPrediction
+from ..core.tables import fold
 from .policy import Policy
+from .rules import grades_photos, grades_regions
 from .usable import faults_of, photo_fault
+
+PHASES = ("start", "end")
+
+
+@dataclass
+class Rental:
+    """The photos from the two ends of one rental of a vehicle."""
+
+    name: str
+    start: list[PhotoPrediction] = field(default_factory=list)
+    end: list[PhotoPrediction] = field(default_factory=list)
+    latest: bool = True
+    """No other rental of the vehicle is known to have followed it."""
 
 
 class RentalChange(BaseModel, frozen=True):
@@ -33,6 +51,53 @@ class _State(NamedTuple):
     """The dirtiest."""
 
 
+def phase_of(photo: PhotoPrediction) -> str | None:
+    """Return which end of a rental a photo shows, if its columns say."""
+    phase = fold(photo.columns.get("phase", ""))
+    return phase if phase in PHASES and photo.columns.get("rental") else None
+
+
+def find_rentals(
+    photos: Sequence[PhotoPrediction], rows: Mapping[str, int]
+) -> tuple[list[Rental], Literal["time", "number", "unknown"]]:
+    """Return a vehicle's rentals, earliest first, and what their order rests on.
+
+    Args:
+        rows: the line of each photo in the manifest, if that is at hand. Names that differ only
+            in their numbers are taken for serial numbers, unless the lines have another order.
+    """
+    named: dict[str, Rental] = {}
+    for photo in photos:
+        if phase := phase_of(photo):
+            name = photo.columns["rental"]
+            getattr(named.setdefault(fold(name), Rental(name)), phase).append(photo)
+    rentals = list(named.values())
+    if len(rentals) < 2:
+        return rentals, "time"
+
+    def ranked(places: Sequence[tuple[float, ...]]) -> list[Rental]:
+        last = max(places)
+        for rental, place in zip(rentals, places, strict=True):
+            rental.latest = place == last
+        return [rentals[index] for index in sorted(range(len(places)), key=places.__getitem__)]
+
+    try:
+        return ranked([(max(map(_time, each.end or each.start)),) for each in rentals]), "time"
+    except (KeyError, ValueError, OverflowError, OSError):
+        if any(photo.columns.get("time") for photo in photos):
+            return rentals, "unknown"
+    numbers = [tuple(map(int, re.findall(r"\d{1,30}", name))) for name in named]
+    lines = [max(rows.get(p.file_name, 0) for p in each.end or each.start) for each in rentals]
+    serial = len({re.sub(r"\d+", "0", name) for name in named}) == 1
+    if serial and lines[numbers.index(max(numbers))] == max(lines):
+        return ranked(numbers), "number"
+    return rentals, "unknown"
+
+
+def _time(photo: PhotoPrediction) -> float:
+    return datetime.fromisoformat(photo.columns["time"]).timestamp()
+
+
 def compare_rental(
     start: Sequence[PhotoPrediction], end: Sequence[PhotoPrediction], policy: Policy
 ) -> RentalChange:
@@ -46,6 +111,8 @@ def compare_rental(
         why = faults_of(photos, policy)[0].words.lower() if photos else "no photos"
         return RentalChange(change="unknown", words=f"Cannot compare: at the {phase}, {why}")
 
+    if not (grades_regions(policy.model) or grades_photos(policy.model)):
+        return RentalChange(change="unknown", words="Cannot compare: the model gives no grades")
     usable = [photo for photo in end if not photo_fault(photo, policy)]
     if faults_of(start, policy):
         return unknown("start", start)

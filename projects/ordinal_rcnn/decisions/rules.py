@@ -1,9 +1,11 @@
 """The two kinds of rule: one reads a photo's regions, the other its overall grade."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..core.grades import CLEAN, UNGRADED
 from ..core.predictions import Detection, PhotoPrediction, Predictions
 from ..core.records import Sample
 
@@ -15,7 +17,7 @@ class Match(NamedTuple):
     region: Detection | None
     """None stands for the whole photo."""
     looks: int
-    """The grade that the model gives it; -1 is clean."""
+    """The grade that the model gives it; -1 is a clean photo, or a region with no grade."""
     could_be: int
     """The highest grade that is plausible."""
     act_at: float
@@ -28,40 +30,61 @@ class RegionRule:
     """It fires on a region of its classes that is graded, large and scored enough."""
 
     grade: int
+    """UNGRADED: the rule's class counts whatever its grade."""
     min_score: float
     class_name: str | None = None
     min_area: float = 0.0
 
     def matches(self, photo: PhotoPrediction, model: Predictions) -> Iterator[Match]:
-        """Yield the regions that the rule covers, or would at the top of their interval."""
-        for region in photo.detections:
-            top, area = top_grade(region), area_share(photo, region)
-            if self._covers(region.class_name, top, area):
-                act_at = region.score if region.grade >= self.grade else -1
-                yield Match(photo, region, region.grade, top, act_at, region.score)
+        """Yield the regions that the rule covers, or would at the top of their interval.
 
-    def holds(self, sample: Sample, classes: Sequence[str]) -> bool | None:
-        """Tell whether the rule covers a photo's labels. None: the labels leave it open."""
-        labels = [
-            (each.class_id, each.grade, each.bbox[2] * each.bbox[3] / sample.width / sample.height)
-            for each in sample.regions
-        ]
-        labels += [(class_id, grade, 1.0) for class_id, grade in sample.class_grades]
-        if any(self._covers(classes[id_], max(grade, 0), area) for id_, grade, area in labels):
-            return True
-        if 0 <= sample.level <= self.grade:
+        Findings whose box is the whole photo compete for one score, so their chances are pooled.
+        """
+        whole = []
+        for region in photo.detections:
+            looks = UNGRADED if region.grade is None else region.grade
+            top, area = max(looks, *region.grade_interval or (looks,)), area_share(photo, region)
+            if self._covers(region.class_name, top, area):
+                act_at = region.score if looks >= self.grade else -1
+                match = Match(photo, region, looks, top, act_at, region.score)
+                if area and area > 0.999:
+                    whole.append(match)
+                yield match
+        if len(whole) > 1:
+            sure = [match.act_at for match in whole if match.act_at >= 0]
+            yield max(whole, key=lambda match: match.act_at)._replace(
+                act_at=_any_of(sure) if sure else -1,
+                review_at=_any_of([match.review_at for match in whole]),
+            )
+
+    def holds(self, sample: Sample, classes: Sequence[str], model: Predictions) -> bool | None:
+        """Tell whether the rule covers a photo's labels. None: the labels leave it open.
+
+        Args:
+            classes: the labels' classes, spelled as the model spells them.
+        """
+        size = sample.width * sample.height
+        labels = [(r.class_id, r.grade, r.bbox[2] * r.bbox[3] / size) for r in sample.regions]
+        named = sample.class_grades and any(name in model.classes for name in classes)
+        labels += [(class_id, grade, 1.0) for class_id, grade in sample.class_grades if named]
+        could = False
+        for class_id, grade, area in labels:
+            name = classes[class_id]
+            least = UNGRADED if name in model.ungraded_classes else 0
+            if self._covers(name, max(grade, least), area):
+                return True
+            could |= grade < least and self._covers(name, self.grade, area)
+        if CLEAN <= sample.level <= max(self.grade, CLEAN):
             return False
-        if labels or sample.boxed:
-            ungraded = ((classes[id_], area) for id_, grade, area in labels if grade < 0)
-            could = any(self._covers(name, self.grade, area) for name, area in ungraded)
+        if sample.boxed or named:
             return None if could else False
-        # A grade on the whole photo says neither which class has it nor how large that is.
-        any_region = self.class_name is None or [self.class_name] == list(classes)
-        return True if sample.level > self.grade and any_region and not self.min_area else None
+        # A photo's grade gives no class and no area, so it is taken to meet those of the rule.
+        return True if sample.level > self.grade >= 0 else None
 
     def describe(self, grades: Sequence[str]) -> str:
         """Say what the rule covers, such as `mud, moderate or above`."""
-        text = f"{self.class_name or 'any class'}, {_from_grade(self.grade, grades)}"
+        text = self.class_name or "any class"
+        text += f", {_from_grade(self.grade, grades)}" * (self.grade != UNGRADED)
         return text + f", at least {100 * self.min_area:g}% of the photo" * (self.min_area > 0)
 
     def _covers(self, class_name: str, grade: int, area: float | None) -> bool:
@@ -86,17 +109,17 @@ class OverallRule:
             return
         chance = round(min(1, sum(overall.probs[self.grade + 1 :])), 6)
         looks, top = overall.level - 1, max(overall.grade_interval or (0, 0)) - 1
-        review_at = 1.0 if top >= self.grade else chance
+        review_at = math.inf if top >= self.grade else chance
         yield Match(photo, None, looks, max(looks, top, self.grade), chance, review_at)
-        if photo.overall is None:
+        if overall.grade_interval is None and not grades_photos(model):
             for match in RegionRule(self.grade, self.min_score).matches(photo, model):
                 yield match._replace(act_at=-1)
 
-    def holds(self, sample: Sample, classes: Sequence[str]) -> bool | None:
+    def holds(self, sample: Sample, classes: Sequence[str], model: Predictions) -> bool | None:
         """Tell whether the rule covers a photo's labels. None: the labels leave it open."""
-        if sample.level >= 0:
+        if sample.level != UNGRADED:
             return sample.level > self.grade
-        return RegionRule(self.grade, self.min_score).holds(sample, classes)
+        return RegionRule(self.grade, self.min_score).holds(sample, classes, model)
 
     def describe(self, grades: Sequence[str]) -> str:
         """Say what the rule covers, such as `the whole photo, moderate or above`."""
@@ -106,9 +129,14 @@ class OverallRule:
 Rule = RegionRule | OverallRule
 
 
-def top_grade(region: Detection) -> int:
-    """Return the highest grade that a region may have: the top of its interval, if it has one."""
-    return max(region.grade, *region.grade_interval or (0, 0))
+def grades_photos(model: Predictions) -> bool:
+    """Tell whether a photo's overall grade is the network's own, and not implied by its boxes."""
+    return bool(model.model and model.model.grades_photos)
+
+
+def grades_regions(model: Predictions) -> bool:
+    """Tell whether the model grades the regions of any class."""
+    return any(name not in model.ungraded_classes for name in model.classes)
 
 
 def area_share(photo: PhotoPrediction, region: Detection) -> float | None:
@@ -116,6 +144,10 @@ def area_share(photo: PhotoPrediction, region: Detection) -> float | None:
     if not photo.width or not photo.height:
         return None
     return region.bbox[2] * region.bbox[3] / (photo.width * photo.height)
+
+
+def _any_of(chances: Sequence[float]) -> float:
+    return 1 - math.prod(1 - chance for chance in chances)
 
 
 def _from_grade(grade: int, grades: Sequence[str]) -> str:

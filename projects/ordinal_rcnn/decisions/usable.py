@@ -1,10 +1,15 @@
 """Whether photos can be trusted to clear a vehicle."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..core.predictions import PhotoPrediction
-from .policy import Policy
+from .policy import PhotoLimit, Policy
 from .reasons import Reason, fault
+from .rules import OverallRule
+
+NOT_PREDICTED = "it is in the manifest but not among the predicted photos"
+NOT_TAKEN = "its row in the manifest has no file_name"
+_MISSING = (NOT_PREDICTED, NOT_TAKEN, "No such file or directory")
 
 
 def faults_of(photos: Sequence[PhotoPrediction], policy: Policy) -> list[Reason]:
@@ -20,13 +25,30 @@ def photo_fault(photo: PhotoPrediction, policy: Policy) -> Reason | None:
     """Return why a photo is not usable, if it is not."""
     name = photo.file_name
     if photo.error is not None:
-        return fault("unreadable", f"is unreadable ({photo.error or 'no reason given'})", name)
-    if "detections" not in photo.model_fields_set and photo.overall is None:
+        kind = "missing" if photo.error in _MISSING else "unreadable"
+        return fault(kind, f"is {kind} ({photo.error or 'no reason given'})", name)
+    if "detections" not in photo.model_fields_set and not (
+        photo.overall and all(isinstance(rule, OverallRule) for rule in policy.rules)
+    ):
         return fault("unchecked", "has no result (its `detections` are missing)", name)
-    for measure, least, kind, stated in policy.photo_limits:
-        value = getattr(photo, measure)
-        if value is not None and value < least:
-            return fault(kind, f"is too {kind} ({measure} {value:g}, needs {least:g})", name)
-        if value is None and stated:
-            return fault("unchecked", f"may be too {kind} (its {measure} was not measured)", name)
+    for limit, value in measured(photo, policy):
+        if value is None and limit.stated:
+            detail = f"may be too {limit.fault} (its {limit.measure} was not measured)"
+            return fault("unchecked", detail, name)
+        if value is not None and not limit.allows(value):
+            needs = "needs" if limit.key.startswith("min") else "at most"
+            detail = f"is too {limit.fault} ({limit.measure} {value:g}, {needs} {limit.bound:g})"
+            return fault(limit.fault.split()[-1], detail, name)
     return None
+
+
+def measured(photo: PhotoPrediction, policy: Policy) -> Iterator[tuple[PhotoLimit, float | None]]:
+    """Yield the limits that apply to a photo, each with the photo's measure.
+
+    Unless the policy says otherwise, blur goes by crispness, and by sharpness only in a photo that
+    lacks it: a close-up of smooth paint is crisp and not sharp.
+    """
+    unused = "crispness" if getattr(photo, "crispness", None) is None else "sharpness"
+    for limit in policy.photo_limits:
+        if limit.stated or limit.measure != unused:
+            yield limit, limit.value(photo)

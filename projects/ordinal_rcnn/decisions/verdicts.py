@@ -1,17 +1,19 @@
 """One verdict for each vehicle."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from ..core.names import Manifest
 from ..core.predictions import Detection, PhotoPrediction, Predictions
 from ..core.tables import fold
 from .policy import Policy
-from .reasons import Reason, count, fault, finding, in_detail
-from .rentals import RentalChange
-from .rules import RegionRule
-from .usable import faults_of
-from .vehicles import Vehicle, counted
+from .reasons import Reason, count, fault, finding, in_detail, warnings_of
+from .rentals import RentalChange, compare_rental
+from .rules import OverallRule, grades_photos
+from .usable import faults_of, measured
+from .vehicles import Vehicle, gather_vehicles
 
 Verdict = Literal["act", "retake", "review", "ok"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -69,25 +71,43 @@ class Decision:
         return rank, -(self.grade or 0), -(score or 0), fold(self.vehicle.name)
 
 
-def decide(vehicles: Sequence[Vehicle], policy: Policy) -> list[Decision]:
-    """Give each vehicle its verdict, most urgent first."""
-    decisions = (decide_vehicle(vehicle, policy) for vehicle in vehicles)
-    return sorted(decisions, key=lambda decision: decision.urgency)
+def decide_batch(
+    predictions: Predictions,
+    policy: Policy,
+    manifest: Manifest | None = None,
+    patterns: Sequence[str] = (),
+) -> tuple[list[Decision], list[str]]:
+    """Return every vehicle's verdict, most urgent first, and warnings."""
+    vehicles, notes = gather_vehicles(predictions, manifest, patterns)
+    decisions = [decide_vehicle(vehicle, policy) for vehicle in vehicles]
+    decisions.sort(key=lambda decision: decision.urgency)
+    return decisions, notes + blind_spots(predictions, policy)
 
 
 def decide_vehicle(vehicle: Vehicle, policy: Policy) -> Decision:
     """Give a vehicle the first of the `VERDICTS` that applies."""
-    absent = "is in the manifest but not among the predicted photos"
-    faults = [fault("missing", absent, name) for name in vehicle.absent]
-    faults += faults_of(vehicle.photos, policy)
-    if vehicle.photos and not all(row.file_name for row in vehicle.listed):
-        faults.append(fault("missing", "one of its rows in the manifest has no photo"))
+    faults = vehicle_faults(vehicle, policy)
+    verdict: Verdict
     if findings := _findings(vehicle, policy, doubtful=False):
-        return Decision(vehicle, "act", (*findings, *faults))
-    if faults:
-        return Decision(vehicle, "retake", tuple(faults))
-    findings = _findings(vehicle, policy, doubtful=True)
-    return Decision(vehicle, "review" if findings else "ok", tuple(findings))
+        verdict = "act"
+    elif faults:
+        verdict = "retake"
+    else:
+        findings = _findings(vehicle, policy, doubtful=True)
+        verdict = "review" if findings else "ok"
+    latest = [rental for rental in vehicle.rentals if rental.latest]
+    change = compare_rental(latest[0].start, latest[0].end, policy) if len(latest) == 1 else None
+    return Decision(vehicle, verdict, (*findings, *faults), change)
+
+
+def vehicle_faults(vehicle: Vehicle, policy: Policy) -> list[Reason]:
+    """Return what keeps a vehicle from `ok` even if nothing is found."""
+    faults = [
+        fault("no_end", f"the rental {rental.name} has no end photos")
+        for rental in vehicle.rentals
+        if rental.latest and not rental.end
+    ]
+    return faults + faults_of(vehicle.photos, policy)
 
 
 def _findings(vehicle: Vehicle, policy: Policy, doubtful: bool) -> list[Reason]:
@@ -104,8 +124,10 @@ def _findings(vehicle: Vehicle, policy: Policy, doubtful: bool) -> list[Reason]:
 
 def blind_spots(predictions: Predictions, policy: Policy) -> list[str]:
     """Say what the verdicts cannot take into account."""
-    regions = [region for photo in predictions.images for region in photo.detections]
+    read = [photo for photo in predictions.images if photo.error is None]
+    regions = [region for photo in read for region in photo.detections if region.grade is not None]
     bare = sum(region.grade_interval is None for region in regions)
+    overall = any(isinstance(rule, OverallRule) for rule in policy.rules)
     notes = []
     if bare == len(regions) and not (predictions.model and predictions.model.calibration):
         notes.append(
@@ -114,20 +136,25 @@ def blind_spots(predictions: Predictions, policy: Policy) -> list[str]:
         )
     elif bare:
         notes.append(f"`review` is off for the {count(bare, 'region')} with no grade interval.")
-    read = [photo for photo in predictions.images if photo.error is None]
-    listed = {
-        f"Photos with no `{limit.measure}` in the predictions cannot be found too {limit.fault}": [
-            photo.file_name for photo in read if getattr(photo, limit.measure) is None
-        ]
-        for limit in policy.photo_limits
-        if not limit.stated
-    }
-    listed["Classes that no rule covers never change a verdict"] = [
+    if not overall and grades_photos(predictions):
+        notes.append(
+            "The model grades whole photos, but no rule reads that grade, so a dirty photo can "
+            "pass as `ok`. Add a rule with `overall_at_least`."
+        )
+
+    unmeasured = defaultdict(list)
+    for photo in read:
+        limits = (limit for limit, value in measured(photo, policy) if value is None)
+        if faults := " or ".join(limit.fault for limit in limits if not limit.stated):
+            heading = f"Photos that lack their measures cannot be found too {faults}"
+            unmeasured[heading].append(photo.file_name)
+    named = {getattr(rule, "class_name", None) for rule in policy.rules}
+    uncovered = [
         name
         for name in predictions.classes
-        if all(
-            isinstance(rule, RegionRule) and rule.class_name not in (None, name)
-            for rule in policy.rules
-        )
+        if name not in named and (None not in named or name in predictions.ungraded_classes)
     ]
-    return notes + counted(listed)
+    if overall and grades_photos(predictions):
+        uncovered = []
+    heading = "Classes that no rule covers never change a verdict"
+    return notes + warnings_of({**unmeasured, heading: uncovered})

@@ -8,14 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from ..core.grades import UNGRADED
+from ..core.grades import UNGRADED, level_names
 from ..core.photos import Photo, read_photo
-from ..core.predictions import Detection
-from ..core.records import Box, Region
+from ..core.predictions import Detection, Overall
+from ..core.records import Box, Region, Sample
 from ..core.storage import PathLike
+from ..evaluation.text import format_share
 
 DEFAULT_MIN_SCORE = 0.3
 UNGRADED_COLOR = "#b0b0b0"
+CLEAN_COLOR = "#cdeed6"
 
 # From yellow to violet the lightness only falls, so the order survives any colour blindness.
 _RAMP = np.array([(250, 232, 50), (250, 160, 55), (222, 95, 100), (170, 40, 145), (90, 10, 165)])
@@ -39,6 +41,13 @@ class Mark(NamedTuple):
     label: str = ""
 
 
+class Caption(NamedTuple):
+    """A whole photo's grade, shown above it in the colour of its level."""
+
+    level: int
+    label: str
+
+
 def grade_colors(count: int) -> list[str]:
     """Return a `#rrggbb` colour for each of `count` grades, darker as the grade rises."""
     places = np.linspace(0, len(_RAMP) - 1, count)
@@ -53,11 +62,28 @@ def detection_marks(
     class_thresholds: Mapping[str, float] | None = None,
 ) -> list[Mark]:
     """Mark the detections that reach their class's threshold or, if it has none, `min_score`."""
-    return [
-        Mark(each.bbox, each.grade, f"{each.class_name} {grades[each.grade]} {each.score:.0%}")
-        for each in sorted(detections, key=lambda each: each.score)  # the best is drawn on top
-        if each.score >= (class_thresholds or {}).get(each.class_name, min_score)
-    ]
+    marks = []
+    for each in sorted(detections, key=lambda each: each.score):  # the best is drawn on top
+        if each.score >= (class_thresholds or {}).get(each.class_name, min_score):
+            grade, word = (UNGRADED, "") if each.grade is None else (each.grade, grades[each.grade])
+            name = f"{each.class_name} {word}".strip()
+            marks.append(Mark(each.bbox, grade, f"{name} {format_share(each.score)}"))
+    return marks
+
+
+def overall_caption(overall: Overall) -> Caption:
+    """Caption a photo with what `Predictions.overall_of` gives."""
+    level = overall.level or 0
+    return Caption(level, f"photo: {overall.grade_name} {format_share(overall.probs[level])}")
+
+
+def sample_caption(sample: Sample, classes: Sequence[str], grades: Sequence[str]) -> Caption:
+    """Caption a photo with its true level."""
+    label = "photo: " + [*level_names(grades), "ungraded"][sample.level]
+    if len(classes) > 1 and sample.class_grades:
+        named = (f"{grades[grade]} {classes[index]}" for index, grade in sample.class_grades)
+        return Caption(sample.level, "photo: " + ", ".join(named))
+    return Caption(sample.level, label + ", not boxed" * (not sample.boxed))
 
 
 def region_marks(
@@ -109,16 +135,20 @@ def draw_marks(photo: Photo, marks: Sequence[Mark], grade_count: int) -> Image.I
 
 
 def picture(
-    photo: Photo, panels: Mapping[str, Sequence[Mark]], grades: Sequence[str]
+    photo: Photo,
+    panels: Mapping[str, Sequence[Mark]],
+    grades: Sequence[str],
+    captions: Mapping[str, Caption] | None = None,
 ) -> Image.Image:
     """Draw the photo once for each panel, side by side, above a legend of the grades.
 
     Args:
         panels: each panel's title and marks. A lone panel's title may be empty.
+        captions: the photo's grade in some of the panels, by title.
     """
     gap, bar = 6, _tag_size("", _BAR_TEXT)[1] + 12
     width = len(panels) * (photo.image.width + gap) - gap
-    top = bar if any(panels) else 0
+    top = bar if any(panels) or captions else 0
 
     places, x, y = [], gap, top + photo.image.height + gap
     for name in grades:
@@ -133,6 +163,10 @@ def picture(
     for number, (title, marks) in enumerate(panels.items()):
         left = number * (photo.image.width + gap)
         _tag(draw, (left, gap), title, _BAR_TEXT, "white")
+        if caption := (captions or {}).get(title):
+            color = [CLEAN_COLOR, *grade_colors(len(grades)), UNGRADED_COLOR][caption.level]
+            corner = left + _tag_size(title, _BAR_TEXT)[0], gap
+            _tag(draw, corner, caption.label, _BAR_TEXT, color)
         page.paste(draw_marks(photo, marks, len(grades)), (left, top))
     for place, name, color in zip(places, grades, grade_colors(len(grades)), strict=True):
         _tag(draw, place, name, _BAR_TEXT, color)

@@ -1,0 +1,106 @@
+"""How many spoiled photos the default limits send back, and how many sound ones.
+
+Every photo of a split counts as sound. Each dirty one is also spoiled in several ways, given
+sensor noise and saved as a JPEG. Its dirt counts as hidden where, in most of the middle of the
+photo, under a third of the fine detail's contrast is left.
+
+    python benchmarks/photo_quality.py --dataset car_dirt/dataset.yaml --split val
+"""
+
+import io
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from PIL import Image, ImageDraw
+from scipy import ndimage, signal
+
+Spoil = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+def gain(rgb: np.ndarray, rng: np.random.Generator, times: float) -> np.ndarray:
+    return rgb * times
+
+
+def film(rgb: np.ndarray, rng: np.random.Generator, stops: float) -> np.ndarray:
+    """More light on a sensor whose highlights roll off."""
+    return 255 * (1 - np.exp(-((rgb / 255) ** 2.2 + 0.002) * 2**stops)) ** (1 / 2.2)
+
+
+def lift(rgb: np.ndarray, rng: np.random.Generator, levels: float) -> np.ndarray:
+    return rgb + levels
+
+
+def veil(rgb: np.ndarray, rng: np.random.Generator, share: float) -> np.ndarray:
+    return rgb + share * (255 - rgb)
+
+
+def _distance(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    y, x = (np.linspace(0, 1, side) - rng.uniform(0.35, 0.65) for side in rgb.shape[:2])
+    return np.hypot(y[:, None], x * rng.uniform(0.8, 1.25))[..., None]
+
+
+def sun(rgb: np.ndarray, rng: np.random.Generator, radius: float) -> np.ndarray:
+    light = 350 * np.exp(-0.5 * (_distance(rgb, rng) / radius) ** 2)
+    return rgb + light * (1, 0.97, 0.88)
+
+
+def flash(rgb: np.ndarray, rng: np.random.Generator, radius: float) -> np.ndarray:
+    return rgb + (255 - rgb) / (1 + (_distance(rgb, rng) / radius) ** 8)
+
+
+def _smeared(rgb: np.ndarray, path: np.ndarray) -> np.ndarray:
+    reach = int(np.abs(path).max()) + 2
+    kernel = Image.new("L", (4 * (2 * reach + 1),) * 2)
+    ImageDraw.Draw(kernel).line((4 * (path + reach + 0.5)).ravel().tolist(), 255, 4)
+    weights = np.asarray(kernel.reduce(4), np.float32)[..., None]
+    padded = np.pad(rgb, ((reach, reach), (reach, reach), (0, 0)), "reflect")
+    return signal.fftconvolve(padded, weights / weights.sum(), "valid", axes=(0, 1))
+
+
+def motion(rgb: np.ndarray, rng: np.random.Generator, length: float, bend: float = 0) -> np.ndarray:
+    angles = rng.uniform(0, np.pi) + rng.normal(0, bend, 20).cumsum()
+    path = np.stack([np.cos(angles), np.sin(angles)], 1).cumsum(0) * length * max(rgb.shape) / 19
+    return _smeared(rgb, path - path.mean(0))
+
+
+def defocus(rgb: np.ndarray, rng: np.random.Generator, radius: float) -> np.ndarray:
+    return ndimage.gaussian_filter(rgb, radius * max(rgb.shape), axes=(0, 1))
+
+
+SPOILS: dict[tuple[str, str], Spoil] = {
+    ("overexposure", "values x 2.5"): partial(gain, times=2.5),
+    ("overexposure", "values x 4"): partial(gain, times=4),
+    ("overexposure", "4 stops"): partial(film, stops=4),
+    ("overexposure", "6 stops"): partial(film, stops=6),
+    ("overexposure", "values + 150"): partial(lift, levels=150),
+    ("glare", "sun, radius 20%"): partial(sun, radius=0.2),
+    ("glare", "sun, radius 30%"): partial(sun, radius=0.3),
+    ("glare", "flash, radius 25%"): partial(flash, radius=0.25),
+    ("glare", "flash, radius 35%"): partial(flash, radius=0.35),
+    ("glare", "veil of 75%"): partial(veil, share=0.75),
+    ("motion", "straight, 3%"): partial(motion, length=0.03),
+    ("motion", "straight, 6%"): partial(motion, length=0.06),
+    ("motion", "straight, 12%"): partial(motion, length=0.12),
+    ("motion", "shaken, 6%"): partial(motion, length=0.06, bend=0.35),
+    ("defocus", "radius 0.6%"): partial(defocus, radius=0.006),
+    ("defocus", "radius 1.2%"): partial(defocus, radius=0.012),
+}
+
+
+def photograph(rgb: np.ndarray, rng: np.random.Generator) -> Image.Image:
+    noisy = rgb + rng.uniform(0, 3) * rng.standard_normal((*rgb.shape[:2], 1), np.float32)
+    file = io.BytesIO()
+    image = Image.fromarray(noisy.clip(0, 255).round().astype(np.uint8))
+    image.save(file, "JPEG", quality=int(rng.integers(70, 96)))
+    return Image.open(file)
+
+
+def is_hidden(sound: Image.Image, spoiled: Image.Image) -> bool:
+    def detail(image: Image.Image) -> np.ndarray:
+        grey = np.asarray(image.convert("L").resize((256, 256)), np.float32)
+        return (grey - ndimage.uniform_filter(grey, 5))[48:-48, 48:-48].reshape(10, 16, 10, 16)
+
+    before, after = detail(sound), detail(spoiled)
+    left = (before * after).sum((1, 3)) / ((before**2).sum((1, 3)) + 1e-6)
+    return bool(np.median(left) < 1 / 3)
