@@ -15,7 +15,7 @@ from tabulate import tabulate
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.core.grades import DECODERS
 from ordinal_rcnn.core.predictions import Predictions
-from ordinal_rcnn.evaluation import calibration as fitting
+from ordinal_rcnn.evaluation import calibration_fit as fitting
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
 

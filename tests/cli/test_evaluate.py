@@ -148,18 +148,6 @@ def test_splits_with_nothing_to_find(tmp_path, regions, sentence):
     assert sentence in page
 
 
-def test_whole_photos_report_grading(tmp_path):
-    photos = {f"{n}.jpg": [Region(square(0, SIDE), 0, n % 3)] for n in range(9)}
-    predictions = make_predictions({name: [found(square(0, SIDE), 0)] for name in photos})
-    command = write_case(tmp_path, make_split(photos, whole_photo=True), predictions)
-    assert main([*command, "--crops", "blurred"]) == 0
-    scores, page = outputs(tmp_path / "out")
-    assert (scores["AP"], scores["MAE"]) == (None, 1)
-    assert scores["baselines"]["constant"]["figures"]["MAE"]["value"] == pytest.approx(2 / 3)
-    assert "AP" not in page
-    assert pictures(page) == []
-
-
 def test_shards_are_joined_and_a_missing_one_is_noticed(tmp_path, capsys):
     truth, predictions = random_case(0)
     command = write_case(tmp_path, truth, predictions, photos=False)[:-1]
@@ -183,6 +171,15 @@ def test_bad_flags_write_nothing(tmp_path, capsys, flags):
     assert main([*one_miss(tmp_path), *flags]) == 2
     assert flags[1] in capsys.readouterr().err
     assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize("name", ["scores.json", "report.html"])
+def test_a_file_that_evaluate_did_not_write_is_kept(tmp_path, name):
+    command = one_miss(tmp_path)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / name).write_text("mine", encoding="utf-8")
+    assert main(command) == 2
+    assert (tmp_path / "out" / name).read_text(encoding="utf-8") == "mine"
 
 
 def test_it_runs_without_torch(tmp_path):

@@ -7,11 +7,15 @@ from sklearn.metrics import brier_score_loss, log_loss
 from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import match, score
 from ordinal_rcnn.evaluation.against import changed_photos
-from ordinal_rcnn.evaluation.errors import find_mistakes
+from ordinal_rcnn.evaluation.mistakes import find_mistakes
 from ordinal_rcnn.evaluation.probabilities import interval_figures, probability_figures
-from ordinal_rcnn.evaluation.slices import MAX_VALUES, box_slices, column_slices
+from ordinal_rcnn.evaluation.slices import (
+    MAX_VALUES,
+    box_slices,
+    column_slices,
+    worst_grade_figures,
+)
 from ordinal_rcnn.evaluation.sweep import sweep
-from ordinal_rcnn.evaluation.worst_grade import worst_grade_figures
 from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
 
 

@@ -59,13 +59,21 @@ def read(dataset, rows, labels=None):
 
 @pytest.mark.parametrize(
     ("image_ids", "category", "source"),
-    [([3, 1, 2], 1, "val.json"), ([1, 2, 3], 1, "dataset export"), ([1, 2, 3], 0, "catalog")],
+    [([3, 1, 2], 1, "val.json"), ([1, 2, 3], 0, "catalog")],
 )
 def test_results_with_grades_in_each_numbering(tmp_path, image_ids, category, source):
     dataset = coco_dataset(tmp_path, [3, 1, 2], {1: "mud"})
     scores, note = read(dataset, results(image_ids, [category] * 3, graded=True))
     assert scores["gAP"] == pytest.approx(100)
     assert source in note
+
+
+def test_the_numbering_that_would_hit_more_is_not_preferred(tmp_path):
+    rows = results([1, 2, 3], [1, 1, 1], graded=True)  # perfect as those of `dataset export`
+    scores, note = read(coco_dataset(tmp_path, [3, 1, 2], {1: "mud"}), rows)
+    assert scores["recall"] == 0
+    assert "those of val.json. They also fit `dataset export`" in note
+    assert read(coco_dataset(tmp_path, [7, 8, 9], {1: "mud"}), rows)[0]["recall"] == 1
 
 
 def test_flat_classes_of_the_dataset_itself(tmp_path):
@@ -101,8 +109,13 @@ def test_results_of_a_yolo_dataset(tmp_path):
     stems = ["van0", "van1", "van2"]
     for categories in ([0, 1, 2], [1, 2, 3]):
         assert read(dataset, results(stems, categories))[0]["gAP"] == pytest.approx(100)
-    with pytest.raises(OrdinalRCNNError, match="fit both"):
-        read(dataset, results(stems, [1, 1, 2]))
+    scores, note = read(dataset, results(stems[:2], [1, 2]))
+    assert (scores["matched"], scores["MAE"]) == (2, 0)
+    assert "also fit classes.txt, counted from 0" in note
+
+    Image.new("RGB", (100, 100)).save(tmp_path / "images" / "unlabelled.jpg")
+    scores, _ = read(dataset, results(["van0", "unlabelled"], [1, 2]))
+    assert scores["precision"] == 1 and "unlabelled.jpg" in scores["notes"][0]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from PIL import Image
 
 from ordinal_rcnn.core.photos import PhotoError
 from ordinal_rcnn.core.records import Region
+from ordinal_rcnn.evaluation.corruptions import CORRUPTIONS, corrupter
 from ordinal_rcnn.evaluation.model_checks import robustness, true_box_grades
-from ordinal_rcnn.evaluation.robustness import CORRUPTIONS, corrupter
 from tests.evaluation.builders import found, make_predictions, make_split, square
 
 
@@ -30,7 +30,7 @@ def test_true_boxes_are_graded_under_the_models_own_class_ids():
     regions = [Region(square(0), 0, 1), Region(square(20), 1, 2), Region(square(40), 2, 0)]
     regions += [Region(square(60), 0, -1), Region(square(80), 0, 0, crowd=True)]
     truth = make_split({"a.jpg": regions, "broken.jpg": regions[:1]}, ("mud", "dust", "rust"))
-    card = SimpleNamespace(classes=["dust", "mud"], decoder="median")
+    card = SimpleNamespace(classes=["dust", "mud"], decoder="median", ungraded_classes=[])
     figures = true_box_grades(SimpleNamespace(card=card, grade=grade), truth)
     assert figures["confusion"] == [[0, 0, 0], [0, 1, 0], [1, 0, 0]]
     assert (figures["boxes"], figures["left_out"], figures["MAE"]) == (2, 2, 1)

@@ -41,8 +41,8 @@ def test_photos_pair_by_name(wanted, given, root, expected):
 @pytest.mark.parametrize(
     ("wanted", "given", "message"),
     [
-        (["a.jpg"], ["train/a.jpg", "val/a.jpg"], "a.jpg could be train/a.jpg or val/a.jpg"),
-        (["van/a.jpg", "bus/a.jpg"], ["a.jpg"], "a.jpg could be van/a.jpg or bus/a.jpg"),
+        (["a.jpg"], ["train/a.jpg", "val/a.jpg"], "any of train/a.jpg, val/a.jpg"),
+        (["van/a.jpg", "bus/a.jpg"], ["a.jpg"], "'bus/a.jpg' or 'van/a.jpg'"),
         (["van/a.jpg"], ["bus/a.jpg"], "none of the photos"),
         (["a.jpg"], ["a.jpg", "./a.jpg"], "more than once"),
     ],

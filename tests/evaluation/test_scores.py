@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,7 +14,14 @@ from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import format_scores, match, score
 from ordinal_rcnn.evaluation.gap import graded_precision
 from ordinal_rcnn.evaluation.ordinal import confusion_table, grade_figures
-from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
+from tests.evaluation.builders import (
+    found,
+    graded_photos,
+    make_predictions,
+    make_split,
+    random_case,
+    square,
+)
 
 
 def worked_example():
@@ -155,11 +163,50 @@ def test_undefined_figures_are_none():
         assert "toy_val" in format_scores(scores)
 
 
-def test_whole_photos_report_grading_only():
-    truth = make_split({"a.jpg": [Region(square(0, 400), 0, 2)]}, whole_photo=True)
-    scores = score(truth, make_predictions({"a.jpg": [found(square(0, 400), 1, 0.3)]}))
-    assert (scores["AP"], scores["gAP"], scores["MAE"]) == (None, None, 1)
-    assert "AP" not in format_scores(scores).replace("in gAP", "")
+def test_a_released_whole_photo_model_is_graded_by_class():
+    truth, _ = graded_photos([3], [0])
+    whole = found(square(0, 400), 1, 0.3, "object")
+    scores = score(truth, make_predictions({"0.jpg": [whole]}, ["object"]))
+    assert (scores["AP"], scores["gAP"], scores["MAE"], scores["whole_photo"]) == (
+        None,
+        None,
+        1,
+        True,
+    )
+    assert "AP" not in format_scores(scores)
+
+
+def test_an_overall_grade_fills_the_grade_figures_of_a_split_with_no_box():
+    scores = score(*graded_photos([0, 1, 2, 3, 3], [0, 1, 2, 1, 0]))
+    assert (scores["recall"], scores["precision"], scores["MAE"]) == (0.75, 1, pytest.approx(2 / 3))
+
+
+def test_box_figures_rest_on_the_boxed_photos_alone():
+    truth, predictions = random_case(0, photos=30)
+    samples = [
+        replace(s, regions=(), boxed=False, stated_level=2) if n % 3 == 0 else s
+        for n, s in enumerate(truth.samples)
+    ]
+    truth = replace(truth, samples=tuple(samples))
+    mixed, alone = score(truth, predictions), score(truth.boxed(), predictions)
+    for name in ("gAP", "AP", "AP_strict", "per_class", "confusion", "boxed_photos"):
+        assert mixed[name] == alone[name]
+    assert (mixed["photos"], mixed["boxed_photos"]) == (30, 20)
+
+
+def test_a_detection_with_no_grade_finds_its_box_and_earns_no_grade_credit():
+    truth = make_split({"a.jpg": [Region(square(0), 0, 0)]})
+    boxes = [found(square(0), None), found(square(50), None, 0.6)]
+    scores = score(truth, make_predictions({"a.jpg": boxes}, ungraded_classes=["mud"]))
+    assert (scores["AP"], scores["AP_strict"], scores["MAE"]) == (pytest.approx(100), 0, None)
+    assert (scores["gAP"], scores["precision"]) == (pytest.approx(100 / 101), 0.5)
+
+
+def test_detections_in_an_ignored_area_count_for_nothing():
+    truth = make_split({"a.jpg": [Region(square(0), 0, 1)]})
+    truth = replace(truth, samples=(replace(truth.samples[0], ignored=(square(100, 90),)),))
+    boxes = [found(square(0), 1, 0.6), found(square(120), 1)]
+    assert score(truth, make_predictions({"a.jpg": boxes}))["precision"] == 1
 
 
 def test_a_crowded_photo_is_warned_of():

@@ -4,11 +4,12 @@ import argparse
 import re
 import shlex
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import OrdinalRCNNError
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD
+from ..report.comparison_text import format_comparison
+from ..workflows.compare import HEAD_STEPS, compare
 
-_HEAD_STEPS = 400
 _CONFIG_KEY = re.compile(r"[A-Z][A-Z0-9_]*(\.[A-Z0-9_]+)+|SEED|OUTPUT_DIR")
 
 
@@ -60,49 +61,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--head-steps",
         type=int,
         metavar="N",
-        help=f"with --quick: the length of each head's schedule (default: {_HEAD_STEPS})",
+        help=f"with --quick: the length of each head's schedule (default: {HEAD_STEPS})",
     )
     parser.add_argument("opts", nargs="*", metavar="KEY VALUE", help="config overrides")
 
 
 def run(args: argparse.Namespace) -> int:
     _reclaim_overrides(args)
-    _check_flags(args)
-
-    from ..data.dataset_dicts import catalog_split
-    from ..engine.compare.full import run_full
-    from ..engine.compare.plan import Planner, choose_baseline
-    from ..engine.compare.quick import check_quick, run_quick
-    from ..evaluation.comparison import compare_entries, format_comparison
-    from ..report.comparison import write_comparison
-
-    planner = Planner(args.config_file, args.dataset, args.opts)
-    base = planner.base
-    arms = planner.arms(args.methods, {key: values for key, *values in args.sweep})
-    baseline = choose_baseline(arms, args.baseline)
-    seeds = range(base.SEED, base.SEED + args.seeds)
-    if args.quick:
-        check_quick(base, arms, args.opts, args.weights)
-        steps = args.head_steps or _HEAD_STEPS
-        entries, shared = run_quick(
-            base, arms, seeds, args.output, weights=args.weights, steps=steps
-        )
-    else:
-        entries, shared = run_full(arms, seeds, args.output), None
-
-    comparison = compare_entries(
-        catalog_split(base.DATASETS.TEST[0]),
-        entries,
-        baseline,
-        training=catalog_split(base.DATASETS.TRAIN[0]),
-        threshold=args.score_threshold,
+    keys = [key for key, *_ in args.sweep]
+    for key, *values in args.sweep:
+        if not values or keys.count(key) > 1:
+            raise OrdinalRCNNError(
+                f"Give --sweep {key} once, followed by its values, as in "
+                "`--sweep MODEL.ORDINAL_HEAD.BALANCE 0 0.5 1`."
+            )
+    result = compare(
+        **_flags(args),
+        sweeps={key: values for key, *values in args.sweep},
+        overrides=args.opts,
+        command=_command(args),
     )
-    comparison |= {"shared_detector": shared, "command": _command(args)}
-    paths = write_comparison(args.output, comparison)
-    print(f"\n{format_comparison(comparison)}")
-    if shared:
-        print(shared["note"])
-    print(f"\nWrote {paths[0]} and {paths[1]}")
+    print(
+        f"\n{format_comparison(result.contents)}\n\nWrote {result.files[0]} and {result.files[1]}"
+    )
     return 0
 
 
@@ -116,24 +97,8 @@ def _reclaim_overrides(args: argparse.Namespace) -> None:
                 break
 
 
-def _check_flags(args: argparse.Namespace) -> None:
-    for flag, count in (("--seeds", args.seeds), ("--head-steps", args.head_steps)):
-        if count is not None and count < 1:
-            raise OrdinalRCNNError(f"{flag} is {count}. It is a count: give 1 or more.")
-    if not args.quick and (args.weights or args.head_steps):
-        raise OrdinalRCNNError("--weights and --head-steps belong to the quick mode. Add --quick.")
-    threshold = args.score_threshold
-    if threshold is not None and not DEFAULT_SCORE_THRESHOLD <= threshold <= 1:
-        raise OrdinalRCNNError(
-            f"--score-threshold is {threshold}. Give {DEFAULT_SCORE_THRESHOLD} to 1."
-        )
-    keys = [key for key, *_ in args.sweep]
-    for key, *values in args.sweep:
-        if not values or keys.count(key) > 1:
-            raise OrdinalRCNNError(
-                f"Give --sweep {key} once, followed by its values, as in "
-                "`--sweep MODEL.ORDINAL_HEAD.BALANCE 0 0.5 1`."
-            )
+def _flags(args: argparse.Namespace) -> dict[str, Any]:
+    return {k: v for k, v in vars(args).items() if k not in ("run", "command", "sweep", "opts")}
 
 
 def _command(args: argparse.Namespace) -> str:
@@ -141,8 +106,8 @@ def _command(args: argparse.Namespace) -> str:
     words = ["ordinal-rcnn", "compare"]
     for sweep in args.sweep:
         words += ["--sweep", *sweep]
-    for name, value in vars(args).items():
-        if value and name not in ("run", "command", "sweep", "opts"):
+    for name, value in _flags(args).items():
+        if value:
             values = value if isinstance(value, list) else [] if value is True else [value]
             words += [f"--{name.replace('_', '-')}", *map(str, values)]
     return shlex.join([*words, *args.opts])

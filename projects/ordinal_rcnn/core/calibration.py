@@ -1,15 +1,18 @@
 """A fitted calibration, and how it is applied to the network's grade probabilities."""
 
 import hashlib
+import math
+from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from .grades import decode
-from .records import Split
+from .grades import CLEAN, decode
+from .records import Sample, Split
 
+DEFAULT_TARGET_RECALL = 0.9
 _KEPT_HASHES = 32
 
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -86,14 +89,23 @@ def plausibility(probs: np.ndarray) -> np.ndarray:
     return np.minimum(probs.cumsum(-1), probs[:, ::-1].cumsum(-1)[:, ::-1])
 
 
+def threshold_for_recall(scores: Sequence[float] | np.ndarray, total: int, recall: float) -> float:
+    """Return the highest score that keeps `recall` of `total` cases, or else the lowest score.
+
+    Args:
+        scores: one for each case that was found at all.
+    """
+    needed = max(1, math.ceil(recall * total - 1e-9))
+    return float(np.sort(scores)[::-1][:needed][-1])
+
+
 def _photo_hashes(split: Split) -> set[str]:
     # Cameras reuse names and sizes, so the boxes take part, and clean photos do not.
-    keys = (
-        (
-            PurePosixPath(sample.file_name).name,
-            sorted([round(float(value)) for value in region.bbox] for region in sample.regions),
-        )
-        for sample in split.samples
-        if sample.regions
-    )
-    return {hashlib.sha256(ascii(key).encode()).hexdigest()[:12] for key in keys}
+    keys = ((PurePosixPath(each.file_name).name, _boxes(each)) for each in split.samples)
+    return {hashlib.sha256(ascii(key).encode()).hexdigest()[:12] for key in keys if key[1]}
+
+
+def _boxes(sample: Sample) -> list[list[int]]:
+    labels = max(len(sample.class_grades), sample.level > CLEAN)
+    boxes = sorted([round(float(value)) for value in region.bbox] for region in sample.regions)
+    return boxes or [[0, 0, sample.width, sample.height]] * labels

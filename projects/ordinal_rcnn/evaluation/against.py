@@ -1,27 +1,18 @@
-"""Two models on one split: paired differences, and the photos that changed most."""
+"""Two models on one split: the photos that changed most."""
 
 from typing import Any
 
 import numpy as np
 
-from .bootstrap import Bootstrap, verdict
 from .gap import resolve_tolerance
 from .matching import Matches
 
 CHANGED_PHOTOS = 10
 
 
-def differences(
-    bootstrap: Bootstrap, ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]
-) -> dict[str, dict[str, Any]]:
-    """Return ours less theirs, with its interval and verdict, for each of their figures."""
-    paired = bootstrap.estimates({name: ours[name] - values for name, values in theirs.items()})
-    return {name: {**found, "verdict": verdict(name, found)} for name, found in paired.items()}
-
-
 def photo_mistakes(matches: Matches, threshold: float, tolerance: float | None) -> np.ndarray:
     """Return (N,) mistakes: 1 for a miss or a false alarm, and a wrong grade's lost gAP credit."""
-    true, found, photos = matches.true, matches.found, len(matches.photos)
+    true, found, photos = matches.true, matches.found, len(matches.boxed)
     pairs, partners = matches.graded_hits(threshold)
     distance = np.abs(found.grade[pairs] - true.grade[partners])
     lost = (distance / resolve_tolerance(len(matches.split.grades), tolerance)).clip(max=1)

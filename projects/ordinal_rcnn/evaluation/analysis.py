@@ -3,29 +3,33 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..core.records import Split
-from .against import changed_photos, differences
+from .against import changed_photos
 from .baselines import baselines
 from .bootstrap import Bootstrap
-from .errors import Mistake, find_mistakes
+from .gap import class_curves
 from .matching import Matches
-from .probabilities import interval_figures, probability_figures
+from .mistakes import Example, examples, find_mistakes
+from .probabilities import honesty
 from .scores import score_matches
-from .slices import box_slices, column_slices
+from .slices import box_slices, column_slices, worst_grade_figures
 from .sweep import sweep
-from .worst_grade import worst_grade_figures
 
 BASELINE_FIGURES = ("gAP", "gAP50", "MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """The figures of scores.json, and the boxes behind them that a report shows."""
+    """The figures of scores.json, and what a report shows beside them."""
 
     scores: dict[str, Any]
     matches: Matches
     other: Matches | None
-    mistakes: dict[str, list[Mistake]]
+    examples: dict[str, list[Example]]
+    """The worst mistakes of each kind."""
+    curves: dict[str, dict[str, np.ndarray]]
 
 
 def analyse(
@@ -41,21 +45,17 @@ def analyse(
     scores = score_matches(matches, threshold=threshold, tolerance=tolerance)
     cut = scores["score_threshold"]
     draws = bootstrap.draws(matches, threshold=cut, tolerance=tolerance)
-    scores["intervals"] = bootstrap.estimates(draws)
-    scores["resamples"] = bootstrap.resamples
+    scores |= {"intervals": bootstrap.estimates(draws), "resamples": bootstrap.resamples}
     scores["baselines"] = {}
-    for name, baseline in baselines(matches, training, tolerance).items():
-        theirs = bootstrap.draws(
-            baseline.matches, BASELINE_FIGURES, threshold=cut, tolerance=tolerance
-        )
-        scores["baselines"][name] = {
-            "description": baseline.description,
-            "figures": bootstrap.estimates(theirs),
-            "difference": differences(bootstrap, draws, theirs),
-        }
+    for name, (graded, description) in baselines(matches, training, tolerance).items():
+        theirs = bootstrap.draws(graded, BASELINE_FIGURES, threshold=cut, tolerance=tolerance)
+        scores["baselines"][name] = {"description": description, **bootstrap.beside(draws, theirs)}
 
+    # Every matched box takes part, whatever its score, as it does when a calibration is fitted.
+    found, (pairs, partners) = matches.found, matches.graded_hits()
+    stated = (None if each is None else each[pairs] for each in (found.probs, found.interval))
+    scores |= honesty(matches.true.grade[partners], len(matches.split.grades), *stated)
     mistakes = find_mistakes(matches, cut)
-    scores |= _probability_figures(matches)
     scores["errors"] = {kind: len(cases) for kind, cases in mistakes.items()}
     scores["sweep"] = sweep(matches)
     scores["worst_grade"] = worst_grade_figures(matches, cut)
@@ -73,25 +73,8 @@ def analyse(
         scores["against"] = {
             "score_threshold": shared,
             "own_figures": bootstrap.estimates(draws),
-            "figures": bootstrap.estimates(theirs),
-            "difference": differences(bootstrap, draws, theirs),
+            **bootstrap.beside(draws, theirs),
             "changed_photos": changed_photos(matches, other, shared, tolerance),
         }
-    return Analysis(scores, matches, other, mistakes)
-
-
-def _probability_figures(matches: Matches) -> dict[str, Any]:
-    # Every matched box takes part, whatever its score, as it does when a calibration is fitted.
-    found, (pairs, partners) = matches.found, matches.graded_hits()
-    true = matches.true.grade[partners]
-    figures: dict[str, Any] = {"probabilities": None, "grade_intervals": None}
-    if len(pairs) and found.probs is not None:
-        figures["probabilities"] = {
-            "boxes": len(pairs),
-            **probability_figures(found.probs[pairs], true),
-        }
-    if len(pairs) and found.interval is not None:
-        figures["grade_intervals"] = interval_figures(
-            found.interval[pairs], true, len(matches.split.grades)
-        )
-    return figures
+    shown = {kind: examples(matches, cases) for kind, cases in mistakes.items()}
+    return Analysis(scores, matches, other, shown, class_curves(matches, tolerance))

@@ -1,6 +1,6 @@
 """Graders that never see the pixels. They regrade a model's own boxes, so only grading differs."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from .ordinal import mean_defined
 _FOLDS = 5
 
 
-@dataclass(frozen=True)
-class Baseline:
+class Baseline(NamedTuple):
     """A model's matches with a simple grader's grades, and a phrase on where those came from."""
 
     matches: Matches
@@ -32,7 +31,7 @@ def baselines(
             vehicles of the scored split.
     """
     constant = {"constant": _constant(matches, tolerance)}
-    if matches.split.whole_photo:
+    if matches.whole_photo:
         return constant
     return {"size_only": _size_only(matches, training), **constant}
 
@@ -40,7 +39,7 @@ def baselines(
 def _constant(matches: Matches, tolerance: float | None) -> Baseline:
     grades = np.arange(len(matches.split.grades))
     gradings = [np.full(len(matches.found), grade) for grade in grades]
-    if matches.split.whole_photo:
+    if matches.whole_photo:
         measure = "MAE"
         best = np.abs(matches.true.grade[matches.true.graded, None] - grades).sum(0).argmin()
     else:
@@ -57,7 +56,7 @@ def _constant(matches: Matches, tolerance: float | None) -> Baseline:
 def _size_only(matches: Matches, training: Split | None) -> Baseline:
     split, found = matches.split, matches.found
     source = training or split
-    true = TrueBoxes.of(source)
+    true = TrueBoxes(source)
     if training is not None:
         rounds = [(true.graded, np.ones(len(found), bool))]
         fitted = f"the true boxes of {training.name}"

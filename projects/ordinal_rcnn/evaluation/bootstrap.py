@@ -6,7 +6,7 @@ draws can be subtracted (a paired difference) or averaged (the mean over seeds).
 """
 
 from collections.abc import Collection, Mapping
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -21,8 +21,10 @@ from .text import GRADE_FIGURES
 
 RESAMPLES = 1000
 FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP_strict", *GRADE_FIGURES, "recall", "precision")
-LOWER_IS_BETTER = ("MAE", "macro_MAE", "far_error_share")
 _CELLS_AT_ONCE = 1_000_000
+
+Draws = dict[str, np.ndarray]
+"""Figures as (1 + resamples,) values each, the first on the split itself."""
 
 
 class Estimate(TypedDict):
@@ -67,9 +69,9 @@ class Bootstrap:
         *,
         threshold: float | None = None,
         tolerance: float | None = None,
-    ) -> dict[str, np.ndarray]:
-        """Return each figure as (1 + resamples,) values, the first on the split itself."""
-        step = max(1, _CELLS_AT_ONCE // max(1, len(matches.found), len(matches.photos)))
+    ) -> Draws:
+        """Return a model's figures on the split and on each resample."""
+        step = max(1, _CELLS_AT_ONCE // max(1, len(matches.found), len(matches.boxed)))
         parts = [
             weighted_figures(
                 matches, self.weights(slice(start, start + step)), figures, threshold, tolerance
@@ -78,20 +80,45 @@ class Bootstrap:
         ]
         return {name: np.concatenate([part[name] for part in parts]) for name in figures}
 
-    def estimate(self, draws: np.ndarray) -> Estimate:
-        """Turn one figure's draws into its value and percentile interval."""
-        defined = draws[1:][~np.isnan(draws[1:])]
-        if np.isnan(draws[0]) or not len(defined):
-            return Estimate(value=number(draws[0]), low=None, high=None)
+    def estimate(self, draws: np.ndarray, vehicles: int | None = None) -> Estimate:
+        """Turn one figure's draws into its value and percentile interval.
+
+        Args:
+            draws: (1 + resamples,), or one such row for each seed of a training. The interval of
+                their mean then adds, as a second leg, Student's interval of the seeds' values.
+            vehicles: how many the figure rests on, if not all.
+        """
+        seeds, n = np.atleast_2d(draws), self.vehicles if vehicles is None else vehicles
+        draws = seeds.mean(0)
+        value, defined = float(draws[0]), draws[1:][~np.isnan(draws[1:])]
+        if np.isnan(value) or not len(defined) or n < 2:
+            return Estimate(value=number(value), low=None, high=None)
         # Plain percentiles are too narrow for few vehicles; widen them as Student's t does.
-        n = self.vehicles
         tail = ndtr(stdtrit(n - 1, 0.025) * np.sqrt(n / (n - 1)))
-        low, high = np.quantile(defined, [tail, 1 - tail])
-        return Estimate(value=float(draws[0]), low=float(low), high=float(high))
+        ends = np.quantile(defined, [tail, 1 - tail])
+        if (count := len(seeds)) > 1:
+            luck = stdtrit(count - 1, 0.975) * seeds[:, 0].std(ddof=1) / np.sqrt(count)
+            ends = value + np.hypot(luck, (ends - value).clip([-np.inf, 0], [0, np.inf])) * [-1, 1]
+        return Estimate(value=value, low=float(ends[0]), high=float(ends[1]))
 
     def estimates(self, draws: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
         """Return the `estimate` of every figure."""
         return {name: self.estimate(values) for name, values in draws.items()}
+
+    def beside(self, ours: Draws, theirs: Draws) -> dict[str, Any]:
+        """Return their `figures`, and the `difference` of each: ours less theirs."""
+        paired = self.estimates({name: ours[name] - values for name, values in theirs.items()})
+        return {"figures": self.estimates(theirs), "difference": with_verdicts(paired)}
+
+
+def lower_is_better(name: str) -> bool:
+    """Say whether a figure measures an error."""
+    return name in ("MAE", "macro_MAE", "far_error_share")
+
+
+def with_verdicts(differences: Mapping[str, Estimate]) -> dict[str, dict[str, Any]]:
+    """Add its `verdict` to each paired difference."""
+    return {name: {**each, "verdict": verdict(name, each)} for name, each in differences.items()}
 
 
 def verdict(name: str, difference: Estimate) -> str:
@@ -99,7 +126,7 @@ def verdict(name: str, difference: Estimate) -> str:
     low, high = difference["low"], difference["high"]
     if low is None or high is None or low <= 0 <= high:
         return "no clear difference"
-    return "better" if (low > 0) != (name in LOWER_IS_BETTER) else "worse"
+    return "better" if (low > 0) != lower_is_better(name) else "worse"
 
 
 def weighted_figures(
@@ -111,7 +138,7 @@ def weighted_figures(
 ) -> dict[str, np.ndarray]:
     """Return (B,) values of `figures` under (B, N) weights on the photos; NaN where undefined."""
     values = _threshold_figures(matches, weights, resolve_threshold(matches, threshold))
-    wanted = set() if matches.split.whole_photo else set(figures)
+    wanted = set() if matches.whole_photo else set(figures)
     curves = {}
     if wanted & {"gAP", "gAP50"}:
         curves["gAP"] = graded_precision(matches, [matches.found.grade], weights, tolerance)[0]
@@ -130,10 +157,10 @@ def _threshold_figures(
 ) -> dict[str, np.ndarray]:
     true, found, k = matches.true, matches.found, len(matches.split.grades)
     pairs, partners = matches.graded_hits(threshold)
-    tables = np.zeros((len(matches.photos), k, k))
+    tables = np.zeros((len(matches.boxed), k, k))
     np.add.at(tables, (found.photo[pairs], true.grade[partners], found.grade[pairs]), 1)
     hits, alarms, boxes = (
-        weights @ np.bincount(photos, minlength=len(matches.photos))
+        weights @ np.bincount(photos, minlength=len(matches.boxed))
         for photos in (
             found.photo[matches.hits(threshold)[0]],
             found.photo[matches.false_alarms(threshold)],

@@ -1,20 +1,17 @@
-"""True and predicted boxes as columns of arrays, numbered by the split's photos and classes."""
+"""A split's true boxes and a model's detections, each joined in the order of the photos."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
-from ..core.errors import OrdinalRCNNError
-from ..core.predictions import Detection, PhotoPrediction
-from ..core.records import Split
+from ..core.detections import Detections
+from ..core.grades import UNGRADED
+from ..core.predictions import Detection
+from ..core.records import Region, Split
 
 
-@dataclass(frozen=True)
 class Boxes:
-    """R boxes, in the order of their photos."""
+    """What matching reads of either side's R boxes."""
 
     photo: np.ndarray
     """(R,) index into the split's samples."""
@@ -22,6 +19,7 @@ class Boxes:
     """(R, 4) x, y, width and height."""
     class_id: np.ndarray
     grade: np.ndarray
+    """(R,) grades, or UNGRADED."""
 
     def __len__(self) -> int:
         return len(self.photo)
@@ -36,24 +34,22 @@ class Boxes:
         return np.arange(*np.searchsorted(self.photo, [photo, photo + 1]))
 
 
-@dataclass(frozen=True)
 class TrueBoxes(Boxes):
-    """A split's labels. Grade -1 is ungraded."""
+    """The labels of a split's boxed photos. An ignored area is a crowd of every class."""
 
-    crowd: np.ndarray
-
-    @classmethod
-    def of(cls, split: Split) -> Self:
-        """Gather the regions of a split."""
-        regions = [region for sample in split.samples for region in sample.regions]
-        counts = [len(sample.regions) for sample in split.samples]
-        return cls(
-            photo=np.repeat(np.arange(len(counts)), counts),
-            bbox=np.array([region.bbox for region in regions], float).reshape(-1, 4),
-            class_id=np.array([region.class_id for region in regions], int),
-            grade=np.array([region.grade for region in regions], int),
-            crowd=np.array([region.crowd for region in regions], bool),
-        )
+    def __init__(self, split: Split) -> None:
+        classes = range(len(split.classes))
+        photos = [
+            (*each.regions, *(Region(x, c, UNGRADED, True) for x in each.ignored for c in classes))
+            * each.boxed
+            for each in split.samples
+        ]
+        regions = [region for photo in photos for region in photo]
+        self.photo = np.repeat(np.arange(len(photos)), [len(photo) for photo in photos])
+        self.bbox = np.array([region.bbox for region in regions], float).reshape(-1, 4)
+        self.class_id = np.array([region.class_id for region in regions], int)
+        self.grade = np.array([region.grade for region in regions], int)
+        self.crowd = np.array([region.crowd for region in regions], bool)
 
     @property
     def graded(self) -> np.ndarray:
@@ -61,52 +57,29 @@ class TrueBoxes(Boxes):
         return (self.grade >= 0) & ~self.crowd
 
 
-@dataclass(frozen=True)
 class FoundBoxes(Boxes):
-    """Detections."""
+    """Each photo's `Detections` of the split's classes, laid out as COCO's matching wants them.
 
-    score: np.ndarray
-    probs: np.ndarray | None
-    """(R, K) grade probabilities, if every detection has them."""
-    interval: np.ndarray | None
-    """(R, 2) lowest and highest grade, if every detection has them."""
+    Attributes:
+        probs: (R, K) grade probabilities, if every graded detection states them.
+        interval: (R, 2) lowest and highest grade, likewise.
+    """
 
-    @classmethod
-    def of(
-        cls,
-        photos: Sequence[PhotoPrediction | None],
-        class_ids: Mapping[str, int],
-        num_grades: int,
-    ) -> tuple[Self, Counter[str]]:
-        """Gather the detections of the photos that were read, and count those of other classes."""
-        rows: list[int] = []
-        kept: list[Detection] = []
-        foreign: Counter[str] = Counter()
-        for row, photo in enumerate(photos):
-            if photo is None or photo.error is not None:
-                continue
-            for detection in photo.detections:
-                if detection.grade not in range(num_grades):
-                    raise OrdinalRCNNError(
-                        f"A detection in {photo.file_name} has the grade {detection.grade}. "
-                        f"Predicted grades are whole numbers from 0 to {num_grades - 1}."
-                    )
-                if detection.class_name in class_ids:
-                    rows.append(row)
-                    kept.append(detection)
-                else:
-                    foreign[detection.class_name] += 1
-        boxes = cls(
-            photo=np.array(rows, int),
-            bbox=np.array([found.bbox for found in kept], float).reshape(-1, 4),
-            class_id=np.array([class_ids[found.class_name] for found in kept], int),
-            grade=np.array([found.grade for found in kept], int),
-            score=np.array([found.score for found in kept], float),
-            probs=_complete([found.grade_probs for found in kept]),
-            interval=_complete([found.grade_interval for found in kept]),
+    def __init__(
+        self, photos: Sequence[Sequence[Detection]], ids: Mapping[str, int], k: int
+    ) -> None:
+        photos = [[each for each in photo if each.class_name in ids] for photo in photos]
+        stored = [each for photo in photos for each in photo]
+        found = Detections.of(stored, list(ids), k)
+        corners, self.score = found.boxes, found.scores
+        self.photo = np.repeat(np.arange(len(photos)), [len(photo) for photo in photos])
+        self.bbox = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(9)
+        self.class_id = np.array(list(ids.values()), int)[found.classes]
+        self.grade = np.array([UNGRADED if x.grade is None else x.grade for x in stored], int)
+        graded = [each for each in stored if each.grade is not None]
+        self.probs = (
+            found.grade_probs if graded and all(each.grade_probs for each in graded) else None
         )
-        return boxes, foreign
-
-
-def _complete(rows: Sequence[Sequence[float] | None]) -> np.ndarray | None:
-    return np.array(rows) if rows and all(row is not None for row in rows) else None
+        self.interval: np.ndarray | None = None
+        if graded and all(each.grade_interval for each in graded):
+            self.interval = np.array([each.grade_interval or (0, 0) for each in stored])

@@ -13,6 +13,7 @@ from ..core.errors import OrdinalRCNNError
 from .matching import IGNORED, Assignment, Matches
 
 RECALLS = np.linspace(0, 1, 101)
+MAX_CURVES = 12
 RARE_COUNT = 10
 """m: a grade with fewer true boxes than this is weighted as if it had this many."""
 
@@ -61,7 +62,7 @@ def graded_precision(
     Returns:
         (G, B, C, T) by class and IoU threshold; NaN for a class with no graded truth.
     """
-    weights = np.ones((1, len(matches.photos))) if weights is None else weights
+    weights = np.ones((1, len(matches.boxed))) if weights is None else weights
     shape = (len(gradings), len(weights), len(matches.split.classes), len(matches.by_class.partner))
     result = np.full(shape, np.nan)
     for class_id in range(shape[2]):
@@ -91,9 +92,24 @@ def graded_curves(
     for curve in _curves(matches, matches.by_class, class_id, weights):
         grade = true.grade[curve.true]
         full = curve.weights * worth.take(grade, axis=1)
-        shares = (1 - np.abs(grading[curve.found] - grade) / tolerance for grading in gradings)
+        given = (grading[curve.found] for grading in gradings)
+        shares = ((1 - np.abs(each - grade) / tolerance) * (each >= 0) for each in given)
         sampled = [curve.sample((full * share.clip(0)).cumsum(1) + 1e-9) for share in shares]
         yield np.where(total > 0, sampled, np.nan)
+
+
+def class_curves(matches: Matches, tolerance: float | None) -> dict[str, dict[str, np.ndarray]]:
+    """Return the commonest classes' precision at `RECALLS` and IoU 0.5, as `AP50` and `gAP50`."""
+    counts, ones = matches.split.boxed().counts().sum(1), np.ones((1, len(matches.boxed)))
+    gradings = [matches.found.grade]
+    return {
+        matches.split.classes[index]: {
+            "AP50": matches.by_class.precision[0, :, index, 0],
+            "gAP50": next(graded_curves(matches, index, gradings, ones, tolerance))[0, 0],
+        }
+        for index in sorted(np.argsort(-counts)[:MAX_CURVES])
+        if counts[index]
+    }
 
 
 def plain_precision(matches: Matches, assignment: Assignment, weights: np.ndarray) -> np.ndarray:

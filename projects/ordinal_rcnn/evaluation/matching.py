@@ -1,6 +1,7 @@
 """Matching detections to true boxes. pycocotools does it, once; every figure reads the result."""
 
 import contextlib
+import copy
 import io
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -12,10 +13,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ..core.errors import first_few
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.predictions import Detection, Predictions
 from ..core.records import Split
 from .boxes import Boxes, FoundBoxes, TrueBoxes
-from .pairing import pair_classes, pair_photos
+from .overall import Levels
+from .pairing import pair_classes
+from .whole_photo import whole_detections, with_whole_boxes
 
 MAX_DETECTIONS = 100
 """Only the best so many detections of a class in a photo are scored, as in COCO."""
@@ -41,8 +44,9 @@ class Matches:
     """One model's detections on one split, matched by class and blind to grade."""
 
     split: Split
-    photos: tuple[PhotoPrediction | None, ...]
-    """Each sample's prediction; None where the predictions lack it."""
+    levels: Levels
+    whole_photo: bool
+    """The labels hold no box: `split` has one around the photo for each, and AP means nothing."""
     true: TrueBoxes
     found: FoundBoxes
     by_class: Assignment
@@ -52,9 +56,16 @@ class Matches:
     notes: tuple[str, ...]
     """What a reader of the figures has to know, such as photos that count as misses."""
 
+    @cached_property
+    def boxed(self) -> np.ndarray:
+        """(N,) the photos whose boxes are known. The others have no part in a box figure."""
+        return np.array([sample.boxed for sample in self.split.samples], bool)
+
     def regraded(self, grades: np.ndarray) -> Self:
         """Return the same detections and matches with other (D,) grades."""
-        return replace(self, found=replace(self.found, grade=grades, probs=None, interval=None))
+        found = copy.copy(self.found)
+        found.grade, found.probs, found.interval = grades, None, None
+        return replace(self, found=found)
 
     @cached_property
     def by_class_and_grade(self) -> Assignment:
@@ -72,9 +83,9 @@ class Matches:
         return found, self.partner[found]
 
     def graded_hits(self, threshold: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `hits` whose true box has a grade."""
+        """Return the `hits` with a grade on both sides."""
         found, true = self.hits(threshold)
-        graded = self.true.graded[true]
+        graded = self.true.graded[true] & (self.found.grade[found] >= 0)
         return found[graded], true[graded]
 
     def false_alarms(self, threshold: float = 0.0) -> np.ndarray:
@@ -85,37 +96,33 @@ class Matches:
         """Return the indices of the true boxes, crowds aside, that nothing matches at IoU 0.5."""
         return np.setdiff1d(np.flatnonzero(~self.true.crowd), self.hits(threshold)[1])
 
-    @property
-    def missing_photos(self) -> list[str]:
-        """The split's photos that the predictions lack."""
-        pairs = zip(self.split.samples, self.photos, strict=True)
-        return [sample.file_name for sample, photo in pairs if photo is None]
-
-    @property
-    def failed_photos(self) -> dict[str, str]:
-        """The split's photos that the model could not read, each with the reason."""
-        pairs = zip(self.split.samples, self.photos, strict=True)
-        return {s.file_name: p.error for s, p in pairs if p is not None and p.error is not None}
-
 
 def match(truth: Split, predictions: Predictions) -> Matches:
     """Pair predictions with a split. Photos that are missing or failed count as misses."""
-    class_ids = pair_classes(truth, predictions)
-    photos = tuple(pair_photos(truth, predictions))
-    true = TrueBoxes.of(truth)
-    found, foreign = FoundBoxes.of(photos, class_ids, len(truth.grades))
+    class_ids, levels = pair_classes(truth, predictions), Levels.of(truth, predictions)
+    whole_photo = not truth.has_boxes and not all(sample.boxed for sample in truth.samples)
+    if whole_photo:
+        truth = replace(truth, samples=tuple(map(with_whole_boxes, truth.samples)))
+    detections: list[list[Detection]] = []
+    for sample, photo, overall in zip(truth.samples, levels.photos, levels.overall, strict=True):
+        if not (sample.boxed and photo and overall):
+            detections.append([])
+        elif whole_photo:
+            detections.append(whole_detections(sample, photo, overall, truth.classes, class_ids))
+        else:
+            detections.append(photo.detections)
+    true, found = TrueBoxes(truth), FoundBoxes(detections, class_ids, len(truth.grades))
 
     names = [sample.file_name for sample in truth.samples]
-    paired = {photo.file_name for photo in photos if photo is not None}
+    paired = {photo.file_name for photo in levels.photos if photo is not None}
     known = {class_ids.get(name) for name in predictions.classes}
+    foreign = Counter(
+        d.class_name for row in detections for d in row if d.class_name not in class_ids
+    )
     objects = Counter(zip(true.photo[~true.crowd], true.class_id[~true.crowd], strict=True))
     listed = {
-        "Photos missing from the predictions count as misses": [
-            name for name, photo in zip(names, photos, strict=True) if photo is None
-        ],
-        "Photos that the model could not read count as misses": [
-            photo.file_name for photo in photos if photo is not None and photo.error is not None
-        ],
+        "Photos missing from the predictions count against the model": levels.missing_photos,
+        "Photos that it could not read count against the model": list(levels.failed_photos),
         "Predicted photos that are not in the split are left out": [
             photo.file_name for photo in predictions.images if photo.file_name not in paired
         ],
@@ -123,7 +130,9 @@ def match(truth: Split, predictions: Predictions) -> Matches:
             f"{name} ({count} detections)" for name, count in foreign.items()
         ],
         "Classes that the model lacks count as misses": [
-            name for index, name in enumerate(truth.classes) if index not in known
+            name
+            for index, name in enumerate(truth.classes)
+            if index not in known and not whole_photo
         ],
         f"Only {MAX_DETECTIONS} detections of a class are scored, and photos hold more": sorted(
             {names[photo] for (photo, _), count in objects.items() if count > MAX_DETECTIONS}
@@ -133,12 +142,15 @@ def match(truth: Split, predictions: Predictions) -> Matches:
         f"{what} ({len(items)}): {first_few(items)}." for what, items in listed.items() if items
     ]
     by_class = _assign(truth, true, found, strict=False)
-    return Matches(truth, photos, true, found, by_class, predictions.score_threshold, tuple(notes))
+    return Matches(
+        truth, levels, whole_photo, true, found, by_class, predictions.score_threshold, tuple(notes)
+    )
 
 
 def _assign(split: Split, true: TrueBoxes, found: FoundBoxes, strict: bool) -> Assignment:
     k = len(split.grades) if strict else 1
     found_category = found.class_id * k + found.grade * strict
+    found_category[(found.grade < 0) & strict] = -1
     true_category = true.class_id * k + true.grade * strict
     # In the strict matching, a crowd or an ungraded box joins every category of its class, where
     # it absorbs detections. An area of -1 makes pycocotools ignore a box but keep plain IoU.

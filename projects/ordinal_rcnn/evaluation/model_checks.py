@@ -17,10 +17,10 @@ from ..core.predictions import PhotoPrediction, Predictions
 from ..core.records import Box, Split
 from ..core.tables import fold
 from .bootstrap import weighted_figures
+from .corruptions import CORRUPTIONS, corrupter
 from .matching import match
 from .ordinal import confusion_table, grade_figures, number
 from .probabilities import probability_figures
-from .robustness import CORRUPTIONS, corrupter
 
 ROBUSTNESS_PHOTOS = 100
 ROBUSTNESS_FIGURES = ("gAP", "AP50", "MAE", "recall")
@@ -46,7 +46,11 @@ def true_box_grades(model: Model, split: Split) -> dict[str, Any]:
 
     `left_out` counts the graded boxes in unreadable photos, or of classes that the model lacks.
     """
-    own_ids = {fold(name): index for index, name in enumerate(model.card.classes)}
+    own_ids = {
+        fold(name): index
+        for index, name in enumerate(model.card.classes)
+        if name not in model.card.ungraded_classes
+    }
     ids = {c: own_ids[fold(name)] for c, name in enumerate(split.classes) if fold(name) in own_ids}
     k = len(split.grades)
     rows, grades = [np.zeros((0, k))], []

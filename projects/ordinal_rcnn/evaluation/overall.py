@@ -41,6 +41,24 @@ class Levels:
         predicted = np.array([each.level if each else UNREAD for each in overall], int)
         return cls(truth, photos, overall, true, predicted)
 
+    @property
+    def probs(self) -> np.ndarray:
+        """(N, K + 1) probabilities; zeros where a photo was not read."""
+        unread = [0.0] * (len(self.split.grades) + 1)
+        return np.array([each.probs if each else unread for each in self.overall])
+
+    @property
+    def missing_photos(self) -> list[str]:
+        """The split's photos that the predictions lack."""
+        pairs = zip(self.split.samples, self.photos, strict=True)
+        return [sample.file_name for sample, photo in pairs if photo is None]
+
+    @property
+    def failed_photos(self) -> dict[str, str]:
+        """The split's photos that the model could not read, each with the reason."""
+        pairs = zip(self.split.samples, self.photos, strict=True)
+        return {s.file_name: p.error for s, p in pairs if p is not None and p.error is not None}
+
     def regraded(self, predicted: np.ndarray) -> Self:
         """Return the same photos with other (N,) predicted levels."""
         return replace(self, predicted=predicted)

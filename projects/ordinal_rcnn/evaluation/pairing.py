@@ -1,12 +1,13 @@
 """Pairing a predictions file with a split: photos by file name, classes and grades by name."""
 
-import unicodedata
-from collections import Counter, defaultdict
+import posixpath
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.grades import UNGRADED
+from ..core.names import PhotoIndex, photo_name
 from ..core.predictions import PhotoPrediction, Predictions
 from ..core.records import Split
 from ..core.tables import fold
@@ -15,21 +16,24 @@ from ..core.tables import fold
 def pair_photos(truth: Split, predictions: Predictions) -> list[PhotoPrediction | None]:
     """Return each true photo's prediction, or None where the predictions lack the photo.
 
-    The first rule that pairs any photo is used for all: the same place on disk, the same file
-    name, or one name ending with the other (predictions made from a parent or child folder).
+    Photos that lie in one place on disk are paired by that, and otherwise by their names.
     """
-    wanted = [_parts(sample.file_name) for sample in truth.samples]
-    given = [_parts(photo.file_name) for photo in predictions.images]
-    repeated = ["/".join(name) for name, count in Counter(given).items() if count > 1]
-    if repeated:
+    wanted = [photo_name(sample.file_name) for sample in truth.samples]
+    given = [photo_name(photo.file_name) for photo in predictions.images]
+    if repeated := [name for name, count in Counter(given).items() if count > 1]:
         raise OrdinalRCNNError(
             f"The predictions list {first_few(repeated)} more than once. Keep one entry a photo."
         )
     pairs = {}
     if predictions.root is not None:
-        here, there = (_parts(Path(root).resolve()) for root in (truth.root, predictions.root))
-        pairs = _same([here + name for name in wanted], [there + name for name in given])
-    pairs = pairs or _same(wanted, given) or _same_ending(wanted, given)
+        there = _places(predictions.root, given)
+        pairs = {row: there[x] for x, row in _places(truth.root, wanted).items() if x in there}
+    if not pairs:
+        indices = {name: index for index, name in enumerate(given)}
+        # Where names agree as they are, a missing photo does not borrow a namesake's result.
+        names = {name: name for name in wanted if name in indices}
+        names = names or PhotoIndex(given).match(wanted, "The predictions")
+        pairs = {row: indices[names[name]] for row, name in enumerate(wanted) if name in names}
     if wanted and not pairs:
         raise OrdinalRCNNError(
             f"The predictions hold none of the photos of {truth.name}. The split has "
@@ -76,53 +80,6 @@ def pair_classes(truth: Split, predictions: Predictions) -> dict[str, int]:
     return shared
 
 
-_Name = tuple[str, ...]
-
-
-def _parts(name: str | Path) -> _Name:
-    parts = unicodedata.normalize("NFC", str(name)).replace("\\", "/").split("/")
-    return tuple(part for part in parts if part not in ("", "."))
-
-
-def _same(wanted: Sequence[_Name], given: Sequence[_Name]) -> dict[int, int]:
-    indices = {name: index for index, name in enumerate(given)}
-    return {row: indices[name] for row, name in enumerate(wanted) if name in indices}
-
-
-def _same_ending(wanted: Sequence[_Name], given: Sequence[_Name]) -> dict[int, int]:
-    by_length = defaultdict(list)
-    for row, index in _endings(wanted, given):
-        by_length[len(given[index])].append((row, index))
-    for index, row in _endings(given, wanted):
-        by_length[len(wanted[row])].append((row, index))
-    pairs: dict[int, int] = {}
-    for length in sorted(by_length, reverse=True):
-        taken = set(pairs.values())
-        free = [pair for pair in by_length[length] if pair[0] not in pairs and pair[1] not in taken]
-        rows: dict[int, int] = {}
-        for row, index in free:
-            if row in pairs:
-                raise _ambiguous(wanted[row], given[pairs[row]], given[index])
-            if index in rows:
-                raise _ambiguous(given[index], wanted[rows[index]], wanted[row])
-            pairs[row], rows[index] = index, row
-    return pairs
-
-
-def _endings(long: Sequence[_Name], short: Sequence[_Name]) -> list[tuple[int, int]]:
-    indices = {name: index for index, name in enumerate(short)}
-    return [
-        (row, indices[name[start:]])
-        for row, name in enumerate(long)
-        for start in range(1, len(name))
-        if name[start:] in indices
-    ]
-
-
-def _ambiguous(*names: _Name) -> OrdinalRCNNError:
-    name, first, second = ("/".join(parts) for parts in names)
-    return OrdinalRCNNError(
-        f"Cannot pair the predictions with the truth: {name} could be {first} or {second}. "
-        "Pass --images with the folder that the predictions were made from, or predict with "
-        "--dataset and --split."
-    )
+def _places(root: Path, names: Sequence[str]) -> dict[str, int]:
+    folder = photo_name(root.resolve())
+    return {posixpath.normpath(posixpath.join(folder, x)): row for row, x in enumerate(names)}

@@ -9,22 +9,6 @@ from .ordinal import number, ratio
 BINS = 10
 
 
-def nll(probs: np.ndarray, true: np.ndarray) -> float:
-    """Return the mean negative log-likelihood of the true grade, in nats."""
-    return float(-np.log(probs[np.arange(len(true)), true].clip(1e-12)).mean())
-
-
-def brier(probs: np.ndarray, true: np.ndarray) -> float:
-    """Return the mean squared distance from the one-hot truth, from 0 to 2."""
-    return float(((probs - np.eye(probs.shape[1])[true]) ** 2).sum(1).mean())
-
-
-def ranked_probability_score(probs: np.ndarray, true: np.ndarray) -> float:
-    """Return the mean squared error of the K - 1 cumulative probabilities, from 0 to 1."""
-    reached = np.arange(probs.shape[1]) >= true[:, None]
-    return float(((probs.cumsum(1) - reached)[:, :-1] ** 2).mean())
-
-
 def reliability(probs: np.ndarray, true: np.ndarray) -> list[dict[str, float]]:
     """Bin boxes by their likeliest grade's probability, and say how often that grade is right."""
     confidence, right = probs.max(1), probs.argmax(1) == true
@@ -39,20 +23,15 @@ def reliability(probs: np.ndarray, true: np.ndarray) -> list[dict[str, float]]:
     ]
 
 
-def ece(probs: np.ndarray, true: np.ndarray) -> float:
-    """Return the expected calibration error: the mean gap in the `reliability` bins."""
-    bins = reliability(probs, true)
-    return sum(b["count"] * abs(b["accuracy"] - b["confidence"]) for b in bins) / len(true)
-
-
 def probability_figures(probs: np.ndarray, true: np.ndarray) -> dict[str, Any]:
-    """Return all the figures of one or more boxes' probabilities."""
+    """Return NLL in nats, the Brier and ranked probability scores, and the calibration error."""
+    errors, bins = probs - np.eye(probs.shape[1])[true], reliability(probs, true)
     return {
-        "NLL": nll(probs, true),
-        "Brier": brier(probs, true),
-        "RPS": ranked_probability_score(probs, true),
-        "ECE": ece(probs, true),
-        "reliability": reliability(probs, true),
+        "NLL": float(-np.log(probs[np.arange(len(true)), true].clip(1e-12)).mean()),
+        "Brier": float((errors**2).sum(1).mean()),
+        "RPS": float((errors.cumsum(1)[:, :-1] ** 2).mean()),
+        "ECE": sum(b["count"] * abs(b["accuracy"] - b["confidence"]) for b in bins) / len(true),
+        "reliability": bins,
     }
 
 
@@ -67,3 +46,15 @@ def interval_figures(intervals: np.ndarray, true: np.ndarray, num_grades: int) -
         "coverage_by_grade": [number(share) for share in by_grade],
         "count_by_grade": counts.tolist(),
     }
+
+
+def honesty(
+    true: np.ndarray, num_grades: int, probs: np.ndarray | None, intervals: np.ndarray | None
+) -> dict[str, Any]:
+    """Return the figures of `probabilities` and of `grade_intervals`; None if there are none."""
+    figures: dict[str, Any] = {"probabilities": None, "grade_intervals": None}
+    if len(true) and probs is not None:
+        figures["probabilities"] = {"boxes": len(true), **probability_figures(probs, true)}
+    if len(true) and intervals is not None:
+        figures["grade_intervals"] = interval_figures(intervals, true, num_grades)
+    return figures

@@ -22,7 +22,7 @@ def score(
     threshold: float | None = None,
     tolerance: float | None = None,
 ) -> dict[str, Any]:
-    """Score predictions against a split.
+    """Score predictions against a split. Box figures rest on its boxed photos alone.
 
     Args:
         threshold: the least score of the detections whose grades are judged; 0.5 by default.
@@ -31,7 +31,7 @@ def score(
 
     Returns:
         Plain values, ready for JSON. AP figures are in percent and shares are from 0 to 1. An
-        undefined figure is None, as is every AP figure of a whole-photo dataset.
+        undefined figure is None, as is every AP figure of a split with no box.
     """
     return score_matches(match(truth, predictions), threshold=threshold, tolerance=tolerance)
 
@@ -46,16 +46,17 @@ def score_matches(
     graded = graded_precision(matches, [matches.found.grade, *constants], None, tolerance)[:, 0]
     plain = 100 * matches.by_class.precision.mean(1).transpose(1, 0, 2)
     strict = 100 * matches.by_class_and_grade.precision.mean((0, 1, 3)).reshape(-1, k)
-    if split.whole_photo:
+    if matches.whole_photo:
         graded, plain, strict = graded * np.nan, plain * np.nan, strict * np.nan
 
     def figures(classes: np.ndarray) -> dict[str, Any]:
+        chosen = (np.isin(boxes.class_id, classes) for boxes in (matches.true, matches.found))
         return {
             **_ap_figures(plain[classes], graded[0, classes], strict[classes]),
-            **_threshold_figures(matches, threshold, classes),
+            **threshold_figures(matches, threshold, *chosen),
         }
 
-    classes, counts = np.arange(len(split.classes)), split.counts()
+    classes, counts = np.arange(len(split.classes)), split.boxed().counts()
     constant = mean_defined(graded[1:], (1, 2))
     best = None if np.isnan(constant).all() else int(constant.argmax())
     return {
@@ -70,13 +71,14 @@ def score_matches(
         },
         "split": split.name,
         "grades": list(split.grades),
-        "whole_photo": split.whole_photo,
+        "whole_photo": matches.whole_photo,
         "photos": len(split.samples),
+        "boxed_photos": 0 if matches.whole_photo else int(matches.boxed.sum()),
         "vehicles": len({sample.group for sample in split.samples}),
         "score_threshold": threshold,
         "grade_tolerance": resolve_tolerance(k, tolerance),
-        "missing_photos": matches.missing_photos,
-        "failed_photos": matches.failed_photos,
+        "missing_photos": matches.levels.missing_photos,
+        "failed_photos": matches.levels.failed_photos,
         "notes": list(matches.notes),
     }
 
@@ -84,10 +86,8 @@ def score_matches(
 def resolve_threshold(matches: Matches, threshold: float | None) -> float:
     """Return the least score of the detections that count in the figures that need one."""
     if threshold is None:
-        split = matches.split
-        nothing_to_find = split.whole_photo and all(
-            len(sample.regions) == len(split.classes) for sample in split.samples
-        )
+        labels = int(matches.boxed.sum()) * len(matches.split.classes)
+        nothing_to_find = matches.whole_photo and len(matches.true) == labels
         return max(0.0 if nothing_to_find else DEFAULT_THRESHOLD, matches.score_floor)
     if not matches.score_floor <= threshold <= 1:
         raise OrdinalRCNNError(
@@ -95,6 +95,30 @@ def resolve_threshold(matches: Matches, threshold: float | None) -> float:
             "the predictions kept nothing, and 1. Choose one in that range."
         )
     return threshold
+
+
+def threshold_figures(
+    matches: Matches, threshold: float, of_true: np.ndarray, of_found: np.ndarray
+) -> dict[str, Any]:
+    """Return the figures of the true boxes and the false alarms that two masks choose."""
+    true, found, k = matches.true, matches.found, len(matches.split.grades)
+    hits = of_true[matches.hits(threshold)[1]].sum()
+    pairs, partners = matches.graded_hits(threshold)
+    wanted = of_true[partners]
+    table = confusion_table(true.grade[partners[wanted]], found.grade[pairs[wanted]], k)
+    misses, alarms = matches.misses(threshold), matches.false_alarms(threshold)
+    missed, raised = true.grade[misses[of_true[misses]]], found.grade[alarms[of_found[alarms]]]
+    return {
+        **grade_figures(table),
+        "recall": number(ratio(hits, hits + len(missed))),
+        "precision": number(ratio(hits, hits + len(raised))),
+        "matched": int(table.sum()),
+        "confusion": {
+            "table": table.tolist(),
+            "missed": np.bincount(missed[missed >= 0], minlength=k).tolist(),
+            "false_alarms": np.bincount(raised[raised >= 0], minlength=k).tolist(),
+        },
+    }
 
 
 def _ap_figures(plain: np.ndarray, graded: np.ndarray, strict: np.ndarray) -> dict[str, Any]:
@@ -110,25 +134,3 @@ def _ap_figures(plain: np.ndarray, graded: np.ndarray, strict: np.ndarray) -> di
         "AP_strict": strict,
     }
     return {name: number(mean_defined(values)) for name, values in parts.items()}
-
-
-def _threshold_figures(matches: Matches, threshold: float, classes: np.ndarray) -> dict[str, Any]:
-    true, found, k = matches.true, matches.found, len(matches.split.grades)
-    wanted_true, wanted_found = np.isin(true.class_id, classes), np.isin(found.class_id, classes)
-    hits = wanted_found[matches.hits(threshold)[0]].sum()
-    pairs, partners = matches.graded_hits(threshold)
-    wanted = wanted_found[pairs]
-    table = confusion_table(true.grade[partners[wanted]], found.grade[pairs[wanted]], k)
-    misses, alarms = matches.misses(threshold), matches.false_alarms(threshold)
-    misses, alarms = misses[wanted_true[misses]], alarms[wanted_found[alarms]]
-    return {
-        **grade_figures(table),
-        "recall": number(ratio(hits, hits + len(misses))),
-        "precision": number(ratio(hits, hits + len(alarms))),
-        "matched": int(table.sum()),
-        "confusion": {
-            "table": table.tolist(),
-            "missed": np.bincount(true.grade[misses[true.graded[misses]]], minlength=k).tolist(),
-            "false_alarms": np.bincount(found.grade[alarms], minlength=k).tolist(),
-        },
-    }

@@ -27,7 +27,7 @@ def sweep(matches: Matches) -> dict[str, Any]:
         "recall": ratio(hits, boxes),
         "F1": ratio(2 * hits, hits + alarms + boxes),
         "MAE": ratio(above(pairs, np.abs(found.grade[pairs] - true.grade[partners])), above(pairs)),
-        "false_alarms_per_photo": ratio(alarms, len(matches.photos)),
+        "false_alarms_per_photo": ratio(alarms, matches.boxed.sum()),
     }
     points = [
         {name: number(values[row]) for name, values in columns.items()}

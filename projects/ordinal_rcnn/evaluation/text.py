@@ -1,7 +1,7 @@
-"""Scores as text for a terminal."""
+"""Figures as text, and tables of them for a terminal or a page."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
@@ -10,6 +10,25 @@ from .gap import RARE_COUNT
 AP_FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
 GRADE_FIGURES = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 _SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
+_COUNTS = ("photos", "vehicles", "boxes", "matched")
+
+Scores = Mapping[str, Any]
+
+
+class Table(NamedTuple):
+    """Names on the left and figures on the right. As text, it is laid out for a terminal."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def __str__(self) -> str:
+        align = ["left"] + ["right"] * (len(self.header) - 1) if self.rows else None
+        return tabulate(self.rows, self.header, disable_numparse=True, colalign=align)
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Lay out a table for a terminal."""
+    return str(Table(header, list(rows)))
 
 
 def format_share(share: float | None, decimals: int = 0) -> str:
@@ -26,12 +45,14 @@ def format_figure(name: str, value: float | None, signed: bool = False) -> str:
     if value is None:
         return "-"
     sign = "+" if signed else ""
+    if name in _COUNTS:
+        return f"{value:,}"
     if name in _SHARES:
         return f"{value:+.1%}" if signed else format_share(value, 1)
     return f"{value:{sign}.1f}" if "AP" in name else f"{value:{sign}.3f}"
 
 
-def format_estimate(name: str, estimate: Mapping[str, Any], signed: bool = False) -> str:
+def format_estimate(name: str, estimate: Scores, signed: bool = False) -> str:
     """Write a figure with its interval, such as `61.2 (58.9 to 63.4)`."""
     value, low, high = (
         format_figure(name, estimate[key], signed) for key in ("value", "low", "high")
@@ -39,60 +60,65 @@ def format_estimate(name: str, estimate: Mapping[str, Any], signed: bool = False
     return value if estimate["low"] is None else f"{value} ({low} to {high})"
 
 
-def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Lay out a table with names on the left and figures on the right."""
-    align = ["left"] + ["right"] * (len(header) - 1)
-    rows = list(rows)
-    return tabulate(rows, header, disable_numparse=True, colalign=align if rows else None)
+def figure_table(heading: str, rows: Mapping[str, Scores], names: Sequence[str]) -> Table:
+    """Tabulate named sets of figures, which may be plain, estimates or differences."""
+
+    def cell(name: str, figure: Any) -> str:
+        if not isinstance(figure, Mapping):
+            return format_figure(name, figure)
+        verdict = f" {figure['verdict']}" if "verdict" in figure else ""
+        return format_estimate(name, figure, bool(verdict)) + verdict * (figure["low"] is not None)
+
+    cells = [[title, *(cell(name, row.get(name)) for name in names)] for title, row in rows.items()]
+    return Table([heading, *names], cells)
 
 
-def format_scores(scores: Mapping[str, Any]) -> str:
-    """Lay out what `score` returned."""
-    grades, confusion = scores["grades"], scores["confusion"]
-    rows = [("all", scores)]
-    if len(scores["per_class"]) > 1:
-        rows += scores["per_class"].items()
-
-    def figures(names: Sequence[str]) -> str:
-        cells = ([label, *(format_figure(n, row[n]) for n in names)] for label, row in rows)
-        return format_table(["class", *names], cells)
-
-    parts = [f"{scores['split']}: {scores['photos']} photos of {scores['vehicles']} vehicles"]
-    if not scores["whole_photo"]:
-        parts.append(figures(AP_FIGURES))
-    if scores["gAP_constant"] is not None:
-        parts.append(
-            f"The same boxes, all graded {grades[scores['constant_grade']]} (the best constant "
-            f"grade), score gAP {scores['gAP_constant']:.1f}."
-        )
-    within = ", ".join(
-        f"{k}: {format_figure('accuracy', share)}"
-        for k, share in list(scores["accuracy_within"].items())[:3]
-    )
-    parts.append(
-        f"Grades of {scores['matched']} matched boxes (IoU 0.5, score at least "
-        f"{scores['score_threshold']:g}). Accuracy within {within}\n"
-        + figures((*GRADE_FIGURES, "recall", "precision"))
-    )
-    cells = zip(grades, confusion["table"], confusion["missed"], strict=True)
-    parts.append(
-        format_table(
-            ["true \\ predicted", *grades, "missed"],
-            [
-                *([grade, *row, missed] for grade, row, missed in cells),
-                ["false alarm", *confusion["false_alarms"], ""],
-            ],
-        )
-    )
-    parts.append(_true_boxes(scores))
-    return "\n\n".join([*parts, *scores["notes"]])
+def class_table(scores: Scores, names: Sequence[str]) -> Table:
+    """Tabulate some figures of all classes together, and of each if there are several."""
+    each = scores["per_class"] if len(scores["per_class"]) > 1 else {}
+    return figure_table("class", {"all classes": scores, **each}, names)
 
 
-def _true_boxes(scores: Mapping[str, Any]) -> str:
+def confusion_cells(levels: Sequence[str], table: Sequence[Sequence[int]]) -> Table:
+    """Tabulate a confusion, with the truth in rows."""
+    rows = [[name, *row] for name, row in zip(levels, table, strict=True)]
+    return Table(["true \\ predicted", *levels], rows)
+
+
+def box_confusion(scores: Scores) -> Table:
+    """Tabulate the confusion of the boxes' grades, with the misses and the false alarms."""
+    confusion = scores["confusion"]
+    header, rows = confusion_cells(scores["grades"], confusion["table"])
+    rows = [[*row, missed] for row, missed in zip(rows, confusion["missed"], strict=True)]
+    return Table([*header, "missed"], [*rows, ["false alarm", *confusion["false_alarms"], ""]])
+
+
+def true_box_table(scores: Scores) -> Table:
+    """Tabulate the labels. A star marks a grade so rare that it weighs less in gAP."""
     rows = [
         [name, *(f"{n}*" if 0 < n < RARE_COUNT else n for n in row["by_grade"]), row["ungraded"]]
         for name, row in scores["true_boxes"].items()
     ]
-    table = format_table(["true boxes", *scores["grades"], "ungraded"], rows)
-    rare = any(0 < n < RARE_COUNT for row in scores["true_boxes"].values() for n in row["by_grade"])
-    return table + f"\n* Fewer than {RARE_COUNT} boxes, so this grade weighs less in gAP." * rare
+    return Table(["true boxes", *scores["grades"], "ungraded"], rows)
+
+
+def format_scores(scores: Scores) -> str:
+    """Lay out what `score` returned."""
+    parts: list[object] = [
+        f"{scores['split']}: {scores['photos']} photos of {scores['vehicles']} vehicles"
+    ]
+    if scores["AP"] is not None:
+        parts += [f"Boxes, in {scores['boxed_photos']} photos:\n{class_table(scores, AP_FIGURES)}"]
+    if scores["gAP_constant"] is not None:
+        parts.append(
+            f"The same boxes, all graded {scores['grades'][scores['constant_grade']]} (the best "
+            f"constant grade), score gAP {scores['gAP_constant']:.1f}."
+        )
+    if scores["AP"] is not None or scores["matched"]:
+        grades = class_table(scores, ("matched", *GRADE_FIGURES, "recall", "precision"))
+        parts += [f"At a score of {scores['score_threshold']:g} or more:\n{grades}"]
+        parts += [box_confusion(scores)]
+    if scores["AP"] is not None:
+        table = str(true_box_table(scores))
+        parts += [table + f"\n* Under {RARE_COUNT} boxes: it weighs less in gAP." * ("*" in table)]
+    return "\n\n".join(map(str, [*parts, *scores["notes"]]))

@@ -12,8 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
 
-from ..evaluation.bootstrap import Estimate
-
 COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 """Okabe and Ito's colours, which stay apart for colour-blind readers."""
 MUTED = "#8a929c"
@@ -69,9 +67,12 @@ def shorten(name: str, limit: int = 36) -> str:
 
 
 def interval_chart(
-    rows: Mapping[str, Estimate], label: str, reference: float | None = None
+    figures: Mapping[str, Any], label: str, reference: float | None = None
 ) -> Markup:
-    """Plot named values with their intervals, top to bottom, and perhaps a reference line."""
+    """Plot named estimates, top to bottom, with any seeds' values and perhaps a reference line."""
+    rows = {name: row for name, row in figures.items() if row and row["value"] is not None}
+    if not rows:
+        return Markup()
 
     def draw(axes: Axes) -> None:
         if reference is not None:
@@ -79,8 +80,9 @@ def interval_chart(
         for place, row in enumerate(rows.values()):
             if row["low"] is not None and row["high"] is not None:
                 axes.plot([row["low"], row["high"]], [place, place], color=COLORS[0], linewidth=2)
-            if row["value"] is not None:
-                axes.plot(row["value"], place, "o", color=COLORS[0])
+            axes.plot(row["value"], place, "o", color=COLORS[0])
+            seeds = row.get("by_seed", [])
+            axes.plot(seeds, [place] * len(seeds), "|", color=COLORS[1], markersize=9)
         axes.set_yticks(range(len(rows)), [shorten(name) for name in rows])
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.set_xlabel(textwrap.fill(label, 80))

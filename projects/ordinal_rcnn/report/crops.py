@@ -8,13 +8,16 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from ..core.photos import Photo, PhotoError, locate_photo
-from ..evaluation.errors import Mistake
+from ..evaluation.analysis import Analysis
+from ..evaluation.boxes import FoundBoxes
 from ..evaluation.matching import Matches
-from .drawing import Mark, open_photo, picture
+from ..evaluation.mistakes import Example, box_label
+from .drawing import Mark, open_photo, picture, region_marks
 from .page import image_uri
 
 CROP_MODES = ("plain", "blurred", "none")
-TRUE_COLOR, FOUND_COLOR = "#00e5ff", "#ff8c00"
+COLORS = {"true": "#00e5ff", "found": "#ff8c00"}
+_CHANGED_PICTURES = 3
 _CROP_SIDE = 224
 _PANEL_SIDE = 340
 _BLURRED_CELLS = 5
@@ -31,22 +34,16 @@ class Pictures:
 
     def __init__(self, matches: Matches, root: Path | None, mode: str, prefer_root: bool) -> None:
         # A whole-photo box leaves nothing outside it to blur.
-        self.mode = "none" if mode == "blurred" and matches.split.whole_photo else mode
+        self.mode = "none" if mode == "blurred" and matches.whole_photo else mode
         self.unreadable: set[int] = set()
         self._matches, self._root, self._prefer_root = matches, root, prefer_root
 
-    def crop(self, mistake: Mistake) -> str | None:
+    def crop(self, mistake: Example) -> str | None:
         """Return a square around a mistake's true box and detection, as an `<img>` address."""
         photo = self._open(mistake.photo, 2048)
         if photo is None:
             return None
-        involved = {
-            TRUE_COLOR: (self._matches.true, mistake.true),
-            FOUND_COLOR: (self._matches.found, mistake.found),
-        }
-        boxes = {
-            color: each.bbox[row] for color, (each, row) in involved.items() if row is not None
-        }
+        boxes = {COLORS[side]: box.tolist() for side, box in mistake.boxes.items()}
         corners = _corners(photo, list(boxes.values()))
         low, high = corners[:, :2].min(0), corners[:, 2:].max(0)
         size = np.array(photo.image.size)
@@ -62,8 +59,36 @@ class Pictures:
             draw.rectangle(box.tolist(), outline=color, width=2)
         return image_uri(image)
 
-    def side_by_side(self, index: int, panels: dict[str, list[Mark]]) -> str | None:
-        """Return one photo with each panel's marks, as an `<img>` address."""
+    def changed(self, analysis: Analysis) -> dict[str, str | None]:
+        """Return the truth and both models on the photos that changed most, by file name."""
+        if analysis.other is None:
+            return {}
+        split, against = analysis.matches.split, analysis.scores["against"]
+        indices = {sample.file_name: index for index, sample in enumerate(split.samples)}
+
+        def marks(found: FoundBoxes, index: int) -> list[Mark]:
+            rows = [
+                r for r in found.of_photo(index) if found.score[r] >= against["score_threshold"]
+            ]
+            return [
+                Mark(tuple(found.bbox[r]), found.grade[r], box_label(split, found, r)) for r in rows
+            ]
+
+        uris = {}
+        for side in against["changed_photos"].values():
+            for row in side["photos"][:_CHANGED_PICTURES]:
+                index = indices[row["file_name"]]
+                panels = {
+                    "Truth": region_marks(
+                        split.samples[index].regions, split.classes, split.grades
+                    ),
+                    "This model": marks(analysis.matches.found, index),
+                    "The other model": marks(analysis.other.found, index),
+                }
+                uris[row["file_name"]] = self._side_by_side(index, panels)
+        return uris
+
+    def _side_by_side(self, index: int, panels: dict[str, list[Mark]]) -> str | None:
         photo = self._open(index, _PANEL_SIDE, _PANEL_SIDE)
         if photo is None:
             return None
@@ -74,7 +99,7 @@ class Pictures:
     def _open(self, index: int, max_side: int, min_side: int = 0) -> Photo | None:
         if self.mode == "none":
             return None
-        sample, predicted = self._matches.split.samples[index], self._matches.photos[index]
+        sample, predicted = self._matches.split.samples[index], self._matches.levels.photos[index]
         paths = [sample.path]
         if self._root is not None:
             elsewhere = locate_photo(self._root, (predicted or sample).file_name)

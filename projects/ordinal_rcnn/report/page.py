@@ -23,9 +23,14 @@ _environment.globals.update(
 )
 
 
+def render(template: str, /, **context: Any) -> str:
+    """Render a template from `templates/`."""
+    return _environment.get_template(template).render(**context)
+
+
 def write_page(path: PathLike, template: str, /, **context: Any) -> None:
-    """Render a template from `templates/` and write it atomically."""
-    write_text(path, _environment.get_template(template).render(**context))
+    """Render a template and write it atomically."""
+    write_text(path, render(template, **context))
 
 
 def image_uri(image: Image.Image, quality: int = 80) -> str:

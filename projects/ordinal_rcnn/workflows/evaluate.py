@@ -1,34 +1,51 @@
 """`evaluate` from end to end: read the inputs, compute every figure, and write both files."""
 
-from collections.abc import Callable, Sequence
-from os import PathLike as OsPathLike
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 from ..annotations import Dataset, load_dataset
 from ..core.errors import OrdinalRCNNError, suggest
-from ..core.predictions import Predictions
+from ..core.predictions import FILE_NAME, Predictions
 from ..core.records import Split
-from ..core.storage import PathLike, read_json, sha256, write_json
+from ..core.storage import PathLike, as_path, guard_output, locked, read_json, sha256, write_json
 from ..evaluation import model_checks
 from ..evaluation.analysis import analyse
 from ..evaluation.bootstrap import RESAMPLES, Bootstrap
+from ..evaluation.coco_results import read_coco_results
 from ..evaluation.matching import Matches, match
 from ..evaluation.pairing import pair_classes
+from ..evaluation.text import format_share
+from ..inference import Predictor
 from ..report.crops import CROP_MODES, Pictures
-from ..report.summary import summarise
+from ..report.sentences import summarise
+from .models import load_predictor
 
-SCORES_NAME = "scores.json"
-REPORT_NAME = "report.html"
+_SIGNATURES = {
+    "scores.json": '"gAP50": ',
+    "report.html": "<title>Evaluation on ",
+    FILE_NAME: r'^\{"format_version":\d+,"classes"',
+}
 _FEW_VEHICLES = 20
 
 Source = Predictions | PathLike | Sequence[PathLike]
 
 
-def evaluate_predictions(
+@dataclass(frozen=True)
+class Evaluation:
+    """The contents of scores.json, and the `files` that were written."""
+
+    scores: dict[str, Any]
+    files: list[Path]
+
+
+def evaluate(
     dataset: PathLike | Dataset,
     split: str,
-    predictions: Source,
+    predictions: Source | None = None,
     *,
     output: PathLike | None = None,
     against: Source | None = None,
@@ -38,37 +55,45 @@ def evaluate_predictions(
     grade_tolerance: float | None = None,
     resamples: int = RESAMPLES,
     crops: str = "plain",
-    predictor: Any = None,
+    predictor: Predictor | None = None,
     robustness_photos: int = model_checks.ROBUSTNESS_PHOTOS,
-    network_cost: Callable[[Any, Sequence[Path]], dict[str, float]] | None = None,
-) -> dict[str, Any]:
-    """Return the figures of scores.json, and write it and the report if `output` is given.
+    weights: PathLike | None = None,
+    device: str = "auto",
+) -> Evaluation:
+    """Score predictions, and write scores.json and the report if `output` is given.
 
-    The options are the `evaluate` command's flags, which docs/evaluation.md describes, except:
-
-    Args:
-        predictor: a loaded model, for the figures that `--weights` adds.
-        network_cost: counts the predictor's parameters and FLOPs, which needs torch.
+    The options are the command's flags, which docs/evaluation.md describes. A loaded `predictor`
+    may take the place of `weights`.
     """
+    if not (predictions or weights or predictor):
+        raise OrdinalRCNNError("There is nothing to score. Give --predictions, --weights or both.")
     if crops not in CROP_MODES:
         raise OrdinalRCNNError(f"There is no crop mode {crops!r}. {suggest(crops, CROP_MODES)}")
     if robustness_photos < 0:
         raise OrdinalRCNNError(f"--robustness-photos is {robustness_photos}. Give 0 or more.")
-    if images is not None and not Path(images).is_dir():
+    if images is not None and not as_path(images).is_dir():
         raise OrdinalRCNNError(f"--images {images} is not a folder. Give the photos' folder.")
     dataset = load_dataset(dataset)
     truth = dataset.split(split)
     if not truth.samples:
         raise OrdinalRCNNError(" ".join([f"{truth.name} has no photos to score.", *truth.notes]))
     bootstrap = Bootstrap(truth, resamples)
+    names = list(_SIGNATURES)[: 2 if predictions else 3]
+    files = [] if output is None else [as_path(output) / name for name in names]
+    inputs = [*_paths(predictions), *_paths(against), coco_labels, dataset.path]
+    for file in files:
+        guard_output(file, signature=_SIGNATURES[file.name], inputs=inputs)
 
     warnings: list[str] = []
-    ours = _read(predictions, dataset, split, coco_labels, warnings)
-    if images is not None:
-        ours = ours.model_copy(update={"root": Path(images).resolve()})
     theirs = None if against is None else _read(against, dataset, split, coco_labels, warnings)
-    if predictor is not None:
+    if predictor := load_predictor(weights, device=device) if weights else predictor:
         pair_classes(truth, predictor.header(truth.root))
+    if predictions:
+        ours = _read(predictions, dataset, split, coco_labels, warnings)
+        if images is not None:
+            ours = ours.model_copy(update={"root": as_path(images).resolve()})
+    elif predictor:
+        ours = predictor.predict_split(truth)
     matches, other = match(truth, ours), None if theirs is None else match(truth, theirs)
     analysis = analyse(
         matches,
@@ -87,17 +112,28 @@ def evaluate_predictions(
         warnings += _other_warnings(matches, other)
     scores |= dict.fromkeys(("true_box_grades", "robustness", "cost"))
     if predictor is not None:
-        _check_model(scores, predictor, truth, robustness_photos, network_cost, warnings)
-    scores["warnings"] = warnings
-    scores["summary"] = summarise(scores)
+        warnings += _check_model(scores, predictor, matches, robustness_photos)
+    scores |= {"warnings": warnings, "summary": summarise(scores)}
 
     if output is not None:
         from ..report.evaluation_page import write_report  # matplotlib is slow to import
 
-        pictures = Pictures(matches, ours.root, crops, prefer_root=images is not None)
-        write_report(Path(output) / REPORT_NAME, analysis, pictures)
-        write_json(Path(output) / SCORES_NAME, scores)
-    return scores
+        with locked(output):
+            if not predictions:
+                ours.save(files[2])
+            pictures = Pictures(matches, ours.root, crops, prefer_root=images is not None)
+            write_report(files[1], analysis, pictures)
+            write_json(files[0], scores)
+    return Evaluation(scores, files)
+
+
+def _paths(source: Source | None) -> list[Path]:
+    if source is None or isinstance(source, Predictions):
+        return []
+    given = [source] if isinstance(source, str | os.PathLike) else source
+    return [
+        path / FILE_NAME if (path / FILE_NAME).is_file() else path for path in map(as_path, given)
+    ]
 
 
 def _read(
@@ -105,15 +141,14 @@ def _read(
 ) -> Predictions:
     if isinstance(source, Predictions):
         return source
-    paths = [Path(source)] if isinstance(source, str | OsPathLike) else list(map(Path, source))
-    if len(paths) == 1 and paths[0].is_file() and isinstance(content := read_json(paths[0]), list):
-        from ..evaluation.coco_results import read_coco_results
-
-        predictions, note = read_coco_results(
-            paths[0], content, dataset, split, None if labels is None else Path(labels)
-        )
-        warnings.append(note)
-        return predictions
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    if len(paths) == 1 and (path := as_path(paths[0])).is_file():
+        content = read_json(path)
+        if isinstance(content, list):
+            own = None if labels is None else as_path(labels)
+            predictions, note = read_coco_results(path, content, dataset, split, own)
+            warnings.append(note)
+            return predictions
     return Predictions.load(*paths)
 
 
@@ -129,10 +164,11 @@ def _training_split(dataset: Dataset, split: str, warnings: list[str]) -> Split 
 
 
 def _describe(predictions: Predictions) -> dict[str, Any]:
-    model = predictions.model
+    model, when = predictions.model, predictions.predicted_at
     calibration = model and model.calibration
     return {
         **{key: getattr(model, key, None) for key in ("file", "sha256", "method")},
+        "predicted_at": when and when.isoformat(timespec="minutes"),
         "score_floor": predictions.score_threshold,
         "promised_coverage": calibration and calibration.coverage,
     }
@@ -160,8 +196,9 @@ def _calibration_warnings(predictions: Predictions, truth: Split) -> list[str]:
     if not fitted_on or not (share := fitted_on.share_in(truth)):
         return []
     return [
-        f"The model was calibrated on {fitted_on.split}, and about {share:.0%} of those photos are "
-        "scored here. Probabilities and interval coverage look better than they will on new photos."
+        f"The model was calibrated on {fitted_on.split}, and about {format_share(share)} of "
+        "those photos are scored here. Probabilities and interval coverage look better than they "
+        "will on new photos."
     ]
 
 
@@ -176,14 +213,9 @@ def _other_warnings(ours: Matches, theirs: Matches) -> list[str]:
 
 
 def _check_model(
-    scores: dict[str, Any],
-    predictor: Any,
-    truth: Split,
-    robustness_photos: int,
-    network_cost: Callable[[Any, Sequence[Path]], dict[str, float]] | None,
-    warnings: list[str],
-) -> None:
-    path = predictor.backend.path
+    scores: dict[str, Any], predictor: Predictor, matches: Matches, robustness_photos: int
+) -> list[str]:
+    path, truth, warnings = predictor.backend.path, matches.levels.split, []
     if path and scores["model"]["sha256"] not in (None, sha256(path)):
         warnings.append(
             f"The predictions were not made by {path.name}. Grades of the true boxes, robustness "
@@ -202,13 +234,17 @@ def _check_model(
             "are left out. Give the .pth checkpoint for them."
         )
     else:
-        scores["true_box_grades"] = model_checks.true_box_grades(predictor, truth)
-        scores["cost"] |= network_cost(predictor, photos[:5]) if network_cost else {}
+        from ..engine.cost import network_cost
+
+        scores["cost"] |= network_cost(predictor, photos[:5])
+        if truth.has_boxes or predictor.card.whole_photo:
+            scores["true_box_grades"] = model_checks.true_box_grades(predictor, matches.split)
     if robustness_photos:
-        scores["robustness"] = model_checks.robustness(
-            predictor,
-            truth,
-            robustness_photos,
-            scores["score_threshold"],
-            scores["grade_tolerance"],
-        )
+        settings = (robustness_photos, scores["score_threshold"], scores["grade_tolerance"])
+        scores["robustness"] = model_checks.robustness(predictor, truth, *settings)
+    return warnings
+
+
+@wraps(evaluate)
+def evaluate_predictions(*args: Any, **options: Any) -> dict[str, Any]:
+    return evaluate(*args, **options).scores

@@ -11,7 +11,6 @@ from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
 
 from ...config import FREE_KEYS, flatten, override, parse_config
-from ...core.detections import empty_predictions
 from ...core.errors import OrdinalRCNNError
 from ...core.storage import sha256
 from ...data.dataset_dicts import catalog_split, scale_of
@@ -22,9 +21,9 @@ from ..checkpoint import load_model, make_card, read_checkpoint, write_checkpoin
 from ..checks import check_data
 from ..record import data_hash
 from ..torch_backend import TorchBackend
-from .full import Run, measure_cost, require_same
-from .heads import BATCH, build_head, pool_regions, predict_with_heads, train_head
-from .plan import FLAT, HEAD, Arm, effective_values, method_of
+from .arms import FLAT, HEAD, Arm, effective_values, method_of
+from .full_runs import Run, measure_cost, require_same
+from .shared_detector import BATCH, build_head, pool_regions, predict_with_heads, train_head
 
 logger = logging.getLogger(__name__)
 
@@ -140,9 +139,7 @@ def run_quick(
         heads = [run.load(model) for run in ungraded]
         cards = [make_card(run.cfg, *scale_of(base)) for run in ungraded]
         results = predict_with_heads(model, heads, cards, truth, threshold)
-        for run, card, photos in zip(ungraded, cards, results, strict=True):
-            predictions = empty_predictions(card, threshold, root=truth.root)
-            predictions.images = photos
+        for run, predictions in zip(ungraded, results, strict=True):
             predictions.save(run.predictions)
 
     entries = []

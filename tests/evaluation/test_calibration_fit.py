@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.records import Region
-from ordinal_rcnn.evaluation import calibration as fitting
+from ordinal_rcnn.evaluation import calibration_fit as fitting
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
 from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
@@ -31,7 +31,7 @@ def test_the_temperature_undoes_a_known_factor(factor):
 def test_intervals_cover_new_boxes_from_the_fewest_boxes_allowed(coverage):
     rng = np.random.default_rng(1)
     new = overconfident(rng, 2000)
-    needed = fitting.boxes_needed(coverage)
+    needed = fitting.cases_needed(coverage)
     fits = [fitting.fit_grades(*overconfident(rng, needed), coverage) for _ in range(150)]
     covered = np.mean([held_out(fit, *new)["coverage"] for fit in fits])
     assert covered == pytest.approx(coverage, abs=0.02)
@@ -47,7 +47,7 @@ def test_per_grade_cutoffs_cover_a_rare_grade():
 
 def test_held_out_intervals_never_see_their_own_vehicle():
     probs = np.tile([0.9, 0.09, 0.01], (40, 1))
-    boxes = fitting.GradedBoxes(probs, np.repeat([0, 2], 20), np.repeat(["a", "b"], 20))
+    boxes = fitting.Cases(probs, np.repeat([0, 2], 20), np.repeat(["a", "b"], 20))
     folds = fitting.vehicle_folds(boxes, 5)
     intervals = fitting.held_out_intervals(boxes, folds, "median", 0.9, False)
     assert intervals.tolist() == [[0, 2]] * 20 + [[0, 0]] * 20
@@ -72,7 +72,7 @@ def test_class_thresholds(target, expected):
 def test_a_calibration_records_its_data_and_the_models_class_names():
     split, predictions = random_case(0, photos=60)
     matches = match(split, predictions)
-    fitted = fitting.calibrate(matches, ["Mud", "Dust"], target_recall=0.5)
+    fitted = fitting.calibrate(matches, ["Mud", "Dust"], target_recall=0.5).calibration
     assert list(fitted.class_thresholds) == ["Mud", "Dust"]
     assert fitted.fitted_on.boxes == len(matches.graded_hits()[0])
     assert fitted.fitted_on.share_in(split) == 1
@@ -81,7 +81,7 @@ def test_a_calibration_records_its_data_and_the_models_class_names():
 def test_too_few_boxes_are_refused_with_the_number_needed():
     with pytest.raises(OrdinalRCNNError, match="needs at least 50"):
         fitting.calibrate(match(*random_case(0, photos=5)))
-    with pytest.raises(OrdinalRCNNError, match=r"finds 0 of the 1 .* at least 100"):
+    with pytest.raises(OrdinalRCNNError, match=r"at least 100 matched boxes, and there are 0"):
         split = make_split({"a": [Region(square(0), 0, 0)]})
         fitting.calibrate(match(split, make_predictions({"a": []})), coverage=0.95)
 
@@ -89,5 +89,5 @@ def test_too_few_boxes_are_refused_with_the_number_needed():
 def test_per_grade_names_the_grade_that_is_short():
     truth = {str(n): [Region(square(0), 0, n % 2)] for n in range(60)}
     boxes = {name: [found(square(0), 0, grade_probs=[0.5, 0.3, 0.2])] for name in truth}
-    with pytest.raises(OrdinalRCNNError, match=r"at least 20 .* gives 0 heavy"):
+    with pytest.raises(OrdinalRCNNError, match=r"at least 20 .* there are 0 heavy"):
         fitting.calibrate(match(make_split(truth), make_predictions(boxes)), per_grade=True)

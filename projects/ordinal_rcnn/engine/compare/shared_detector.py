@@ -1,5 +1,6 @@
 """Training and running many grade heads on one frozen detector."""
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -15,14 +16,13 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from ...core.card import ModelCard
-from ...core.detections import Detections, to_detections
+from ...core.detections import Findings
 from ...core.errors import OrdinalRCNNError
 from ...core.grades import UNGRADED
-from ...core.photos import read_photo
-from ...core.predictions import PhotoPrediction
+from ...core.predictions import Predictions
 from ...core.records import Split
 from ...data.loader import TrainLoader
-from ...inference import detect_in_tiles
+from ...inference import Predictor
 from ...modeling.box_heads import pooled_shape
 from ...modeling.devices import mixed_precision_type
 from ...modeling.grade_head import GradeHead
@@ -60,12 +60,14 @@ def pool_regions(model: GeneralizedRCNN, cfg: CfgNode, steps: int) -> Regions:
     torch.manual_seed(cfg.SEED)
     with (
         EventStorage(),
-        torch.autocast(model.device.type, dtype, enabled=dtype is not None),
         tqdm(total=wanted, desc="Pooling", unit="region", leave=False, disable=None) as progress,
     ):
         for batch in TrainLoader(cfg):
             images = model.preprocess_image(batch)
-            features = model.backbone(images.tensor)
+            # Only the backbone runs in 16 bits, which would move a box by whole pixels.
+            with torch.autocast(model.device.type, dtype, enabled=dtype is not None):
+                features = model.backbone(images.tensor)
+            features = {name: maps.float() for name, maps in features.items()}
             proposals, _ = model.proposal_generator(images, features)
             targets = [record["instances"].to(model.device) for record in batch]
             proposals = model.roi_heads.label_and_sample_proposals(proposals, targets)
@@ -126,35 +128,34 @@ class _SideBySide(nn.ModuleList):
         return torch.cat([head(*inputs) for head in self], dim=1)
 
 
+class _OneHead(TorchBackend):
+    """One head's share of what a model with heads side by side finds. The heads share `seen`."""
+
+    def __init__(
+        self, model: GeneralizedRCNN, card: ModelCard, index: int, seen: dict[object, Findings]
+    ) -> None:
+        super().__init__(model, card)
+        self._columns = slice(index * len(card.grades), (index + 1) * len(card.grades))
+        self._seen = seen
+
+    def detect(self, rgb: np.ndarray, score_threshold: float) -> Findings:
+        key = (rgb.shape, hashlib.sha256(rgb.tobytes()).digest())
+        if key not in self._seen:
+            self._seen[key] = super().detect(rgb, score_threshold)
+        found = self._seen[key]
+        probs = found.detections.grade_probs[:, self._columns]
+        return found._replace(detections=found.detections._replace(grade_probs=probs))
+
+
 def predict_with_heads(
     model: GeneralizedRCNN,
     heads: Sequence[GradeHead],
     cards: Sequence[ModelCard],
     truth: Split,
     score_threshold: float,
-) -> Iterator[list[PhotoPrediction]]:
+) -> Iterator[Predictions]:
     """Detect once, and yield for each head the same detections with that head's grades."""
     model.roi_heads.grade_head = _SideBySide(heads).eval()
-    backend, sizes = TorchBackend(model, cards[0]), cards[0].preprocessing
-    found: list[Detections] = []
-    for sample in tqdm(truth.samples, desc="Detecting", unit="photo", leave=False, disable=None):
-        photo = read_photo(sample.path, sizes.resized)
-        raw = detect_in_tiles(
-            np.array(photo.image), lambda rgb: backend.detect(rgb, score_threshold), sizes
-        )
-        found.append(raw.detections.rescaled(photo.image.size, (photo.width, photo.height)))
-
+    seen: dict[object, Findings] = {}
     for index, card in enumerate(cards):
-        columns = slice(index * len(card.grades), (index + 1) * len(card.grades))
-        yield [
-            PhotoPrediction(
-                file_name=sample.file_name,
-                group=sample.group,
-                width=sample.width,
-                height=sample.height,
-                detections=to_detections(
-                    raw._replace(grade_probs=raw.grade_probs[:, columns]), card, score_threshold
-                ),
-            )
-            for sample, raw in zip(truth.samples, found, strict=True)
-        ]
+        yield Predictor(_OneHead(model, card, index, seen), score_threshold).predict_split(truth)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..evaluation.text import format_estimate, format_figure
+from ..evaluation.text import format_estimate, format_figure, format_share
 
 BASELINE_NAMES = {"size_only": "grading by box size alone", "constant": "one constant grade"}
 _ERROR_PHRASES = {
@@ -45,24 +45,25 @@ def _how_good(scores: Scores) -> list[str]:
         right = (
             ""
             if scores["precision"] is None
-            else f", and {scores['precision']:.0%} of what it reports is real"
+            else f", and {format_share(scores['precision'])} of what it reports is real"
         )
         sentences.append(
             f"At a score of {scores['score_threshold']:g} or more the model finds "
-            f"{scores['recall']:.0%} of the labelled regions{right}."
+            f"{format_share(scores['recall'])} of the labelled regions{right}."
         )
     if scores["accuracy"] is not None:
         things = "labelled photos" if scores["whole_photo"] else "graded regions that it finds"
-        far = f", and is two or more grades off for {scores['far_error_share']:.1%}"
+        far = f", and is two or more grades off for {format_share(scores['far_error_share'], 1)}"
         sentences.append(
             f"Of the {scores['matched']:,} {things}, the model gives the exact grade to "
-            f"{scores['accuracy']:.0%}{far if len(scores['grades']) > 2 else ''}."
+            f"{format_share(scores['accuracy'])}{far if len(scores['grades']) > 2 else ''}."
         )
     best = scores["sweep"]["recommended"]
     if best and not scores["whole_photo"] and best["recall"] > 1.5 * scores["recall"]:
         sentences.append(
             f"A threshold of {best['threshold']:g} suits it better: it then finds "
-            f"{best['recall']:.0%}, and {best['precision']:.0%} of what it reports is real."
+            f"{format_share(best['recall'])}, and {format_share(best['precision'])} of what it "
+            "reports is real."
         )
     return sentences
 
@@ -126,7 +127,7 @@ def _where_it_fails(scores: Scores) -> list[str]:
     label, row = min(found, key=lambda item: item[1]["recall"], default=("", None))
     if row and row["recall"] < scores["recall"] - 0.02:
         sentences.append(
-            f"It finds least for {label}: {row['recall']:.0%} of {row['boxes']:,} boxes."
+            f"It finds least for {label}: {format_share(row['recall'])} of {row['boxes']:,} boxes."
         )
     graded = [(label, row) for label, row in rows if row["matched"] >= _LEAST_BOXES]
     label, row = max(graded, key=lambda item: item[1]["MAE"], default=("", None))

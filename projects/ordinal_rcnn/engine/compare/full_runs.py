@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 
 from ...config import parse_config
 from ...core.errors import OrdinalRCNNError, first_few
-from ...core.predictions import PhotoPrediction, Predictions
+from ...core.predictions import Predictions
 from ...core.records import Split
 from ...core.storage import read_json, read_text, sha256
 from ...data.dataset_dicts import catalog_split
@@ -22,7 +22,7 @@ from ..checkpoint import card_of, load_model, read_checkpoint
 from ..cost import network_cost
 from ..record import data_hash
 from ..torch_backend import TorchBackend
-from .plan import Arm, effective_values
+from .arms import Arm, effective_values
 
 logger = logging.getLogger(__name__)
 
@@ -123,9 +123,11 @@ def _entry(name: str, arm: Arm, overrides: Sequence[str], by_seed: Mapping[int, 
         card.calibration = None
         backend = TorchBackend(model, card, run.weights)
         predictor = Predictor(backend, run.cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST)
-        folder = run.folder / "inference" / truth.name
-        path = folder / ("predictions_stock.json" if overrides else "predictions.json")
-        if not _made_by(predictor, run.weights, path, truth):
+        # Not training's own file, which `train --eval-only` with other keys also writes.
+        name_end = "stock" if overrides else "compared"
+        path = run.folder / "inference" / truth.name / f"predictions_{name_end}.json"
+        made_by = Predictions.load(path).model if path.is_file() else None
+        if not made_by or made_by.sha256 != sha256(run.weights):
             logger.info("Scoring %s as %s.", run.weights, name)
             predictor.predict_split(truth).save(path)
         entry.predictions[seed] = path
@@ -133,28 +135,6 @@ def _entry(name: str, arm: Arm, overrides: Sequence[str], by_seed: Mapping[int, 
             seconds = [other.record.get("seconds") for other in by_seed.values()]
             entry.cost = measure_cost(predictor, truth, seconds)
     return entry
-
-
-def _made_by(predictor: Predictor, weights: Path, path: Path, truth: Split) -> bool:
-    """Say whether a predictions file is this model's own.
-
-    The hash alone would not tell: `train --eval-only` with other keys writes the same file.
-    """
-    if not path.is_file():
-        return False
-    saved = Predictions.load(path)
-    if saved.model is None or saved.model.sha256 != sha256(weights):
-        return False
-    photo = max(saved.images, key=lambda photo: len(photo.detections))
-    paths = {sample.file_name: sample.path for sample in truth.samples}
-    if paths.keys() != {photo.file_name for photo in saved.images}:
-        return False
-    then, now = _best_detections(photo), _best_detections(predictor(paths[photo.file_name]))
-    return then.shape == now.shape and np.allclose(then, now, atol=0.01)
-
-
-def _best_detections(photo: PhotoPrediction) -> np.ndarray:
-    return np.array([[d.score, d.grade, *(d.grade_probs or ())] for d in photo.detections[:5]])
 
 
 def measure_cost(
