@@ -81,11 +81,16 @@ def test_with_truth(command, tmp_path, capsys):
         "splits: {val: {annotations: labels.csv, images: photos}}",
         encoding="utf-8",
     )
+    (tmp_path / "policy.yaml").write_text(RULE + "costs: {wash: 12, missed: 60}", encoding="utf-8")
     assert main([*command, f"--dataset={tmp_path / 'spec.yaml'}", "--split=val"]) == 0
     assert [row["truth"] for row in table(tmp_path)] == ["clean", "unknown", "dirty", "dirty"]
     scores = json.loads((tmp_path / "out/decision_scores.json").read_text("utf-8"))
     assert (scores["missed"], scores["needless"], scores["review_share"]) == (1, 1, 0.25)
-    assert "No thresholds reach a recall of 0.9" in capsys.readouterr().out
+    assert scores["costs"]["policy"]["cost"]["value"] == (12 + 60 + 12) / 3
+    for text in capsys.readouterr().out, (tmp_path / "out/decisions.html").read_text("utf-8"):
+        assert "No thresholds reach a recall of 0.9" in text
+        assert "no less than to wash all" in text
+    assert "Dirty vehicles missed against needless washes" in text
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,10 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
 
-from ..decisions.policy import Policy
 from ..decisions.verdicts import VERDICTS
-from ..evaluation.text import format_figure, format_table
+from ..evaluation.text import format_table
+from ..report.policy_check import check_tables
 from ..workflows.decide import DEFAULT_MAX_PICTURES, DEFAULT_TARGET_RECALL, decide
 
 
@@ -71,39 +69,8 @@ def run(args: argparse.Namespace) -> int:
     if changes := Counter(each.change for each in result.rentals.values()):
         print(f"{changes.total()} rentals: " + ", ".join(f"{n} {c}" for c, n in changes.items()))
     if result.check:
-        print(f"\n{_format_check(result.check, result.policy)}\n")
+        for header, rows, remark in check_tables(result.check, result.policy):
+            print(f"\n{format_table(header, rows)}\n{remark}".rstrip())
+        print()
     print("Wrote " + ", ".join(map(str, result.files)))
     return 0
-
-
-def _format_check(check: Mapping[str, Any], policy: Policy) -> str:
-    suggested = check["suggested"]
-    target = suggested["target_recall"]
-    counts = format_table(
-        [f"Labels of {check['split']}", *check["table"]["dirty"]],
-        ([truth, *row.values()] for truth, row in check["table"].items()),
-    )
-    columns = [
-        [
-            f"{each['missed']} of {each['dirty']}",
-            format_figure("recall", each["recall"]),
-            f"{each['needless']} of {each['clean']}",
-            f"{each['reviewed']} of {each['vehicles']} ({each['review_share']:.1%})",
-            *(f"{score:g}" for score in each["min_scores"]),
-        ]
-        for each in (check, suggested)
-    ]
-    names = ["dirty vehicles missed", "recall", "needless washes", "sent to review"]
-    names += [f"min_score: {rule.describe(policy.grades)}" for rule in policy.rules]
-    header = ["", "this policy", f"suggested for recall {target:g}"]
-    parts = [counts, format_table(header, zip(names, *columns, strict=True))]
-    if suggested["recall"] is None:
-        parts.append("No vehicle is dirty by these rules, so no thresholds can be suggested.")
-    elif suggested["recall"] < target - 1e-9:
-        parts.append(
-            f"No thresholds reach a recall of {target:g}; the suggested ones come closest. "
-            "Calibrate with a higher --coverage, or improve the model."
-        )
-    else:
-        parts.append("The suggestion is fitted to these vehicles, and will do less well on others.")
-    return "\n\n".join(parts)

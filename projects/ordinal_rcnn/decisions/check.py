@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from ..core.predictions import PhotoPrediction
 from ..core.records import Split
 from ..core.tables import fold
+from .costs import price_policy
 from .policy import Policy
 from .reasons import warnings_of
 from .rules import RegionRule
@@ -99,6 +100,8 @@ def check_policy(
     suggested = policy.with_scores(for_recall(cases, policy, recall))
     check = outcome(vehicles, policy, labels)
     check["suggested"] = {"target_recall": recall, **outcome(vehicles, suggested, labels)}
+    if policy.costs:
+        check["costs"] = price_policy(cases, policy, policy.costs)
     return check
 
 

@@ -18,6 +18,7 @@ from ..decisions.verdicts import Decision, Verdict, decide_batch
 from ..evaluation.calibration import DEFAULT_TARGET_RECALL
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..report.decision_tables import write_decisions, write_rentals
+from ..report.policy_check import check_view
 from ..report.wash_list import DEFAULT_MAX_PICTURES, write_depot_page
 
 logger = logging.getLogger(__name__)
@@ -98,6 +99,8 @@ def decide(
         result.truths = {name: label.truth for name, label in labels.items()}
         figures = check_policy(vehicles, rules, labels, target_recall or DEFAULT_TARGET_RECALL)
         result.check = {"format_version": 1, "split": truth.name, **figures}
+        if rules.costs and not figures["costs"]:
+            result.notes.append("`costs` needs at least two vehicles that the labels settle.")
     for note in result.notes:
         logger.warning(note)
     if output is not None:
@@ -160,7 +163,7 @@ def _write(
             run,
             result.policy,
             notes=result.notes,
-            check=result.check,
+            check=result.check and check_view(result.check, result.policy),
             max_pictures=max_pictures,
         )
         write_decisions(table, result.decisions, result.truths)
