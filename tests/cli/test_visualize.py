@@ -119,3 +119,13 @@ def test_every_photo_has_a_picture_of_its_own(tmp_path):
     Predictor(StubBackend()).predict(tmp_path).save(tmp_path / "p.json")
     assert visualize(tmp_path / "out", "--predictions", tmp_path / "p.json") == 0
     assert len(pictures(tmp_path / "out")) == 2
+
+
+def test_redacted_pictures(tmp_path, predictions, capsys):
+    file = "--predictions", tmp_path / "p.json"
+    assert visualize(tmp_path / "out", *file, "--redact", "plate") == 2
+    assert "would never be found and hidden" in capsys.readouterr().err
+    for classes, is_red in ([], True), (["진흙"], False):
+        assert visualize(tmp_path / "out", *file, "--redact", *classes) == 0
+        red, green, _ = read(tmp_path / "out/van0/00.png.jpg")[240, 80]  # inside the finding
+        assert (red > 240 and green < 20) == is_red

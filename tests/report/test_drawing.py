@@ -88,3 +88,16 @@ def test_a_photos_grade_is_shown_in_its_colour():
     colors = drawing.grade_colors(3)
     assert has_color(page.crop((0, 0, 200, 30)), colors[1])
     assert has_color(page.crop((206, 0, page.width, 30)), colors[2])
+
+
+def test_redacting_keeps_only_findings_and_blanks_named_classes_inside_them():
+    noise = np.random.default_rng(0).integers(0, 256, (150, 200, 3), np.uint8)
+    photo = Photo(Image.fromarray(noise), 800, 600)
+    finding, plate, whole = (0, 0, 400, 400), (200, 200, 80, 80), (0, 0, 800, 600)
+    found = [("mud", finding), ("Plate", plate), ("Plate", (900, 900, 5, 5))]
+    hidden = drawing.classes_to_redact(["plate"], ["mud", "Plate"])
+    pixels = np.asarray(drawing.redacted(photo, [finding, plate, whole], found, hidden).image)
+    assert (pixels[:45, :100] == noise[:45, :100]).all()
+    assert pixels[50:70, 50:70].std() == 0
+    assert pixels[:, 100:].std() < noise.std() / 5
+    assert (np.asarray(photo.image) == noise).all()

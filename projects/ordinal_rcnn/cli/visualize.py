@@ -28,6 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"class, or else {drawing.DEFAULT_MIN_SCORE})",
     )
     parser.add_argument("--limit", type=int, metavar="N", help="draw only the first N photos")
+    parser.add_argument(
+        "--redact",
+        nargs="*",
+        metavar="CLASS",
+        help="blur all but the findings in the pictures, and blank the classes named here",
+    )
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
 
 
@@ -54,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
         split=args.split,
         score_threshold=threshold,
         limit=args.limit,
+        redact=args.redact,
     )
     print(f"Drew {len(pictures)} of {len(pictures) + len(failed)} photos in {args.output}")
     return 1 if failed else 0

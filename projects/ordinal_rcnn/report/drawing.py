@@ -1,18 +1,21 @@
 """Boxes and grades drawn on photos."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
+from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import UNGRADED, level_names
 from ..core.photos import Photo, read_photo
 from ..core.predictions import Detection, Overall
 from ..core.records import Box, Region, Sample
 from ..core.storage import PathLike
+from ..core.tables import fold
 from ..evaluation.text import format_share
 
 DEFAULT_MIN_SCORE = 0.3
@@ -29,6 +32,8 @@ _FONTS = (
     "AppleSDGothicNeo.ttc",
 )
 _BAR_TEXT = 15
+_REDACTED_SIDE = 20
+"""Outside its findings, a redacted photo keeps this many pixels along its longer side."""
 
 _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
@@ -107,6 +112,50 @@ def open_photo(path: PathLike, max_side: int = 1280, min_side: int = 0) -> Photo
         return max(1, round(width * scale)), max(1, round(height * scale))
 
     return read_photo(path, resized)
+
+
+def classes_to_redact(names: Sequence[str], classes: Sequence[str]) -> frozenset[str]:
+    """Return the classes that `--redact` names. One that can never be found is refused."""
+    for name in names:
+        if fold(name) not in map(fold, classes):
+            raise OrdinalRCNNError(
+                f"--redact names {name!r}, which is not among the classes, so it would never be "
+                f"found and hidden. {suggest(name, classes)}"
+            )
+    return frozenset(name for name in classes if fold(name) in map(fold, names))
+
+
+def redacted(
+    photo: Photo,
+    findings: Iterable[Box],
+    found: Iterable[tuple[str, Box]],
+    classes: Collection[str],
+) -> Photo:
+    """Return a photo with all but its findings blurred, and some classes blanked wherever they are.
+
+    Args:
+        findings: the boxes that stay sharp. One that fills the photo does not.
+        found: the class and box of all that is known to be in the photo, at any score.
+        classes: those to blank, even inside a finding.
+    """
+    image = photo.image.copy()
+    scale = np.tile(np.divide(image.size, (photo.width, photo.height)), 2)
+
+    def corners(box: Box, margin: float = 0) -> tuple[int, int, int, int]:
+        x, y, width, height = np.multiply(box, scale)
+        low = np.floor([x - margin * width, y - margin * height]).clip(0, image.size)
+        high = np.ceil([x + (1 + margin) * width, y + (1 + margin) * height]).clip(low, image.size)
+        return int(low[0]), int(low[1]), int(high[0]), int(high[1])
+
+    for name, box in found:
+        if name in classes:
+            image.paste(UNGRADED_COLOR, corners(box, margin=0.1))
+    small = [max(1, round(side * _REDACTED_SIDE / max(image.size))) for side in image.size]
+    blurred = image.resize(small, Image.Resampling.BOX).resize(image.size, Image.Resampling.BICUBIC)
+    for box in findings:
+        if box[2] * box[3] < 0.9 * photo.width * photo.height:
+            blurred.paste(image.crop(corners(box)), corners(box))
+    return replace(photo, image=blurred)
 
 
 def draw_marks(photo: Photo, marks: Sequence[Mark], grade_count: int) -> Image.Image:

@@ -1,7 +1,7 @@
 """`visualize`: pictures of predictions, of labels, or of both side by side."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +54,7 @@ def visualize(
     split: str | None = None,
     score_threshold: float | None = None,
     limit: int | None = None,
+    redact: Sequence[str] | None = None,
 ) -> Drawn:
     """Draw a picture of each photo into a folder. The arguments are the command's flags."""
     if bool(dataset) != bool(split):
@@ -72,6 +73,11 @@ def visualize(
             )
     if truth:
         truth = replace(truth, samples=truth.samples[:limit])
+    hidden = None
+    if redact is not None:
+        known = (truth, run, predictor and predictor.card)
+        classes = [name for each in known if each for name in each.classes]
+        hidden = drawing.classes_to_redact(redact, classes)
     with locked(folder):
         claim_pictures(folder, ())  # refuses a folder of photos before the model runs
         if predictor:
@@ -84,7 +90,7 @@ def visualize(
         drawn = Drawn([], [])
         for scene, name in zip(tqdm(scenes, unit="photo", disable=None), names, strict=True):
             try:
-                picture = _draw(scene, truth, run, score_threshold)
+                picture = _draw(scene, truth, run, score_threshold, hidden)
             except PhotoError as error:
                 logger.warning("No picture of %s: %s.", scene.file_name, error.reason)
                 drawn.failed.append(scene.file_name)
@@ -131,7 +137,11 @@ def _picture_names(folder: Path, scenes: Sequence[_Scene]) -> list[str]:
 
 
 def _draw(
-    scene: _Scene, split: Split | None, predictions: Predictions | None, threshold: float | None
+    scene: _Scene,
+    split: Split | None,
+    predictions: Predictions | None,
+    threshold: float | None,
+    hidden: Collection[str] | None,
 ) -> Image.Image:
     panels, captions, grades = {}, {}, split.grades if split else ()
     if split and scene.truth:
@@ -155,4 +165,12 @@ def _draw(
     if known and known.width and (known.width, known.height) != (photo.width, photo.height):
         sizes = f"{photo.width}x{photo.height}, but its boxes are for {known.width}x{known.height}"
         raise PhotoError(scene.path, f"it is {sizes}")
+    if hidden is not None:
+        boxes = (
+            [(each.class_name, each.bbox) for each in scene.found.detections] if scene.found else []
+        )
+        if split and scene.truth:
+            boxes += [(split.classes[each.class_id], each.bbox) for each in scene.truth.regions]
+        shown = [mark.bbox for marks in panels.values() for mark in marks]
+        photo = drawing.redacted(photo, shown, boxes, hidden)
     return drawing.picture(photo, panels, grades, captions)
