@@ -99,6 +99,22 @@ def test_tomatod(base, held_out):
     assert scenes("tomatod") == {"test": {"a.jpg": [("tomato", "semi-ripe", BOX)]}}
 
 
+@pytest.mark.parametrize("has_training_file", [True, False])
+def test_tomatod_whose_test_file_lists_its_categories_as_one(base, has_training_file):
+    names, root = ["unripe", "semi-ripe", "fully-ripe"], base / "tomatod"
+    categories = {
+        "test": [{"id": 1, "name": names}],
+        "train": [{"id": id_, "name": name} for id_, name in enumerate(names, 1)],
+    }
+    for split in list(categories)[: 1 + has_training_file]:
+        document = {"images": [{"id": 1, "file_name": f"{split}.jpg"}]}
+        document["annotations"] = [{"image_id": 1, "category_id": 3, "bbox": BOX}]
+        document["categories"] = categories[split]
+        write(root / f"tomatOD_annotations/tomatOD_{split}.json", document)
+        photos(root / "tomatOD_images" / split, f"{split}.jpg")
+    assert scenes("tomatod")["test"] == {"test.jpg": [("tomato", "fully-ripe", BOX)]}
+
+
 def test_xbd(base):
     outline = "POLYGON ((8 10, 48 10, 48 20.0, 8 10))"
     for when, subtypes in (("pre", [None]), ("post", ["destroyed", "un-classified"])):

@@ -370,7 +370,7 @@ def test_csv_width_is_the_photos_unless_it_is_the_boxs(tmp_path, cells, size):
 @pytest.mark.parametrize(
     ("columns", "cells", "cause"),
     [
-        ("x,y,width,height", "1,2,3,4", "not all of xmin"),
+        ("x,y,width", "1,2,3", "not all of xmin"),
         ("xmin,ymin,xmax,ymax", ".1,.2,.3,.4", "fractions"),
         ("xmin,ymin,xmax,ymax", ",,,", "line 2: a.jpg has a label but no box"),
         ("xmin,ymin,xmax,ymax", "1,2,,4", "line 2: xmax is ''"),

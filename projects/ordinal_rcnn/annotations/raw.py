@@ -1,7 +1,7 @@
 """Labels as a reader found them, before anything is made of their names and values."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -115,10 +115,22 @@ class Labels:
     defaults: dict[str, str] = field(default_factory=dict)
     """The value that the tool filled in for each attribute, where it says."""
 
-    def skip(self, photo: LabelledPhoto, kind: str) -> None:
-        """Count a shape that gives no box."""
-        photo.incomplete = True
+    def skip(self, photo: LabelledPhoto, kind: str, points: Sequence[float] = ()) -> None:
+        """Count a shape that gives no box, once the photo's boxes have been read.
+
+        Keypoints (x, y, x, y...) inside those boxes lose nothing. Anything else marks a region of
+        unknown extent, so that the rest of the photo may not be taken as background.
+        """
+        boxes = [shape.bbox for shape in photo.shapes if shape.bbox]
+        photo.incomplete |= not points or not all(
+            any(0 <= px - x <= w and 0 <= py - y <= h for x, y, w, h in boxes)
+            for px, py in zip(points[0::2], points[1::2], strict=True)
+        )
         self.notes.add(f"Shapes left out because a {kind!r} gives no box", photo.name)
+
+    def drop_mask(self, photo: LabelledPhoto) -> None:
+        """Count a mask that cannot be used, though its box can."""
+        self.notes.add("Masks that are damaged or of another size, read as boxes", photo.name)
 
     @property
     def has_boxes(self) -> bool:

@@ -18,6 +18,9 @@ _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 30
 _ESCAPED_FORMULAS = ("'=", "'+", "'-", "'@")  # as `write_csv` leaves them
 
+Required = Sequence[str | tuple[str, ...]]
+"""The columns that a table must have. A tuple holds the names that one column may go by."""
+
 
 def tidy(text: str) -> str:
     """Return a name in NFC, with single spaces inside it and none around it."""
@@ -43,9 +46,10 @@ class Table:
     header: tuple[str, ...]
     rows: list[tuple[int, dict[str, str]]]
 
-    def column(self, name: str) -> str | None:
-        """Return the header's own spelling of a column, or None if there is no such column."""
-        return next((own for own in self.header if column_key(own) == column_key(name)), None)
+    def column(self, *names: str) -> str | None:
+        """Return the header's own spelling of the first of these columns that it has."""
+        spellings = {column_key(own): own for own in self.header}
+        return next(filter(None, (spellings.get(column_key(name)) for name in names)), None)
 
     def number(self, line: int, column: str, cell: str) -> float:
         """Read a cell as a number, with a decimal point or a decimal comma."""
@@ -64,7 +68,7 @@ class Table:
         )
 
 
-def read_table(path: PathLike, required: Sequence[str], encoding: str = "utf-8-sig") -> Table:
+def read_table(path: PathLike, required: Required, encoding: str = "utf-8-sig") -> Table:
     """Read a table whose cells are parted by commas, semicolons, tabs or bars.
 
     The header is the first row that has all the `required` columns; that also settles the
@@ -91,22 +95,23 @@ def read_table(path: PathLike, required: Sequence[str], encoding: str = "utf-8-s
     return Table(path, tuple(filter(None, header)), rows)
 
 
-def _find_header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    wanted = {column_key(name) for name in required}
+def _find_header(path: Path, text: str, required: Required) -> tuple[str, int, list[str]]:
+    choices = [(names,) if isinstance(names, str) else names for names in required]
     lines = list(islice(io.StringIO(text), _HEADER_SEARCH_LINES))
     for number, line in enumerate(lines, 1):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             header = [tidy(cell) for cell in cells]
             keys = [column_key(name) for name in header if name]
-            if not wanted <= set(keys):
+            if not all(set(keys).intersection(map(column_key, names)) for names in choices):
                 continue
             if repeated := [name for name in header if keys.count(column_key(name)) > 1]:
                 raise OrdinalRCNNError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
             return delimiter, number, header
     first = next((line.strip() for line in lines if line.strip()), "")
+    wanted = first_few([names[0] for names in choices], 10)
     raise OrdinalRCNNError(
-        f"{path} has no header row with {first_few(required, 10)}; it starts with {first[:100]!r}. "
+        f"{path} has no header row with {wanted}; it starts with {first[:100]!r}. "
         "Name the columns so."
     )
 

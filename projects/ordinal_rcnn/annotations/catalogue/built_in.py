@@ -92,6 +92,7 @@ _LAYOUTS = [
             ("tomatOD_annotations/tomatOD_{}.json", "tomatOD_images/val"),
         ),
         "tomatOD",
+        own_formats.tomatod,
     ),
     Layout(
         "xbd",

@@ -84,7 +84,9 @@
   label_format: COCO; the category is the grade.
   splits: The publisher's `train` (222 photos) and `test` (55), which some copies call `val`.
   preprocessing: None.
-  faults: Small, and two thirds unripe. The spelling of the categories comes from its README.
+  faults: >-
+    Small, and two thirds unripe. The test file lists all three names under one category, as
+    Dataset Ninja's converter shows, so the names are taken from the training file.
   licence: CC BY-NC-SA 4.0
   commercial: No.
   tested: fixture

@@ -12,13 +12,13 @@ from PIL import Image
 
 from ...core.folders import files_below
 from ...core.photos import PHOTO_SUFFIXES
-from ...core.records import Box
 from ...core.storage import read_json, read_text
 from ...core.tables import read_table
 from ..raw import LabelledPhoto, Labels, Shape
-from ..readers import read_source
-from ..readers.geometry import corner_box, enclosing_box, size_of
+from ..readers import coco, read_source
+from ..readers.geometry import Outline, corner_box, polygons, size_of
 from ..readers.label_files import label_files, reading
+from ..readers.run_lengths import from_patch
 from ..spec import Source
 
 
@@ -50,6 +50,17 @@ def side_of(group: str) -> str:
     return "val" if int(hashlib.sha256(group.encode()).hexdigest(), 16) % 5 == 0 else "train"
 
 
+def tomatod(source: Source, split: str) -> Labels:
+    """Name the categories as the training file does: the test file lists all their names as one."""
+    training = source.annotations.with_name("tomatOD_train.json")
+    path = training if training.exists() else source.annotations
+    with reading(path, "the file", "COCO"):
+        categories = read_json(path)["categories"]
+        if isinstance(names := categories[0]["name"], list):
+            categories = [{"id": id_, "name": name} for id_, name in enumerate(names, 1)]
+    return coco.read(source, categories)
+
+
 def xbd(source: Source, split: str) -> Labels:
     """Read the post-disaster tiles, whose buildings are WKT polygons in pixels."""
     labels = Labels()
@@ -64,9 +75,8 @@ def xbd(source: Source, split: str) -> Labels:
             photo.columns = {"disaster": path.stem.partition("_")[0]}
             for building in document["features"]["xy"]:
                 outer_ring = building["wkt"].rpartition("((")[2].partition(")")[0]
-                points = [float(number) for number in outer_ring.replace(",", " ").split()]
-                box = enclosing_box(points)
-                photo.shapes.append(Shape(None, box, building["properties"], False, [points]))
+                box, outline = polygons(outer_ring.replace(",", " ").split())
+                photo.shapes.append(Shape(None, box, building["properties"], False, outline))
         labels.photos.append(photo)
     return labels
 
@@ -83,11 +93,11 @@ def woodscape(source: Source, split: str) -> Labels:
         photo = LabelledPhoto(path.stem, path, vehicle=run)
         photo.columns = {"camera": path.stem.rpartition("_")[2]}
         with reading(path, "the mask", "WoodScape soiling"):
-            for box, levels in _regions(path, photo, labels):
+            for (box, outline), levels in _regions(path, photo, labels):
                 if levels.max() > len(SOILING):
                     raise ValueError(f"it holds the level {levels.max()}; levels are 0 to 3")
                 grade = SOILING[int(np.median(levels)) - 1]
-                photo.shapes.append(Shape(None, box, {"grade": grade}))
+                photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
         labels.photos.append(photo)
     return labels
 
@@ -102,32 +112,37 @@ def mvtec(source: Source, split: str) -> Labels:
         category, side, defect, base = parts
         if split != ("train" if side == "train" else side_of(name)):
             continue
-        photo = LabelledPhoto(name, source.images, columns={"category": category, "defect": defect})
+        photo = LabelledPhoto(name, source.images, vehicle=name)
+        photo.columns = {"category": category, "defect": defect}
         if defect != "good":
             mask = (
                 source.images / category / "ground_truth" / defect / f"{Path(base).stem}_mask.png"
             )
-            for box, pixels in _regions(mask, photo, labels):
-                share = pixels.size / np.prod(photo.size or 1)
-                photo.shapes.append(Shape(None, box, {"grade": DEFECT_AREA(float(share))}))
+            for (box, outline), pixels in _regions(mask, photo, labels):
+                grade = DEFECT_AREA(float(pixels.size / np.prod(photo.size or 1)))
+                photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
         labels.photos.append(photo)
     return labels
 
 
-def _regions(path: Path, photo: LabelledPhoto, labels: Labels) -> Iterator[tuple[Box, np.ndarray]]:
-    """Size a photo by its mask, and yield the box and pixel values of each connected region."""
+def _regions(
+    path: Path, photo: LabelledPhoto, labels: Labels
+) -> Iterator[tuple[Outline, np.ndarray]]:
+    """Size a photo by its mask, and yield the outline and pixels of each connected region."""
     from scipy import ndimage  # slow to import, and few datasets need it
 
     with Image.open(path) as image:
         photo.size, mask = image.size, np.asarray(image.getchannel(0))
     numbered, _ = ndimage.label(mask, structure=np.ones((3, 3)))
     for number, (rows, columns) in enumerate(ndimage.find_objects(numbered), 1):
-        values = mask[rows, columns][numbered[rows, columns] == number]
+        patch = numbered[rows, columns] == number
+        values = mask[rows, columns][patch]
+        box = corner_box(columns.start, rows.start, columns.stop, rows.stop)
         if values.size < _SMALLEST_REGION:
-            photo.incomplete = True
+            photo.ignored.append(box)
             labels.notes.add(f"Specks of under {_SMALLEST_REGION} pixels left out", photo.name)
         else:
-            yield corner_box(columns.start, rows.start, columns.stop, rows.stop), values
+            yield (box, from_patch(patch, columns.start, rows.start, image.size)), values
 
 
 def aptos(source: Source, split: str) -> Labels:

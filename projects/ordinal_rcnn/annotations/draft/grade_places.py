@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ...core.errors import validating
 from ...core.tables import column_key, fold, tidy
 from ..interpret import BLANK_VALUES, raw_values, template_pattern
 from ..raw import Shape
@@ -14,12 +15,14 @@ _PLAUSIBLE = 3  # ranks up to this one have a name or values that sound like a g
 _SEPARATORS = ("/", "-", "_", ":", " ")
 _SHAPES_SEARCHED_FOR_ATTRIBUTES = 5000
 _GRADE_ATTRIBUTE = re.compile(r"grad|sever|level|degree|rating|stage|심각|등급|정도")
+_MAYBE_GRADE_ATTRIBUTE = re.compile(r"score|dirt|clean|soil|condition|rank|오염")
 _GRADE_WORD = re.compile(
-    r"\d+|.*\b(minor|major|moderate|severe|light|slight|mild|medium|heavy|low|high)\b.*|.*ripe.*"
+    r"\d+|.*\b(minor|major|moderate|severe|light|slight|mild|medium|heavy|low|high)\b.*"
+    r"|.*(ripe|dirty|clean).*"
 )
 _NEVER_GRADES = {
-    *("occluded", "rotation", "trackid", "keyframe", "pose", "truncated", "difficult", "score"),
-    *("filename", "class", "vehicle", "xmin", "ymin", "xmax", "ymax", "width", "height"),
+    *("occluded", "rotation", "trackid", "keyframe", "pose", "truncated", "difficult"),
+    *("filename", "class", "vehicle", "width", "height", "split", "subset", "ignore"),
 }
 
 
@@ -30,6 +33,9 @@ class Place:
     grade_from: GradeFrom
     classes: Counter[str]
     values: Counter[str]
+    of_boxes: bool
+    is_plausible: bool = False
+    """Its name or its values sound like grades."""
 
     def describe(self) -> str:
         """Return the value of `--grade-from` that chooses this reading."""
@@ -48,19 +54,25 @@ def read_place(shapes: list[Shape], grade_from: GradeFrom) -> Place:
         classes[label] += count
     if name := grade_from.attribute:
         values.update(value for shape in shapes for value in raw_values(shape.attribute(name)))
-    return Place(grade_from, _merged(classes), _merged(values))
+    return Place(grade_from, _merged(classes), _merged(values), any(s.bbox for s in shapes))
 
 
 def likely_places(shapes: list[Shape]) -> list[Place]:
     """Return the readings that could give grades, likeliest first."""
     step = len(shapes) // _SHAPES_SEARCHED_FOR_ATTRIBUTES + 1
     names = dict.fromkeys(name for shape in shapes[::step] for name in shape.attribute_names())
-    ranked: list[tuple[int, Place]] = []
+    ranked: list[tuple[float, Place]] = []
     for name in names:
         if name.strip() and column_key(name) not in _NEVER_GRADES:
             place = read_place(shapes, GradeFrom(attribute=name))
             if place.values and _GRADE_ATTRIBUTE.search(fold(name)):
                 ranked.append((0, place))
+            elif any(re.fullmatch(r"0[.,]\d+", value) for value in place.values):
+                continue  # a model's confidence
+            elif 2 <= len(place.values) <= _MOST_GRADES and _MAYBE_GRADE_ATTRIBUTE.search(
+                fold(name)
+            ):
+                ranked.append((0.5 if _sound_like_grades(place) else 3.5, place))
             elif 2 <= len(place.values) <= _MOST_GRADES:
                 ranked.append((1 if _sound_like_grades(place) else 4, place))
     labels = {tidy(shape.label) for shape in shapes if shape.label}
@@ -76,7 +88,31 @@ def likely_places(shapes: list[Shape]) -> list[Place]:
         ranked.append((3 if _sound_like_grades(place) else 6, place))
     ranked.sort(key=lambda item: item[0])
     is_plain = bool(ranked) and ranked[0][0] <= _PLAUSIBLE
-    return [place for rank, place in ranked if rank <= _PLAUSIBLE or not is_plain]
+    return [
+        replace(place, is_plausible=is_plain)
+        for rank, place in ranked
+        if rank <= _PLAUSIBLE or not is_plain
+    ]
+
+
+def chosen_place(shapes: list[Shape], grade_from: str) -> Place:
+    """Return the reading that `--grade-from` names: an attribute, or a template of class names."""
+    with validating("--grade-from"):
+        chosen = GradeFrom(**{"class_name" if "{" in grade_from else "attribute": grade_from})
+    return read_place(shapes, chosen)
+
+
+def gives_grades(shapes: list[Shape], grade_from: str | None) -> bool:
+    """Tell a table of grades from a manifest, whose numbers may be cameras or sites."""
+    if grade_from and chosen_place(shapes, grade_from).values:
+        return True
+    for place in likely_places(shapes):
+        name = fold(place.grade_from.attribute or "")
+        if _GRADE_ATTRIBUTE.search(name) or _MAYBE_GRADE_ATTRIBUTE.search(name):
+            return True
+        if place.is_plausible and not (name and all(map(str.isdecimal, place.values))):
+            return True
+    return False
 
 
 def _sound_like_grades(place: Place) -> bool:

@@ -1,44 +1,50 @@
 """A table with a row for each box or, if it has no box columns, for each photo."""
 
-from ...core.errors import OrdinalRCNNError, first_few
+from ...core.errors import OrdinalRCNNError
 from ...core.names import photo_name
 from ...core.records import Box
-from ...core.tables import Table, column_key, fold, read_table, tidy
+from ...core.tables import Table, fold, read_table, tidy
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .geometry import corner_box, size_of
-from .label_files import label_files
-
-CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_BOX_LIKE = {"x", "x0", "x1", "xtl", "left", "cx", "xcenter", "bbox", "box", "bboxx"}
+from .geometry import size_of
+from .label_files import MALFORMED, label_files, malformed
+from .subsets import stated_subset
+from .table_columns import CLASS_COLUMNS, NAME_COLUMNS, BoxColumns, box_columns, polygon_column
 
 
 def read(source: Source) -> Labels:
     """Read a source. Among boxes, a row with nothing but a file name is a clean photo."""
     labels = Labels()
-    required = [source.columns.get("file_name", "file_name"), *source.columns.values()]
+    required: list[str | tuple[str, ...]] = [
+        source.columns.get("file_name", NAME_COLUMNS),
+        *source.columns.values(),
+    ]
     if source.grade_from.class_name:
-        required.append(source.columns.get("class", "class"))
+        required.append(source.columns.get("class", CLASS_COLUMNS))
     if source.grade_from.attribute:
         required.append(source.grade_from.attribute)
     for path in label_files(source, ".csv"):
         table = read_table(path, list(dict.fromkeys(required)), source.encoding)
-        _read_rows(table, source, labels)
+        labels.photos += _photos(table, source)
     return labels
 
 
-def _read_rows(table: Table, source: Source, labels: Labels) -> None:
-    name_column, class_column, grade_column, vehicle_column = (
-        table.column(source.columns.get(name, name)) if name else None
-        for name in ("file_name", "class", source.grade_from.attribute, "vehicle")
+def _photos(table: Table, source: Source) -> list[LabelledPhoto]:
+    name_column = table.column(source.columns.get("file_name", ""), *NAME_COLUMNS) or ""
+    grade_column = table.column(source.grade_from.attribute or "")
+    box = box_columns(table, source.columns)
+    class_column = table.column(source.columns.get("class", ""), "class") or table.column(
+        *(name for name in CLASS_COLUMNS if table.column(name) != grade_column),
+        "category" if box and table.column("category") != grade_column else "",
     )
-    corners = _corner_columns(table, source)
-    sides = _size_columns(table, corners)
-    used = (name_column, class_column, grade_column, vehicle_column)
-    others = [] if corners else [column for column in table.header if column not in used]
+    vehicle_column, polygon = table.column("vehicle"), polygon_column(table)
+    sides = _size_columns(table, box) if box else []
+    described = (name_column, class_column, grade_column, vehicle_column)
+    others = [] if box else [column for column in table.header if column not in described]
+    spent = {name_column, *sides, *(box.columns if box else ())}
     photos: dict[str, LabelledPhoto] = {}
     for line, cells in table.rows:
-        name = photo_name(cells[name_column or ""])
+        name = photo_name(cells[name_column])
         if not name:
             raise OrdinalRCNNError(
                 f"{table.path}, line {line}: {name_column} is empty. Fill it in."
@@ -48,60 +54,52 @@ def _read_rows(table: Table, source: Source, labels: Labels) -> None:
             if sides and all(cells[side] for side in sides):
                 photo.size = size_of(*(table.number(line, side, cells[side]) for side in sides))
         photo.vehicle = photo.vehicle or (tidy(cells[vehicle_column]) if vehicle_column else "")
+        photo.subset = photo.subset or stated_subset(cells)
         if others:
             given = {column: cell for column, cell in photo.columns.items() if cell}
             photo.columns = {fold(column): tidy(cells[column]) for column in others} | given
         label = cells[class_column] if class_column else None
+        attributes = {column: cell for column, cell in cells.items() if column not in spent}
         is_labelled = bool(label or (grade_column and cells[grade_column]))
-        if any(cells[corner] for corner in corners):
-            photo.shapes.append(Shape(label, _box(table, line, cells, corners), cells))
-        elif is_labelled and corners:
+        try:
+            drawn = [
+                each.outline(table, line, cells)
+                for each in dict.fromkeys((box, polygon))
+                if each and any(cells[column].strip("[]") for column in each.columns)
+            ]
+        except MALFORMED as error:
+            raise malformed(table.path, f"line {line}", "CSV", error) from None
+        if drawn:
+            photo.shapes.append(Shape(label, drawn[0][0], attributes, False, drawn[-1][1]))
+        elif is_labelled and box:
             raise OrdinalRCNNError(
                 f"{table.path}, line {line}: {name} has a label but no box. Fill in "
-                f"{', '.join(corners)}, or, for a clean photo, leave all but its name empty."
+                f"{', '.join(box.columns)}, or, for a clean photo, leave all but its name empty."
             )
-        elif is_labelled or not (corners or class_column or grade_column):
-            photo.shapes.append(Shape(label, None, cells))
-    if corners:
+        elif is_labelled or not (box or class_column or grade_column):
+            photo.shapes.append(Shape(label, None, attributes))
+    if box:
         _require_pixels(table, [shape.bbox for one in photos.values() for shape in one.shapes])
     for photo in photos.values():
-        photo.incomplete = not (corners or photo.shapes)
-        labels.photos.append(photo)
-
-
-def _corner_columns(table: Table, source: Source) -> list[str]:
-    corners = [table.column(source.columns.get(name, name)) for name in CORNERS]
-    found = [column for column in corners if column]
-    near = found or [column for column in table.header if column_key(column) in _BOX_LIKE]
-    if near and len(found) < len(CORNERS):
-        raise OrdinalRCNNError(
-            f"{table.path} has the column {first_few(near)} but not all of {', '.join(CORNERS)}. "
-            "Give each box's two corners under those names, or name your own in the spec, as in "
-            "`columns: {xmin: x1, ymin: y1, xmax: x2, ymax: y2}`."
-        )
-    return found
-
-
-def _box(table: Table, line: int, cells: dict[str, str], corners: list[str]) -> Box:
-    numbers = [table.number(line, corner, cells[corner]) for corner in corners]
-    return corner_box(*numbers)
+        photo.incomplete = not (box or photo.shapes)
+    return list(photos.values())
 
 
 def _require_pixels(table: Table, boxes: list[Box | None]) -> None:
-    if boxes and all(box and box[0] + box[2] <= 1.01 and box[1] + box[3] <= 1.01 for box in boxes):
+    if boxes and all(box and max(box) <= 1.01 for box in boxes):
         raise OrdinalRCNNError(
-            f"{table.path}: every box lies within one pixel, so the corners seem to be fractions "
+            f"{table.path}: every box lies within one pixel, so its numbers seem to be fractions "
             "of the photo. Multiply them by its width and height."
         )
 
 
-def _size_columns(table: Table, corners: list[str]) -> list[str]:
+def _size_columns(table: Table, box: BoxColumns) -> list[str]:
     """Return the columns `width` and `height`, if they are the photo's and not the box's own."""
     width, height = table.column("width"), table.column("height")
-    if corners and width and height:
+    if width and height and width not in box.columns and box.kind != "polygon":
         for line, cells in table.rows:
-            if cells[width] and cells[corners[0]]:
-                box_width = _box(table, line, cells, corners)[2]
+            if cells[width] and cells[box.columns[0]]:
+                box_width = box.outline(table, line, cells)[0][2]
                 if abs(table.number(line, width, cells[width]) - box_width) > 1.5:
                     return [width, height]
     return []

@@ -1,10 +1,15 @@
-"""From the shapes that tools draw to upright boxes."""
+"""From the shapes that tools draw to upright boxes, and to polygons as COCO writes them."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from ...core.records import Box
+
+Outline = tuple[Box, Any]
+"""A shape's box, and its polygons or run lengths if it has any."""
+
+_ELLIPSE_CORNERS = 32
 
 
 def size_of(width: Any, height: Any) -> tuple[int, int] | None:
@@ -42,16 +47,46 @@ def turned_box(box: Box, degrees: float, pivot: tuple[float, float] | None = Non
         return box
     x, y, width, height = box
     px, py = pivot or (x + width / 2, y + height / 2)
-    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    points = []
-    for dx in (x - px, x + width - px):
-        for dy in (y - py, y + height - py):
-            points += [px + dx * cos - dy * sin, py + dx * sin + dy * cos]
-    return enclosing_box(points)
+    corners = [(dx, dy) for dx in (x - px, x + width - px) for dy in (y - py, y + height - py)]
+    return enclosing_box(_turned(corners, degrees, px, py))
 
 
-def ellipse_box(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> Box:
-    """Return the upright box around an ellipse turned about its centre."""
+def ellipse(cx: float, cy: float, rx: float, ry: float, degrees: float = 0) -> Outline:
+    """Return the outline of an ellipse turned about its centre."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     dx, dy = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
-    return corner_box(cx - dx, cy - dy, cx + dx, cy + dy)
+    angles = [math.tau * step / _ELLIPSE_CORNERS for step in range(_ELLIPSE_CORNERS)]
+    ring = _turned([(rx * math.cos(a), ry * math.sin(a)) for a in angles], degrees, cx, cy)
+    return corner_box(cx - dx, cy - dy, cx + dx, cy + dy), [ring]
+
+
+def polygons(nested: Any) -> Outline:
+    """Return the outline of polygons in lists of any depth, each flat or as x, y pairs.
+
+    A polygon of under three corners has no area, so it counts for the box alone.
+    """
+    rings = _rings(nested)
+    boxes = [enclosing_box(ring) for ring in rings]
+    return box_of_boxes(boxes), [ring for ring in rings if len(ring) >= 6] or None
+
+
+def box_of_boxes(boxes: Sequence[Box]) -> Box:
+    """Return the box around several."""
+    if len(boxes) == 1:
+        return boxes[0]
+    return enclosing_box([n for x, y, w, h in boxes for n in (x, y, x + w, y + h)])
+
+
+def _rings(nested: Any) -> list[list[float]]:
+    if not isinstance(nested, list):
+        raise ValueError("a shape's points are not pairs of numbers")
+    if nested and not isinstance(nested[0], list):
+        return [list(map(float, nested))]
+    inner = [ring for item in nested for ring in _rings(item)]
+    are_pairs = inner and all(len(ring) == 2 for ring in inner)
+    return [[number for pair in inner for number in pair]] if are_pairs else inner
+
+
+def _turned(offsets: list[tuple[float, float]], degrees: float, x: float, y: float) -> list[float]:
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return [n for dx, dy in offsets for n in (x + dx * cos - dy * sin, y + dx * sin + dy * cos)]

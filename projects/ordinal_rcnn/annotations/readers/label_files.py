@@ -1,8 +1,10 @@
-"""Finding the label files of a source, and refusing a malformed record."""
+"""Finding a source's label files and their photos' names, and refusing a malformed record."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from urllib.parse import quote, unquote
 
 from ...core.errors import OrdinalRCNNError
 from ...core.folders import files_below
@@ -11,7 +13,10 @@ from ...core.tables import fold
 from ..raw import LabelledPhoto
 from ..spec import Source
 
-MALFORMED = (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError)
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
+
+# Label Studio's id before an uploaded file's name. A date or the start of a UUID is none.
+_UPLOAD_ID = re.compile(r"(?<![^/\\])(?!\d{8})[0-9a-f]{8}(?:-|__)(?![0-9a-f]{4}-)(?=[^/\\]+$)")
 
 
 def malformed(path: Path, record: str, format_: str, error: Exception) -> OrdinalRCNNError:
@@ -60,3 +65,14 @@ def photo_of_file(source: Source, path: Path, declared: str) -> LabelledPhoto:
         beside = f"{folder}/{declared}" if folder and "/" not in declared else declared
         return LabelledPhoto(beside if declared else stem, path)
     return LabelledPhoto(declared, path, other_names=(stem,))
+
+
+def add_spellings(photo: LabelledPhoto) -> LabelledPhoto:
+    """Let a photo be found though a web tool percent-encoded either name, or put an id first."""
+    plain = unquote(photo.name)
+    spellings = [photo.name, plain, quote(photo.name, "/\\:", errors="replace")]
+    if _UPLOAD_ID.search(plain):
+        spellings.append(_UPLOAD_ID.sub("", plain))
+    if len(set(spellings)) > 1:
+        photo.other_names = tuple(dict.fromkeys([*photo.other_names, *spellings]))
+    return photo

@@ -1,40 +1,35 @@
 """Label Studio's full JSON export, in which a box and its grade are two results with one id."""
 
-import re
 from collections import defaultdict
-from pathlib import Path
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from collections.abc import Callable
+from functools import cache
 
-from ...core.errors import OrdinalRCNNError
-from ...core.photos import is_photo
-from ...core.records import Box
-from ...core.storage import read_json
+from ...core.errors import OrdinalRCNNError, first_few
+from ...core.photos import photo_size
 from ...core.tables import fold
+from ..photo_folder import PhotoFolder
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .geometry import ellipse_box, enclosing_box, size_of, sized_box, turned_box
-from .label_files import label_files, reading
+from .geometry import size_of
+from .label_studio_shapes import GEOMETRY_KEYS, Record, keypoints_of, outline_of
+from .label_studio_tasks import Task, key_of, read_tasks
+from .run_lengths import Size
 
-Record = dict[str, Any]
-
-_UPLOAD = re.compile(r"(?:.*/)?upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)")
-_GEOMETRY_KEYS = frozenset({"x", "points", "rle", "vertices", "imageDataURL"})
+Place = tuple[str, int]
+"""One photo of a task: its key in the data, and its index if that holds a list."""
 
 
 def read(source: Source) -> Labels:
     """Read a source. An empty annotation is a clean photo; a task with none is unlabelled."""
-    labels = Labels()
-    for path in label_files(source, ".json"):
-        document = read_json(path, source.encoding)
-        for number, task in enumerate(document if isinstance(document, list) else [document], 1):
-            if not isinstance(task, dict) or "data" not in task:
-                raise OrdinalRCNNError(
-                    f"{path}: task {number} has no `data`. Export the project as JSON; "
-                    "JSON-MIN and COCO lose the link between a box and its grade."
-                )
-            with reading(path, f"task {task.get('id', number)}", "Label Studio JSON"):
-                _read_task(task, _photo(path, task["data"]), source, labels)
+    labels, folder = Labels(), cache(lambda: PhotoFolder(source.images))
+    tasks = read_tasks(source)
+    tags = set()
+    for task in tasks:
+        with task.reading():
+            tags |= {str(result.get("to_name", "")) for result in task.results()}
+    for task in tasks:
+        with task.reading():
+            _read_task(task, tags, source, folder, labels)
     # In a project that has classes, a box with none is unfinished.
     if any(shape.label for photo in labels.photos for shape in photo.shapes):
         for photo in labels.photos:
@@ -42,56 +37,117 @@ def read(source: Source) -> Labels:
     return labels
 
 
-def _read_task(task: Record, photo: LabelledPhoto, source: Source, labels: Labels) -> None:
-    passes = task.get("annotations") or task.get("completions") or []
-    passes = [one for one in passes if not (one.get("was_cancelled") or one.get("skipped"))]
-    if not passes:
-        labels.notes.add("Photos left out because they were skipped or not annotated", photo.name)
-        return
-    if len(passes) > 1:
-        labels.notes.add("Photos with several annotations, of which one was taken", photo.name)
-    regions = defaultdict(list)
-    for number, result in enumerate(max(passes, key=_standing)["result"]):
-        if result.get("type") != "relation":
-            regions[result.get("id") or number].append(result)
-    on_photo: Record = {}
-    for results in regions.values():
-        if outlined := [one for one in results if _GEOMETRY_KEYS.intersection(one["value"])]:
-            _add_region(photo, outlined[0], results, source, labels)
+def _read_task(
+    task: Task, tags: set[str], source: Source, folder: Callable[[], PhotoFolder], labels: Labels
+) -> None:
+    photos = task.photos()
+    keys = {tag: key_of(tag, list(photos)) for tag in tags}
+    if len(tags) <= 1 and "image" in photos and not any(keys.values()):
+        keys = dict.fromkeys(tags or [""], "image")
+    results, on_task = _by_photo(task, photos, keys)
+    for key, listed in photos.items():
+        for index, photo in enumerate(listed):
+            own = results[key, index]
+            if not task.annotations:
+                reason = "they were skipped or not annotated"
+            elif len(photos) > 1 and key not in keys.values():
+                reason = f"nothing in the export was marked on a task's {key!r}"
+            elif on_task and not own:
+                reason = "their task has one answer for all its photos"
+            else:
+                if len(task.annotations) > 1:
+                    several = "Photos with several annotations, of which one was taken"
+                    labels.notes.add(several, photo.name)
+                if on_task:
+                    labels.notes.add("Answers left out, as they are for a whole task", photo.name)
+                _add_results(photo, own, source, folder, labels)
+                labels.photos.append(photo)
+                continue
+            labels.notes.add(f"Photos left out because {reason}", photo.name)
+
+
+def _by_photo(
+    task: Task, photos: dict[str, list[LabelledPhoto]], keys: dict[str, str | None]
+) -> tuple[dict[Place, list[Record]], bool]:
+    """Return each photo's results, and whether some answer is for no one photo."""
+    results: dict[Place, list[Record]] = defaultdict(list)
+    on_task = False
+    for result in task.results():
+        key, index = keys[str(result.get("to_name", ""))], result.get("item_index")
+        is_region = bool(GEOMETRY_KEYS & result["value"].keys())
+        if key and len(photos[key]) == 1:
+            results[key, 0].append(result)
+        elif key and index in range(len(photos[key])):
+            results[key, index].append(result)  # type: ignore[index]
+        elif not is_region:
+            on_task = True
+        elif key:
+            raise ValueError(f"a region's item_index is {index!r}, among {len(photos[key])} photos")
         else:
-            on_photo |= _answers(results)
+            raise OrdinalRCNNError(
+                f"{task.path}: task {task.id} has a region on {result.get('to_name')!r}, which "
+                f"could be any of the photos {first_few(list(photos))}. In the export, give each "
+                "key of `data` the name of the <Image> that shows it."
+            )
+    return results, on_task
+
+
+def _add_results(
+    photo: LabelledPhoto,
+    results: list[Record],
+    source: Source,
+    folder: Callable[[], PhotoFolder],
+    labels: Labels,
+) -> None:
+    regions = defaultdict(list)
+    for number, result in enumerate(results):
+        regions[result.get("id") or number].append(result)
+    on_photo: Record = {}
+    boxless = []
+    for parts in regions.values():
+        drawn = next((one for one in parts if GEOMETRY_KEYS & one["value"].keys()), None)
+        if drawn is None:
+            on_photo |= _answers(parts)
+            continue
+        if not (photo.size or photo.fractional):
+            photo.size = _size(photo, results, folder)
+            photo.fractional = photo.size is None
+        size = photo.size or (1, 1)
+        if outline := outline_of(drawn, size):
+            answers = _answers(parts)
+            names = _classes(parts, answers, source)
+            photo.shapes += [Shape(name, outline[0], answers, False, outline[1]) for name in names]
+        else:
+            boxless.append((str(drawn.get("type")), keypoints_of(drawn, size)))
+    for kind, points in boxless:
+        labels.skip(photo, kind, points)
     if on_photo:
         photo.shapes.append(Shape(None, None, on_photo))
-    labels.photos.append(photo)
 
 
-def _standing(annotation: Record) -> tuple[bool, str, int]:
-    """The annotation marked as ground truth wins, and then the latest."""
-    time, id_ = annotation.get("updated_at") or annotation.get("created_at"), annotation.get("id")
-    return bool(annotation.get("ground_truth")), str(time or ""), int(id_ or 0)
+def _size(
+    photo: LabelledPhoto, results: list[Record], folder: Callable[[], PhotoFolder]
+) -> Size | None:
+    """Imported regions may lack the photo's size, or give 1 by 1 if it had not yet loaded."""
+    for result in results:
+        size = size_of(result.get("original_width"), result.get("original_height"))
+        if size and size != (1, 1):
+            return size
+    try:
+        key = folder().find(photo)
+        return photo_size(folder().path / folder().files[key]) if key else None
+    except OrdinalRCNNError:  # joining the labels to their photos says why
+        return None
 
 
-def _add_region(
-    photo: LabelledPhoto, outlined: Record, results: list[Record], source: Source, labels: Labels
-) -> None:
-    sized = next((one for one in results if "original_width" in one), outlined)
-    size = size_of(sized["original_width"], sized["original_height"])
-    if size is None:
-        raise ValueError("its original_width or original_height is 0")
-    box, outline = _geometry(outlined, *size)
-    if box is None:
-        labels.skip(photo, str(outlined.get("type")))
-        return
-    photo.size = size
-    answers = _answers(results)
+def _classes(parts: list[Record], answers: Record, source: Source) -> list[str] | list[None]:
     grade_control = fold(source.grade_from.attribute or "")
     controls = sorted(
         (one["type"] == "labels", one["from_name"])
-        for one in results
+        for one in parts
         if one["type"].endswith("labels") and fold(one["from_name"]) != grade_control
     )
-    names = [str(name) for name in answers.get(controls[0][1]) or [""]] if controls else [None]
-    photo.shapes += [Shape(name, box, answers, False, outline) for name in names]
+    return [str(name) for name in answers.get(controls[0][1]) or [""]] if controls else [None]
 
 
 def _answers(results: list[Record]) -> Record:
@@ -103,42 +159,3 @@ def _answers(results: list[Record]) -> Record:
             answer = [path[-1] for path in answer] if kind == "taxonomy" else answer
             answers[result["from_name"]] = answer
     return answers
-
-
-def _geometry(result: Record, width: int, height: int) -> tuple[Box | None, Any]:
-    """Return a region's box and polygon. Percentages become pixels before anything is turned."""
-    value, across, down = result["value"], width / 100, height / 100
-    if "points" in value:
-        points = [n for x, y in value["points"] for n in (float(x) * across, float(y) * down)]
-        return enclosing_box(points), [points]
-    if "x" not in value or result["type"].startswith("keypoint"):
-        return None, None
-    x, y = float(value["x"]) * across, float(value["y"]) * down
-    degrees = float(value.get("rotation") or 0)
-    if "radiusX" in value:
-        radii = float(value["radiusX"]) * across, float(value["radiusY"]) * down
-        return ellipse_box(x, y, *radii, degrees), None
-    if "height" not in value and "width" in value:  # a keypoint's other results
-        return None, None
-    box = sized_box(x, y, float(value["width"]) * across, float(value["height"]) * down)
-    return turned_box(box, degrees, pivot=(x, y)), None
-
-
-def _photo(path: Path, data: Record) -> LabelledPhoto:
-    names = {key: _path_in(url) for key, url in data.items() if isinstance(url, str)}
-    keys = [key for key, name in names.items() if is_photo(Path(name))]
-    if "image" not in names and len(keys) != 1:
-        raise ValueError(f"its data names {len(keys)} photos; keep one, or call its key `image`")
-    name = names["image" if "image" in names and ("image" in keys or not keys) else keys[0]]
-    if upload := _UPLOAD.fullmatch(name):
-        return LabelledPhoto(upload[1], path, other_names=(name,), uploaded=True)
-    return LabelledPhoto(name, path)
-
-
-def _path_in(url: str) -> str:
-    if "/data/local-files/?d=" in url:
-        return unquote(url.partition("?d=")[2])
-    if url.startswith(("http://", "https://", "/data/")):
-        return unquote(urlsplit(url).path)
-    _, scheme, key = url.partition("://")  # a bucket's keys are not percent-encoded
-    return f"/{key}" if scheme else url

@@ -5,19 +5,16 @@ import shlex
 from pathlib import Path
 from typing import get_args
 
-import yaml
-from pydantic import TypeAdapter
-
-from ...annotations import Dataset, count_table
-from ...annotations.draft import Draft, draft_spec
+from ...annotations import count_table
 from ...annotations.loading import SPEC_NAME
-from ...annotations.spec import DEFAULT_ENCODING, Encoding, Format, parse_spec
-from ...core.errors import OrdinalRCNNError, first_few, validating
-from ...core.storage import write_text
+from ...annotations.spec import DEFAULT_ENCODING, Format
+from ...workflows.dataset.init import init_dataset
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, help="an unpacked export's folder, or its label file")
+    parser.add_argument(
+        "path", type=Path, help="an unpacked export's folder, its label file or its YAML"
+    )
     parser.add_argument(
         "--output", type=Path, metavar="F", help=f"the spec to write (default: {SPEC_NAME} there)"
     )
@@ -29,6 +26,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the grades, lowest first; without them you confirm their order in the draft",
     )
     parser.add_argument(
+        "--clean", nargs="+", default=[], metavar="VALUE", help="values that mean nothing to find"
+    )
+    parser.add_argument(
+        "--aliases",
+        nargs="+",
+        type=_alias,
+        default=[],
+        metavar="VALUE=GRADE",
+        help="what the values of another scale stand for, as in 1=clean 2=light",
+    )
+    parser.add_argument(
         "--grade-from",
         metavar="PLACE",
         help="an attribute's name, or a pattern of class names such as '{grade}-{class}'",
@@ -38,52 +46,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", default=DEFAULT_ENCODING, help="of the labels, if not UTF-8")
 
 
+def _alias(text: str) -> tuple[str, str]:
+    value, _, grade = text.rpartition("=")
+    if not (value and grade):
+        raise argparse.ArgumentTypeError(f"{text!r} is not VALUE=GRADE, as in 2=light")
+    return value, grade
+
+
 def run(args: argparse.Namespace) -> int:
-    for path in filter(None, (args.path, args.images)):
-        if not path.exists():
-            raise OrdinalRCNNError(f"{path} does not exist. Check the path.")
-    output = args.output or (args.path if args.path.is_dir() else args.path.parent) / SPEC_NAME
-    if output.exists():
-        raise OrdinalRCNNError(f"{output} exists already. Delete it, or choose another --output.")
-    with validating("--encoding"):
-        encoding = TypeAdapter(Encoding).validate_python(args.encoding)
-    draft = draft_spec(
+    spec = init_dataset(
         args.path,
-        output,
+        args.output,
+        grades=args.grades,
+        clean=args.clean,
+        aliases=dict(args.aliases),
+        grade_from=args.grade_from,
         format_=args.format,
         images=args.images,
-        grade_from=args.grade_from,
-        grades=args.grades,
-        encoding=encoding,
+        encoding=args.encoding,
     )
-    print("\n".join(draft.findings))
-    check = f"ordinal-rcnn dataset check {shlex.quote(str(output))}"
-    if args.grades:
-        _print_counts(draft, output)
-    write_text(output, draft.text)
-    if args.grades:
-        print(f"\nWrote {output}. Next: {check}")
+    print("\n\n".join(["\n".join(spec.findings), *map(count_table, spec.splits)]))
+    check = f"ordinal-rcnn dataset check {shlex.quote(str(spec.path))}"
+    if spec.splits:
+        print(f"\nWrote {spec.path}. Next: {check}")
     else:
         print(
-            f"\nWrote the draft {output}. Only you know the order of the grades:\n"
+            f"\nWrote the draft {spec.path}. Only you know the order of the grades:\n"
             "  1. Open it, put `grades` lowest first, and delete the line `draft: true`.\n"
             f"  2. Run: {check}"
         )
     return 0
-
-
-def _print_counts(draft: Draft, output: Path) -> None:
-    try:
-        dataset = Dataset(parse_spec(yaml.load(draft.text, Loader=yaml.BaseLoader), output), output)
-        for name in dataset.split_names:
-            print(f"\n{count_table(dataset.split(name))}")
-    except OrdinalRCNNError as error:
-        fault = str(error)
-        if draft.unlisted:
-            fault = (
-                f"--grades lacks {first_few(list(map(repr, draft.unlisted)), 12)}, which the "
-                "labels have. Give every grade, with spaces between them."
-            )
-        raise OrdinalRCNNError(
-            f"{fault}\n{output} was not written. Leave out --grades to get a draft to edit."
-        ) from None
