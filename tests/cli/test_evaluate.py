@@ -6,13 +6,17 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics import cohen_kappa_score
 
 import ordinal_rcnn
 from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.annotations.writers import coco_document
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.core.calibration import Calibration, CalibrationData
@@ -65,6 +69,7 @@ def test_the_whole_report_in_a_browser(tmp_path, open_page, capsys):
         for detection in photo.detections:
             detection.grade_interval = (0, 1)
     other.save(tmp_path / "other.json")
+    predictions.predicted_at = datetime(2031, 5, 6, 7, 8, tzinfo=UTC)
     predictions.images.pop()
     predictions.images[0].error = "it is <empty>"
     fitted_on = CalibrationData.of(truth, 50)
@@ -99,8 +104,27 @@ def test_the_whole_report_in_a_browser(tmp_path, open_page, capsys):
     assert page.evaluate(
         "document.images.length && [...document.images].every(i => i.naturalWidth)"
     )
+    assert "predicted on 2031-05-06 at 07:08" in text
     assert page.evaluate("[...document.links].every(a => document.querySelector(a.hash))")
-    for media, width in (("screen", 1280), ("print", 690)):
+
+    wash = scores["overall_vehicles"]["washed_from"][GRADES[1]]
+    opening = page.locator(".tiles > div").first
+    assert opening.inner_text().startswith(f"{wash['missed']} of {wash['dirty']}\ndirty vehicles")
+    assert opening.bounding_box()["y"] < 200
+
+    shown = page.locator(".gallery figure:visible")
+    everything = shown.count()
+    page.get_by_role("radio", name=CLASSES[1]).check()
+    assert 0 < shown.count() < everything
+    on_boxes = page.locator(".gallery figure[id^=missed]:visible").all_inner_texts()
+    assert on_boxes and all(CLASSES[1] in caption for caption in on_boxes)
+    picture = shown.first.locator("img")
+    picture.click()
+    assert picture.bounding_box()["width"] > 600
+    page.keyboard.press("Escape")
+    assert picture.bounding_box()["width"] < 250
+
+    for media, width in (("screen", 1280), ("screen", 390), ("print", 690)):
         page.emulate_media(media=media)
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -117,9 +141,9 @@ def test_crops_can_be_blurred_outside_the_box_or_left_out(tmp_path):
     for mode in ("plain", "blurred", "none"):
         assert main([*command, "--crops", mode]) == 0
         crops[mode] = pictures(outputs(tmp_path / "out")[1])
-    (plain,), (blurred,) = crops["plain"], crops["blurred"]
-    assert blurred[:30].std() < plain[:30].std() / 4
-    assert np.abs(blurred - plain)[50:170, 50:170].mean() < 2
+    (_whole_photo, plain), (blurred,) = crops["plain"], crops["blurred"]
+    assert blurred[:75].std() < plain[:75].std() / 4
+    assert np.abs(blurred - plain)[125:425, 125:425].mean() < 2
     assert crops["none"] == []
 
 
@@ -131,7 +155,7 @@ def test_pictures_need_photos_and_figures_do_not(tmp_path, caplog):
     assert (scores["gAP"], pictures(page)) == (0, [])
     assert "--images" in caplog.text
     assert main([*command, "--images", str(tmp_path / "moved")]) == 0
-    assert len(pictures(outputs(tmp_path / "out")[1])) == 1
+    assert len(pictures(outputs(tmp_path / "out")[1])) == 2
 
 
 @pytest.mark.filterwarnings("error")
@@ -146,6 +170,28 @@ def test_splits_with_nothing_to_find(tmp_path, regions, sentence):
     scores, page = outputs(tmp_path / "out")
     assert scores["gAP"] is None
     assert sentence in page
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("boxed_share", [0, 0.5])
+def test_a_released_model_is_checked_by_photo_grades(tmp_path, boxed_share):
+    counts = {"val": 16}
+    spec = synthesize(tmp_path / "data", counts=counts, size=(128, 96), boxed_share=boxed_share)
+    weights = Path(__file__).parents[1] / "released/ffd7e59/calibrated.onnx"
+    command = f"evaluate --split val --robustness-photos 1 --resamples 100 --dataset {spec}".split()
+    for _ in range(2):  # it may replace its own files
+        assert main([*command, "--weights", str(weights), "--output", str(tmp_path / "out")]) == 0
+    scores, page = outputs(tmp_path / "out")
+    true = [sample.level for sample in load_split(spec, "val").samples]
+    photos = ordinal_rcnn.Predictions.load(tmp_path / "out").images
+    kappa = cohen_kappa_score(
+        true, [photo.overall.level for photo in photos], labels=range(4), weights="quadratic"
+    )
+    assert scores["overall"]["QWK"] == pytest.approx(kappa)
+    assert (scores["gAP50"] is not None) == ('id="detection"' in page) == bool(boxed_share)
+    if boxed_share:
+        lead = scores["intervals"]["gAP50_over_constant"]["value"]
+        assert lead == pytest.approx(scores["gAP50"] - scores["gAP50_constant"])
 
 
 def test_shards_are_joined_and_a_missing_one_is_noticed(tmp_path, capsys):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.bootstrap_coverage import coverage, true_figures
+from benchmarks.seed_intervals import clear_share
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import match, score, score_matches
@@ -56,6 +57,15 @@ def test_intervals_cover_the_truth_only_if_vehicles_are_resampled():
     held = coverage(true_figures(400), vehicles=12, trials=30, resamples=200)
     assert 0.9 <= np.mean(list(held["vehicles"].values())) < 0.995
     assert held["photos"]["gAP"] < 0.85 <= held["vehicles"]["gAP"]
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_equal_methods_are_seldom_called_different_however_seeds_spread(seeds):
+    assert clear_share(seeds, luck=1.5, trials=150) <= 0.08  # 5%, and the chance of 150 trials
+
+
+def test_a_method_that_errs_far_more_is_called_different():
+    assert clear_share(3, luck=1.1, trials=30, handicap=2) > 0.7
 
 
 def test_one_vehicle_gives_no_interval():

@@ -7,7 +7,14 @@ from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import calibration_fit as fitting
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
-from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
+from tests.evaluation.builders import (
+    found,
+    graded_photos,
+    make_predictions,
+    make_split,
+    random_case,
+    square,
+)
 
 
 def overconfident(rng, count, factor=2.5, prior=(0, 0, 0, 0)):
@@ -91,3 +98,26 @@ def test_per_grade_names_the_grade_that_is_short():
     boxes = {name: [found(square(0), 0, grade_probs=[0.5, 0.3, 0.2])] for name in truth}
     with pytest.raises(OrdinalRCNNError, match=r"at least 20 .* there are 0 heavy"):
         fitting.calibrate(match(make_split(truth), make_predictions(boxes)), per_grade=True)
+
+
+def test_the_overall_grade_is_fitted_where_boxes_are_too_few():
+    probs, true = overconfident(np.random.default_rng(0), 1500)
+    truth, predictions = graded_photos([*true, 3], [0] * 1500 + [None])
+    for photo, row in zip(predictions.images, probs, strict=False):
+        photo.overall.probs, photo.detections = row.tolist(), [found(square(0), 1)]
+    result = fitting.calibrate(match(truth, predictions), boxes=False)
+    assert result.calibration.overall.temperature == pytest.approx(2.5, rel=0.1)
+    (fit,) = result.fits
+    assert sum(fit.counts.values()) == 1500
+    assert fit.intervals["on held-out vehicles"]["coverage"] == pytest.approx(0.9, abs=0.02)
+    assert result.calibration.fitted_on.share_in(truth) == 1
+
+    # With no box to go by, a region's interval holds every grade.
+    assert result.calibration.intervals(np.array([[0.98, 0.01, 0.01]])).tolist() == [[0, 2]]
+    assert any("50 matched boxes, and there are 0" in line for line in result.warnings)
+
+
+def test_too_few_photos_leave_the_overall_grade_alone():
+    result = fitting.calibrate(match(*random_case(0, photos=45)))
+    assert result.calibration.overall is None
+    assert any("left as it was" in line for line in result.warnings)

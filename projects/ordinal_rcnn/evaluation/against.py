@@ -11,13 +11,20 @@ CHANGED_PHOTOS = 10
 
 
 def photo_mistakes(matches: Matches, threshold: float, tolerance: float | None) -> np.ndarray:
-    """Return (N,) mistakes: 1 for a miss or a false alarm, and a wrong grade's lost gAP credit."""
+    """Return (N,) mistakes: 1 for a miss or a false alarm, and a wrong grade's lost gAP credit.
+
+    A photo whose boxes are not known counts as one box with its level.
+    """
     true, found, photos = matches.true, matches.found, len(matches.boxed)
     pairs, partners = matches.graded_hits(threshold)
     distance = np.abs(found.grade[pairs] - true.grade[partners])
-    lost = (distance / resolve_tolerance(len(matches.split.grades), tolerance)).clip(max=1)
+    tolerance = resolve_tolerance(len(matches.split.grades), tolerance)
+    levels = np.arange(len(matches.levels.names))
+    off = (matches.levels.tables() * np.abs(levels - levels[:, None])).sum((1, 2)) * ~matches.boxed
+    lost = (distance / tolerance).clip(max=1)
     return (
-        np.bincount(found.photo[pairs], lost, photos)
+        (off / tolerance).clip(max=1)
+        + np.bincount(found.photo[pairs], lost, photos)
         + np.bincount(true.photo[matches.misses(threshold)], minlength=photos)
         + np.bincount(found.photo[matches.false_alarms(threshold)], minlength=photos)
     )

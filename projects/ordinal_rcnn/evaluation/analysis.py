@@ -9,9 +9,11 @@ from ..core.records import Split
 from .against import changed_photos
 from .baselines import baselines
 from .bootstrap import Bootstrap
+from .galleries import Gallery, galleries
 from .gap import class_curves
 from .matching import Matches
-from .mistakes import Example, examples, find_mistakes
+from .mistakes import find_mistakes
+from .overall_analysis import level_estimates, overall_analysis
 from .probabilities import honesty
 from .scores import score_matches
 from .slices import box_slices, column_slices, worst_grade_figures
@@ -27,8 +29,7 @@ class Analysis:
     scores: dict[str, Any]
     matches: Matches
     other: Matches | None
-    examples: dict[str, list[Example]]
-    """The worst mistakes of each kind."""
+    galleries: dict[str, Gallery]
     curves: dict[str, dict[str, np.ndarray]]
 
 
@@ -44,8 +45,14 @@ def analyse(
     """Score a model in full, beside the simple graders and perhaps an `other` model."""
     scores = score_matches(matches, threshold=threshold, tolerance=tolerance)
     cut = scores["score_threshold"]
-    draws = bootstrap.draws(matches, threshold=cut, tolerance=tolerance)
+    draws = bootstrap.all_draws(matches, cut, tolerance)
     scores |= {"intervals": bootstrap.estimates(draws), "resamples": bootstrap.resamples}
+    scores["intervals"] |= level_estimates(matches.levels.tables(), bootstrap)
+    scores |= overall_analysis(matches.levels, bootstrap)
+    constant = matches.regraded(np.full(len(matches.found), scores["constant_grade50"] or 0))
+    flat = bootstrap.draws(constant, ["gAP50"], tolerance=tolerance)["gAP50"]
+    lead = {"gAP50_constant": flat, "gAP50_over_constant": draws["gAP50"] - flat}
+    scores["intervals"] |= bootstrap.estimates(lead)
     scores["baselines"] = {}
     for name, (graded, description) in baselines(matches, training, tolerance).items():
         theirs = bootstrap.draws(graded, BASELINE_FIGURES, threshold=cut, tolerance=tolerance)
@@ -68,13 +75,13 @@ def analyse(
     if other is not None:
         shared = max(cut, other.score_floor)
         if shared != cut:
-            draws = bootstrap.draws(matches, threshold=shared, tolerance=tolerance)
-        theirs = bootstrap.draws(other, threshold=shared, tolerance=tolerance)
+            draws = bootstrap.all_draws(matches, shared, tolerance)
+        theirs = bootstrap.all_draws(other, shared, tolerance)
         scores["against"] = {
             "score_threshold": shared,
             "own_figures": bootstrap.estimates(draws),
             **bootstrap.beside(draws, theirs),
             "changed_photos": changed_photos(matches, other, shared, tolerance),
         }
-    shown = {kind: examples(matches, cases) for kind, cases in mistakes.items()}
+    shown = galleries(matches, mistakes)
     return Analysis(scores, matches, other, shown, class_curves(matches, tolerance))

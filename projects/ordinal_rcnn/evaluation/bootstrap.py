@@ -5,7 +5,7 @@ intervals that are too narrow. One `Bootstrap` uses the same resamples for every
 draws can be subtracted (a paired difference) or averaged (the mean over seeds).
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypedDict
 
 import numpy as np
@@ -16,6 +16,7 @@ from ..core.records import Split
 from .gap import graded_precision, plain_precision
 from .matching import Matches
 from .ordinal import agreement, mean_defined, number, ratio
+from .overall import PREFIX, level_figures
 from .scores import resolve_threshold
 from .text import GRADE_FIGURES
 
@@ -51,7 +52,9 @@ class Bootstrap:
                 "no intervals."
             )
         names, self._vehicle = np.unique([s.group for s in split.samples], return_inverse=True)
-        self.vehicles = len(names)
+        self.vehicles, self.grades = len(names), split.grades
+        boxed = split.boxed() if split.has_boxes else split
+        self._boxed_vehicles = len({sample.group for sample in boxed.samples})
         self.resamples = resamples if self.vehicles > 1 else 0
         self._counts = np.ones((1 + self.resamples, self.vehicles), np.uint8)
         rng = np.random.default_rng(seed)
@@ -62,6 +65,10 @@ class Bootstrap:
         """Return how often each photo counts, as (1 + resamples, N). Row 0 is the split itself."""
         return self._counts[rows].take(self._vehicle, axis=1).astype(float)
 
+    def vehicles_in(self, photos: np.ndarray) -> int:
+        """Count the vehicles of the photos that an (N,) mask chooses."""
+        return len(np.unique(self._vehicle[photos]))
+
     def draws(
         self,
         matches: Matches,
@@ -70,15 +77,28 @@ class Bootstrap:
         threshold: float | None = None,
         tolerance: float | None = None,
     ) -> Draws:
-        """Return a model's figures on the split and on each resample."""
-        step = max(1, _CELLS_AT_ONCE // max(1, len(matches.found), len(matches.boxed)))
+        """Return a model's box figures on the split and on each resample."""
         parts = [
-            weighted_figures(
-                matches, self.weights(slice(start, start + step)), figures, threshold, tolerance
-            )
-            for start in range(0, len(self._counts), step)
+            weighted_figures(matches, weights, figures, threshold, tolerance)
+            for weights in self._in_parts(len(matches.found))
         ]
         return {name: np.concatenate([part[name] for part in parts]) for name in figures}
+
+    def level_draws(self, tables: np.ndarray) -> Draws:
+        """Return the photo figures of `Levels.tables` likewise, with `PREFIX` before each name."""
+        sums = np.concatenate([np.tensordot(weights, tables, 1) for weights in self._in_parts()])
+        return {PREFIX + name: draws for name, draws in level_figures(sums, self.grades).items()}
+
+    def all_draws(
+        self, matches: Matches, threshold: float, tolerance: float | None = None
+    ) -> Draws:
+        """Return a model's box figures and its photo figures."""
+        boxes = self.draws(matches, threshold=threshold, tolerance=tolerance)
+        return boxes | self.level_draws(matches.levels.tables())
+
+    def _in_parts(self, width: int = 1) -> Iterator[np.ndarray]:
+        step = max(1, _CELLS_AT_ONCE // max(1, width, len(self._vehicle)))
+        return (self.weights(slice(row, row + step)) for row in range(0, len(self._counts), step))
 
     def estimate(self, draws: np.ndarray, vehicles: int | None = None) -> Estimate:
         """Turn one figure's draws into its value and percentile interval.
@@ -103,7 +123,10 @@ class Bootstrap:
 
     def estimates(self, draws: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
         """Return the `estimate` of every figure."""
-        return {name: self.estimate(values) for name, values in draws.items()}
+        return {
+            name: self.estimate(values, None if name.startswith(PREFIX) else self._boxed_vehicles)
+            for name, values in draws.items()
+        }
 
     def beside(self, ours: Draws, theirs: Draws) -> dict[str, Any]:
         """Return their `figures`, and the `difference` of each: ours less theirs."""
@@ -113,7 +136,8 @@ class Bootstrap:
 
 def lower_is_better(name: str) -> bool:
     """Say whether a figure measures an error."""
-    return name in ("MAE", "macro_MAE", "far_error_share")
+    name = name.removeprefix(PREFIX).removeprefix("dirty_")
+    return name in ("MAE", "macro_MAE", "far_error_share") or name.startswith("clean_called_")
 
 
 def with_verdicts(differences: Mapping[str, Estimate]) -> dict[str, dict[str, Any]]:

@@ -41,7 +41,8 @@ class TrueBoxes(Boxes):
         classes = range(len(split.classes))
         photos = [
             (*each.regions, *(Region(x, c, UNGRADED, True) for x in each.ignored for c in classes))
-            * each.boxed
+            if each.boxed
+            else ()
             for each in split.samples
         ]
         regions = [region for photo in photos for region in photo]

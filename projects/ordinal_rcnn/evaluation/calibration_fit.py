@@ -17,7 +17,7 @@ from ..core.calibration import (
     threshold_for_recall,
 )
 from ..core.errors import OrdinalRCNNError
-from ..core.grades import UNGRADED, Decoder, decode, level_names
+from ..core.grades import UNGRADED, Decoder, decode
 from .matching import Matches
 from .overall import UNREAD, Levels
 from .probabilities import interval_figures, probability_figures
@@ -132,7 +132,7 @@ def calibrate(
         matched = Cases(*(part[:0] for part in matched))
     parts = {
         "matched boxes": (matched, list(split.grades)),
-        "photos": (graded_photos(matches.levels), level_names(split.grades)),
+        "photos": (graded_photos(matches.levels), matches.levels.names),
     }
     short = {name: _shortage(name, *part, coverage, per_grade) for name, part in parts.items()}
     if all(short.values()):

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ..core.grades import UNGRADED
 from ..core.predictions import Predictions
 from ..core.records import Split
 from .baselines import baselines
 from .bootstrap import Bootstrap, Draws, with_verdicts
 from .matching import match
 from .ordinal import number
+from .overall_analysis import level_baselines
 from .scores import resolve_threshold
 
 FORMAT_VERSION = 1
@@ -52,16 +54,21 @@ def compare_entries(
         threshold: the least score of the boxes that count in the grade figures.
     """
     bootstrap = Bootstrap(truth)
+    photo_grades = any(sample.stated_level != UNGRADED for sample in truth.samples)
     draws: dict[str, list[Draws]] = {entry.name: [] for entry in entries}
     described: dict[str, dict[str, None]] = {}
     for entry in entries:
         for path in entry.predictions.values():
             matches = match(truth, Predictions.load(path))
             threshold = resolve_threshold(matches, threshold)
-            draws[entry.name].append(bootstrap.draws(matches, threshold=threshold))
+            draws[entry.name].append(bootstrap.all_draws(matches, threshold))
             if entry.name == baseline:
-                for name, (graded, description) in baselines(matches, training).items():
-                    draws.setdefault(name, []).append(bootstrap.draws(graded, threshold=threshold))
+                graders = level_baselines(matches.levels, bootstrap) if photo_grades else {}
+                for name, (graded, how) in baselines(matches, training).items():
+                    regraded = bootstrap.draws(graded, threshold=threshold)
+                    graders[name] = (regraded, f"the boxes of {baseline}, regraded: {how}")
+                for name, (theirs, description) in graders.items():
+                    draws.setdefault(name, []).append(theirs)
                     described.setdefault(name, {})[description] = None
 
     runs = {
@@ -98,6 +105,7 @@ def compare_entries(
         "photos": len(truth.samples),
         "vehicles": bootstrap.vehicles,
         "whole_photo": matches.whole_photo,
+        "photo_grades": photo_grades,
         "seeds": seeds,
         "baseline": baseline,
         "score_threshold": threshold,

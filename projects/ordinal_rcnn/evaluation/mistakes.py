@@ -1,14 +1,10 @@
 """Sorting a model's mistakes into kinds, after TIDE (Bolya et al., ECCV 2020)."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from pycocotools import mask
 
-from ..core.records import Split
-from .boxes import Boxes, FoundBoxes
 from .matching import Matches
 
 KINDS = {
@@ -20,7 +16,6 @@ KINDS = {
     "background": "on nothing that is labelled",
 }
 _FIRM, _LOOSE = 0.5, 0.1
-_OF_A_KIND, _OF_A_VEHICLE = 12, 2
 
 
 class Mistake(NamedTuple):
@@ -29,15 +24,6 @@ class Mistake(NamedTuple):
     photo: int
     found: int | None
     true: int | None
-
-
-class Example(NamedTuple):
-    """A mistake to show, with words and perhaps a box for its `true` and its `found` side."""
-
-    photo: int
-    class_name: str | None
-    labels: dict[str, str]
-    boxes: dict[str, np.ndarray]
 
 
 def find_mistakes(matches: Matches, threshold: float) -> dict[str, list[Mistake]]:
@@ -61,41 +47,6 @@ def find_mistakes(matches: Matches, threshold: float) -> dict[str, list[Mistake]
         if index not in explained:
             mistakes["missed"].append(Mistake(true.photo[index], None, index))
     return mistakes
-
-
-def examples(matches: Matches, mistakes: Sequence[Mistake]) -> list[Example]:
-    """Choose the worst few of one kind, spread over the vehicles."""
-    split, described = matches.split, []
-    for photo, found, true in mistakes:
-        sides = (("true", matches.true, true), ("found", matches.found, found))
-        involved = [(side, boxes, row) for side, boxes, row in sides if row is not None]
-        _, boxes, row = involved[0]
-        described.append(
-            Example(
-                photo,
-                split.classes[boxes.class_id[row]],
-                {side: box_label(split, boxes, row) for side, boxes, row in involved},
-                {side: boxes.bbox[row] for side, boxes, row in involved},
-            )
-        )
-    return spread(split, described)
-
-
-def spread(split: Split, worst_first: Sequence[Example]) -> list[Example]:
-    """Keep a few. Neighbouring frames repeat one mistake, so vehicles take turns."""
-    seen: Counter[str] = Counter()
-    turns = []
-    for example in worst_first:
-        turns.append(seen[split.samples[example.photo].group] // _OF_A_VEHICLE)
-        seen[split.samples[example.photo].group] += 1
-    return [worst_first[row] for row in sorted(np.argsort(turns, kind="stable")[:_OF_A_KIND])]
-
-
-def box_label(split: Split, boxes: Boxes, row: int) -> str:
-    """Name a box's class, if there are several, its grade, and its score if it has one."""
-    name = f"{split.classes[boxes.class_id[row]]} " * (len(split.classes) > 1)
-    label = name + (*split.grades, "ungraded")[boxes.grade[row]]
-    return f"{label} {boxes.score[row]:.2f}" if isinstance(boxes, FoundBoxes) else label
 
 
 def _explain(matches: Matches, index: int) -> tuple[str, int | None]:

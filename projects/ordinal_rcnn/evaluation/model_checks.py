@@ -20,6 +20,7 @@ from .bootstrap import weighted_figures
 from .corruptions import CORRUPTIONS, corrupter
 from .matching import match
 from .ordinal import confusion_table, grade_figures, number
+from .overall import PREFIX, overall_scores
 from .probabilities import probability_figures
 
 ROBUSTNESS_PHOTOS = 100
@@ -85,7 +86,9 @@ def robustness(
         ones, cut = np.ones((1, len(part.samples))), max(threshold, matches.score_floor)
         progress.update()
         values = weighted_figures(matches, ones, ROBUSTNESS_FIGURES, cut, tolerance)
-        return {name: number(value[0]) for name, value in values.items()}
+        overall = overall_scores(matches.levels)
+        photos = {PREFIX + name: overall[name] for name in ("QWK", "MAE")}
+        return photos | {name: number(value[0]) for name, value in values.items()}
 
     with progress:
         return {

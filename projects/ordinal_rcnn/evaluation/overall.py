@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.grades import CLEAN, UNGRADED
+from ..core.grades import CLEAN, UNGRADED, level_names
 from ..core.predictions import Overall, PhotoPrediction, Predictions
 from ..core.records import Split
 from .ordinal import agreement, number, ratio
@@ -30,6 +30,8 @@ class Levels:
     """(N,) levels, or UNGRADED."""
     predicted: np.ndarray
     """(N,) levels, or UNREAD."""
+    from_boxes: bool
+    """The model does not grade whole photos, so its levels are those that its boxes imply."""
 
     @classmethod
     def of(cls, truth: Split, predictions: Predictions) -> Self:
@@ -39,7 +41,14 @@ class Levels:
         overall = tuple(photo and predictions.overall_of(photo) for photo in photos)
         true = np.array([sample.level for sample in truth.samples], int)
         predicted = np.array([each.level if each else UNREAD for each in overall], int)
-        return cls(truth, photos, overall, true, predicted)
+        stored = any(photo and photo.overall for photo in photos)
+        own = predictions.model.grades_photos if predictions.model else stored
+        return cls(truth, photos, overall, true, predicted, not own)
+
+    @property
+    def names(self) -> list[str]:
+        """The K + 1 levels' names."""
+        return level_names(self.split.grades)
 
     @property
     def probs(self) -> np.ndarray:
@@ -108,7 +117,8 @@ def overall_scores(levels: Levels) -> dict[str, Any]:
         "dirty": int(table[1:].sum()),
         "left_out": int((levels.true == UNGRADED).sum()),
         "unread": int((levels.predicted == UNREAD).sum()),
-        "from_boxes": not any(photo and photo.overall for photo in levels.photos),
+        "from_boxes": levels.from_boxes,
+        "levels": levels.names,
         **{name: number(value) for name, value in figures.items()},
         "confusion": table.tolist(),
     }

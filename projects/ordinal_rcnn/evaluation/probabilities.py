@@ -49,12 +49,16 @@ def interval_figures(intervals: np.ndarray, true: np.ndarray, num_grades: int) -
 
 
 def honesty(
-    true: np.ndarray, num_grades: int, probs: np.ndarray | None, intervals: np.ndarray | None
+    true: np.ndarray,
+    num_grades: int,
+    probs: np.ndarray | None,
+    intervals: np.ndarray | None,
+    cases: str = "boxes",
 ) -> dict[str, Any]:
     """Return the figures of `probabilities` and of `grade_intervals`; None if there are none."""
     figures: dict[str, Any] = {"probabilities": None, "grade_intervals": None}
     if len(true) and probs is not None:
-        figures["probabilities"] = {"boxes": len(true), **probability_figures(probs, true)}
+        figures["probabilities"] = {cases: len(true), **probability_figures(probs, true)}
     if len(true) and intervals is not None:
         figures["grade_intervals"] = interval_figures(intervals, true, num_grades)
     return figures

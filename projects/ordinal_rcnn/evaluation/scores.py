@@ -10,6 +10,7 @@ from ..core.records import Split
 from .gap import graded_precision, resolve_tolerance
 from .matching import Matches, match
 from .ordinal import confusion_table, grade_figures, mean_defined, number, ratio
+from .overall import overall_scores
 
 FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 0.5
@@ -57,13 +58,16 @@ def score_matches(
         }
 
     classes, counts = np.arange(len(split.classes)), split.boxed().counts()
-    constant = mean_defined(graded[1:], (1, 2))
+    constant, constant50 = mean_defined(graded[1:], (1, 2)), mean_defined(graded[1:, :, 0], 1)
     best = None if np.isnan(constant).all() else int(constant.argmax())
     return {
         "format_version": FORMAT_VERSION,
         **figures(classes),
         "gAP_constant": None if best is None else float(constant[best]),
         "constant_grade": best,
+        "gAP50_constant": None if best is None else float(constant50.max()),
+        "constant_grade50": None if best is None else int(constant50.argmax()),
+        "overall": overall_scores(matches.levels),
         "per_class": {name: figures(classes[[index]]) for index, name in enumerate(split.classes)},
         "true_boxes": {
             name: {"by_grade": row[:-1].tolist(), "ungraded": int(row[-1])}

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from tabulate import tabulate
 
 from .gap import RARE_COUNT
+from .overall import PREFIX
 
 AP_FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
 GRADE_FIGURES = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
+PHOTO_FIGURES = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
 _SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
-_COUNTS = ("photos", "vehicles", "boxes", "matched")
+_COUNTS = ("photos", "vehicles", "boxes", "matched", "dirty")
 
 Scores = Mapping[str, Any]
 
@@ -44,11 +46,11 @@ def format_figure(name: str, value: float | None, signed: bool = False) -> str:
     """Write a figure in the unit that goes with its name; an undefined one is a dash."""
     if value is None:
         return "-"
-    sign = "+" if signed else ""
+    sign, name = "+" if signed else "", name.removeprefix(PREFIX)
     if name in _COUNTS:
         return f"{value:,}"
-    if name in _SHARES:
-        return f"{value:+.1%}" if signed else format_share(value, 1)
+    if name in _SHARES or name.startswith(("found_", "clean_called_")):
+        return ("-" if value < 0 else sign) + format_share(abs(value), 1)
     return f"{value:{sign}.1f}" if "AP" in name else f"{value:{sign}.3f}"
 
 
@@ -107,14 +109,20 @@ def format_scores(scores: Scores) -> str:
     parts: list[object] = [
         f"{scores['split']}: {scores['photos']} photos of {scores['vehicles']} vehicles"
     ]
+    if (overall := scores["overall"])["photos"]:
+        parts += [
+            figure_table("", {"whole photos": overall}, ("photos", "dirty", *PHOTO_FIGURES)),
+            confusion_cells(overall["levels"], overall["confusion"]),
+        ]
     if scores["AP"] is not None:
         parts += [f"Boxes, in {scores['boxed_photos']} photos:\n{class_table(scores, AP_FIGURES)}"]
     if scores["gAP_constant"] is not None:
         parts.append(
             f"The same boxes, all graded {scores['grades'][scores['constant_grade']]} (the best "
-            f"constant grade), score gAP {scores['gAP_constant']:.1f}."
+            f"constant grade), score gAP {scores['gAP_constant']:.1f}. The best constant gAP50 is "
+            f"{scores['gAP50_constant']:.1f}."
         )
-    if scores["AP"] is not None or scores["matched"]:
+    if scores["AP"] is not None or (scores["matched"] and len(scores["per_class"]) > 1):
         grades = class_table(scores, ("matched", *GRADE_FIGURES, "recall", "precision"))
         parts += [f"At a score of {scores['score_threshold']:g} or more:\n{grades}"]
         parts += [box_confusion(scores)]

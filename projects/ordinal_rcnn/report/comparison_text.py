@@ -18,8 +18,11 @@ Contents = Mapping[str, Any]
 def judged_figures(comparison: Contents) -> tuple[str, ...]:
     """Return the figures whose differences are shown; the first ranks the rows."""
     if comparison["whole_photo"]:
-        return "MAE", "QWK", "far_error_share"
-    return "gAP", "AP_strict", "MAE", "far_error_share"
+        return "overall_QWK", "overall_MAE", "overall_dirty_QWK", "MAE"
+    boxes = ("gAP", "AP_strict", "MAE", "far_error_share")
+    # On a shared detector only the boxes' grades differ.
+    photos = comparison["photo_grades"] and not comparison["shared_detector"]
+    return boxes + ("overall_QWK", "overall_dirty_QWK") * photos
 
 
 def mean_table(comparison: Contents) -> Table:
@@ -40,7 +43,11 @@ def mean_table(comparison: Contents) -> Table:
 
 def difference_table(comparison: Contents, names: Sequence[str]) -> Table:
     """Tabulate each row less the baseline."""
-    rows = {row["name"]: row["difference"] for row in comparison["rows"] if row["difference"]}
+    rows = {
+        row["name"]: row["difference"]
+        for row in comparison["rows"]
+        if any(name in (row["difference"] or ()) for name in names)
+    }
     return figure_table(f"less {comparison['baseline']}", rows, names)
 
 
@@ -59,17 +66,15 @@ def cost_table(comparison: Contents) -> Table:
 
 
 def headline(comparison: Contents) -> str:
-    """Say which rows beat the baseline in the ranking figure, and which lose to it."""
-    figure, groups = judged_figures(comparison)[0], dict[str, list[str]]()
-    for row in comparison["rows"]:
-        if figure in (row["difference"] or ()):
-            groups.setdefault(row["difference"][figure]["verdict"], []).append(row["name"])
-    parts = [
-        f"{verdict.capitalize()}: {'; '.join(groups[verdict])}."
-        for verdict in ("better", "no clear difference", "worse")
-        if verdict in groups
-    ]
-    return " ".join([f"{figure} against {comparison['baseline']}.", *parts])
+    """Say which rows beat the baseline on boxes and on whole photos, and which lose to it."""
+    sentences = []
+    for figure in (name for name in judged_figures(comparison) if name in ("gAP", "overall_QWK")):
+        sentences.append(f"{figure} against {comparison['baseline']}.")
+        rows = [row for row in comparison["rows"] if figure in (row["difference"] or ())]
+        for verdict in ("better", "no clear difference", "worse"):
+            if names := [x["name"] for x in rows if x["difference"][figure]["verdict"] == verdict]:
+                sentences.append(f"{verdict.capitalize()}: {'; '.join(names)}.")
+    return " ".join(sentences)
 
 
 def format_comparison(comparison: Contents) -> str:

@@ -10,15 +10,16 @@ from PIL import Image, ImageDraw
 from ..core.photos import Photo, PhotoError, locate_photo
 from ..evaluation.analysis import Analysis
 from ..evaluation.boxes import FoundBoxes
+from ..evaluation.galleries import Example, box_label
 from ..evaluation.matching import Matches
-from ..evaluation.mistakes import Example, box_label
 from .drawing import Mark, open_photo, picture, region_marks
 from .page import image_uri
 
 CROP_MODES = ("plain", "blurred", "none")
 COLORS = {"true": "#00e5ff", "found": "#ff8c00"}
 _CHANGED_PICTURES = 3
-_CROP_SIDE = 224
+_CROP_SIDE = 560
+_QUALITY = 65
 _PANEL_SIDE = 340
 _BLURRED_CELLS = 5
 """What is hidden keeps this many colours along each side, so that no filter can bring it back."""
@@ -38,8 +39,11 @@ class Pictures:
         self.unreadable: set[int] = set()
         self._matches, self._root, self._prefer_root = matches, root, prefer_root
 
-    def crop(self, mistake: Example) -> str | None:
-        """Return a square around a mistake's true box and detection, as an `<img>` address."""
+    def of(self, mistake: Example) -> str | None:
+        """Return a square around a mistake's boxes, or its whole photo, as an `<img>` address."""
+        if not mistake.boxes:
+            photo = self._open(mistake.photo, _CROP_SIDE) if self.mode == "plain" else None
+            return image_uri(photo.image, _QUALITY) if photo else None
         photo = self._open(mistake.photo, 2048)
         if photo is None:
             return None
@@ -56,8 +60,8 @@ class Pictures:
         image = self._hide(image, corners).resize((_CROP_SIDE, _CROP_SIDE))
         draw = ImageDraw.Draw(image)
         for color, box in zip(boxes, corners * (_CROP_SIDE - 1) / side, strict=True):
-            draw.rectangle(box.tolist(), outline=color, width=2)
-        return image_uri(image)
+            draw.rectangle(box.tolist(), outline=color, width=5)
+        return image_uri(image, _QUALITY)
 
     def changed(self, analysis: Analysis) -> dict[str, str | None]:
         """Return the truth and both models on the photos that changed most, by file name."""

@@ -6,13 +6,14 @@ from pathlib import Path
 from ..evaluation import text
 from ..evaluation.analysis import Analysis
 from ..evaluation.corruptions import CORRUPTIONS
+from ..evaluation.galleries import PHOTO_KINDS
 from ..evaluation.gap import RARE_COUNT
 from ..evaluation.mistakes import KINDS
 from ..evaluation.slices import BOX_FIGURES, COLUMN_FIGURES
 from . import evaluation_charts, score_tables
 from .crops import COLORS, Pictures
 from .page import write_page
-from .sentences import BASELINE_NAMES
+from .sentences import BASELINE_NAMES, wash_grade
 
 logger = logging.getLogger(__name__)
 
@@ -20,8 +21,8 @@ logger = logging.getLogger(__name__)
 def write_report(path: Path, analysis: Analysis, pictures: Pictures) -> None:
     """Write the page."""
     galleries = {
-        kind: [(example, uri) for example in examples if (uri := pictures.crop(example))]
-        for kind, examples in analysis.examples.items()
+        kind: [(example, uri) for example in gallery.examples if (uri := pictures.of(example))]
+        for kind, gallery in analysis.galleries.items()
     }
     changed = pictures.changed(analysis)
     if pictures.unreadable:
@@ -34,6 +35,7 @@ def write_report(path: Path, analysis: Analysis, pictures: Pictures) -> None:
         path,
         "evaluation.html",
         s=analysis.scores,
+        wash_grade=wash_grade(analysis.scores),
         analysis=analysis,
         galleries=galleries,
         changed_pictures=changed,
@@ -46,6 +48,6 @@ def write_report(path: Path, analysis: Analysis, pictures: Pictures) -> None:
         COLORS=COLORS,
         COLUMN_FIGURES=COLUMN_FIGURES,
         CORRUPTIONS=CORRUPTIONS,
-        KINDS=KINDS,
+        KINDS=PHOTO_KINDS | KINDS,
         RARE_COUNT=RARE_COUNT,
     )

@@ -1,17 +1,55 @@
 """The tables of an evaluation, for the terminal and the page."""
 
-from ..evaluation.text import GRADE_FIGURES, Scores, Table, figure_table
+from collections.abc import Sequence
+
+from ..evaluation.overall import PREFIX
+from ..evaluation.text import GRADE_FIGURES, PHOTO_FIGURES, Scores, Table, figure_table
 from ..evaluation.text import format_estimate as estimate
-from .sentences import BASELINE_NAMES
+from .sentences import baseline_name, wash_grade
+
+
+def washes(scores: Scores) -> Table:
+    """What washing from each grade up would do to the vehicles."""
+    vehicles = scores["overall_vehicles"]
+    rows = [
+        [
+            f"{grade} or worse",
+            f"{row['missed']:,} of {row['dirty']:,}",
+            f"{row['clean_washed']:,} of {vehicles['clean']:,}",
+            f"{row['lighter_washed']:,} of {row['lighter']:,}" if row["lighter"] else "-",
+        ]
+        for grade, row in vehicles["washed_from"].items()
+    ]
+    header = ["if you wash", "dirty ones missed", "clean ones washed", "less dirty ones washed"]
+    return Table(header, rows)
+
+
+def photo_graders(scores: Scores) -> Table:
+    """The model's grades of whole photos beside the simple graders', and its lead over each."""
+    names = [PREFIX + name for name in _photo_figures(scores)]
+    return _in_words(scores, _beside(scores, scores["overall_baselines"], names))
+
+
+def photo_levels(scores: Scores) -> Table:
+    """For each grade, the photos at least that dirty that are found, and clean ones called so."""
+    rows = [
+        [grade, *(estimate(name, scores["intervals"][name]) for name in names)]
+        for grade in scores["grades"]
+        if (names := (f"{PREFIX}found_{grade}", f"{PREFIX}clean_called_{grade}"))
+    ]
+    return Table(["photos at least", "found", "clean ones called so"], rows)
+
+
+def photo_slices(scores: Scores) -> list[Table]:
+    """The photo figures by each manifest column."""
+    names = ("photos", "dirty", *_photo_figures(scores))
+    slices = scores["overall_slices"].items()
+    return [_in_words(scores, figure_table(column, rows, names)) for column, rows in slices]
 
 
 def graders(scores: Scores) -> Table:
     """The model's grades of boxes beside the simple graders', and its lead over each."""
-    rows = {"this model": scores["intervals"]}
-    for key, baseline in scores["baselines"].items():
-        rows[BASELINE_NAMES[key]] = baseline["figures"]
-        rows[f"the model's lead over {BASELINE_NAMES[key]}"] = baseline["difference"]
-    return figure_table("grader", rows, ("gAP", "gAP50", "MAE", "QWK"))
+    return _beside(scores, scores["baselines"], ("gAP", "gAP50", "MAE", "QWK"))
 
 
 def against(scores: Scores) -> Table:
@@ -59,5 +97,33 @@ def cost(scores: Scores) -> str:
 
 def for_terminal(scores: Scores) -> list[str]:
     """Return the tables that only `evaluate` has figures for."""
-    parts = (against, true_box_grades, robustness, cost)
-    return [str(part(scores)) for part in parts if scores[part.__name__]]
+    photos = [washes(scores), photo_levels(scores)] * bool(scores["overall"]["photos"])
+    for column, rows in scores["overall_slices"].items():
+        photos.append(figure_table(column, rows, ("photos", "dirty", "QWK", "dirty_QWK")))
+    parts = {
+        "against": against,
+        "true_box_grades": true_box_grades,
+        "robustness": robustness,
+        "cost": cost,
+    }
+    return [str(each) for each in (*photos, *(parts[key](scores) for key in parts if scores[key]))]
+
+
+def _beside(scores: Scores, baselines: Scores, names: Sequence[str]) -> Table:
+    rows = {"this model": scores["intervals"]}
+    rows |= {baseline_name(key): each["figures"] for key, each in baselines.items()}
+    rows |= {
+        f"lead over {baseline_name(key)}": each["difference"] for key, each in baselines.items()
+    }
+    return figure_table("grader", rows, names)
+
+
+def _photo_figures(scores: Scores) -> tuple[str, ...]:
+    return (*PHOTO_FIGURES, f"found_{wash_grade(scores)}", f"clean_called_{wash_grade(scores)}")
+
+
+def _in_words(scores: Scores, table: Table) -> Table:
+    """Head a table that ends with `_photo_figures` with words."""
+    found = f"{wash_grade(scores)} or worse found"
+    words = ["QWK", "MAE", "QWK among dirty", "MAE among dirty", found, "clean called so"]
+    return table._replace(header=[*table.header[: -len(words)], *words])

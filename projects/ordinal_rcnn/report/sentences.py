@@ -1,9 +1,6 @@
-"""The plain sentences that open a report: how good, how sure, and where it fails most."""
+"""The plain sentences that open a report: what it means for a depot, then how good and how sure."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from ..evaluation.text import format_estimate, format_figure, format_share
+from ..evaluation.text import Scores, format_estimate, format_figure, format_share
 
 BASELINE_NAMES = {"size_only": "grading by box size alone", "constant": "one constant grade"}
 _ERROR_PHRASES = {
@@ -17,103 +14,121 @@ _ERROR_PHRASES = {
 _LEAST_BOXES = 20
 """A slice with fewer boxes is never named as the weakest."""
 
-Scores = Mapping[str, Any]
+
+def baseline_name(key: str) -> str:
+    """Return the words for a simple grader of boxes or of photos."""
+    column = key.removeprefix("constant_level").removeprefix("_by_")
+    return BASELINE_NAMES.get(key) or (
+        f"one level for each {column}" if column else "one constant level"
+    )
 
 
-def headline_figure(scores: Scores) -> str:
-    """Return the name of the figure that models are ranked by."""
-    return "MAE" if scores["whole_photo"] else "gAP" if scores["gAP"] is not None else "AP"
+def wash_grade(scores: Scores) -> str:
+    """Return the grade from which the opening washes: the middle one, if a vehicle reaches it."""
+    grades, rows = scores["grades"], scores["overall_vehicles"]["washed_from"]
+    reached = [grade for grade in grades[: (len(grades) + 1) // 2] if rows[grade]["dirty"]]
+    return (reached or grades[:1])[-1]
 
 
 def summarise(scores: Scores) -> list[str]:
     """Return a few short paragraphs. Each claim of a difference rests on a paired interval."""
-    paragraphs = [
-        _how_good(scores),
-        _how_sure(scores) + _beside_baselines(scores),
-        _where_it_fails(scores),
-        _against(scores),
-    ]
-    return [" ".join(sentences) for sentences in paragraphs if sentences]
+    paragraphs = [_for_a_depot(scores), _photos(scores)]
+    if scores["AP"] is not None:
+        paragraphs += [_boxes(scores), _where_it_fails(scores)]
+    elif alarms := sum(scores["confusion"]["false_alarms"]) * (not scores["whole_photo"]):
+        paragraphs += [[f"The split has no true boxes; the model raises {alarms} false alarms."]]
+    return [" ".join(sentences) for sentences in [*paragraphs, _against(scores)] if sentences]
 
 
-def _how_good(scores: Scores) -> list[str]:
-    if scores["recall"] is None:
-        alarms = sum(scores["confusion"]["false_alarms"])
-        return [f"The split has no true boxes, and the model raises {alarms} false alarms."]
-    sentences = []
-    if not scores["whole_photo"] or scores["recall"] < 1:
-        right = (
-            ""
-            if scores["precision"] is None
-            else f", and {format_share(scores['precision'])} of what it reports is real"
-        )
+def _for_a_depot(scores: Scores) -> list[str]:
+    vehicles, grade = scores["overall_vehicles"], wash_grade(scores)
+    if not vehicles["vehicles"]:
+        return ["No vehicle has a known grade, so the labels cannot say who would be missed."]
+    row, figures = vehicles["washed_from"][grade], vehicles["figures"]
+    found, called = figures[f"found_{grade}"], figures[f"clean_called_{grade}"]
+    sentences = [f"Say that you wash every vehicle that the model calls {grade} or worse."]
+    if row["dirty"]:
         sentences.append(
-            f"At a score of {scores['score_threshold']:g} or more the model finds "
-            f"{format_share(scores['recall'])} of the labelled regions{right}."
+            f"Of the {row['dirty']:,} that really are, it misses {row['missed']:,}"
+            + (f", and calls {row['called_clean']:,} of those clean." if row["missed"] else ".")
         )
-    if scores["accuracy"] is not None:
-        things = "labelled photos" if scores["whole_photo"] else "graded regions that it finds"
-        far = f", and is two or more grades off for {format_share(scores['far_error_share'], 1)}"
+    sentences.append(
+        f"Of the {vehicles['clean']:,} clean ones, it washes {row['clean_washed']:,} for nothing."
+        if vehicles["clean"]
+        else "No vehicle here is clean, so needless washes cannot be counted."
+    )
+    likely = []
+    if found["low"] is not None:
+        ends = format_share(1 - found["high"]), format_share(1 - found["low"])
+        likely.append("miss {} to {} of the dirty ones".format(*ends))
+    if called["low"] is not None:
+        ends = format_share(called["low"]), format_share(called["high"])
+        likely.append("wash {} to {} of the clean ones".format(*ends))
+    if likely:
+        sentences.append(f"On more vehicles like these, expect to {' and to '.join(likely)}.")
+    if vehicles["unread"]:
         sentences.append(
-            f"Of the {scores['matched']:,} {things}, the model gives the exact grade to "
-            f"{format_share(scores['accuracy'])}{far if len(scores['grades']) > 2 else ''}."
-        )
-    best = scores["sweep"]["recommended"]
-    if best and not scores["whole_photo"] and best["recall"] > 1.5 * scores["recall"]:
-        sentences.append(
-            f"A threshold of {best['threshold']:g} suits it better: it then finds "
-            f"{format_share(best['recall'])}, and {format_share(best['precision'])} of what it "
-            "reports is real."
+            f"A photo was not read for {vehicles['unread']:,} of the vehicles, which counts "
+            "against the model."
         )
     return sentences
 
 
-def _how_sure(scores: Scores) -> list[str]:
-    name = headline_figure(scores)
-    value, low, high = (scores["intervals"][name][key] for key in ("value", "low", "high"))
-    if value is None:
+def _photos(scores: Scores) -> list[str]:
+    if scores["overall"]["QWK"] is None:
         return []
-    label = {
-        "gAP": "Its gAP, which scores finding and grading together out of 100,",
-        "AP": "No box has a grade. Its AP",
-        "MAE": "Its mean error in grades (MAE)",
-    }[name]
-    sentence = f"{label} is {format_figure(name, value)}"
-    if low is not None:
-        sentence += (
-            f", with a 95% interval of {format_figure(name, low)} to {format_figure(name, high)} "
-            f"from {scores['vehicles']:,} vehicles"
-        )
-    return [sentence + "."]
+    kappa = format_estimate("QWK", scores["intervals"]["overall_QWK"])
+    sentences = [f"Its grades of whole photos agree with the labels with a QWK of {kappa}."]
+    sentences += _beside(scores["overall_baselines"], "overall_QWK")
+    if scores["overall"]["dirty_QWK"] is not None:
+        kappa = format_estimate("QWK", scores["intervals"]["overall_dirty_QWK"])
+        sentences.append(f"Among the {scores['overall']['dirty']:,} dirty photos it is {kappa}.")
+    return sentences
 
 
-def _beside_baselines(scores: Scores) -> list[str]:
-    name = headline_figure(scores)
-    if name == "AP" or scores[name] is None:
-        return []
+def _boxes(scores: Scores) -> list[str]:
+    def finds(row: Scores) -> str:
+        real = f", and {format_share(row['precision'])} of what it reports is real"
+        found = f"finds {format_share(row['recall'])} of the labelled regions"
+        return f"{found}{'' if row['precision'] is None else real}."
+
+    sentences = [f"At a score of {scores['score_threshold']:g} or more it {finds(scores)}"]
+    if (best := scores["sweep"]["recommended"]) and best["recall"] > 1.5 * scores["recall"]:
+        sentences.append(f"At {best['threshold']:g}, which suits it better, it {finds(best)}")
+    if scores["gAP"] is None:
+        average = format_estimate("AP", scores["intervals"]["AP"])
+        return [*sentences, f"No box has a grade. Its AP is {average}."]
+    graded = format_estimate("gAP", scores["intervals"]["gAP"])
+    lead = format_estimate("gAP", scores["intervals"]["gAP50_over_constant"], signed=True)
+    return [
+        *sentences,
+        f"Its gAP, which scores finding and grading together out of 100, is {graded}.",
+        *_beside(scores["baselines"], "gAP"),
+        f"Its gAP50 is {scores['gAP50']:.1f}, against {scores['gAP50_constant']:.1f} with the "
+        f"best constant grade: {lead}.",
+    ]
+
+
+def _beside(baselines: Scores, name: str) -> list[str]:
+    relations = {"better": "clearly better than", "worse": "clearly worse than"}
     clauses: dict[str, list[str]] = {}
-    for key, baseline in scores["baselines"].items():
-        value = format_figure(name, baseline["figures"][name]["value"])
-        relation = _relation(baseline["difference"][name])
-        clauses.setdefault(relation, []).append(f"{BASELINE_NAMES[key]} ({value})")
+    for key, baseline in baselines.items():
+        difference, value = baseline["difference"][name], baseline["figures"][name]["value"]
+        relation = relations.get(difference["verdict"], "not clearly different from")
+        clauses.setdefault(
+            "to be set beside" if difference["low"] is None else relation, []
+        ).append(f"{baseline_name(key)} ({format_figure(name, value)})")
     parts = (f"{relation} {' and '.join(names)}" for relation, names in clauses.items())
     return [f"That is {', and '.join(parts)}."]
-
-
-def _relation(difference: Scores) -> str:
-    if difference["low"] is None:
-        return "to be set beside"
-    relations = {"better": "clearly better than", "worse": "clearly worse than"}
-    return relations.get(difference["verdict"], "not clearly different from")
 
 
 def _where_it_fails(scores: Scores) -> list[str]:
     errors = scores["errors"]
     kind, total = max(errors, key=errors.get), sum(errors.values())
     if not total:
-        return ["It makes no mistake on this split."]
+        return ["It makes no mistake with a box."]
     sentences = [
-        f"Its commonest mistake is {_ERROR_PHRASES[kind]} ({errors[kind]:,} of {total:,})."
+        f"With boxes, it errs most by {_ERROR_PHRASES[kind]} ({errors[kind]:,} of {total:,})."
     ]
     slices = dict(scores["slices"])
     groups = [*slices.pop("columns").items(), *slices.items()]
@@ -140,12 +155,10 @@ def _where_it_fails(scores: Scores) -> list[str]:
 
 
 def _against(scores: Scores) -> list[str]:
-    name = headline_figure(scores)
-    if scores["against"] is None or scores["against"]["difference"][name]["value"] is None:
-        return []
-    difference = scores["against"]["difference"][name]
-    verdict = "" if difference["low"] is None else f": {difference['verdict']}"
+    differences = scores["against"]["difference"] if scores["against"] else {}
     return [
-        f"Against the other model, its {name} differs by "
-        f"{format_estimate(name, difference, signed=True)}{verdict}."
+        f"Against the other model, its {words} differs by {format_estimate(name, row, signed=True)}"
+        + ("." if row["low"] is None else f": {row['verdict']}.")
+        for name, words in (("overall_QWK", "QWK on whole photos"), ("gAP", "gAP"))
+        if (row := differences.get(name)) and row["value"] is not None
     ]
