@@ -1,7 +1,7 @@
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.core.names import read_manifest, vehicle_of
+from ordinal_rcnn.core.names import PhotoIndex, assign_vehicles, read_manifest, vehicle_of
 
 
 @pytest.mark.parametrize(
@@ -25,16 +25,66 @@ def manifest(tmp_path, rows):
     return read_manifest(tmp_path / "photos.csv")
 
 
-def test_the_longest_ending_of_a_path_finds_its_row(tmp_path):
-    found = manifest(
-        tmp_path, "a.jpg,Van 1,north\n.\\may\\A.jpg,van  1,south\n../b.jpg,van2,\n,van3,"
-    )
-    assert found.find("/photos/may/a.jpg").columns == {"site": "south"}
-    assert found.find("/photos/june/a.jpg").columns == {"site": "north"}
-    assert found.find(tmp_path.parent / "b.jpg").vehicle == "van2"
-    assert found.find("/photos/ba.jpg") is None
-    assert [row.vehicle for row in found.rows] == ["Van 1", "Van 1", "van2"]
+def test_the_longest_name_chooses_its_photo_first(tmp_path):
+    rows = "a.jpg,Van 1,north\n.\\may\\A.jpg,van  1,south\n../b.jpg,van2,\n,van3,"
+    (tmp_path / "lists").mkdir()
+    found = manifest(tmp_path / "lists", rows)
+    pairs = found.match(["may/a.jpg", "june/a.jpg", "b.jpg", "ba.jpg"], tmp_path)
+    assert {key: (row.vehicle, row.columns["site"]) for key, row in pairs.items()} == {
+        "may/a.jpg": ("Van 1", "south"),
+        "june/a.jpg": ("Van 1", "north"),
+        "b.jpg": ("van2", ""),
+    }
     assert [row.vehicle for row in found.photoless] == ["van3"]
+
+
+@pytest.mark.parametrize(
+    ("name", "root", "key"),
+    [
+        ("van7/front.JPG", None, "van7/front.jpg"),
+        ("side", None, "van7/side.png"),
+        ("C:\\export\\van7\\front.jpg", "/data/photos", "van7/front.jpg"),
+        ("van9/front.jpg", None, None),
+        ("upload/3/top.jpg", None, "top.jpg"),
+        ("photos/top.jpg", "/data/photos", "top.jpg"),
+        ("/elsewhere/photos/top.jpg", "/data/photos", "top.jpg"),
+        ("van8/top.jpg", "/data/van7", None),
+    ],
+)
+def test_a_name_finds_its_photo_unless_folders_disagree(name, root, key):
+    index = PhotoIndex(["van7/front.jpg", "van8/front.jpg", "van7/side.png", "top.jpg"], root)
+    assert index.find(name, "labels") == key
+
+
+def test_a_name_for_two_photos_and_a_photo_with_two_names_are_refused():
+    with pytest.raises(
+        OrdinalRCNNError, match=r"labels: 'a\.jpg' could be any of x/a.jpg, y/a.jpg"
+    ):
+        PhotoIndex(["x/a.jpg", "y/a.jpg"]).find("a.jpg", "labels")
+    with pytest.raises(OrdinalRCNNError, match=r"could be 'x/a\.jpg' or 'y/a\.jpg'"):
+        PhotoIndex(["a.jpg"]).match(["x/a.jpg", "y/a.jpg"], "labels")
+
+
+def test_a_vehicle_comes_from_the_first_source_that_names_one(tmp_path):
+    keys = ["a/p1_1.jpg", "b/p2_1.jpg", "c/p3_1.jpg", "d/1.jpg", "e/x/1.jpg", "f.rf.1.jpg", "g.jpg"]
+    found = assign_vehicles(
+        keys,
+        manifest=manifest(tmp_path, "a/p1_1.jpg,listed,"),
+        stated=dict.fromkeys(keys[:2], "stated"),
+        patterns=[r"^(p\d)_"],
+        recorded=dict.fromkeys(keys[2:4], "recorded"),
+    )
+    vehicles = ["listed", "stated", "p3", "recorded", "e", "f", "g.jpg"]
+    assert list(found.vehicles.values()) == vehicles
+    assert any("only subfolders" in note and note.endswith("(1): e.") for note in found.notes)
+
+
+def test_a_photo_that_the_manifest_forgot_or_left_blank_joins_its_neighbours(tmp_path):
+    keys = ["may/7/a.jpg", "may/7/b.jpg", "may/7/closeups/c.jpg", "may/8/a.jpg"]
+    rows = "may/7/a.jpg,van7,\nmay/7/b.jpg,,\nmay/8/a.jpg,van8,\nmay/8/gone.jpg,,"
+    found = assign_vehicles(keys, manifest=manifest(tmp_path, rows))
+    assert list(found.vehicles.values()) == ["van7", "van7", "van7", "van8"]
+    assert [(row.file_name, row.vehicle) for row in found.absent] == [("may/8/gone.jpg", "van8")]
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,21 @@
 import base64
+import io
+import os
 import struct
 import unicodedata
 import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageFile, ImageFilter, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageFilter, ImageOps, features
 
-from ordinal_rcnn.core.photos import PhotoError, as_photo, locate_photo, photo_size, read_photo
+from ordinal_rcnn.core.photos import (
+    MAX_PHOTO_BYTES,
+    PhotoError,
+    locate_photo,
+    photo_size,
+    read_photo,
+)
 
 # `quarters()` as a phone stores a photo held upright: pixels on their side, the turn both in the
 # container and in EXIF. Encoded with pillow-heif, as the reader that we depend on cannot write.
@@ -60,9 +68,9 @@ def test_a_turned_photo_reads_upright(tmp_path, suffix, orientation):
     half = read_photo(path, lambda width, height: (width // 2, height // 2))
     assert (half.width, half.height) == expected.size
     assert_alike(half.image, expected.reduce(2), 14)
-    assert_alike(as_photo(half.image).image, half.image)  # not turned a second time
+    assert_alike(read_photo(half.image).image, half.image)  # not turned a second time
     with Image.open(path) as image:
-        assert_alike(as_photo(image).image, expected)
+        assert_alike(read_photo(image).image, expected)
 
 
 def test_a_heic_is_turned_once(tmp_path):
@@ -119,18 +127,23 @@ def test_quality_hardly_depends_on_the_models_size(tmp_path):
     sizes = [(64, 48), (512, 384), (2400, 1800)]
     photos = [read_photo(path, lambda *_, size=size: size, measure=True) for size in sizes]
     for photo in photos:
-        assert photo.brightness == pytest.approx(photos[-1].brightness, abs=1)
-        assert photo.sharpness == pytest.approx(photos[-1].sharpness, rel=0.2)
+        assert photo.quality["brightness"] == pytest.approx(photos[-1].quality["brightness"], abs=1)
+        assert photo.quality["sharpness"] == pytest.approx(photos[-1].quality["sharpness"], rel=0.2)
 
 
 def test_quality_falls_with_darkness_and_blur():
     image = textured(640, 480)
-    good = as_photo(image, measure=True)
-    assert as_photo(image.point(lambda value: value // 8), measure=True).brightness < 20
-    assert as_photo(image.filter(ImageFilter.GaussianBlur(8)), measure=True).sharpness < 10
-    assert good.brightness > 100
-    assert good.sharpness > 1000
-    assert as_photo(Image.new("L", (1, 1), 9), measure=True).sharpness == 0
+    good = read_photo(image, measure=True)
+    assert (
+        read_photo(image.point(lambda value: value // 8), measure=True).quality["brightness"] < 20
+    )
+    assert (
+        read_photo(image.filter(ImageFilter.GaussianBlur(8)), measure=True).quality["sharpness"]
+        < 10
+    )
+    assert good.quality["brightness"] > 100
+    assert good.quality["sharpness"] > 1000
+    assert read_photo(Image.new("L", (1, 1), 9), measure=True).quality["sharpness"] == 0
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp", "heic"])
@@ -171,3 +184,53 @@ def test_a_name_that_macos_decomposed_is_found(tmp_path):
     (tmp_path / unicodedata.normalize("NFD", "차량.jpg")).touch()
     assert locate_photo(tmp_path, "차량.jpg").exists()
     assert locate_photo(tmp_path, "없음.jpg") == tmp_path / "없음.jpg"
+
+
+def test_a_grey_value_means_the_same_in_every_photo(tmp_path):
+    for value in (4000, 4200):
+        Image.fromarray(np.full((4, 4), value, np.uint16)).save(path := tmp_path / "a.png")
+        assert read_photo(path).image.getpixel((0, 0)) == (16, 16, 16)
+    with pytest.raises(PhotoError, match="from 0 to 1"):
+        read_photo(Image.new("F", (4, 4), 200))
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options):
+    textured(160, 120).save(file := io.BytesIO(), "JPEG", **options)
+    data = file.getvalue()
+    assert read_photo(data[:-2]).image == read_photo(data).image
+    restart = data.rfind(b"\xff\xd6") if "restart_marker_rows" in options else -200
+    for end in (-20, restart, len(data) // 2):
+        with pytest.raises(PhotoError, match="truncated"):
+            read_photo(data[:end])
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "it is empty"),
+        (b"PK\x03\x04" + bytes(40), "it is a zip archive"),
+        (b"\0\0\0\x14ftypqt  " + bytes(40), "it is a video"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not in a known photo format"),
+    ],
+)
+def test_a_file_that_is_no_photo_is_named_for_what_it_is(data, reason):
+    with pytest.raises(PhotoError, match=reason):
+        read_photo(data)
+
+
+def test_a_pipe_and_a_huge_file_are_refused_unread(tmp_path):
+    os.mkfifo(tmp_path / "pipe.jpg")
+    quarters().save(tmp_path / "huge.jpg")
+    os.truncate(tmp_path / "huge.jpg", MAX_PHOTO_BYTES + 1)  # sparse: it takes no space
+    for name, reason in (("pipe.jpg", "a pipe"), ("huge.jpg", "limit of 512 MB")):
+        with pytest.raises(PhotoError, match=reason):
+            read_photo(tmp_path / name)
+
+
+@pytest.mark.parametrize("format_", ["JPEG", "GIF", "AVIF"])
+def test_a_photo_needs_no_extension(tmp_path, format_):
+    if format_ == "AVIF" and not features.check("avif"):
+        pytest.skip("this build of Pillow has no AVIF")
+    quarters().save(tmp_path / "upload", format_)
+    assert_alike(read_photo(tmp_path / "upload").image, quarters())

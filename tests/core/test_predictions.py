@@ -16,6 +16,10 @@ def write(path, names=("a.jpg",), detection=None, **fields):
     return path
 
 
+def overall(name, probs, **more):
+    return {"file_name": "a.jpg", "overall": {"grade_name": name, "probs": probs, **more}}
+
+
 def write_part(folder, index, count=3, inputs="x", **fields):
     shard = {"index": index, "count": count, "inputs_sha256": inputs}
     fields = {"model": {"sha256": "abc"}, "shard": shard} | fields
@@ -72,6 +76,11 @@ def test_a_bad_detection_is_refused(tmp_path, detection, message):
         ({"names": ["é.jpg", "e\u0301.jpg"]}, "file_name repeats 'é.jpg'"),
         ({"grades": ["low", "low"]}, "grades repeats 'low'"),
         ({"format_version": 3, "images": "changed"}, "format_version 3.*Upgrade"),
+        ({"detection": {"bbox": [0.1, 0.2, 0.5, 0.6]}}, "run from 0 to 1"),
+        ({"ungraded_classes": ["진흙"]}, "a grade, but its class"),
+        ({"images": [overall("muddy", [1, 0, 0, 0])]}, "grade_name 'muddy'"),
+        ({"images": [overall("light", [0, 1, 0])]}, "Give 4 values"),
+        ({"images": [overall("heavy", [0, 0, 0, 1], level=0)]}, "the level 0"),
         ({"class_thresholds": {"dusst": 0.5}}, "class_thresholds.*'dusst'"),
     ],
 )

@@ -1,11 +1,20 @@
 """A backend whose right answers are known: it finds red patches on a dark photo."""
 
+from pathlib import Path
+from unittest import mock
+
 import numpy as np
 from PIL import Image
 from scipy import ndimage
 
 from ordinal_rcnn.core.card import ModelCard, Preprocessing
 from ordinal_rcnn.core.detections import Detections, Findings
+from ordinal_rcnn.inference import Predictor
+from ordinal_rcnn.workflows import predict
+
+RELEASED = Path(__file__).parents[1] / "released" / "ffd7e59"
+ONNX, PHOTOS = RELEASED / "calibrated.onnx", RELEASED / "data" / "val"
+"""A tiny real model and its photos, for tests that load a model from a file."""
 
 GRADES = ["light", "moderate", "heavy"]
 
@@ -36,6 +45,16 @@ def write_photos(folder, count):
         path.parent.mkdir(parents=True, exist_ok=True)
         paint((80, 60), [(number, 10, 20, 30, number % 2, number % 3)]).save(path)
     return folder
+
+
+def run_with(backend, output, *paths, **options):
+    """Run the `predict` workflow on a backend that has no file to be loaded from."""
+
+    def load(_, score_threshold, **__):
+        return Predictor(backend, score_threshold)
+
+    with mock.patch.object(predict, "load_predictor", load):
+        return predict.predict("stub", output, paths=paths, **options)
 
 
 class StubBackend:

@@ -1,25 +1,23 @@
 import csv
+import json
+import re
 import signal
 import subprocess
 import sys
 import tracemalloc
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions
-from ordinal_rcnn.inference import Predictor
-from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.inference.long_run import predict_to_folder
-from tests.inference.stub import StubBackend, paint, write_photos
+from ordinal_rcnn.core.storage import locked
+from tests.inference.stub import StubBackend, paint, run_with, write_photos
 
 STOPPED_RUN = """
 import os, resource, signal, sys
 from pathlib import Path
-from ordinal_rcnn.inference import Predictor
-from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.inference.long_run import predict_to_folder
-from tests.inference.stub import StubBackend
+from tests.inference.stub import StubBackend, run_with
 
 folder, how = Path(sys.argv[1]), sys.argv[2]
 
@@ -30,9 +28,8 @@ class Killed(StubBackend):
         return super().detect(*arguments)
 
 if how == "full":
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1500, 1500))
-predictor = Predictor(Killed(path=folder / "model"))
-predict_to_folder(predictor, find_inputs([folder / "photos"]), folder / "out")
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))
+run_with(Killed(path=folder / "model"), folder / "out", folder / "photos")
 """
 
 
@@ -42,32 +39,37 @@ def run(tmp_path):
     write_photos(tmp_path / "photos", 12)
     (tmp_path / "model").write_bytes(b"weights")
 
-    def run(output="out", threshold=0.05, **options):
+    def run(output="out", threshold=0.05, paths=("photos",), **options):
         backend = StubBackend(path=tmp_path / "model")
-        inputs = find_inputs([tmp_path / "photos"])
-        predict_to_folder(Predictor(backend, threshold), inputs, tmp_path / output, **options)
+        paths = [tmp_path / path for path in paths]
+        run_with(backend, tmp_path / output, *paths, score_threshold=threshold, **options)
         return backend.calls
 
     return run
 
 
 def results(folder):
-    return [(folder / name).read_bytes() for name in ("predictions.json", "predictions.csv")]
+    files = [(folder / name).read_bytes() for name in ("predictions.json", "predictions.csv")]
+    return [re.sub(rb'"predicted_at":"[^"]*"', b"", data) for data in files]
 
 
 @pytest.mark.parametrize("how", ["killed", "full"])
 def test_a_stopped_run_resumes_to_the_same_files(tmp_path, run, how):
+    run()  # the night before
     command = [sys.executable, "-B", "-c", STOPPED_RUN, tmp_path, how]
     stopped = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     if how == "killed":
         assert stopped.returncode == -signal.SIGKILL
     else:
         assert "make room, then run the same command with --resume" in stopped.stderr
-    assert not (tmp_path / "out" / "predictions.json").exists()
+    for name in ("out", "out/predictions.json"):
+        with pytest.raises(OrdinalRCNNError, match="did not finish"):
+            Predictions.load(tmp_path / name)
 
     assert 0 < run(resume=True) < 10
     assert run("unbroken") == 12
     assert results(tmp_path / "out") == results(tmp_path / "unbroken")
+    assert len(Predictions.load(tmp_path / "out").images) == 12
 
 
 def test_a_journal_that_ends_anywhere_resumes(tmp_path, run):
@@ -140,7 +142,79 @@ def test_results_are_not_held_in_memory(tmp_path):
         for number in range(count):
             paint((80, 60), patches).save(folder / f"{number}.png")
         tracemalloc.start()
-        predict_to_folder(Predictor(StubBackend()), find_inputs([folder]), folder / "out")
+        run_with(StubBackend(), folder / "out", folder)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] - peaks[0] < 500_000  # 1,800 more detections take over 2 MB
+
+
+def test_a_run_that_fails_before_its_first_photo_also_retires_the_old_file(tmp_path, run):
+    before = datetime.now(UTC).replace(microsecond=0)
+    run()
+    assert before <= Predictions.load(tmp_path / "out").predicted_at <= datetime.now(UTC)
+    old = results(tmp_path / "out")
+    with pytest.raises(OrdinalRCNNError, match="no file or folder"):
+        run(paths=["not mounted"])
+    with pytest.raises(OrdinalRCNNError, match=r"delete .*predictions\.json\.unfinished"):
+        Predictions.load(tmp_path / "out")
+    assert results(tmp_path / "out") == old
+
+
+def test_a_part_from_last_night_is_refused_among_tonights(tmp_path, run):
+    run("night/1", part=(1, 2))
+    run("night/2", part=(2, 2))
+    paint((81, 60), []).save(tmp_path / "photos" / "van0" / "01.png")
+    run("night/1", part=(1, 2))
+    with pytest.raises(OrdinalRCNNError, match="another list of photos"):
+        Predictions.load(tmp_path / "night")
+
+
+def test_an_unfinished_part_retires_a_whole_run_in_the_folder_above(tmp_path, run):
+    run("night")
+    with pytest.raises(OrdinalRCNNError):
+        run("night/1", part=(1, 2), paths=["not mounted"])
+    with pytest.raises(OrdinalRCNNError, match="holds both"):
+        Predictions.load(tmp_path / "night")
+
+
+def test_a_second_run_into_a_folder_is_refused(tmp_path, run):
+    with locked(tmp_path / "out"), pytest.raises(OrdinalRCNNError, match="Another run is writing"):
+        run()
+    assert run() == 12
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("predictions.json", '{"mine": 1}', "not an earlier output"),
+        ("predictions.csv", "file_name,vehicle\nvan0/00.png,a\n", "is an input"),
+    ],
+)
+def test_a_file_of_the_users_is_never_replaced(tmp_path, run, name, text, message):
+    (path := tmp_path / "photos" / name).write_text(text, encoding="utf-8")
+    with pytest.raises(OrdinalRCNNError, match=message):
+        run("photos", paths=["photos", *["photos/predictions.csv"] * name.endswith("csv")])
+    assert path.read_text(encoding="utf-8") == text
+
+
+def test_a_run_into_its_own_input_gives_the_same_files_twice(tmp_path, run):
+    (tmp_path / "photos" / "notes.txt").touch()
+    run("photos")
+    first = results(tmp_path / "photos")
+    assert run("photos", resume=True) == 0
+    assert results(tmp_path / "photos") == first
+    assert json.loads(first[0].replace(b",,", b","))["passed_over"] == [
+        {"file_name": "notes.txt", "reason": "it is a document"}
+    ]
+
+
+def test_a_manifests_columns_reach_both_files_even_when_resumed(tmp_path, run):
+    run()
+    rows = "file_name,vehicle,Site\nvan0/00.png,bus,north\n"
+    (tmp_path / "m.csv").write_text(rows, encoding="utf-8")
+    assert run(paths=["photos", "m.csv"], resume=True) == 0
+    first = Predictions.load(tmp_path / "out").images[0]
+    assert (first.group, first.columns) == ("bus", {"site": "north"})
+    with (tmp_path / "out" / "predictions.csv").open(encoding="utf-8-sig") as file:
+        row = next(csv.DictReader(file))
+    assert (row["group"], row["site"], row["overall"]) == ("bus", "north", "light")

@@ -1,10 +1,15 @@
+import io
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn import OrdinalRCNNError, Predictions
+from ordinal_rcnn.core.card import ModelCard
+from ordinal_rcnn.core.detections import Detections, Findings
 from ordinal_rcnn.core.photos import Photo
 from ordinal_rcnn.core.records import Sample, Split
 from ordinal_rcnn.inference import Predictor
@@ -20,7 +25,8 @@ def test_boxes_are_in_pixels_of_the_upright_photo_however_it_is_given(tmp_path):
     exif[0x0112] = 6
     PHOTO.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "a.png", exif=exif)
     predictor = Predictor(StubBackend())
-    for photo in (tmp_path / "a.png", str(tmp_path / "a.png"), PHOTO, np.asarray(PHOTO)):
+    path, data = tmp_path / "a.png", (tmp_path / "a.png").read_bytes()
+    for photo in (path, str(path), path.as_uri(), data, io.BytesIO(data), PHOTO, np.asarray(PHOTO)):
         result = predictor(photo)
         (found,) = result.detections
         assert (result.width, result.height) == (320, 240)
@@ -92,3 +98,79 @@ def test_an_array_that_is_not_rgb_bytes_is_refused(array):
 def test_a_threshold_outside_0_to_1_is_refused(threshold):
     with pytest.raises(OrdinalRCNNError, match="from 0 to 1"):
         Predictor(StubBackend(), threshold)
+
+
+class Fixed(StubBackend):
+    """Finds one heavy region for each score, of the classes in turn."""
+
+    def __init__(self, scores, overall=None, box=(0, 0, 80, 60), **card):
+        super().__init__(make_card().model_copy(update=card))
+        rows = np.arange(len(scores))
+        found = np.tile(box, (len(rows), 1)), np.array(scores), rows % 2, np.eye(3)[rows * 0 + 2]
+        self.found = Findings(Detections(*found), overall and np.array(overall))
+
+    def detect(self, rgb, score_threshold):
+        kept = ~(self.found.detections.scores <= score_threshold)
+        return self.found._replace(detections=self.found.detections.select(kept))
+
+
+def test_a_photos_level_is_the_networks_or_else_implied_whatever_the_threshold():
+    assert Predictor(Fixed([0.9], [0.1, 0.6, 0.2, 0.1]))(PHOTO).overall.grade_name == "light"
+    assert Predictor(Fixed([0.01]))(PHOTO).overall.probs == [1, 0, 0, 0]
+    result = Predictor(Fixed([0.7]), score_threshold=0.8)(PHOTO)
+    assert (result.detections, result.overall.probs) == ([], [0.3, 0, 0, 0.7])
+
+
+def test_findings_on_the_whole_photo_add_up():
+    overall = Predictor(Fixed([0.46, 0.46]))(PHOTO).overall
+    assert (overall.grade_name, overall.probs[0]) == ("heavy", pytest.approx(0.54**2))
+
+
+def test_a_class_that_was_never_graded_has_no_grade_and_no_say_in_the_level(tmp_path):
+    predictor = Predictor(Fixed([0.9, 0.2], ungraded_classes=["진흙"]))
+    predictor.predict(write_photos(tmp_path, 1)).save(tmp_path / "p.json")
+    predictions = Predictions.load(tmp_path / "p.json")
+    (photo,) = predictions.images
+    grades = [(each.grade, each.grade_name, each.grade_probs) for each in photo.detections]
+    assert grades == [(None, None, None), (2, "heavy", [0, 0, 1])]
+    assert (photo.overall.grade_name, predictions.format_version) == ("clean", 2)
+
+
+def test_a_card_needs_format_2_only_for_its_new_fields():
+    changes = [{}, {"grades_photos": True}, {"ungraded_classes": ["진흙"]}]
+    texts = [make_card().model_copy(update=each).model_dump_json() for each in changes]
+    assert ['"format_version":2' in text for text in texts] == [False, True, True]
+    assert ModelCard.parse(texts[1], "card").grades_photos
+
+
+@pytest.mark.parametrize(
+    "backend",
+    [Fixed([np.nan]), Fixed([0.9], box=(0, 0, np.inf, 9)), Fixed([], [np.nan] * 4)],
+    ids=["score", "box", "level"],
+)
+def test_output_that_is_not_a_number_is_an_error(backend):
+    with pytest.raises(OrdinalRCNNError, match="is broken"):
+        Predictor(backend).entry(PHOTO)
+
+
+@pytest.mark.parametrize("photo", [b"text", io.StringIO("text"), 7, Image.new("L", (0, 0))])
+def test_whatever_cannot_be_read_fails_in_one_way(photo):
+    predictor = Predictor(StubBackend())
+    with pytest.raises(OrdinalRCNNError, match="Cannot read the photo"):
+        predictor(photo)
+    result = predictor.entry(photo, "front.jpg")
+    assert (result.file_name, bool(result.error), result.overall) == ("front.jpg", True, None)
+
+
+def test_threads_take_turns_in_a_network_that_keeps_state():
+    inside, met = threading.Barrier(2), []
+
+    class Meeting(StubBackend):
+        def detect(self, rgb, score_threshold):
+            with suppress(threading.BrokenBarrierError):
+                met.append(inside.wait(0.3))
+            return super().detect(rgb)
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(Predictor(Meeting()), [PHOTO, PHOTO])
+    assert (first, met) == (second, [])

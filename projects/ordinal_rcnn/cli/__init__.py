@@ -6,6 +6,7 @@ the chosen command's module is imported, and it imports torch only inside `run`.
 """
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Mapping, Sequence
@@ -67,6 +68,9 @@ def build_parser(words: Sequence[str]) -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit code."""
     words = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # As on stderr: a name that the console cannot show is spelled out, and ends nothing.
+        sys.stdout.reconfigure(errors="backslashreplace")
     args = build_parser(words).parse_args(words)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ordinal_rcnn").setLevel(logging.INFO)

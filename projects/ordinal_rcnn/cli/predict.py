@@ -3,17 +3,15 @@
 import argparse
 import logging
 import re
-from pathlib import Path
 
 from tabulate import tabulate
 
-from ..annotations import load_split
-from ..api import load_predictor
-from ..core.card import ModelCard
-from ..core.errors import OrdinalRCNNError
+from ..core.errors import first_few
+from ..core.grades import level_names
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, FILE_NAME
-from ..inference.inputs import Inputs, find_inputs, split_inputs
-from ..inference.long_run import CSV_NAME, Summary, predict_to_folder
+from ..core.storage import as_path
+from ..inference.long_run import CSV_NAME, Summary
+from ..workflows.predict import predict
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +20,11 @@ _ERRORS_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
-    parser.add_argument("--weights", type=Path, required=True, help="a .pth or .onnx model")
-    parser.add_argument("--output", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--weights", required=True, help="a .pth or .onnx model, or its URL")
+    parser.add_argument("--output", required=True, metavar="DIR", help="a folder or its URL")
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument(
-        "--input", nargs="+", metavar="PATH", help="photos, folders, or a CSV manifest"
+        "--input", nargs="+", metavar="PATH", help="photos, folders, a CSV manifest, or their URLs"
     )
     source.add_argument("--dataset", help="a spec file or a built-in name")
     parser.add_argument("--split", help="the split of --dataset")
@@ -50,17 +48,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
     parser.add_argument("--threads", type=int, metavar="N", help="cores to use (default: all)")
+    parser.add_argument(
+        "--ray", metavar="ADDRESS", help="predict on a running Ray cluster: HOST:PORT or auto"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     """Predict. Returns 1 if some photos could not be read."""
-    inputs = _inputs(args)
-    predictor = load_predictor(
-        args.weights, score_threshold=args.score_threshold, device=args.device, threads=args.threads
+    summary = predict(
+        args.weights,
+        args.output,
+        paths=args.input or (),
+        patterns=args.group,
+        dataset=args.dataset,
+        split=args.split,
+        score_threshold=args.score_threshold,
+        resume=args.resume,
+        part=args.shard,
+        device=args.device,
+        threads=args.threads,
+        ray=args.ray,
     )
-    summary = predict_to_folder(predictor, inputs, args.output, resume=args.resume, part=args.shard)
-    _print_summary(summary, predictor.card, args.score_threshold)
-    print(f"Wrote {args.output / FILE_NAME} and {args.output / CSV_NAME}")
+    _print_summary(summary)
+    output = as_path(args.output)
+    print(f"Wrote {output / FILE_NAME} and {output / CSV_NAME}")
+    if skipped := [f"{each.file_name} ({each.reason})" for each in summary.header.passed_over]:
+        logger.info("Passed over: %s.", first_few(skipped, 3))
     if summary.errors:
         logger.warning(
             "%d of %d photos could not be read, and have their `error` in both files:\n  %s",
@@ -79,24 +92,14 @@ def _part(text: str) -> tuple[int, int]:
     return int(match[1]) or int(match[2]), int(match[2])
 
 
-def _inputs(args: argparse.Namespace) -> Inputs:
-    if bool(args.dataset) != bool(args.split):
-        raise OrdinalRCNNError("--dataset and --split go together. Give both, or --input alone.")
-    if args.input:
-        return find_inputs(args.input, args.group)
-    if args.group:
-        raise OrdinalRCNNError("--group is for --input. Put a dataset's `group` in its spec.")
-    split = load_split(args.dataset, args.split)
-    for note in split.notes:
-        logger.warning(note)
-    return split_inputs(split)
-
-
-def _print_summary(summary: Summary, card: ModelCard, threshold: float) -> None:
+def _print_summary(summary: Summary) -> None:
+    header = summary.header
     earlier = f", {summary.resumed} of them from the earlier run" if summary.resumed else ""
-    print(f"{summary.photos} photos{earlier}. Regions that score {threshold:g} or more:")
-    rows = [
-        [name, *(summary.regions[name, grade] for grade in range(len(card.grades)))]
-        for name in card.classes
-    ]
-    print(tabulate(rows, ["class", *card.grades], disable_numparse=[0]))
+    levels = (f"{summary.levels[name]} {name}" for name in level_names(header.grades))
+    print(f"{summary.photos} photos{earlier}: {', '.join(levels)}.")
+    print(f"Regions that score {header.score_threshold:g} or more:")
+    grades: dict[int | None, str] = dict(enumerate(header.grades))
+    if header.ungraded_classes:
+        grades[None] = "no grade"
+    rows = [[name, *(summary.regions[name, grade] for grade in grades)] for name in header.classes]
+    print(tabulate(rows, ["class", *grades.values()], disable_numparse=[0]))

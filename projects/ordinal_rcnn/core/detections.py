@@ -65,6 +65,11 @@ class Findings(NamedTuple):
     overall: np.ndarray | None = None
     """(K + 1,) probabilities of the image's levels, if the network grades whole photos."""
 
+    def is_finite(self) -> bool:
+        """Tell whether every value is a number."""
+        arrays = (*self.detections, self.overall)
+        return all(each is None or np.isfinite(each).all() for each in arrays)
+
 
 def to_overall(probs: np.ndarray, card: ModelCard) -> Overall:
     """Calibrate, decode and round the (K + 1,) probabilities of a photo's levels."""

@@ -9,6 +9,10 @@ from pydantic import ValidationError
 _TRAINING_MODULES = {"torch", "torchvision", "detectron2", "fvcore", "timm", "onnx", "cv2"}
 
 
+MISSING = "No such file or directory"
+"""The reason given for a file that is not there, on any file system."""
+
+
 class OrdinalRCNNError(Exception):
     """Input was refused. The message names the file, the value and the fix."""
 

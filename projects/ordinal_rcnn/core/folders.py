@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from .errors import OrdinalRCNNError, first_few
 from .names import photo_name
 from .photos import PHOTO_SUFFIXES
-from .storage import PathLike, as_path, is_remote, reaching, read_json, write_json
+from .storage import PathLike, as_path, forget_listings, is_remote, reaching, read_json, write_json
 
 MAX_FOLDER_DEPTH = 32
 PICTURES_NAME = ".ordinal-rcnn-pictures.json"
 """Lists the pictures that were drawn into its folder, so that they are not read back as photos."""
+
+EMPTY_FOLDER = "it is an empty folder"
 
 _HIDDEN = (".", "__MACOSX")
 _HIDDEN_REASON = "it is a hidden folder"
@@ -100,7 +102,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]
         except (FileNotFoundError, NotADirectoryError):
             return
     if prefix and not found:
-        yield Entry(prefix, "it is an empty folder")
+        yield Entry(prefix, EMPTY_FOLDER)
     above = (*above, folder.resolve())
     names = sorted(found, key=_in_order)
     yield from (Entry(prefix + name) for name in names if not found[name])
@@ -123,7 +125,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _list_remote(folder: Any) -> Iterator[Entry]:
     with reaching(folder, "list"):
-        folder.fs.invalidate_cache()
+        forget_listings(folder)
         found = folder.fs.find(folder.path, detail=True)
     start = len(folder.path.rstrip("/"))
     files = {path[start:].lstrip("/"): info for path, info in found.items()}

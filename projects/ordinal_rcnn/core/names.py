@@ -233,6 +233,12 @@ def vehicle_of(key: str, patterns: Sequence[str] = (), by_folder: bool = True) -
     return stem if roboflow and stem else key
 
 
+def _folders(key: str) -> list[str]:
+    """Return `a/b` and `a` for the key `a/b/c`."""
+    parts = key.split("/")
+    return ["/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
+
+
 def _by_pattern(key: str, patterns: Sequence[str]) -> str:
     for pattern in patterns:
         if match := re.search(pattern, key.rpartition("/")[2]) or re.search(pattern, key):
@@ -295,8 +301,7 @@ def assign_vehicles(
         """The names under which a photo meets others, the closest first."""
         if name := named(key):
             return [fold(name)]
-        parts = key.split("/")
-        folders = ["/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1) if by_folder]
+        folders = _folders(key) if by_folder else []
         return [fold(name) for name in folders or [vehicle_of(key, (), False)]]
 
     neighbours = defaultdict(set)
@@ -305,9 +310,16 @@ def assign_vehicles(
             neighbours[circle].add(vehicle)
     spellings = {fold(vehicle): vehicle for vehicle in listed.values()}
 
+    # Keys that leave the root have no top folder; the outermost that holds a photo stands in.
+    holders = {key.rpartition("/")[0] for key in keys if by_folder and is_outside(key)}
+
+    def own(key: str) -> str:
+        outer = [each for each in _folders(key) if each in holders] if holders else []
+        return named(key) or (outer[-1] if outer else vehicle_of(key, (), by_folder))
+
     def unlisted(key: str) -> str:
         near = next((neighbours[each] for each in circles(key) if each in neighbours), set())
-        name = next(iter(near)) if len(near) == 1 else named(key) or vehicle_of(key, (), by_folder)
+        name = next(iter(near)) if len(near) == 1 and not stated.get(key) else own(key)
         return key if name == key else spellings.setdefault(fold(name), name)
 
     result.vehicles = {key: listed.get(key) or unlisted(key) for key in keys}

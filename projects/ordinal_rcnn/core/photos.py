@@ -7,8 +7,8 @@ import stat
 import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +18,7 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from . import quality
 from .errors import OrdinalRCNNError
 from .storage import PathLike, as_path, is_remote, reason_of
 
@@ -32,8 +33,6 @@ PHOTO_SUFFIXES = frozenset(
 )
 MAX_PIXELS = 170_000_000
 MAX_PHOTO_BYTES = 512 * 1024**2
-QUALITY_SIZE = 256
-"""The longer side at which brightness and sharpness are measured."""
 
 PhotoLike = PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
 """A path or URL, a file's bytes, an open file, a Pillow image or an (H, W, 3) uint8 RGB array."""
@@ -79,10 +78,16 @@ class Photo:
     image: Image.Image
     width: int
     height: int
-    brightness: float | None = None
-    """The mean grey level, from 0 to 255."""
-    sharpness: float | None = None
-    """The variance of the grey levels' Laplacian; 0 is a photo with no edge."""
+    quality: dict[str, float] = field(default_factory=dict)
+    """What `quality.measure` gives, if it was asked for."""
+
+    @property
+    def brightness(self) -> float | None:
+        return self.quality.get("brightness")
+
+    @property
+    def sharpness(self) -> float | None:
+        return self.quality.get("sharpness")
 
 
 def is_photo(path: Path) -> bool:
@@ -132,10 +137,29 @@ def read_photo(photo: PhotoLike, resized: Resized | None = None, *, measure: boo
     with _open(photo) as image:
         if image is photo:
             image.load()  # or Pillow would reduce the caller's own JPEG
-        return _prepare(image, resized, measure)
+        file = getattr(image, "fp", None)
+        try:
+            return _prepare(image, resized, measure)
+        except OSError:
+            if file and image.format == "JPEG" and (whole := _with_end_marker(file)):
+                return _prepare(whole, resized, measure)
+            raise
 
 
-as_photo = read_photo
+def _with_end_marker(file: IO[bytes]) -> Image.Image | None:
+    """Open a JPEG that lacks its last two bytes, unless pixels are missing too.
+
+    libjpeg would paint those grey. They are all there if other bytes at the end change nothing.
+    """
+    file.seek(0)
+    data = file.read()
+    restarts = re.findall(rb"\xff[\xd0-\xd7]", data.rpartition(b"\xff\xda")[2])
+    filler = b"\x55" * 64 + bytes([0xFF, 0xD0 + len(restarts) % 8]) + b"\x55" * 64
+    ended, filled = (io.BytesIO(data + extra + b"\xff\xd9") for extra in (b"", filler))
+    with suppress(OSError):
+        if hash(Image.open(ended).tobytes()) == hash(Image.open(filled).tobytes()):
+            return Image.open(ended)
+    return None
 
 
 def source_name(photo: PhotoLike) -> str:
@@ -150,7 +174,7 @@ def _prepare(image: Image.Image, resized: Resized | None, measure: bool) -> Phot
     orientation = _orientation(image)
     width, height = _turned(image.size, orientation)
     size = _turned(resized(width, height), orientation) if resized else image.size
-    scale = min(1, QUALITY_SIZE / max(width, height))
+    scale = min(1, quality.QUALITY_SIZE / max(width, height))
     small = max(1, round(image.width * scale)), max(1, round(image.height * scale))
 
     # A reduced JPEG's size is rounded up; `box` is the part of it that the photo fills.
@@ -165,13 +189,7 @@ def _prepare(image: Image.Image, resized: Resized | None, measure: bool) -> Phot
     if not measure:
         return Photo(pixels, width, height)
     grey = rgb.convert("L").resize(small, Image.Resampling.BILINEAR, box)
-    return Photo(pixels, width, height, *_quality(np.asarray(grey, dtype=np.float32)))
-
-
-def _quality(grey: np.ndarray) -> tuple[float, float]:
-    around = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]
-    laplacian = around - 4 * grey[1:-1, 1:-1]
-    return round(float(grey.mean()), 1), round(float(laplacian.var()), 1) if laplacian.size else 0.0
+    return Photo(pixels, width, height, quality.measure(grey))
 
 
 @contextmanager

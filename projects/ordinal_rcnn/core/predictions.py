@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -16,7 +16,7 @@ from .calibration import Calibration
 from .errors import OrdinalRCNNError, first_few, suggest, validating
 from .grades import decode, level_names
 from .records import Box
-from .storage import PathLike, as_path, atomic_path, is_remote, reaching, read_json
+from .storage import PathLike, as_path, atomic_path, forget_listings, is_remote, reaching, read_json
 
 FORMAT_VERSION = 2
 """The newest format that is read. A file with no ungraded class is written as format 1."""
@@ -24,6 +24,8 @@ FILE_NAME = "predictions.json"
 UNFINISHED_SUFFIX = ".unfinished"
 """Ends the name of a note that lies beside a predictions file from a run's start to its end."""
 DEFAULT_SCORE_THRESHOLD = 0.05
+NO_FILE_NAME = "its row in the manifest has no file_name"
+"""The `error` of the entry that stands for a vehicle of which there is no photo."""
 
 
 def _a_number(value: Any) -> Any:
@@ -80,6 +82,9 @@ class PhotoPrediction(_Record):
     error: str | None = None
     brightness: float | None = None
     sharpness: float | None = None
+    crispness: float | None = None
+    overexposure: float | None = None
+    glare: float | None = None
     overall: Overall | None = None
     detections: list[Detection] = []
 
@@ -327,8 +332,7 @@ def _fault(detection: Detection, header: Predictions) -> str | None:
 
 def _files(path: Path) -> list[Path]:
     with reaching(path):
-        if is_remote(path):
-            cast(Any, path).fs.invalidate_cache()
+        forget_listings(path)
         if not path.is_dir():
             return [path]
         own = path / FILE_NAME

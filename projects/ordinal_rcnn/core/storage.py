@@ -19,7 +19,7 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from .errors import OrdinalRCNNError
+from .errors import MISSING, OrdinalRCNNError
 
 PathLike = str | os.PathLike[str]
 
@@ -59,25 +59,31 @@ def is_remote(path: PathLike) -> bool:
     return not isinstance(as_path(path), Path)
 
 
+def forget_listings(path: Any) -> None:
+    """Make a remote file system ask again, and not answer from the listings that it has kept."""
+    if is_remote(path):
+        path.fs.invalidate_cache()
+
+
 def reason_of(error: BaseException) -> str:
     """Return an error's own words on one line, without the path that a caller names anyway."""
     if isinstance(error, FileNotFoundError):
-        return "No such file or directory"
+        return MISSING
     words = getattr(error, "strerror", None) or str(error)
     return " ".join(words.split()).rstrip(".") or type(error).__name__
 
 
 @contextmanager
-def reaching(path: object, verb: str = "read") -> Iterator[None]:
+def reaching(
+    path: object, verb: str = "read", fix: str = "Check the path and its permissions"
+) -> Iterator[None]:
     """Turn a file system's failure into a refusal. Remote ones share no narrower base class."""
     try:
         yield
     except OrdinalRCNNError:
         raise
     except Exception as error:
-        raise OrdinalRCNNError(
-            f"Cannot {verb} {path}: {reason_of(error)}. Check the path and its permissions."
-        ) from None
+        raise OrdinalRCNNError(f"Cannot {verb} {path}: {reason_of(error)}. {fix}.") from None
 
 
 def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES) -> bytes:
@@ -158,6 +164,7 @@ def guard_output(path: PathLike, *, signature: str, inputs: Iterable[PathLike | 
     """
     path = as_path(path)
     with reaching(path, "write"):
+        forget_listings(path)
         if not path.exists():
             return
         for given in (as_path(each) for each in inputs if each):

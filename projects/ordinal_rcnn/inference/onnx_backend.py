@@ -1,17 +1,25 @@
 """Runs an exported model with ONNX Runtime."""
 
 import os
+from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ..core.card import CARD_KEY, ModelCard
 from ..core.detections import Detections, Findings
 from ..core.errors import OrdinalRCNNError
-from ..core.storage import PathLike
+from ..core.storage import PathLike, as_path, read_bytes
+from .soundness import check_weights
+
+# ONNX Runtime's own builds send usage events to Microsoft unless this is set before they load.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 INPUT_NAMES = ("image", "score_threshold")
 OUTPUT_NAMES = Detections._fields
@@ -28,9 +36,9 @@ class OnnxBackend:
     """The network in an ONNX file that `export` wrote, on the CPU."""
 
     def __init__(self, path: PathLike, threads: int | None = None) -> None:
-        self.path: Path | None = Path(path)
+        self.path: Path | None = as_path(path)
         self.threads = threads or _usable_cores()
-        self._graph = Path(path).read_bytes()
+        self._graph = read_bytes(path)
         try:
             self.session = _session(self._graph, self.threads)
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
@@ -44,6 +52,7 @@ class OnnxBackend:
                 "Give a model that `ordinal-rcnn export` wrote."
             )
         self.card = ModelCard.parse(card, path)
+        check_weights(path, _float_weights(self._graph))
 
     @cached_property
     def on_one_core(self) -> "OnnxBackend":
@@ -60,13 +69,29 @@ class OnnxBackend:
         feed = dict(zip(INPUT_NAMES, values, strict=True))
         names = [output.name for output in self.session.get_outputs()]
         outputs = dict(zip(names, self.session.run(names, feed), strict=True))
-        return Findings(Detections(*map(outputs.pop, OUTPUT_NAMES)), **outputs)
+        return Findings(Detections(*map(outputs.pop, OUTPUT_NAMES)), outputs.get("overall"))
 
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Refuse: the exported graph grades only the boxes that it finds."""
         raise OrdinalRCNNError(
             f"{self.path} cannot grade given boxes. Use the .pth checkpoint it was exported from."
         )
+
+
+def _float_weights(model: bytes) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield a model's float32 weights.
+
+    The numbers are those of the fields in onnx.proto, as a server does not have the onnx package.
+    """
+
+    def fields(message: bytes, number: int) -> list[Any]:
+        parsed = Empty.FromString(message)
+        return [each.data for each in UnknownFieldSet(parsed) if each.field_number == number]
+
+    for tensor in (each for graph in fields(model, 7) for each in fields(graph, 5)):
+        if fields(tensor, 2) == [1]:
+            data = b"".join(fields(tensor, 9) or fields(tensor, 4))
+            yield b"".join(fields(tensor, 8)).decode(), np.frombuffer(data, "<f4")
 
 
 def _session(graph: bytes, threads: int) -> onnxruntime.InferenceSession:

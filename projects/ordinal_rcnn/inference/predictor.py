@@ -7,20 +7,20 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ..core.card import ModelCard
 from ..core.detections import Findings, empty_predictions, to_detections, to_overall
 from ..core.errors import ModelError, OrdinalRCNNError
 from ..core.names import photo_name
 from ..core.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions, implied_levels
 from ..core.records import Box, Split
-from ..core.storage import PathLike
+from ..core.storage import PathLike, is_remote
+from .backend import Backend
 from .inputs import Input, Inputs, find_inputs, split_inputs
 from .onnx_backend import OnnxBackend
 from .tiling import detect_in_tiles
@@ -30,21 +30,11 @@ Transform = Callable[[Image.Image], Image.Image]
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+REMOTE_READERS = 8
+"""Photos that are fetched at once, to hide a bucket's latency."""
+
 _ONE_AT_A_TIME = threading.RLock()
 """Held around any network but ONNX Runtime's: Detectron2 keeps the threshold in the model."""
-
-
-class Backend(Protocol):
-    """A network. Images are (H, W, 3) uint8 RGB, and boxes are corners in their pixels."""
-
-    card: ModelCard
-    path: Path | None
-
-    def detect(self, rgb: np.ndarray, score_threshold: float) -> Findings:
-        """Find the regions that score above the threshold."""
-
-    def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
-        """Return the (R, K) grade probabilities of (R, 4) boxes of the (R,) classes."""
 
 
 class Predictor:
@@ -94,7 +84,7 @@ class Predictor:
         return self._predict(backend, read, _name(photo, name))
 
     def predict(self, *paths: PathLike) -> Predictions:
-        """Predict files, nested folders and manifests. An unreadable photo gets its `error`."""
+        """Predict files, folders, manifests or their URLs. An unreadable photo gets its `error`."""
         return self.predict_inputs(find_inputs(paths))
 
     def predict_split(self, split: Split, transform: Transform | None = None) -> Predictions:
@@ -133,10 +123,8 @@ class Predictor:
             backend, lanes = backend.on_one_core, backend.threads
 
         def read(photo: Input) -> tuple[Input, Photo | PhotoError]:
-            if not photo.path:
-                return photo, PhotoError(
-                    photo.file_name, "its row in the manifest has no file_name"
-                )
+            if photo.fault:
+                return photo, PhotoError(photo.file_name, photo.fault)
             try:
                 return photo, self._read(photo.path)
             except PhotoError as error:
@@ -149,13 +137,17 @@ class Predictor:
             return item
 
         def predict(item: tuple[Input, Photo | PhotoError]) -> PhotoPrediction:
-            (file_name, _, group), photo = item
+            source, photo = item
             if isinstance(photo, PhotoError):
-                return PhotoPrediction(file_name=file_name, group=group, error=photo.reason)
-            return self._predict(backend, photo, file_name, group)
+                result = PhotoPrediction(file_name=source.file_name, error=photo.reason)
+            else:
+                result = self._predict(backend, photo, source.file_name)
+            result.group, result.columns = source.group, dict(source.columns)
+            return result
 
-        ready = map(change, _in_threads(read, photos, max(2, lanes)))
-        return _in_threads(predict, ready, lanes) if lanes > 1 else map(predict, ready)
+        readers = REMOTE_READERS if photos and is_remote(photos[0].path) else 2
+        ready = map(change, in_threads(read, photos, max(readers, lanes)))
+        return in_threads(predict, ready, lanes) if lanes > 1 else map(predict, ready)
 
     def header(self, root: Path) -> Predictions:
         """Return predictions that describe this model and hold no photo yet."""
@@ -166,6 +158,7 @@ class Predictor:
     def predict_inputs(self, inputs: Inputs, transform: Transform | None = None) -> Predictions:
         """Collect what `stream` yields."""
         predictions = self.header(inputs.root)
+        predictions.passed_over = list(inputs.passed_over)
         results = self.stream(inputs.photos, transform)
         predictions.images += tqdm(
             results, total=len(inputs.photos), unit="photo", leave=False, disable=None
@@ -175,9 +168,7 @@ class Predictor:
     def _read(self, photo: PhotoLike) -> Photo:
         return read_photo(photo, self.card.preprocessing.resized, measure=True)
 
-    def _predict(
-        self, backend: Backend, photo: Photo, file_name: str, group: str | None = None
-    ) -> PhotoPrediction:
+    def _predict(self, backend: Backend, photo: Photo, file_name: str) -> PhotoPrediction:
         # A photo's level must not depend on how high the caller set the threshold.
         card, floor = self.card, min(self.score_threshold, DEFAULT_SCORE_THRESHOLD)
 
@@ -185,8 +176,7 @@ class Predictor:
             with nullcontext() if isinstance(backend, OnnxBackend) else _ONE_AT_A_TIME:
                 # Networks keep what is above a threshold; the file also keeps what rounds to it.
                 found = backend.detect(rgb, floor - 1e-6)
-            arrays = (*found.detections, found.overall)
-            if not all(each is None or np.isfinite(each).all() for each in arrays):
+            if not found.is_finite():
                 raise ModelError(backend.path, f"its output for {file_name} is not a number")
             return found
 
@@ -200,21 +190,18 @@ class Predictor:
             levels = implied_levels(implying, len(card.grades))
         return PhotoPrediction(
             file_name=file_name,
-            group=group,
             width=photo.width,
             height=photo.height,
-            brightness=photo.brightness,
-            sharpness=photo.sharpness,
             overall=to_overall(levels, card),
             detections=[each for each in detections if each.score >= self.score_threshold],
-        )
+        ).model_copy(update=photo.quality)
 
 
 def _name(photo: PhotoLike, given: str | None) -> str:
     return photo_name(given or "") or photo_name(source_name(photo)).rpartition("/")[2] or "image"
 
 
-def _in_threads(
+def in_threads(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> Iterator[_Result]:
     """Map in order. Unlike `Executor.map`, this holds only a few items at a time."""

@@ -1,12 +1,14 @@
-"""Opening a model's file as a Predictor."""
+"""From a model's file to a Predictor that is known to be sound."""
 
+import tempfile
 from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, needs_detectron2
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD
-from ..core.storage import PathLike
+from ..core.storage import PathLike, as_path, is_remote, reaching
 from ..inference import Backend, Predictor
 from ..inference.onnx_backend import OnnxBackend
+from ..inference.soundness import check_weights, try_out
 
 
 def load_predictor(
@@ -19,7 +21,8 @@ def load_predictor(
     """Load a model from its one file.
 
     Args:
-        weights: a `.pth` checkpoint, or an `.onnx` export, which needs no torch.
+        weights: the path or fsspec URL of a `.pth` checkpoint, or of an `.onnx` export, which
+            needs no torch.
         score_threshold: the least score that is kept, from 0 to 1.
         device: where a checkpoint runs: "auto", "cpu", "cuda" or "cuda:1". ONNX runs on the CPU.
         threads: the number of cores for the network; by default all. For a checkpoint this
@@ -31,24 +34,38 @@ def load_predictor(
         'moderate'
         >>> predictor.predict("photos/").save("predictions.json")
     """
-    path = Path(weights)
-    if not path.is_file():
-        raise OrdinalRCNNError(f"There is no model file {path}. Give a .pth or .onnx file.")
+    path = as_path(weights)
+    with reaching(path):
+        if not path.is_file():
+            raise OrdinalRCNNError(f"There is no model file {path}. Give a .pth or .onnx file.")
     if threads is not None and threads < 1:
         raise OrdinalRCNNError(f"The number of threads is {threads}. Give 1 or more.")
-    backend: Backend
-    if path.suffix.lower() == ".onnx":
-        if device not in ("auto", "cpu"):
-            raise OrdinalRCNNError(f"{path} runs on the CPU only. For {device}, give the .pth.")
+    if path.suffix.lower() != ".onnx":
+        backend = _torch_backend(path, device, threads)
+    elif device in ("auto", "cpu"):
         backend = OnnxBackend(path, threads)
     else:
-        with needs_detectron2(f"The checkpoint {path}"):
-            import torch
-
-            from ..engine.checkpoint import load_model
-            from ..engine.torch_backend import TorchBackend
-
-        if threads:
-            torch.set_num_threads(threads)
-        backend = TorchBackend(*load_model(path, device), path)
+        raise OrdinalRCNNError(f"{path} runs on the CPU only. For {device}, give the .pth.")
+    try_out(backend)
     return Predictor(backend, score_threshold)
+
+
+def _torch_backend(path: Path, device: str, threads: int | None) -> Backend:
+    with needs_detectron2(f"The checkpoint {path}"):
+        import torch
+
+        from ..engine.checkpoint import load_model
+        from ..engine.torch_backend import TorchBackend
+
+    if threads:
+        torch.set_num_threads(threads)
+    if is_remote(path):
+        with tempfile.TemporaryDirectory() as folder, reaching(path):
+            (copy := Path(folder, path.name)).write_bytes(path.read_bytes())
+            backend = TorchBackend(*load_model(copy, device))
+    else:
+        backend = TorchBackend(*load_model(path, device))
+    backend.path = path
+    weights = backend.model.state_dict().items()
+    check_weights(path, ((name, values.float().cpu().numpy()) for name, values in weights))
+    return backend
