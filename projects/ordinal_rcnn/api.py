@@ -1,13 +1,16 @@
 """The functions that scripts call. Each imports what it needs when it is called."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from .core.predictions import Predictions
 from .core.storage import PathLike
 from .workflows.models import load_predictor
 
-__all__ = ["evaluate", "load_predictor"]
+if TYPE_CHECKING:
+    from .workflows.decide import Decided
+
+__all__ = ["decide", "evaluate", "load_predictor"]
 
 
 def evaluate(
@@ -28,6 +31,30 @@ def evaluate(
         options: the `evaluate` command's other flags, such as `against`, `score_threshold` and
             `resamples`. In place of `--weights`, give `predictor=load_predictor(...)`.
     """
-    from .workflows.evaluate import evaluate_predictions
+    from .workflows.evaluate import evaluate
 
-    return evaluate_predictions(dataset, split, predictions, output=output, **options)
+    return evaluate(dataset, split, predictions, output=output, **options).scores
+
+
+def decide(
+    predictions: Predictions | PathLike | Sequence[PathLike],
+    policy: PathLike | Mapping[str, Any],
+    *,
+    output: PathLike | None = None,
+    **options: Any,
+) -> "Decided":
+    """Give each vehicle its verdict.
+
+    Args:
+        predictions: predictions, their file or folder, or the files of their parts.
+        policy: a policy's YAML file, or its contents as a dictionary.
+        output: a folder for `decisions.csv` and `decisions.html`; by default nothing is written.
+        options: the `decide` command's other flags, such as `manifest` and `group`.
+
+    Example:
+        >>> decide("today", "policy.yaml").verdicts["van7"]
+        'act'
+    """
+    from .workflows.decide import decide
+
+    return decide(predictions, policy, output=output, **options)

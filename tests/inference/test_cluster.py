@@ -58,11 +58,13 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(tmp_path):
     (photos / "van7").symlink_to(PHOTOS)
     (photos / os.fsdecode(b"broken \xc2\xf7.jpg")).touch()
     # Even with usage reports off, a head node asks the clouds' metadata addresses where it runs,
-    # unless it finds this file. Without the last variable it looks for a route to the outside.
+    # unless it finds this file, and posts to the report's URL that they are off. Without the last
+    # variable it looks for a route to the outside.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("{}", encoding="utf-8")
     settings = {
         "HOME": str(tmp_path),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
     done = subprocess.run(
