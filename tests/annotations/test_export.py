@@ -2,13 +2,18 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
 from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.annotations.writers.preannotations import Task, label_studio_files, review_queue
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.core.predictions import Detection, Predictions
 from tests.annotations.scenes import GRADES, HEIGHT, SCENE, WIDTH, export, photos, read, spec, write
 
 TEXT = "<b>&흙"
@@ -75,7 +80,7 @@ def predictions(tmp_path):
 
     detections = {
         "clean.jpg": [],
-        "faint.jpg": [found(0.2, [1, 0, 0])],  # not drawn; certainty 0.8
+        "faint.jpg": [found(0.2, [1, 0, 0])],  # certainty 0.8, and drawn as the reason for that
         "van 1/sure #1.jpg": [found(0.95, [0, 0, 1])],
         "차/torn.jpg": [found(0.95, [0, 0, 1]), found(0.9, [0.1, 0.5, 0.4])],  # 0.45
     }
@@ -90,7 +95,7 @@ def predictions(tmp_path):
 ORDER = ["차/torn.jpg", "faint.jpg", "van 1/sure #1.jpg", "clean.jpg"]
 DRAWN = {
     name: [(TEXT, grade, (1.25, 2.5, 30.125, 20)) for grade in grades]
-    for name, grades in zip(ORDER, (["heavy", "moderate"], [], ["heavy"], []), strict=True)
+    for name, grades in zip(ORDER, (["heavy", "moderate"], ["light"], ["heavy"], []), strict=True)
 }
 
 
@@ -98,6 +103,7 @@ def test_cvat_preannotations_read_back_least_certain_first(tmp_path, predictions
     output = tmp_path / "review.xml"
     assert run("--predictions", predictions, "--format", "cvat", "--output", output) == 0
     assert [image.get("name") for image in ElementTree.parse(output).iter("image")] == ORDER
+    assert min(int(image.get("id")) for image in ElementTree.parse(output).iter("image")) >= 10**9
     assert (tmp_path / "review.order.txt").read_text(encoding="utf-8").splitlines() == ORDER
     (label,) = json.loads((tmp_path / "review.labels.json").read_bytes())
     assert label["attributes"][0]["default_value"] not in GRADES
@@ -127,3 +133,38 @@ def test_an_unread_photo_is_not_sent_as_clean(tmp_path, predictions):
     flags = ["--format", "cvat", "--output", tmp_path / "a.xml", "--score-threshold", 0.1]
     assert run("--predictions", write(predictions, content), *flags, "--limit", 1) == 1
     assert list(read(spec(tmp_path, "cvat", "a.xml", grade_from=None))) == ["faint.jpg"]
+
+
+def test_a_threshold_that_is_given_holds(predictions):
+    tasks = review_queue(Predictions.load(predictions), 0.3)
+    assert [len(task.detections) for task in tasks] == [2, 0, 1, 0]
+
+
+def studio_task(task, root=None):
+    header = Predictions(classes=["mud"], grades=GRADES, images=[], root=root)
+    return json.loads(label_studio_files(Path("a.json"), [task], header)[0].text)[0]
+
+
+@given(st.integers(1, 5000), st.floats(-0.1, 1), st.sampled_from([1, 1.001]), st.booleans())
+def test_no_box_passes_the_edge_in_label_studio(side, start, end, graded):
+    span = (start * side, (end - start) * side)
+    bbox = (span[0], 0, span[1], side)
+    found = Detection(bbox=bbox, class_name="mud", score=1, grade=1 if graded else None)
+    results = studio_task(Task("a.jpg", side, side, [found], 1))["predictions"][0]["result"]
+    box = results[0]["value"]
+    assert len(results) == 1 + graded
+    assert box["x"] == pytest.approx(max(0, 100 * start), abs=1e-4)
+    assert box["x"] + box["width"] == box["height"] == 100
+
+
+@pytest.mark.parametrize(
+    ("name", "address"),
+    [
+        ("a 1.jpg", "may/a%201.jpg"),
+        ("van/a.jpg", "may/van/a.jpg"),
+        ("../june/a.jpg", "fleet/june/a.jpg"),
+    ],
+)
+def test_a_local_photos_address_starts_with_its_storages_folder(name, address):
+    task = studio_task(Task(name, 9, 9, [], 1), Path("/fleet/may"))
+    assert task["data"]["image"] == f"/data/local-files/?d={address}"

@@ -13,7 +13,7 @@ from ..core.names import Manifest, assign_vehicles, is_outside, photo_name
 from ..core.photos import PhotoError, photo_size
 from ..core.records import Box, Region, Sample, Split
 from ..core.tables import fold
-from .interpret import NOTHING, Meaning
+from .interpret import DEFAULT_CLASS, NOTHING, Meaning
 from .photo_folder import PhotoFolder
 from .raw import LabelledPhoto, Labels, Notes, Shape
 from .spec import Source, Spec
@@ -179,7 +179,7 @@ class Assembler:
                     levels.add(CLEAN)
                 elif shape.bbox is None and self._has_boxes:
                     if grade == UNGRADED:
-                        doubtful |= not name or fold(name) in self._class_ids
+                        doubtful |= fold(name) in ("", DEFAULT_CLASS, *self._class_ids)
                         self._notes.add("Labels on whole photos that give no grade", labelled.name)
                     else:
                         levels.add(grade + 1)

@@ -7,13 +7,16 @@ from functools import cache
 from typing import Any
 
 from ..core.errors import OrdinalRCNNError, first_few, suggest
-from ..core.grades import UNGRADED
+from ..core.grades import CLEAN_NAME, UNGRADED
 from ..core.tables import fold, tidy
 from .raw import LabelledPhoto, Labels, Shape
 from .spec import GradeFrom, Spec, value_key
 
 DEFAULT_CLASS = "object"
 BLANK_VALUES = ("", "__undefined__")  # the second is CVAT's blank
+
+PHOTO_GRADE = "photo_grade"
+"""The attribute that holds a whole photo's level in pre-annotations, whatever the spec says."""
 
 NOTHING = -2
 """In place of a grade: the label is one of the spec's `clean` values."""
@@ -52,7 +55,7 @@ class Interpreter:
         meanings: list[Meaning] = []
         for shape in photo.shapes:
             try:
-                meanings.append(self._meaning(self._label(shape), self._values(shape)))
+                meanings.append(self._shape_meaning(shape))
             except _UnknownError as error:
                 if shape.bbox is None and labels.has_boxes:
                     meanings.append(("", UNGRADED))
@@ -68,6 +71,13 @@ class Interpreter:
         """Return the grade that a value stands for, if it stands for one."""
         grade = self._grades.get(value_key(value), UNGRADED)
         return grade if grade >= 0 else None
+
+    def _shape_meaning(self, shape: Shape) -> Meaning:
+        if shape.bbox or (level := shape.attribute(PHOTO_GRADE)) is None:
+            return self._meaning(self._label(shape), self._values(shape))
+        values = raw_values(level)
+        is_clean = values == (CLEAN_NAME,) and CLEAN_NAME not in self._grades
+        return self._only_class, NOTHING if is_clean else self._grade(values)
 
     def _label(self, shape: Shape) -> str:
         if self._spec.class_from:

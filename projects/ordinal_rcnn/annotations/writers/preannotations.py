@@ -1,6 +1,8 @@
 """Predictions as pre-annotations, for people to correct, least certain photo first."""
 
 import json
+import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,12 +10,22 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ...core.errors import OrdinalRCNNError
+from ...core.grades import CLEAN_NAME, level_names
+from ...core.names import is_outside, photo_name
 from ...core.predictions import Detection, Predictions
+from ...core.storage import is_remote
+from ..interpret import PHOTO_GRADE
 
 DEFAULT_SCORE_THRESHOLD = 0.3
 LOCAL_FILES_URL = "/data/local-files/?d="
-_ATTRIBUTE = "grade"
+GRADE = "grade"
+CONFIRMED = "confirmed"
+"""A checkbox of CVAT's tag. CVAT exports every frame, whether or not anybody looked at it."""
+
 _CVAT_BLANK = "__undefined__"
+_CVAT_TAG = "whole photo"
+# Where a name matches no frame, CVAT takes the id as a frame number. No task has these frames.
+_NO_FRAME = 10**9
 
 
 @dataclass(frozen=True)
@@ -25,6 +37,8 @@ class Task:
     height: int
     detections: list[Detection]
     certainty: float
+    level: str | None = None
+    """The grade to confirm for the whole photo, where the predictions state one."""
 
 
 class File(NamedTuple):
@@ -41,8 +55,9 @@ def review_queue(predictions: Predictions, score_threshold: float | None = None)
     """Return a task for each photo that was read, least certain first.
 
     A drawn detection is right with its score times its grade's probability, and one too weak to
-    draw is rightly absent with one minus its score. A photo is as certain as the least of these.
-    Without `score_threshold`, a calibrated model's class thresholds apply.
+    draw is rightly absent with one minus its score. A photo is as certain as the least of these
+    and of its own grade. Without `score_threshold`, a calibrated model's class thresholds apply,
+    and a photo's most doubtful detection is drawn however weak it is.
     """
     by_class = (score_threshold is None and predictions.class_thresholds) or {}
     threshold = DEFAULT_SCORE_THRESHOLD if score_threshold is None else score_threshold
@@ -55,15 +70,23 @@ def review_queue(predictions: Predictions, score_threshold: float | None = None)
                 f"The predictions give no width and height for {photo.file_name}, which "
                 "pre-annotations need. Add them, or run `predict` again."
             )
-        drawn, certainty = [], 1.0
+        drawn, doubts = [], []
         for found in photo.detections:
             if found.score >= by_class.get(found.class_name, threshold):
                 drawn.append(found)
-                grade_probability = found.grade_probs[found.grade] if found.grade_probs else 1
-                certainty = min(certainty, found.score * grade_probability)
+                probs, grade = found.grade_probs, found.grade
+                doubts.append(found.score * (probs[grade] if probs and grade is not None else 1))
             else:
-                certainty = min(certainty, 1 - found.score)
-        tasks.append(Task(photo.file_name, photo.width, photo.height, drawn, certainty))
+                doubts.append(1 - found.score)
+        if doubts and score_threshold is None:
+            doubtful = photo.detections[doubts.index(min(doubts))]
+            drawn += [] if doubtful in drawn else [doubtful]
+        level = None
+        if photo.overall and (overall := predictions.overall_of(photo)):
+            level = overall.grade_name
+            doubts.append(overall.probs[overall.level or 0])
+        certainty = min(doubts, default=1.0)
+        tasks.append(Task(photo.file_name, photo.width, photo.height, drawn, certainty, level))
     return sorted(tasks, key=lambda task: (task.certainty, task.file_name))
 
 
@@ -71,26 +94,31 @@ def cvat_files(path: Path, tasks: list[Task], predictions: Predictions) -> list[
     """Return "CVAT for images 1.1" and its side files."""
     root = Element("annotations")
     SubElement(root, "version").text = "1.1"
-    for frame, task in enumerate(tasks):
+    for rank, task in enumerate(tasks):
         size = {"width": str(task.width), "height": str(task.height)}
-        image = SubElement(root, "image", {"id": str(frame), "name": task.file_name, **size})
+        image = SubElement(
+            root, "image", {"id": str(_NO_FRAME + rank), "name": task.file_name, **size}
+        )
         for found in task.detections:
             x, y, width, height = found.bbox
             corners = {"xtl": x, "ytl": y, "xbr": x + width, "ybr": y + height}
             box = SubElement(image, "box", label=found.class_name, source="auto", occluded="0")
             box.attrib |= {name: str(round(value, 4)) for name, value in corners.items()}
-            SubElement(box, "attribute", name=_ATTRIBUTE).text = predictions.grades[found.grade]
+            grade = _CVAT_BLANK if found.grade is None else predictions.grades[found.grade]
+            SubElement(box, "attribute", name=GRADE).text = grade
+        if task.level:
+            # Clean is never filled in, so that only a person can call a photo so.
+            tag = SubElement(image, "tag", label=_CVAT_TAG, source="auto")
+            level = _CVAT_BLANK if task.level == CLEAN_NAME else task.level
+            SubElement(tag, "attribute", name=PHOTO_GRADE).text = level
+            SubElement(tag, "attribute", name=CONFIRMED).text = "false"
     # The default is blank, so that a box which nobody grades comes back ungraded.
-    attribute = {
-        "name": _ATTRIBUTE,
-        "input_type": "select",
-        "mutable": False,
-        "values": [_CVAT_BLANK, *predictions.grades],
-        "default_value": _CVAT_BLANK,
-    }
-    labels = [
-        {"name": name, "type": "any", "attributes": [attribute]} for name in predictions.classes
-    ]
+    on_box = [_attribute(GRADE, "select", [_CVAT_BLANK, *predictions.grades])]
+    labels = [{"name": name, "type": "any", "attributes": on_box} for name in predictions.classes]
+    if any(task.level for task in tasks):
+        level_list = _attribute(PHOTO_GRADE, "select", [_CVAT_BLANK, *_levels(predictions)])
+        on_photo = [level_list, _attribute(CONFIRMED, "checkbox", ["false"])]
+        labels.append({"name": _CVAT_TAG, "type": "tag", "attributes": on_photo})
     return [
         File(
             path,
@@ -112,18 +140,35 @@ def cvat_files(path: Path, tasks: list[Task], predictions: Predictions) -> list[
     ]
 
 
+def _attribute(name: str, kind: str, values: list[str]) -> dict[str, Any]:
+    return {
+        "name": name,
+        "input_type": kind,
+        "mutable": False,
+        "values": values,
+        "default_value": values[0],
+    }
+
+
+def _levels(predictions: Predictions) -> list[str]:
+    return list(dict.fromkeys(level_names(predictions.grades)))
+
+
 def label_studio_files(
     path: Path, tasks: list[Task], predictions: Predictions, url_prefix: str | None = None
 ) -> list[File]:
     """Return Label Studio tasks and their labelling config."""
-    url_prefix = LOCAL_FILES_URL if url_prefix is None else url_prefix
+    names, purpose = [task.file_name for task in tasks], "import it into the project"
+    if url_prefix is None and is_remote(predictions.root or ""):
+        url_prefix = f"{str(predictions.root).rstrip('/')}/"
+    if url_prefix is None:
+        url_prefix, (names, folder) = LOCAL_FILES_URL, _local_names(names, predictions.root)
+        purpose += _serving(folder)
     version = (predictions.model and (predictions.model.sha256 or "")[:12]) or "ordinal-rcnn"
     is_bucket = "://" in url_prefix and not url_prefix.startswith("http")
     records = [
         {
-            "data": {
-                "image": url_prefix + (task.file_name if is_bucket else quote(task.file_name))
-            },
+            "data": {"image": url_prefix + (name if is_bucket else quote(name))},
             "predictions": [
                 {
                     "model_version": version,
@@ -132,21 +177,26 @@ def label_studio_files(
                 }
             ],
         }
-        for task in tasks
+        for task, name in zip(tasks, names, strict=True)
     ]
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image")
     boxes = SubElement(view, "RectangleLabels", name="label", toName="image")
-    choices = SubElement(view, "Choices", name=_ATTRIBUTE, toName="image", perRegion="true")
+    choices = SubElement(view, "Choices", name=GRADE, toName="image", perRegion="true")
     for name in predictions.classes:
         SubElement(boxes, "Label", value=name)
     for name in predictions.grades:
         SubElement(choices, "Choice", value=name)
+    if any(task.level for task in tasks):
+        SubElement(view, "Header", value="The whole photo")
+        choices = SubElement(view, "Choices", name=PHOTO_GRADE, toName="image", showInline="true")
+        for name in _levels(predictions):
+            SubElement(choices, "Choice", value=name)
     return [
         File(
             path,
             json.dumps(records, ensure_ascii=False) + "\n",
-            "import it into the project",
+            purpose,
             r'\A\[(\]|\{"data": \{"image": "[^"]*"\}, "predictions": )',
         ),
         File(
@@ -158,30 +208,65 @@ def label_studio_files(
     ]
 
 
+def _local_names(names: list[str], root: Path | None) -> tuple[list[str], Path | None]:
+    """Return the photos' paths from above their folder, and that folder.
+
+    Label Studio serves only the files of a storage, which must lie below its document root.
+    """
+    if root is None:
+        return names, None
+    paths = [os.path.normpath(root / name) for name in names]
+    outside = (
+        os.path.dirname(path) for path, name in zip(paths, names, strict=True) if is_outside(name)
+    )
+    folder = Path(os.path.commonpath([root, *outside]))
+    return [photo_name(os.path.relpath(path, folder.parent)) for path in paths], folder
+
+
+def _serving(folder: Path | None) -> str:
+    if folder is None:
+        return f". The photos' folder is not known; give --url-prefix '{LOCAL_FILES_URL}FOLDER/'"
+    return (
+        f", after adding {folder} as its local source storage (do not sync it). Start the tool with"
+        "\n    LABEL_STUDIO_LOCAL_FILES_SERVING_ENABLED=true "
+        f"LABEL_STUDIO_LOCAL_FILES_DOCUMENT_ROOT={shlex.quote(str(folder.parent))} label-studio"
+    )
+
+
 def _results(task: Task, grades: list[str]) -> list[dict[str, Any]]:
     results = []
     for number, found in enumerate(task.detections):
-        x, y, width, height = found.bbox
-        across, down = 100 / task.width, 100 / task.height
-        box = {"x": x * across, "y": y * down, "width": width * across, "height": height * down}
-        for control, kind, answer in (
-            ("label", "rectanglelabels", found.class_name),
-            (_ATTRIBUTE, "choices", grades[found.grade]),
-        ):
-            results.append(
-                {
-                    "id": f"region{number}",
-                    "from_name": control,
-                    "to_name": "image",
-                    "type": kind,
-                    "original_width": task.width,
-                    "original_height": task.height,
-                    "image_rotation": 0,
-                    "score": found.score,
-                    "value": {**box, "rotation": 0, kind: [answer]},
-                }
-            )
+        x, width = _percentages(found.bbox[0], found.bbox[2], task.width)
+        y, height = _percentages(found.bbox[1], found.bbox[3], task.height)
+        box = {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
+        answers = [("label", "rectanglelabels", found.class_name)]
+        answers += [] if found.grade is None else [(GRADE, "choices", grades[found.grade])]
+        results += [
+            {
+                "id": f"region{number}",
+                "from_name": control,
+                "to_name": "image",
+                "type": kind,
+                "original_width": task.width,
+                "original_height": task.height,
+                "image_rotation": 0,
+                "score": found.score,
+                "value": {**box, kind: [answer]},
+            }
+            for control, kind, answer in answers
+        ]
+    if task.level:
+        choice = {"type": "choices", "value": {"choices": [task.level]}}
+        results.append({"id": "photo", "from_name": PHOTO_GRADE, "to_name": "image", **choice})
     return results
+
+
+def _percentages(start: float, length: float, side: int) -> tuple[float, float]:
+    """Return a span within the photo. Label Studio refuses one that ends a hair past 100."""
+    first, last = (min(max(100 * edge / side, 0.0), 100.0) for edge in (start, start + length))
+    # Multiples of a power of two add up exactly.
+    first, last = (round(edge * 2**24) / 2**24 for edge in (first, last))
+    return first, last - first
 
 
 def _as_text(root: Element) -> str:

@@ -28,14 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=float,
         metavar="T",
         help="draw detections that score T or more (default: a calibrated model's thresholds, "
-        f"or {preannotations.DEFAULT_SCORE_THRESHOLD})",
+        f"or {preannotations.DEFAULT_SCORE_THRESHOLD}, and each photo's most doubtful one)",
     )
     flags.add_argument("--limit", type=int, metavar="N", help="keep the N least certain photos")
     flags.add_argument(
         "--url-prefix",
         metavar="URL",
         help="what Label Studio needs before a photo's file name to show it "
-        f"(default: {preannotations.LOCAL_FILES_URL})",
+        f"(default: {preannotations.LOCAL_FILES_URL}FOLDER/, or the photos' bucket)",
     )
 
 
