@@ -33,6 +33,7 @@ DATASET_COMMANDS = {
     "check": "Find broken photos, doubtful labels and leaks between splits",
     "split": "Split a dataset so that no vehicle or copy is on both sides",
     "export": "Write a split as COCO, or predictions as pre-annotations",
+    "merge": "Merge a labelling tool's corrected export into a dataset",
     "synthesize": "Make photos with graded synthetic dirt",
 }
 

@@ -217,7 +217,7 @@ def _local_names(names: list[str], root: Path | None) -> tuple[list[str], Path |
         return names, None
     paths = [os.path.normpath(root / name) for name in names]
     outside = (
-        os.path.dirname(path) for path, name in zip(paths, names, strict=True) if is_outside(name)
+        Path(path).parent for path, name in zip(paths, names, strict=True) if is_outside(name)
     )
     folder = Path(os.path.commonpath([root, *outside]))
     return [photo_name(os.path.relpath(path, folder.parent)) for path in paths], folder
