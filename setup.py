@@ -5,5 +5,9 @@ from setuptools import find_packages, setup
 setup(
     packages=[*find_packages("projects"), "ordinal_rcnn.configs"],
     package_dir={"": "projects", "ordinal_rcnn.configs": "configs"},
-    package_data={"": ["*.yaml", "*.html", "*.css", "*.md", "py.typed"]},
+    package_data={
+        "": ["*.yaml", "*.html", "*.css", "*.js", "*.md", "py.typed"],
+        "ordinal_rcnn.report.templates": ["depot/*"],
+        "ordinal_rcnn.service.migrations": ["versions/*.py"],
+    },
 )

@@ -1,51 +1,112 @@
-"""The depot's outputs: `decisions.csv` and a page that lists the vehicles by urgency."""
+"""The depot's work list. The service and the static `decisions.html` both render it from here."""
 
 import logging
-import os
-from collections.abc import Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote
+from typing import Any, NamedTuple
 
-import numpy as np
-from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from ..core.errors import first_few
-from ..core.photos import Photo, PhotoError, locate_photo
-from ..core.predictions import Detection, Predictions
-from ..core.storage import write_csv
+from ..core.photos import PhotoError, locate_photo
+from ..core.predictions import Predictions
+from ..core.records import Box
+from ..core.tables import fold
 from ..decisions.policy import Policy
-from ..decisions.verdicts import VERDICTS, Decision, Vehicle
-from .drawing import open_photo
+from ..decisions.verdicts import VERDICTS, Decision
+from .drawing import UNGRADED_COLOR, grade_colors, open_photo, redacted
 from .page import image_uri, write_page
 
 logger = logging.getLogger(__name__)
 
 DEFAULT_MAX_PICTURES = 300
 
-_PICTURE_SIDE = 320
+STATES = {"act": "Wash", "retake": "Retake", "review": "Check", "washed": "Washed", "ok": "OK"}
+"""What staff read for each verdict, and for a vehicle that they washed; the most urgent first."""
+
+_PICTURE_SIDE = 720
 
 
-def write_table(
-    path: Path, decisions: Sequence[Decision], truths: Mapping[str, str] | None = None
-) -> None:
-    """Write `decisions.csv`. `truths` adds a column with what the labels say of each vehicle."""
-    rows = (
-        [
-            each.vehicle.name,
-            each.verdict,
-            priority,
-            each.reason,
-            each.photo.file_name if each.photo else "",
-            *([truths[each.vehicle.name]] if truths else []),
-        ]
-        for priority, each in enumerate(decisions, 1)
-    )
-    header = ["vehicle", "verdict", "priority", "reason", "photo", *(["truth"] if truths else [])]
-    write_csv(path, header, rows)
+class View(NamedTuple):
+    """One tab of the list."""
+
+    label: str
+    states: tuple[str, ...]
+
+
+VIEWS = {
+    "todo": View("To do", ("act", "retake", "review")),
+    **{state: View(label, (state,)) for state, label in STATES.items()},
+    "all": View("All", tuple(STATES)),
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A photo's address and upright size, and the boxes to draw over it."""
+
+    source: str
+    width: int
+    height: int
+    marks: Sequence[tuple[Box, str]]
+    """Each box with its colour."""
+    large: str = ""
+    """The address of a larger copy, if there is one."""
+
+
+@dataclass(frozen=True)
+class Line:
+    """One vehicle of the list."""
+
+    vehicle: str
+    state: str
+    words: str
+    color: str | None = None
+    """That of the finding's grade."""
+    notes: Sequence[str] = ()
+    site: str = ""
+    details: Sequence[str] = ()
+    picture: Picture | None = None
+    taken_at: datetime | None = None
+    inspection: str | None = None
+    """Its id in the service."""
+    file_name: str = ""
+
+    @property
+    def search(self) -> str:
+        """What a search looks through."""
+        return search_text(self.state, self.vehicle, self.site, self.words, *self.details)
+
+
+def search_key(text: str) -> str:
+    """Return text as it is searched, so that `12가 3456` is found by `12가-3456`.
+
+    `list.js` does the same to what is typed.
+    """
+    return re.sub(r"[\s\x00|-]", "", fold(text))
+
+
+def search_text(state: str, *texts: str) -> str:
+    """Join what a vehicle is found by: its state, and its own words, but no file name."""
+    return "|".join(map(search_key, (state, STATES[state], *texts)))
+
+
+def grade_color(grade: int | None, grades: Sequence[str]) -> str:
+    """Return the colour that a grade has in every picture."""
+    return UNGRADED_COLOR if grade is None else grade_colors(len(grades))[grade]
+
+
+def tabs(counts: Mapping[str, int], views: Iterable[str] = VIEWS) -> list[tuple[str, View, int]]:
+    """Return each view with its number of vehicles, given the number in each state."""
+    return [
+        (name, VIEWS[name], sum(counts.get(state, 0) for state in VIEWS[name].states))
+        for name in views
+    ]
 
 
 def write_depot_page(
@@ -57,44 +118,34 @@ def write_depot_page(
     notes: Sequence[str] = (),
     check: Mapping[str, Any] | None = None,
     max_pictures: int = DEFAULT_MAX_PICTURES,
+    redact: Collection[str] | None = None,
 ) -> None:
-    """Write the page.
+    """Write the list as one file that holds its own pictures, and so can be moved or mailed.
 
     Args:
         notes: warnings to show above the list.
         check: the comparison with the truth, as in `decision_scores.json`.
-        max_pictures: only so many vehicles of each verdict get a picture. All get a link.
+        max_pictures: only so many vehicles of each verdict get a picture.
+        redact: blur the pictures but for the findings, and also the regions of these classes.
     """
-    root = predictions.root
     readable: dict[str, list[int]] = {verdict: [] for verdict in VERDICTS}
     for index, each in enumerate(decisions):
-        if root and each.photo and each.photo.error is None:
+        if predictions.root and each.photo and each.photo.error is None:
             readable[each.verdict].append(index)
     chosen = [index for indices in readable.values() for index in indices[:max_pictures]]
-    pictures = _pictures(decisions, chosen, root) if root else {}
-    folder = path.resolve().parent
-    sections: dict[str, list[dict[str, Any]]] = {verdict: [] for verdict in VERDICTS}
-    for index, each in enumerate(decisions):
-        photo = each.photo
-        file = locate_photo(root, photo.file_name) if root and photo and not photo.error else None
-        sections[each.verdict].append(
-            {
-                "priority": index + 1,
-                "vehicle": each.vehicle.name,
-                "details": _details(each.vehicle),
-                "reason": each.reason,
-                "photo": photo and photo.file_name,
-                "link": file and _link(file, folder),
-                "picture": pictures.get(index),
-            }
-        )
+    pictures = _pictures(decisions, chosen, predictions, redact)
+    lines = [_line(each, pictures.get(index), policy) for index, each in enumerate(decisions)]
+    counts = Counter(line.state for line in lines)
     write_page(
         path,
         "decisions.html",
-        sections=sections,
-        vehicles=len(decisions),
+        lines=lines,
+        states=STATES,
+        tabs=tabs(counts, [name for name in VIEWS if name != "washed"]),
+        sites=sorted({line.site for line in lines} - {""}, key=fold),
         photos=len(predictions.images),
-        written=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
+        predicted_at=predictions.predicted_at,
+        written_at=datetime.now(UTC),
         model=predictions.model and predictions.model.file,
         policy=policy,
         notes=notes,
@@ -103,26 +154,48 @@ def write_depot_page(
     )
 
 
-def _link(file: Path, folder: Path) -> str:
-    return quote(Path(os.path.relpath(file, folder)).as_posix())
+def _line(decision: Decision, picture: Picture | None, policy: Policy) -> Line:
+    columns = dict(decision.vehicle.columns)
+    return Line(
+        decision.vehicle.name,
+        decision.verdict,
+        decision.words,
+        color=None if decision.grade is None else grade_color(decision.grade, policy.grades),
+        notes=[
+            text for text in (decision.advice, decision.rental and decision.rental.words) if text
+        ],
+        site=columns.pop("site", ""),
+        details=[value for column, value in columns.items() if column != "phase"],
+        picture=picture,
+        file_name=decision.photo.file_name if decision.photo else "",
+    )
 
 
 def _pictures(
-    decisions: Sequence[Decision], indices: Sequence[int], root: Path
-) -> dict[int, str | None]:
+    decisions: Sequence[Decision],
+    indices: Sequence[int],
+    predictions: Predictions,
+    redact: Collection[str] | None,
+) -> dict[int, Picture | None]:
     """Return the pictures of some decisions, by index."""
     lost = []
 
-    def picture(index: int) -> str | None:
+    def picture(index: int) -> Picture | None:
         decision = decisions[index]
-        assert decision.photo is not None
-        file = locate_photo(root, decision.photo.file_name)
+        assert decision.photo and predictions.root
+        file = locate_photo(predictions.root, decision.photo.file_name)
         try:
-            photo = open_photo(file, _PICTURE_SIDE, _PICTURE_SIDE)
+            photo = open_photo(file, _PICTURE_SIDE)
         except PhotoError:
             lost.append(decision.photo.file_name)
             return None
-        return image_uri(_framed(photo, decision.regions), quality=70)
+        if redact is not None:
+            found = [(each.class_name, each.bbox) for each in decision.photo.detections]
+            photo = redacted(photo, [each.bbox for each in decision.regions], found, redact)
+        marks = [
+            (each.bbox, grade_color(each.grade, predictions.grades)) for each in decision.regions
+        ]
+        return Picture(image_uri(photo.image, quality=60), photo.width, photo.height, marks)
 
     with ThreadPoolExecutor() as pool:
         drawn = tqdm(pool.map(picture, indices), total=len(indices), leave=False, disable=None)
@@ -131,30 +204,8 @@ def _pictures(
         logger.warning(
             "The page has no picture of photos that cannot be read under %s (%d): %s. "
             "If they have moved, pass --images.",
-            root,
+            predictions.root,
             len(lost),
             first_few(sorted(lost)),
         )
     return pictures
-
-
-def _framed(photo: Photo, regions: Sequence[Detection]) -> Image.Image:
-    """Frame regions from outside, boldly enough for a speck to show in a small grey print."""
-    draw = ImageDraw.Draw(photo.image)
-    scale = np.tile(np.divide(photo.image.size, (photo.width, photo.height)), 2)
-    for x, y, width, height in (region.bbox for region in regions):
-        box = np.array([x, y, x + width, y + height]) * scale
-        for margin, color, line in ((8, "black", 7), (6, "yellow", 3)):
-            frame = (box + margin * np.array([-1, -1, 1, 1])).clip(0, np.tile(photo.image.size, 2))
-            draw.rectangle(frame.tolist(), outline=color, width=line)
-    return photo.image
-
-
-def _details(vehicle: Vehicle) -> str:
-    """Return the manifest's values that all the vehicle's rows share, such as its site."""
-    first = vehicle.listed[0].columns if vehicle.listed else {}
-    return " · ".join(
-        f"{column}: {value}"
-        for column, value in first.items()
-        if value and all(row.columns[column] == value for row in vehicle.listed)
-    )
