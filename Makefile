@@ -4,7 +4,10 @@ MADE_FROM := $(shell cat .venv/.conda 2>/dev/null)
 ENV_FILE ?= $(or $(MADE_FROM),environment.yml)
 BIN := .venv/bin
 
-.PHONY: env demo lint test
+# The service's tests start PostgreSQL: the machine's own, or else one in .venv/postgres.
+HAS_POSTGRES := $(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initdb)
+
+.PHONY: env demo serve lint test
 ifneq ($(MADE_FROM),$(ENV_FILE))
 .PHONY: .venv/.conda
 endif
@@ -12,13 +15,22 @@ endif
 env: .venv/.project
 
 # py-rattler installs conda packages from plain Python, so the machine needs no conda.
+define install_conda
+$(PYTHON) -m venv .bootstrap
+.bootstrap/bin/python -m pip install --quiet "py-rattler>=0.30,<0.31" pyyaml
+.bootstrap/bin/python tools/make_env.py $(1) $(2)
+rm -r .bootstrap
+endef
+
 .venv/.conda: $(ENV_FILE) tools/make_env.py
 	rm -rf .venv
-	$(PYTHON) -m venv .bootstrap
-	.bootstrap/bin/python -m pip install --quiet "py-rattler>=0.30,<0.31" pyyaml
-	.bootstrap/bin/python tools/make_env.py $(ENV_FILE) .venv
-	rm -r .bootstrap
+	$(call install_conda,$(ENV_FILE),.venv)
 	echo $(ENV_FILE) > $@
+
+# It is kept apart because its libraries would change the versions of the others.
+.venv/.postgres: tests/service/postgres.yml .venv/.conda
+	$(call install_conda,$<,.venv/postgres)
+	touch $@
 
 # Detectron2 is compiled against conda's PyTorch, so pip must not trade that for another.
 .venv/.project: .venv/.conda pyproject.toml setup.py
@@ -30,11 +42,14 @@ env: .venv/.project
 demo: env
 	$(BIN)/python tools/demo.py
 
+serve: env
+	$(BIN)/python tools/serve_demo.py $(FLAGS)
+
 lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint $(if $(HAS_POSTGRES),,.venv/.postgres)
 	$(BIN)/python -m pytest
