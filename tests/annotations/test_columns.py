@@ -112,3 +112,7 @@ def test_a_label_column_may_hold_the_grade(tmp_path):
     keys = {"grade_from": {"attribute": "label"}}
     split = split_of(tmp_path, "csv", "a.csv", "image,label\na.jpg,light", **keys)
     assert (split.classes, split.samples[0].level) == (("object",), 1)
+
+
+def test_an_empty_label_column_is_no_class(tmp_path):
+    assert as_scene(table(tmp_path, "file_name,label,x,y,w,h", "a.jpg,,1,2,3,4"))["a.jpg"]

@@ -28,6 +28,7 @@ def yolo(folder, files, on_disk=("a.jpg",), **source):
     [
         ({"Fleet v2.yml": NAMES, "args.yaml": "{not: [yaml"}, {}),
         ({"a.yaml": NAMES, "b.yaml": NAMES}, {}),
+        ({"data.yaml": '{"nc": 2, "names": ["light-mud", "heavy-mud"]}'}, {}),
         ({"old.yaml": "names: [x, y]", "new.yaml": NAMES + "train: images/train"}, {}),
         ({"a.yaml": "names: [x, y]", "cfg/b.yaml": NAMES}, {"names": "cfg/b.yaml"}),
         ({"labels/train/_darknet.labels": "light-mud\nheavy-mud"}, {}),

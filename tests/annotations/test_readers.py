@@ -210,6 +210,7 @@ def test_cvat_project_subsets_and_declared_default(tmp_path):
     dataset = load_dataset(spec(tmp_path, "cvat", splits=splits))
     assert as_scene(dataset.split("test")) == {"a.jpg": []}
     assert list(as_scene(dataset.split("all"))) == ["Test/a.jpg", "Train/a.jpg"]
+    assert "subset 'Test'" in dataset.split("all").notes[1] and not dataset.split("test").notes
     assert dataset.tool_default("train") == 1
 
 

@@ -174,3 +174,13 @@ def test_a_subset_that_the_export_lacks_is_refused(tmp_path):
     splits = {"train": {"annotations": "a.xml", "subset": "Trian"}}
     with pytest.raises(OrdinalRCNNError, match=r"no subset 'Trian'\. Did you mean 'Train'"):
         read(spec(tmp_path, "cvat", splits=splits))
+
+
+def test_an_empty_list_is_no_split(tmp_path):
+    yolo(tmp_path, "images", "labels", "a", "b")
+    write(tmp_path / "data.yaml", NAMES)
+    lists(tmp_path, "{}.txt", "{}.jpg", {"train": "a", "val": "b", "test": ""})
+    assert drafted(tmp_path)[0] == {"train": ["a"], "val": ["b"]}
+    write(tmp_path / "train.txt", "")
+    with pytest.raises(OrdinalRCNNError, match=r"train\.txt names no photo"):
+        read(tmp_path)

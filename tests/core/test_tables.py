@@ -63,3 +63,7 @@ def test_our_own_tables_read_back(tmp_path):
 
 def test_full_width_letters_name_the_same_thing():
     assert fold("\uff2d\uff55\uff44 \uff12") == fold("mud 2") != fold("mud 3")
+
+
+def test_full_width_digits_are_a_number(tmp_path):
+    assert table(tmp_path, "file_name,site").number(2, "x", "\uff18\uff0e\uff15") == 8.5

@@ -53,13 +53,14 @@ class Table:
 
     def number(self, line: int, column: str, cell: str) -> float:
         """Read a cell as a number, with a decimal point or a decimal comma."""
-        if "," in cell and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell):
+        text = unicodedata.normalize("NFKC", cell)
+        if "," in text and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
             raise OrdinalRCNNError(
                 f"{self.path}, line {line}: {column} is {cell!r}, where the comma could mark "
                 "thousands or decimals. Save numbers with a decimal point and no other separator."
             )
         try:
-            if math.isfinite(number := float(cell.replace(",", "."))):
+            if math.isfinite(number := float(text.replace(",", "."))):
                 return number
         except ValueError:
             pass

@@ -167,6 +167,8 @@ class Divider:
 
     def _listed(self, whole: Portion, listings: list[Listing]) -> Iterator[Portion]:
         for split, only, subset in listings:
+            if not listed_photos(only, self._encoding):
+                continue
             source = replace(whole.source, only=only, subset=subset)
             labels = select(whole.labels, source)
             if not labels.photos:

@@ -33,11 +33,9 @@ def _photos(table: Table, source: Source) -> list[LabelledPhoto]:
     name_column = table.column(source.columns.get("file_name", ""), *NAME_COLUMNS) or ""
     grade_column = table.column(source.grade_from.attribute or "")
     box = box_columns(table, source.columns)
-    class_column = table.column(source.columns.get("class", ""), "class") or table.column(
-        *(name for name in CLASS_COLUMNS if table.column(name) != grade_column),
-        "category" if box and table.column("category") != grade_column else "",
-    )
-    vehicle_column, polygon = table.column("vehicle"), polygon_column(table)
+    class_column = _class_column(table, source, grade_column, box is not None)
+    vehicle_column = table.column("vehicle")
+    geometry = [each for each in dict.fromkeys((box, polygon_column(table))) if each]
     sides = _size_columns(table, box) if box else []
     described = (name_column, class_column, grade_column, vehicle_column)
     others = [] if box else [column for column in table.header if column not in described]
@@ -51,10 +49,10 @@ def _photos(table: Table, source: Source) -> list[LabelledPhoto]:
             )
         if (photo := photos.get(name)) is None:
             photo = photos[name] = LabelledPhoto(name, table.path, in_rows=True)
+            photo.subset = stated_subset(cells)
             if sides and all(cells[side] for side in sides):
                 photo.size = size_of(*(table.number(line, side, cells[side]) for side in sides))
         photo.vehicle = photo.vehicle or (tidy(cells[vehicle_column]) if vehicle_column else "")
-        photo.subset = photo.subset or stated_subset(cells)
         if others:
             given = {column: cell for column, cell in photo.columns.items() if cell}
             photo.columns = {fold(column): tidy(cells[column]) for column in others} | given
@@ -64,8 +62,8 @@ def _photos(table: Table, source: Source) -> list[LabelledPhoto]:
         try:
             drawn = [
                 each.outline(table, line, cells)
-                for each in dict.fromkeys((box, polygon))
-                if each and any(cells[column].strip("[]") for column in each.columns)
+                for each in geometry
+                if any(cells[column].strip("[]") for column in each.columns)
             ]
         except MALFORMED as error:
             raise malformed(table.path, f"line {line}", "CSV", error) from None
@@ -83,6 +81,15 @@ def _photos(table: Table, source: Source) -> list[LabelledPhoto]:
     for photo in photos.values():
         photo.incomplete = not (box or photo.shapes)
     return list(photos.values())
+
+
+def _class_column(table: Table, source: Source, grades: str | None, has_boxes: bool) -> str | None:
+    """A column of another name than `class` serves if it is filled in, and is not the grades'."""
+    others = map(table.column, (*CLASS_COLUMNS, *(["category"] if has_boxes else [])))
+    filled = (
+        one for one in others if one and one != grades and any(row[one] for _, row in table.rows)
+    )
+    return table.column(source.columns.get("class", ""), "class") or next(filled, None)
 
 
 def _require_pixels(table: Table, boxes: list[Box | None]) -> None:

@@ -35,6 +35,11 @@ def read(source: Source) -> Labels:
         for image, subset in images if source.subset or not own else own:
             with reading(path, f"image {image.get('name') or image.get('id')}", "CVAT XML"):
                 labels.photos.append(_photo(path, image, subset, source, labels))
+    if not (source.subset or source.only) and len({one.subset for one in labels.photos}) > 1:
+        for photo in labels.photos:
+            labels.notes.add(
+                f"Photos of the subset {photo.subset!r}, read with the others", photo.name
+            )
     return labels
 
 

@@ -16,7 +16,7 @@ _CURVE_STEPS = 32
 
 def outline_of(result: Record, size: Size) -> Outline | None:
     """Return a region's outline, if it has an area. Percent become pixels before any turning."""
-    value, scale = result["value"], np.divide(size, 100)
+    value, scale = result["value"], (size[0] / 100, size[1] / 100)
     if "rle" in value or "imageDataURL" in value:
         return _mask(value, size)
     if "points" in value:
@@ -26,14 +26,13 @@ def outline_of(result: Record, size: Size) -> Outline | None:
             return None
         points = (_path(value["vertices"], bool(value.get("closed"))) * scale).ravel().tolist()
         return polygons(points) if value.get("closed") else (enclosing_box(points), None)
-    x, y = (_point(value) * scale).tolist()
+    x, y = _scaled(value, "x", "y", scale)
     degrees = float(value.get("rotation") or 0)
     if "radiusX" in value:
-        rx, ry = (_point(value, "radiusX", "radiusY") * scale).tolist()
-        return ellipse(x, y, rx, ry, degrees)
+        return ellipse(x, y, *_scaled(value, "radiusX", "radiusY", scale), degrees)
     if result["type"].startswith("keypoint") or ("height" not in value and "width" in value):
         return None
-    box = sized_box(x, y, *_point(value, "width", "height") * scale)
+    box = sized_box(x, y, *_scaled(value, "width", "height", scale))
     return turned_box(box, degrees, pivot=(x, y)), None
 
 
@@ -44,8 +43,12 @@ def keypoints_of(result: Record, size: Size) -> list[float]:
     return [number for one in points for number in (_point(one) * size / 100).tolist()]
 
 
-def _point(record: Record, x: str = "x", y: str = "y") -> np.ndarray:
-    return np.array([float(record[x]), float(record[y])])
+def _scaled(value: Record, x: str, y: str, scale: tuple[float, float]) -> tuple[float, float]:
+    return float(value[x]) * scale[0], float(value[y]) * scale[1]
+
+
+def _point(record: Record) -> np.ndarray:
+    return np.array([float(record["x"]), float(record["y"])])
 
 
 def _mask(value: Record, size: Size) -> Outline | None:

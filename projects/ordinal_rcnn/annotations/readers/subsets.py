@@ -54,6 +54,8 @@ def stated_subset(record: Mapping[str, Any]) -> str:
 def select(labels: Labels, source: Source) -> Labels:
     """Keep the photos that the source's `only` and `subset` choose."""
     rows = listed_photos(source.only, source.encoding) if source.only else labels.photos
+    if source.only and not rows:
+        raise OrdinalRCNNError(f"{source.only} names no photo. Fill it in, or remove its source.")
     if source.subset and rows:
         subsets = list(map(subset_of, rows))
         rows = [row for row, s in zip(rows, subsets, strict=True) if fold(s) == fold(source.subset)]

@@ -56,7 +56,8 @@ def is_ultralytics_yaml(path: Path) -> bool:
     if path.suffix.lower() not in YAML_SUFFIXES or path.name.startswith(".") or not path.is_file():
         return False
     with path.open("rb") as file:
-        return bool(_NAMES_KEY.search(file.read(MAX_YAML_BYTES)))
+        text = file.read(MAX_YAML_BYTES)
+    return bool(_NAMES_KEY.search(text)) or (path.stem == "data" and b"names" in text)
 
 
 def read_config(path: Path, source: Source) -> YoloConfig:
