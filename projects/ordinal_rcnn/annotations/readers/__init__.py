@@ -1,16 +1,26 @@
 """One reader for each format. Each module's `read(source)` returns raw `Labels`."""
 
-from importlib import import_module
-
 from ..raw import Labels
 from ..spec import Source
+from . import coco, csv, cvat, grade_folders, label_studio, labelme, voc, yolo
 from .label_files import add_spellings
 from .subsets import select
+
+_READERS = {
+    "coco": coco,
+    "csv": csv,
+    "cvat": cvat,
+    "folders": grade_folders,
+    "label_studio": label_studio,
+    "labelme": labelme,
+    "voc": voc,
+    "yolo": yolo,
+}
 
 
 def read_source(source: Source) -> Labels:
     """Read a source with its format's reader."""
-    labels = import_module(f"{__name__}.{source.format}").read(source)
+    labels = _READERS[source.format].read(source)
     for photo in labels.photos:
         add_spellings(photo)
     return select(labels, source)
