@@ -156,18 +156,6 @@ class Manifest:
         self.rows = tuple(row for row in rows if row.file_name)
         self.photoless = tuple(row for row in rows if not row.file_name)
         """Rows that name a vehicle of which there is no photo."""
-        self._by_name = {row.file_name.casefold(): row for row in self.rows}
-        self._by_name |= {row.file_name: row for row in self.rows}
-        for row in self.rows:
-            if row.file_name.startswith("../"):
-                self._by_name[photo_name((path.parent / row.file_name).resolve())] = row
-
-    def find(self, photo: PathLike) -> ManifestRow | None:
-        """Return the row whose name is the longest ending of a photo's path, if there is one."""
-        for ending in path_endings(photo_name(photo)):
-            if row := self._by_name.get(ending) or self._by_name.get(ending.casefold()):
-                return row
-        return None
 
     def match(self, keys: Iterable[str], root: PathLike | None = None) -> dict[str, ManifestRow]:
         """Return the row of each photo that has one. A row that fits two photos is refused."""
