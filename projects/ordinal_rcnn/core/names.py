@@ -279,6 +279,9 @@ def assign_vehicles(
     keys, stated, recorded = list(keys), stated or {}, recorded or {}
     result = Assignment(rows=manifest.match(keys, root) if manifest else {})
     listed = {key: row.vehicle for key, row in result.rows.items() if row.vehicle}
+    used = {row.file_name for row in result.rows.values()}
+    rows = (*manifest.rows, *manifest.photoless) if manifest else ()
+    absent = [row for row in rows if row.file_name not in used]
 
     def named(key: str) -> str:
         kept = tidy(recorded.get(key) or "")
@@ -293,8 +296,8 @@ def assign_vehicles(
         return [fold(name) for name in folders or [vehicle_of(key, (), False)]]
 
     neighbours = defaultdict(set)
-    for key, vehicle in listed.items():
-        for circle in circles(key):
+    for key, vehicle in (*listed.items(), *((row.file_name, row.vehicle) for row in absent)):
+        for circle in circles(key) if key and vehicle else ():
             neighbours[circle].add(vehicle)
     spellings = {fold(vehicle): vehicle for vehicle in listed.values()}
 
@@ -311,12 +314,10 @@ def assign_vehicles(
         return key if name == key else spellings.setdefault(fold(name), name)
 
     result.vehicles = {key: listed.get(key) or unlisted(key) for key in keys}
-    used = {row.file_name for row in result.rows.values()}
-    for row in (*manifest.rows, *manifest.photoless) if manifest else ():
-        if row.file_name not in used:
-            name = row.vehicle or unlisted(row.file_name)
-            name = spellings.setdefault(fold(name), name)
-            result.absent.append(ManifestRow(row.file_name, name, row.columns))
+    for row in absent:
+        name = row.vehicle or unlisted(row.file_name)
+        name = spellings.setdefault(fold(name), name)
+        result.absent.append(ManifestRow(row.file_name, name, row.columns))
 
     left = [key for key in keys if key not in listed and not stated.get(key)]
     in_folders = [key for key in left if by_folder and "/" in key and not named(key)]

@@ -1,0 +1,92 @@
+"""For any folders and manifest, a vehicle with a dirty or unread photo is listed and not `ok`."""
+
+import io
+import os
+import tempfile
+from pathlib import Path
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn.api import decide
+from ordinal_rcnn.core.names import photo_name
+from ordinal_rcnn.core.storage import write_csv
+from tests.inference.stub import StubBackend, paint, run_with
+
+POLICY = {"rules": [{"grade_at_least": "light", "min_score": 0.5}]}
+POLICY |= {"min_brightness": 0, "min_sharpness": 0}
+NOT_UTF8 = os.fsdecode(b"\xc2\xf7")
+VEHICLES = ["van7", "Van 8", "트럭", NOT_UTF8]
+FOLDERS = ["", "closeups/", "may/front/"]
+NAMES = [
+    "IMG_0001.jpg",
+    "a.JPG",
+    "upload",
+    "b.avif",
+    "c.jpg.part",
+    f"{NOT_UTF8}.png",
+    "\u1100\u1161",
+]
+
+
+def png(patches):
+    paint((80, 60), patches).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+CLEAN, DIRTY = png([]), png([(10, 10, 40, 30, 0, 2)])
+MAKERS = {
+    "clean": lambda path: path.write_bytes(CLEAN),
+    "dirty": lambda path: path.write_bytes(DIRTY),
+    "cut short": lambda path: path.write_bytes(DIRTY[:60]),
+    "empty": Path.touch,
+    "pipe": os.mkfifo,
+    "link to nothing": lambda path: path.symlink_to("nothing"),
+    "link to itself": lambda path: path.symlink_to(path.name),
+    "absent": lambda path: None,
+}
+
+trees = st.dictionaries(
+    st.tuples(*map(st.sampled_from, (VEHICLES, FOLDERS, NAMES))),
+    st.tuples(
+        st.just("clean") | st.sampled_from(list(MAKERS)),
+        st.sampled_from(["full", "full", "none", "no vehicle", "base name"]),
+    ),
+    min_size=1,
+    max_size=7,
+)
+
+
+@settings(max_examples=120)
+@given(trees, st.sampled_from([(), ("predict",), ("decide",), ("predict", "decide")]))
+def test_only_a_vehicle_whose_photos_are_all_read_and_clean_is_ok(tree, manifest_for):
+    with tempfile.TemporaryDirectory() as name:
+        folder, rows, sound, plates = Path(name), [], {}, set()
+        tree = {("bus", "", "front.jpg"): ("clean", "full"), **tree}
+        for (vehicle, inner, base), (kind, row) in tree.items():
+            if kind == "absent" and not (manifest_for and row == "full"):
+                continue
+            (path := folder / "photos" / vehicle / inner / base).parent.mkdir(0o777, True, True)
+            MAKERS[kind](path)
+            sound[vehicle] = sound.get(vehicle, True) and kind == "clean"
+            plate = "" if row == "no vehicle" else f"plate of {photo_name(vehicle)}"
+            if row != "none":
+                spelled = base if row == "base name" else f"{vehicle}\\{inner}{base}"
+                rows.append([photo_name(spelled) if NOT_UTF8 in spelled else spelled, plate])
+                plates.update([vehicle] if plate and manifest_for else [])
+        write_csv(manifest := folder / "m.csv", ["file_name", "vehicle"], rows)
+
+        try:
+            paths = [folder / "photos", *[manifest] * ("predict" in manifest_for)]
+            run_with(StubBackend(), folder / "out", *paths)
+            listed = manifest if "decide" in manifest_for else None
+            verdicts = decide(folder / "out", POLICY, manifest=listed).verdicts
+        except OrdinalRCNNError as error:
+            assert "could be any of" in str(error) or "listed again" in str(error)
+            assert any(row == "base name" for _, row in tree.values())
+            return
+
+    names = {each: "plate of " * (each in plates) + photo_name(each) for each in sound}
+    assert set(verdicts) == set(names.values())
+    assert {each: verdicts[names[each]] == "ok" for each in sound} == sound
