@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -57,6 +59,17 @@ def validating(source: object) -> Iterator[None]:
             found = f" (found {value!r:.60})" if isinstance(value, str | int | float) else ""
             lines.append(f"  {where}: {fault['msg'].removeprefix('Value error, ')}{found}")
         raise OrdinalRCNNError("\n".join(lines)) from None
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a module that only an extra installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise OrdinalRCNNError(
+            f'Cannot import {module}: {error}. Run `pip install ".[{extra}]"` in a checkout of '
+            "Ordinal R-CNN."
+        ) from None
 
 
 @contextmanager

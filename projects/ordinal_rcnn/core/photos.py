@@ -20,7 +20,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from . import quality
 from .errors import OrdinalRCNNError
-from .storage import PathLike, as_path, is_remote, reason_of
+from .storage import PathLike, as_path, is_path, is_remote, reason_of
 
 pi_heif.register_heif_opener()
 # Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit here.
@@ -164,7 +164,7 @@ def _with_end_marker(file: IO[bytes]) -> Image.Image | None:
 
 def source_name(photo: PhotoLike) -> str:
     """Return a photo's path, or "image" for one that has none."""
-    if isinstance(photo, str | os.PathLike) or hasattr(photo, "read_bytes"):
+    if is_path(photo):
         return str(photo)
     name = getattr(photo, "name", None)
     return name if isinstance(name, str) and name else "image"
@@ -234,7 +234,7 @@ def _file(photo: Any, stack: ExitStack) -> IO[bytes]:
         if len(photo) > MAX_PHOTO_BYTES:
             raise too_large
         return io.BytesIO(photo)
-    if not (isinstance(photo, str | os.PathLike) or hasattr(photo, "read_bytes")):
+    if not is_path(photo):
         raise ValueError(f"a {type(photo).__name__} is no path, bytes, file, image or array")
     path = as_path(photo)
     status = path.stat()

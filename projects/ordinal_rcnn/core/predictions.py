@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from .calibration import Calibration
-from .errors import OrdinalRCNNError, first_few, suggest, validating
+from .errors import OrdinalRCNNError, first_few, import_extra, suggest, validating
 from .grades import decode, level_names
 from .records import Box
 from .storage import PathLike, as_path, atomic_path, forget_listings, is_remote, reaching, read_json
@@ -24,6 +24,11 @@ FILE_NAME = "predictions.json"
 UNFINISHED_SUFFIX = ".unfinished"
 """Ends the name of a note that lies beside a predictions file from a run's start to its end."""
 DEFAULT_SCORE_THRESHOLD = 0.05
+COLUMNS = (
+    *("file_name", "group", "class", "grade", "grade_name", "score"),
+    *("x", "y", "width", "height", "grade_low", "grade_high", "error", "overall"),
+)
+"""Of predictions as a table. A manifest's other columns follow."""
 NO_FILE_NAME = "its row in the manifest has no file_name"
 """The `error` of the entry that stands for a vehicle of which there is no photo."""
 
@@ -87,6 +92,20 @@ class PhotoPrediction(_Record):
     glare: float | None = None
     overall: Overall | None = None
     detections: list[Detection] = []
+
+    def rows(self, columns: Sequence[str] = ()) -> list[list[object]]:
+        """Return `COLUMNS` and `columns` for each detection, or once if there is none."""
+        found: list[list[object]] = []
+        for each in self.detections:
+            named = (each.class_name, each.grade, each.grade_name, each.score)
+            found.append([*named, *each.bbox, *(each.grade_interval or (None, None))])
+        level = self.overall and self.overall.grade_name
+        end = (self.error, level, *map(self.columns.get, columns))
+        return [[self.file_name, self.group, *cells, *end] for cells in found or [[None] * 10]]
+
+    def to_dataframe(self) -> Any:
+        """Return a pandas DataFrame with a row for each detection."""
+        return _dataframe([self]).head(len(self.detections))
 
 
 class PassedOver(_Record):
@@ -180,6 +199,10 @@ class Predictions(_Record):
             return photo.overall.model_copy(update={"level": names.index(photo.overall.grade_name)})
         return photo.overall
 
+    def to_dataframe(self) -> Any:
+        """Return a pandas DataFrame with the rows of `predictions.csv`."""
+        return _dataframe(self.images)
+
     def save(self, path: PathLike) -> None:
         """Write a `predictions.json`, atomically."""
         write_predictions(path, self, self.images)
@@ -235,6 +258,14 @@ class Predictions(_Record):
         )
         self.format_version = 2 if self.ungraded_classes else 1
         return self
+
+
+def _dataframe(photos: Sequence[PhotoPrediction]) -> Any:
+    pandas = import_extra("pandas", "notebook")
+    columns = sorted({name for photo in photos for name in photo.columns}.difference(COLUMNS))
+    rows = [row for photo in photos for row in photo.rows(columns)]
+    grades = dict.fromkeys(("grade", "grade_low", "grade_high"), "Int64")
+    return pandas.DataFrame(rows, columns=[*COLUMNS, *columns]).astype(grades)
 
 
 def implied_levels(detections: Sequence[Detection], num_grades: int) -> np.ndarray:

@@ -54,6 +54,11 @@ def as_path(path: PathLike) -> Path:
     return Path(remote) if isinstance(remote, os.PathLike) else cast(Path, remote)
 
 
+def is_path(value: object) -> bool:
+    """Tell a path or URL from anything else, such as bytes or an open file."""
+    return isinstance(value, str | os.PathLike) or hasattr(value, "read_bytes")
+
+
 def is_remote(path: PathLike) -> bool:
     """Tell whether a path is a URL, which only `as_path`'s result can open."""
     return not isinstance(as_path(path), Path)

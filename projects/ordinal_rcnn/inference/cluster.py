@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import OrdinalRCNNError
+from ..core.errors import OrdinalRCNNError, import_extra
 from ..core.predictions import PhotoPrediction
 from ..core.storage import reaching
 from .inputs import Input
@@ -62,10 +62,8 @@ def on_cluster(
         cores, gpus: what each worker is given.
     """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    try:
-        import ray.data
-    except ImportError:
-        raise OrdinalRCNNError('--ray needs Ray Data. Run `pip install ".[ray]"`.') from None
+    import_extra("ray.data", "ray")
+    import ray.data
 
     def stream(photos: Sequence[Input]) -> Iterator[PhotoPrediction]:
         if not photos:

@@ -14,6 +14,7 @@ from ..core.errors import OrdinalRCNNError
 from ..core.folders import stamp
 from ..core.names import photo_name
 from ..core.predictions import (
+    COLUMNS,
     FILE_NAME,
     PassedOver,
     PhotoPrediction,
@@ -37,10 +38,6 @@ from .journal import open_journal
 from .predictor import REMOTE_READERS, in_threads
 
 CSV_NAME = "predictions.csv"
-CSV_COLUMNS = (
-    *("file_name", "group", "class", "grade", "grade_name", "score"),
-    *("x", "y", "width", "height", "grade_low", "grade_high", "error", "overall"),
-)
 
 Part = tuple[int, int]
 """(I, N): every Nth photo, starting with the Ith, counted from 1."""
@@ -117,7 +114,7 @@ def predict_to_folder(
     if part:
         header.shard = Shard(index=part[0], count=part[1], inputs_sha256=_digest(photos))
         photos = photos[part[0] - 1 :: part[1]]
-    columns = sorted({name for photo in photos for name in photo.columns}.difference(CSV_COLUMNS))
+    columns = sorted({name for photo in photos for name in photo.columns}.difference(COLUMNS))
 
     try:
         with open_journal(output / _journal_name(part), header, resume) as journal:
@@ -135,7 +132,8 @@ def predict_to_folder(
                 journal.add(todo.pop(result.file_name), result)
             assert not todo, "the stream ended before its photos did"
             results = _counted(map(journal.get, photos), summary)
-            write_csv(output / CSV_NAME, (*CSV_COLUMNS, *columns), _rows(results, columns))
+            rows = (row for result in results for row in result.rows(columns))
+            write_csv(output / CSV_NAME, (*COLUMNS, *columns), rows)
             write_predictions(output / FILE_NAME, header, map(journal.get, photos))
     except OSError as error:
         raise OrdinalRCNNError(
@@ -184,15 +182,3 @@ def _counted(results: Iterable[PhotoPrediction], summary: Summary) -> Iterator[P
         if result.error is not None:
             summary.errors.append(f"{result.file_name}: {result.error}")
         yield result
-
-
-def _rows(results: Iterable[PhotoPrediction], columns: Sequence[str]) -> Iterator[list[object]]:
-    for result in results:
-        level = result.overall and result.overall.grade_name
-        end = (result.error, level, *map(result.columns.get, columns))
-        if not result.detections:
-            yield [result.file_name, result.group, *[None] * 10, *end]
-        for each in result.detections:
-            found = (each.class_name, each.grade, each.grade_name, each.score, *each.bbox)
-            interval = each.grade_interval or (None, None)
-            yield [result.file_name, result.group, *found, *interval, *end]

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -19,7 +19,7 @@ from ..core.names import photo_name
 from ..core.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions, implied_levels
 from ..core.records import Box, Split
-from ..core.storage import PathLike, is_remote
+from ..core.storage import PathLike, is_path, is_remote
 from .backend import Backend
 from .inputs import Input, Inputs, find_inputs, split_inputs
 from .onnx_backend import OnnxBackend
@@ -64,7 +64,7 @@ class Predictor:
         Raises:
             OrdinalRCNNError: the photo cannot be read, or the model is broken.
         """
-        return self._predict(self.backend, self._read(photo), _name(photo, name))
+        return self._predict(self.backend, self._read(photo), entry_name(photo, name))
 
     def entry(
         self, photo: PhotoLike, name: str | None = None, *, busy: bool = False
@@ -77,15 +77,22 @@ class Predictor:
         try:
             read = self._read(photo)
         except PhotoError as error:
-            return PhotoPrediction(file_name=_name(photo, name), error=error.reason)
+            return PhotoPrediction(file_name=entry_name(photo, name), error=error.reason)
         backend = self.backend
         if busy and isinstance(backend, OnnxBackend):
             backend = backend.on_one_core
-        return self._predict(backend, read, _name(photo, name))
+        return self._predict(backend, read, entry_name(photo, name))
 
-    def predict(self, *paths: PathLike) -> Predictions:
+    def predict(self, *paths: PathLike | Sequence[PathLike]) -> Predictions:
         """Predict files, folders, manifests or their URLs. An unreadable photo gets its `error`."""
-        return self.predict_inputs(find_inputs(paths))
+        flat: list[Any] = []
+        for each in paths:
+            flat += each if isinstance(each, list | tuple) else [each]
+        if not all(map(is_path, flat)):
+            raise OrdinalRCNNError(
+                "predict() takes paths. For other photos, call predictor(photos)."
+            )
+        return self.predict_inputs(find_inputs(flat))
 
     def predict_split(self, split: Split, transform: Transform | None = None) -> Predictions:
         """Predict a dataset's split, in its order.
@@ -197,7 +204,8 @@ class Predictor:
         ).model_copy(update=photo.quality)
 
 
-def _name(photo: PhotoLike, given: str | None) -> str:
+def entry_name(photo: PhotoLike, given: str | None) -> str:
+    """Return the `file_name` of a photo that is predicted alone."""
     return photo_name(given or "") or photo_name(source_name(photo)).rpartition("/")[2] or "image"
 
 

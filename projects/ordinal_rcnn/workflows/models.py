@@ -6,9 +6,10 @@ from pathlib import Path
 from ..core.errors import OrdinalRCNNError, needs_detectron2
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD
 from ..core.storage import PathLike, as_path, is_remote, reaching
-from ..inference import Backend, Predictor
+from ..inference import Backend
 from ..inference.onnx_backend import OnnxBackend
 from ..inference.soundness import check_weights, try_out
+from ..report.notebook import NotebookPredictor
 
 
 def load_predictor(
@@ -17,7 +18,7 @@ def load_predictor(
     score_threshold: float = DEFAULT_SCORE_THRESHOLD,
     device: str = "auto",
     threads: int | None = None,
-) -> Predictor:
+) -> NotebookPredictor:
     """Load a model from its one file.
 
     Args:
@@ -47,7 +48,7 @@ def load_predictor(
     else:
         raise OrdinalRCNNError(f"{path} runs on the CPU only. For {device}, give the .pth.")
     try_out(backend)
-    return Predictor(backend, score_threshold)
+    return NotebookPredictor(backend, score_threshold)
 
 
 def _torch_backend(path: Path, device: str, threads: int | None) -> Backend:

@@ -1,0 +1,102 @@
+"""Results for a notebook: they show their picture, and convert to other libraries' types."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, overload
+
+import numpy as np
+from PIL import Image
+from pydantic import PrivateAttr
+
+from ..core.card import ModelCard
+from ..core.detections import Detections
+from ..core.errors import import_extra
+from ..core.grades import UNGRADED
+from ..core.photos import PhotoLike
+from ..core.predictions import PhotoPrediction
+from ..core.storage import as_path, is_path
+from ..inference.predictor import Predictor, entry_name
+from .drawing import DEFAULT_MIN_SCORE, detection_marks, open_photo, overall_caption, picture
+
+_SIDE = 800
+
+
+class PhotoResult(PhotoPrediction):
+    """A photo's entry that also knows its photo and its model."""
+
+    _card: ModelCard = PrivateAttr()
+    _source: Any = PrivateAttr()
+    """The photo's path or, for one that was given in memory, a small JPEG of it."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PhotoPrediction) and vars(self) == vars(other)
+
+    def picture(self, min_score: float | None = None) -> Image.Image:
+        """Draw the photo as `visualize` does.
+
+        Args:
+            min_score: by default a calibrated model's threshold for each class, or else 0.3.
+        """
+        grades, calibration = self._card.grades, self._card.calibration
+        if min_score is None:
+            thresholds = calibration.class_thresholds if calibration else None
+            marks = detection_marks(self.detections, grades, DEFAULT_MIN_SCORE, thresholds)
+        else:
+            marks = detection_marks(self.detections, grades, min_score)
+        photo = open_photo(self._source, _SIDE, _SIDE // 2)
+        photo = replace(photo, width=self.width or 1, height=self.height or 1)
+        captions = {"": overall_caption(self.overall)} if self.overall else None
+        return picture(photo, {"": marks}, grades, captions)
+
+    def to_supervision(self) -> Any:
+        """Return `supervision.Detections`, with the grades in `data`; -1 is no grade."""
+        found = Detections.of(self.detections, self._card.classes, len(self._card.grades))
+        grades = [UNGRADED if each.grade is None else each.grade for each in self.detections]
+        return import_extra("supervision", "notebook").Detections(
+            xyxy=found.boxes,
+            confidence=found.scores,
+            class_id=found.classes,
+            data={
+                "class_name": np.array(self._card.classes)[found.classes],
+                "grade": np.array(grades, int),
+                "grade_name": np.array([each.grade_name or "" for each in self.detections], str),
+                "grade_probs": found.grade_probs,
+            },
+        )
+
+    def _repr_jpeg_(self) -> bytes:
+        return _jpeg(self.picture())
+
+
+class NotebookPredictor(Predictor):
+    """A Predictor whose calls also take a list of photos, and give `PhotoResult`s."""
+
+    @overload  # type: ignore[override]
+    def __call__(self, photo: PhotoLike, name: str | None = None) -> PhotoResult: ...
+
+    @overload
+    def __call__(self, photo: Sequence[PhotoLike]) -> list[PhotoResult]: ...
+
+    def __call__(self, photo: Any, name: str | None = None) -> PhotoResult | list[PhotoResult]:
+        """Predict a photo, or each of a list. Several threads may call this at once.
+
+        Args:
+            photo: a path or URL, bytes, an open file, a Pillow image or an RGB array.
+            name: the result's `file_name`; by default the file's own.
+
+        Raises:
+            OrdinalRCNNError: a photo cannot be read, or the model is broken.
+        """
+        if isinstance(photo, list | tuple):
+            return [self(each) for each in photo]
+        read = self._read(photo)
+        result = PhotoResult(**dict(self._predict(self.backend, read, entry_name(photo, name))))
+        result._card = self.card
+        result._source = as_path(photo).absolute() if is_path(photo) else _jpeg(read.image)
+        return result
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
