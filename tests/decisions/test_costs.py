@@ -61,6 +61,14 @@ def test_no_scores_are_cheaper_when_decided_in_full(seed, rules, monkeypatch):
         assert cheapest["cost"]["value"] <= other + 1e-9
 
 
+def test_the_interval_of_a_rule_that_changes_nothing_holds_every_score():
+    scores = np.array([[0.8, -1], [0.2, -1]] * 20)
+    cases = Cases(scores, scores, scores > 0.5)
+    costs = pricing.price_policy(cases, priced(OverallRule(1, 0.5), RegionRule(2, 0.5)), COSTS)
+    spans = [(each["low"], each["high"]) for each in costs["cheapest"]["min_scores"]]
+    assert spans == [(0.21, 0.8), (0.05, 0.99)]
+
+
 def test_honest_scores_give_the_threshold_of_decision_theory():
     rng = np.random.default_rng(0)
     scores = rng.random((3000, 1))

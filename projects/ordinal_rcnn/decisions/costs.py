@@ -41,8 +41,9 @@ def price_policy(cases: Cases, policy: Policy, costs: Costs) -> dict[str, Any] |
     for _ in range(RESAMPLES):
         weights = np.bincount(rng.integers(count, size=count), minlength=count)
         means.append(spent @ weights / count)
-        fitted.append(search.cheapest(weights))
-        unseen += search.spent(*cases.verdicts(fitted[-1]))[weights == 0].sum()
+        scores = search.cheapest(weights)
+        fitted.append(search.as_cheap(weights, scores))
+        unseen += search.spent(*cases.verdicts(scores))[weights == 0].sum()
         left_out += int((weights == 0).sum())
 
     figures: dict[str, Any] = {"prices": costs.model_dump(), "vehicles": count}
@@ -50,7 +51,7 @@ def price_policy(cases: Cases, policy: Policy, costs: Costs) -> dict[str, Any] |
         cost = _estimate(spent[row].mean(), np.array(means)[:, row])
         figures[name] = {**_counts(cases, *verdicts), "cost": cost}
     figures["cheapest"]["unseen_cost"] = unseen / left_out
-    figures["cheapest"]["min_scores"] = list(map(_estimate, cheapest, np.array(fitted).T))
+    figures["cheapest"]["min_scores"] = list(map(_estimate, cheapest, np.swapaxes(fitted, 0, 1)))
     figures["curve"] = [
         {"min_score": score, **_counts(cases, *verdicts), "cost": search.spent(*verdicts).mean()}
         for score in search.grid.tolist()
@@ -79,22 +80,30 @@ class _Search:
 
     def cheapest(self, weights: np.ndarray) -> np.ndarray:
         """Return (R,) scores for vehicles that count (V,) times, no dearer than the policy's."""
-        shared, _ = self._best(weights, self._own, np.ones(len(self._own), bool))
+        shared = _middle(self._best(weights, self._own, np.ones(len(self._own), bool))[0])
         ends = [self._descend(weights, at) for at in (self._own, np.full_like(self._own, shared))]
         return self.grid[min(ends, key=lambda end: end[1])[0]]
+
+    def as_cheap(self, weights: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return the (R, 2) lowest and highest score that each rule could have at no more cost."""
+        steps, rules = np.searchsorted(self.grid, scores), np.eye(len(scores), dtype=bool)
+        return self.grid[[self._best(weights, steps, free)[0][[0, -1]] for free in rules]]
 
     def _descend(self, weights: np.ndarray, start: np.ndarray) -> tuple[np.ndarray, float]:
         steps, last = start.copy(), np.inf
         for _ in range(_MAX_ROUNDS):
             for free in np.eye(len(steps), dtype=bool):
-                steps[free], total = self._best(weights, steps, free)
+                tied, total = self._best(weights, steps, free)
+                steps[free] = _middle(tied)
             if total >= last or len(steps) == 1:
                 break
             last = total
         return steps, total
 
-    def _best(self, weights: np.ndarray, steps: np.ndarray, free: np.ndarray) -> tuple[int, float]:
-        """Return the cheapest step of the grid for the `free` rules, and the total cost there."""
+    def _best(
+        self, weights: np.ndarray, steps: np.ndarray, free: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Return the cheapest steps of the grid for the `free` rules, and the total cost there."""
         size = len(self.grid)
 
         def total(reach: np.ndarray, extra: np.ndarray) -> np.ndarray:
@@ -104,7 +113,11 @@ class _Search:
         totals = weights @ self._ok + total(self._holds, self._held - self._ok)
         totals += total(self._acts, self._wash - self._held)
         tied = np.flatnonzero(np.isclose(totals, totals.min(), rtol=1e-9, atol=0))
-        return int(tied[len(tied) // 2]), float(totals.min())
+        return tied, float(totals.min())
+
+
+def _middle(steps: np.ndarray) -> int:
+    return int(steps[len(steps) // 2])
 
 
 def _counts(cases: Cases, act: np.ndarray, ok: np.ndarray) -> dict[str, int]:
@@ -116,5 +129,8 @@ def _counts(cases: Cases, act: np.ndarray, ok: np.ndarray) -> dict[str, int]:
 
 
 def _estimate(value: float, draws: np.ndarray) -> dict[str, float]:
-    low, high = np.quantile(draws, [0.025, 0.975], method="nearest")
+    """Give a figure its interval. Each draw is a value, or the two ends of a range."""
+    ends = draws.reshape(len(draws), -1)
+    low = np.quantile(ends[:, 0], 0.025, method="nearest")
+    high = np.quantile(ends[:, -1], 0.975, method="nearest")
     return {"value": float(value), "low": float(min(low, value)), "high": float(max(high, value))}
