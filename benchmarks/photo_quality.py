@@ -1,19 +1,28 @@
 """How many spoiled photos the default limits send back, and how many sound ones.
 
-Every photo of a split counts as sound. Each dirty one is also spoiled in several ways, given
-sensor noise and saved as a JPEG. Its dirt counts as hidden where, in most of the middle of the
-photo, under a third of the fine detail's contrast is left.
+Every photo of a split counts as sound, as does the middle of each clean one, cut out as a close-up.
+Each dirty one is also spoiled in several ways, given sensor noise and saved as a JPEG. Its dirt
+counts as hidden if, over most of the middle, under a third of the fine detail's contrast is left.
 
     python benchmarks/photo_quality.py --dataset car_dirt/dataset.yaml --split val
 """
 
+import argparse
 import io
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage, signal
+from tabulate import tabulate
+
+from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.core.photos import read_photo
+from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
+from ordinal_rcnn.decisions.policy import Policy
+from ordinal_rcnn.decisions.usable import photo_fault
 
 Spoil = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
@@ -104,3 +113,55 @@ def is_hidden(sound: Image.Image, spoiled: Image.Image) -> bool:
     before, after = detail(sound), detail(spoiled)
     left = (before * after).sum((1, 3)) / ((before**2).sum((1, 3)) + 1e-6)
     return bool(np.median(left) < 1 / 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--dataset", required=True)
+    parser.add_argument("--split", default="val")
+    parser.add_argument("--limit", type=int, help="use only the first N photos")
+    args = parser.parse_args()
+    split = load_split(args.dataset, args.split)
+    policy = Policy(Predictions(classes=[], grades=split.grades, images=[]), ())
+    rng = np.random.default_rng(0)
+    tallies: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+
+    def judge(image: Image.Image, *rows: tuple[str, str]) -> None:
+        quality = read_photo(image, measure=True).quality
+        entries = {
+            "now": quality,
+            "before": {key: quality[key] for key in ("brightness", "sharpness")},
+        }
+        for row in rows:
+            tallies[row]["photos"] += 1
+            for name, measures in entries.items():
+                entry = PhotoPrediction(file_name="photo", detections=[], **measures)
+                tallies[row][name] += bool(photo_fault(entry, policy))
+
+    for sample in split.samples[: args.limit]:
+        image = read_photo(sample.path).image
+        judge(image, ("sound", "all"))
+        if sample.level == 0:
+            width, height = image.size
+            middle = image.crop((width // 4, height // 4, 3 * width // 4, 3 * height // 4))
+            judge(middle, ("sound", "close-ups of clean cars"))
+            continue
+        for (kind, strength), spoil in SPOILS.items():
+            spoiled = photograph(spoil(np.asarray(image, np.float32), rng), rng)
+            if is_hidden(image, spoiled):
+                judge(spoiled, (kind, strength), (kind, "all"), ("dirt hidden", "all"))
+            else:
+                judge(spoiled, ("dirt still shows", "all"))
+    rows = [
+        [
+            *row,
+            n["photos"],
+            *(f"{n[key]} ({n[key] / n['photos']:.1%})" for key in ("now", "before")),
+        ]
+        for row, n in sorted(tallies.items())
+    ]
+    print(tabulate(rows, ["", "", "photos", "retakes", "by brightness and sharpness alone"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from ordinal_rcnn.core.errors import MISSING
 from ordinal_rcnn.decisions.policy import Policy
 from ordinal_rcnn.decisions.rentals import compare_rental
 from ordinal_rcnn.decisions.rules import OverallRule
@@ -30,7 +31,7 @@ def run(request, tmp_path):
             if state != "lost":
                 photos.append(STATES[state](name, columns=columns))
             elif columns:
-                photos.append(photo(name, error="No such file or directory", columns=columns))
+                photos.append(photo(name, error=MISSING, columns=columns))
         if request.param == "decide":
             options["manifest"] = tmp_path / "m.csv"
             text = "\n".join(["file_name,vehicle,Rental,Phase,Time", *lines])

@@ -1,8 +1,9 @@
 import pytest
 
 from ordinal_rcnn.core.errors import OrdinalRCNNError
+from ordinal_rcnn.core.folders import EMPTY_FOLDER
 from ordinal_rcnn.core.names import read_manifest
-from ordinal_rcnn.core.predictions import Detection, ModelInfo, PhotoPrediction
+from ordinal_rcnn.core.predictions import Detection, ModelInfo, PassedOver, PhotoPrediction
 from ordinal_rcnn.decisions.verdicts import blind_spots, decide_batch
 from tests.decisions.builders import BOX, OVERALL, RULE, graded, mud, photo, policy_for, predicted
 from tests.evaluation.builders import SIDE, found, square
@@ -39,7 +40,7 @@ def verdicts(decisions):
         (photo("v/a", error=""), "retake", "unreadable"),
         (PhotoPrediction(file_name="v/a"), "retake", "has no result"),
         (photo("v/a", brightness=0), "retake", "too dark (brightness 0, needs 30)"),
-        (photo("v/a", mud(0, top=1), sharpness=2), "retake", "too blurred"),
+        (photo("v/a", mud(0, top=1), crispness=0.2), "retake", "too blurred"),
         (photo("v/a", mud(0, top=2)), "review", "mud looks light but could be heavy"),
         (photo("v/a", mud(0)), "ok", "2 photos"),
         (photo("v/a", mud(2, 0.49), mud(0, 0.49, top=2)), "ok", ""),
@@ -62,7 +63,9 @@ def test_the_first_verdict_that_applies(run, second, verdict, reason):
         ("min_brightness: 100", {"brightness": 99}, "retake"),
         ("min_brightness: 0", {"brightness": 0}, "ok"),
         ("min_sharpness: 5", {"sharpness": None}, "retake"),
-        ("", {"sharpness": None}, "ok"),
+        ("", {"sharpness": None, "crispness": None}, "ok"),
+        ("", {"sharpness": 9, "crispness": None}, "retake"),
+        ("max_glare: 0.9", {"glare": None}, "retake"),
     ],
 )
 def test_photo_limits(run, key, fields, verdict):
@@ -106,6 +109,11 @@ def test_a_vehicle_that_was_not_wholly_seen_is_never_ok(run):
     }
     assert decisions["part"].reason.startswith("c.jpg is missing")
     assert decisions["never"].words == "Photo is missing"
+
+
+def test_an_empty_folder_is_a_vehicle_with_no_photos(run):
+    empty = [PassedOver(file_name=name, reason=EMPTY_FOLDER) for name in ("w/end/", "v/more/")]
+    assert verdicts(run(CLEAN, passed_over=empty)) == {"w": "retake", "v": "ok"}
 
 
 def test_a_row_left_blank_is_a_photo_not_taken(run):

@@ -66,7 +66,7 @@ class PhotoLimit(NamedTuple):
 
     def value(self, photo: PhotoPrediction) -> float | None:
         """Return a photo's measure, if it was taken."""
-        return getattr(photo, self.measure, None)
+        return getattr(photo, self.measure)
 
     def allows(self, value: float) -> bool:
         """Tell whether a measure is within the limit."""

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..core.predictions import PhotoPrediction
+from ..core.errors import MISSING
+from ..core.predictions import NO_FILE_NAME, PhotoPrediction
 from .policy import PhotoLimit, Policy
 from .reasons import Reason, fault
 from .rules import OverallRule
 
 NOT_PREDICTED = "it is in the manifest but not among the predicted photos"
-NOT_TAKEN = "its row in the manifest has no file_name"
-_MISSING = (NOT_PREDICTED, NOT_TAKEN, "No such file or directory")
 
 
 def faults_of(photos: Sequence[PhotoPrediction], policy: Policy) -> list[Reason]:
@@ -25,7 +24,7 @@ def photo_fault(photo: PhotoPrediction, policy: Policy) -> Reason | None:
     """Return why a photo is not usable, if it is not."""
     name = photo.file_name
     if photo.error is not None:
-        kind = "missing" if photo.error in _MISSING else "unreadable"
+        kind = "missing" if photo.error in (NOT_PREDICTED, NO_FILE_NAME, MISSING) else "unreadable"
         return fault(kind, f"is {kind} ({photo.error or 'no reason given'})", name)
     if "detections" not in photo.model_fields_set and not (
         photo.overall and all(isinstance(rule, OverallRule) for rule in policy.rules)
@@ -48,7 +47,7 @@ def measured(photo: PhotoPrediction, policy: Policy) -> Iterator[tuple[PhotoLimi
     Unless the policy says otherwise, blur goes by crispness, and by sharpness only in a photo that
     lacks it: a close-up of smooth paint is crisp and not sharp.
     """
-    unused = "crispness" if getattr(photo, "crispness", None) is None else "sharpness"
+    unused = "crispness" if photo.crispness is None else "sharpness"
     for limit in policy.photo_limits:
         if limit.stated or limit.measure != unused:
             yield limit, limit.value(photo)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..core.errors import OrdinalRCNNError
+from ..core.folders import EMPTY_FOLDER
 from ..core.names import Manifest, assign_vehicles, photo_name
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.predictions import NO_FILE_NAME, PhotoPrediction, Predictions
 from ..core.tables import fold
 from .reasons import warnings_of
 from .rentals import Rental, find_rentals, phase_of
-from .usable import NOT_PREDICTED, NOT_TAKEN
+from .usable import NOT_PREDICTED
 
 
 @dataclass
@@ -67,11 +68,18 @@ def gather_vehicles(
         photos[found.vehicles[key]].append(photo)
     for row in found.absent:
         name = row.file_name or f"{row.vehicle} (no photo)"
-        error = NOT_PREDICTED if row.file_name else NOT_TAKEN
+        error = NOT_PREDICTED if row.file_name else NO_FILE_NAME
         lines[name] = order.get(row.file_name, len(order))
         if all(photo.file_name != name for photo in photos[row.vehicle]):
             absent = PhotoPrediction(file_name=name, error=error, columns=dict(row.columns))
             photos[row.vehicle].append(absent)
+
+    known = {fold(name) for name in photos}
+    known |= {fold(photo_name(name).partition("/")[0]) for name in (*keys, *lines)}
+    for each in predictions.passed_over:
+        folder = each.file_name.partition("/")[0]
+        if each.reason == EMPTY_FOLDER and fold(folder) not in known:
+            photos[folder] = []
 
     vehicles, ordered_by = [], defaultdict(list)
     for name, own in photos.items():
@@ -96,7 +104,7 @@ def gather_vehicles(
         "Folders in which no photo was looked for": [
             f"{each.file_name} ({each.reason})"
             for each in predictions.passed_over
-            if each.file_name.endswith("/")
+            if each.file_name.endswith("/") and each.reason != EMPTY_FOLDER
         ],
     }
     return vehicles, found.notes + warnings_of(notes)

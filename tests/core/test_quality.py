@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from ordinal_rcnn.core.predictions import PhotoPrediction
+from ordinal_rcnn.core.quality import measure
+from ordinal_rcnn.decisions.policy import load_policy
+from ordinal_rcnn.decisions.usable import photo_fault
+from tests.decisions.builders import predicted
+
+Y, X = np.mgrid[:192, :256]
+
+
+def scene():
+    rng = np.random.default_rng(0)
+    image = Image.new("L", (256, 192), 120)
+    for x, y, size, grey in rng.integers((0, 0, 2, 10), (256, 192, 40, 220), (150, 4)).tolist():
+        ImageDraw.Draw(image).ellipse((x, y, x + size, y + size), fill=grey)
+    return np.asarray(image, float)
+
+
+def smeared(degrees):
+    step = np.array([np.sin(np.radians(degrees)), np.cos(np.radians(degrees))])
+    shifts = (ndimage.shift(scene(), n * step, order=1, mode="reflect") for n in range(-8, 9))
+    return sum(shifts) / 17
+
+
+def white_paint():
+    return 200 + X / 10 - 25 * (np.hypot(X - 100, Y - 90) < 1.5)  # shading, and one speck
+
+
+def fault(grey, without=(), **limits):
+    measures = measure(Image.fromarray(grey.clip(0, 255).round().astype(np.uint8)))
+    kept = {key: value for key, value in measures.items() if key not in without}
+    rules = [{"grade_at_least": "heavy", "min_score": 0.5}]
+    policy = load_policy({"rules": rules, **limits}, predicted())
+    reason = photo_fault(PhotoPrediction(file_name="a", detections=[], **kept), policy)
+    return reason and reason.kind
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "off"),
+    [
+        (lambda: scene() / 8, "dark", {"min_brightness": 0, "min_crispness": 0}),
+        (lambda: scene() * 3, "overexposed", {"max_overexposure": 1}),
+        (
+            lambda: scene() + 300 * np.exp(-((X - 128) ** 2 + (Y - 96) ** 2) / 5000),
+            "overexposed",
+            {"max_overexposure": 1},
+        ),
+        (lambda: 170 + scene() / 4, "glare", {"max_glare": 1}),
+        (lambda: ndimage.gaussian_filter(scene(), 3), "blurred", {"min_sharpness": 0}),
+        (lambda: np.full((192, 256), 128.0), "blurred", {"min_crispness": 0}),
+    ],
+)
+def test_a_spoiled_photo_is_sent_back_unless_its_check_is_off(make, kind, off):
+    assert fault(make()) == kind
+    assert fault(make(), **off) is None
+
+
+@pytest.mark.parametrize("degrees", [0, 15, 35, 60, 90, 125, 165])
+def test_motion_is_found_in_any_direction_where_sharpness_misses_it(degrees):
+    assert fault(smeared(degrees)) == "blurred"
+    assert fault(smeared(degrees), without=["crispness"]) is None
+
+
+def test_sound_photos_pass_even_a_close_up_of_white_paint():
+    assert fault(scene()) is fault(white_paint()) is None
+    assert fault(white_paint(), without=["crispness"]) == "blurred"
+    assert fault(white_paint(), min_sharpness=10) == "blurred"
+
+
+@pytest.mark.parametrize("size", [(1, 1), (256, 1), (2, 256), (27, 27), (28, 28)])
+def test_any_size_is_measured(size):
+    assert np.isfinite(list(measure(Image.new("RGB", size, "grey")).values())).all()
