@@ -84,12 +84,12 @@ def correct_one(page: Page, folder: Path, photos: Path) -> tuple[str, str]:
     config = (folder / "review.config.xml").read_text(encoding="utf-8")
     project = post("/api/projects/", {"title": "Loop", "label_config": config})["id"]
     post("/api/storages/localfiles/", {"project": project, "path": str(photos)})
-    imported = post(f"/api/projects/{project}/import?return_task_ids=true", tasks)
+    imported = post(f"/api/projects/{project}/import", tasks)
     assert imported["prediction_count"] == len(tasks), imported
     for task in tasks:
         assert page.request.get(task["data"]["image"]).ok, task["data"]
 
-    page.goto(f"/projects/{project}/data?task={imported['task_ids'][0]}")
+    page.goto(f"/projects/{project}/data?labeling=1")
     (guess,) = tasks[0]["predictions"][0]["result"][-1]["value"]["choices"]
     grade = "moderate" if guess == "heavy" else "heavy"
     expect(page.locator(f"input[name={guess}]").last).to_be_checked(timeout=120_000)
