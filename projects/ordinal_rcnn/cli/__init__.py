@@ -18,6 +18,8 @@ from ..core.errors import OrdinalRCNNError, needs_detectron2
 COMMANDS = {
     "train": "Train a model, or score a checkpoint",
     "predict": "Find and grade regions in photos",
+    "serve": "Give a verdict for each upload over HTTP, and show the depot its list",
+    "depot": "Load a run into the depot's list, or export what staff graded",
     "visualize": "Draw predictions or labels on photos",
     "evaluate": "Score predictions against the truth and write a report",
     "dataset": "Register, check, split, export or make a dataset",

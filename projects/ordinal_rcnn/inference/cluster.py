@@ -89,7 +89,7 @@ def on_cluster(
         )
         try:
             for batch in done.iter_batches(batch_size=None, batch_format="pyarrow"):
-                for task in batch.to_pylist():  # type: ignore[union-attr]
+                for task in batch.to_pylist():
                     if task["refusal"]:
                         raise OrdinalRCNNError(f"On a Ray worker: {task['refusal']}")
                     yield from map(PhotoPrediction.model_validate_json, task["lines"].split("\n"))
@@ -103,7 +103,7 @@ def on_cluster(
     with reaching(f"the Ray cluster at {address}", "join", "Check it with `ray status`"):
         if server := re.fullmatch(r"([\w.-]+):(\d+)", address):  # Ray would try for minutes
             socket.create_connection((server[1], int(server[2])), timeout=10).close()
-        ray.init(address, include_dashboard=False, logging_level="ERROR", log_to_driver=False)
+        ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
     ray.data.DataContext.get_current().enable_progress_bars = False
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     try:

@@ -1,7 +1,6 @@
 """Results for a notebook: they show their picture, and convert to other libraries' types."""
 
 import io
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -72,11 +71,11 @@ class PhotoResult(PhotoPrediction):
 class NotebookPredictor(Predictor):
     """A Predictor whose calls also take a list of photos, and give `PhotoResult`s."""
 
-    @overload  # type: ignore[override]
+    @overload
     def __call__(self, photo: PhotoLike, name: str | None = None) -> PhotoResult: ...
 
     @overload
-    def __call__(self, photo: Sequence[PhotoLike]) -> list[PhotoResult]: ...
+    def __call__(self, photo: list[Any] | tuple[Any, ...]) -> list[PhotoResult]: ...
 
     def __call__(self, photo: Any, name: str | None = None) -> PhotoResult | list[PhotoResult]:
         """Predict a photo, or each of a list. Several threads may call this at once.
