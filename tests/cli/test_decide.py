@@ -1,8 +1,12 @@
+import base64
 import csv
+import io
 import json
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -118,3 +122,16 @@ def test_a_second_run_into_one_folder_is_refused(command, tmp_path, capsys):
     with locked(tmp_path / "out"):
         assert main(command) == 2
     assert "Another run" in capsys.readouterr().err
+
+
+def test_a_redacted_page_holds_no_sharp_photo(command, tmp_path):
+    def contrast(*flags):
+        assert main([*command, *flags]) == 0
+        page = (tmp_path / "out/decisions.html").read_text("utf-8")
+        first = re.search(r"data:image/jpeg;base64,([\w+/=]+)", page)[1]
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(first))))[-99:].std()
+
+    noise = np.random.default_rng(0).integers(0, 256, (SIDE, SIDE), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "photos/진흙 #1.jpg")
+    assert contrast("--redact") < contrast() / 5
+    assert main([*command, "--redact", "plate"]) == 2

@@ -39,6 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="show pictures of the first N vehicles of each verdict (default: %(default)s)",
     )
+    parser.add_argument(
+        "--redact",
+        nargs="*",
+        metavar="CLASS",
+        help="blur all but the findings in the pictures, and blank the classes named here",
+    )
     truth = parser.add_argument_group("checking the verdicts against labels")
     truth.add_argument("--dataset", help="a spec file or a built-in name")
     truth.add_argument("--split", help="the split that was predicted")
@@ -63,6 +69,7 @@ def run(args: argparse.Namespace) -> int:
         split=args.split,
         target_recall=args.target_recall,
         max_pictures=args.max_pictures,
+        redact=args.redact,
     )
     counts = Counter(result.verdicts.values())
     print(f"{counts.total()} vehicles: " + ", ".join(f"{counts[v]} {v}" for v in VERDICTS))

@@ -25,11 +25,6 @@ class Vehicle:
     """The earliest first."""
 
     @property
-    def listed(self) -> list[PhotoPrediction]:
-        """Its photos that have columns."""
-        return [photo for photo in self.photos if photo.columns]
-
-    @property
     def columns(self) -> dict[str, str]:
         """The manifest's values that all its listed photos share, such as its site."""
         first, *others = [photo.columns for photo in self.photos if photo.columns] or [{}]

@@ -1,7 +1,7 @@
 """`decide`: predictions and a policy in, a verdict for each vehicle out."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ..decisions.verdicts import Decision, Verdict, decide_batch
 from ..evaluation.calibration import DEFAULT_TARGET_RECALL
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..report.decision_tables import write_decisions, write_rentals
+from ..report.drawing import classes_to_redact
 from ..report.policy_check import check_view
 from ..report.wash_list import DEFAULT_MAX_PICTURES, write_depot_page
 
@@ -66,6 +67,7 @@ def decide(
     split: str | None = None,
     target_recall: float | None = None,
     max_pictures: int = DEFAULT_MAX_PICTURES,
+    redact: Sequence[str] | None = None,
 ) -> Decided:
     """Give each vehicle its verdict. The arguments are the command's flags.
 
@@ -77,6 +79,7 @@ def decide(
     _check_arguments(dataset, split, target_recall, max_pictures)
     run, sources = open_predictions(predictions, images)
     rules = load_policy(policy, run)
+    hidden = None if redact is None else classes_to_redact(redact, run.classes)
     listed = read_manifest(manifest) if manifest else None
     patterns = [group] if isinstance(group, str) else group
     decisions, notes = decide_batch(run, rules, listed, patterns)
@@ -105,7 +108,7 @@ def decide(
         logger.warning(note)
     if output is not None:
         inputs = [*sources, manifest, None if isinstance(policy, Mapping) else policy]
-        _write(as_path(output), result, run, inputs, max_pictures)
+        _write(as_path(output), result, run, inputs, max_pictures, hidden)
     return result
 
 
@@ -151,6 +154,7 @@ def _write(
     run: Predictions,
     inputs: Sequence[PathLike | None],
     max_pictures: int,
+    hidden: Collection[str] | None,
 ) -> None:
     table, page, rentals, scores = (folder / name for name in _SIGNATURES)
     result.files = [table, page, *[rentals] * bool(result.rentals), *[scores] * bool(result.check)]
@@ -165,6 +169,7 @@ def _write(
             notes=result.notes,
             check=result.check and check_view(result.check, result.policy),
             max_pictures=max_pictures,
+            redact=hidden,
         )
         write_decisions(table, result.decisions, result.truths)
         if result.check:
