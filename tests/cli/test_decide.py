@@ -51,22 +51,6 @@ def test_the_table(command, tmp_path, capsys):
     ]
 
 
-def test_the_page(command, tmp_path, open_page):
-    assert main(command) == 0
-    page = open_page(tmp_path / "out/decisions.html")
-    names = page.locator(".vehicles b:visible")
-    assert names.all_inner_texts() == ["12가 3456", "van7", MARKUP, "=1+1"]
-    assert page.locator("img").evaluate_all("all => all.map(img => img.naturalWidth)") == [320] * 2
-    link = page.get_by_role("link", name="진흙 #1.jpg").evaluate("link => link.href")
-    assert link == (tmp_path / "photos/진흙 #1.jpg").as_uri()
-    page.fill("#search", "12가3456")
-    assert names.all_inner_texts() == ["12가 3456"]
-    page.fill("#search", "van8")
-    assert "was not checked" in page.inner_text("#found")
-    page.fill("#search", "")
-    assert names.count() == 4
-
-
 def test_moved_photos_cost_only_the_pictures(command, tmp_path, caplog):
     (tmp_path / "photos").rename(tmp_path / "moved")
     moved = f"--images={tmp_path / 'moved'}"

@@ -102,9 +102,9 @@ def cost_chart(costs: Mapping[str, Any]) -> Markup:
             axes.plot(*point, marker, color=color, markersize=9, label=label)
         axes.set(xlabel="needless washes", ylabel="dirty vehicles missed")
         axes.locator_params(integer=True)
-        axes.legend()
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
 
-    return chart(draw, "Dirty vehicles missed against needless washes", (6.4, 3.8))
+    return chart(draw, "Dirty vehicles missed against needless washes", (6.4, 4.4))
 
 
 def check_view(check: Mapping[str, Any], policy: Policy) -> dict[str, Any]:

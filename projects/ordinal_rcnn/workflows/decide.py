@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..annotations import load_split
+from ..core.calibration import DEFAULT_TARGET_RECALL
 from ..core.errors import OrdinalRCNNError
 from ..core.names import read_manifest
 from ..core.predictions import Predictions
@@ -15,7 +16,6 @@ from ..decisions.check import check_policy, label_vehicles
 from ..decisions.policy import Policy, load_policy
 from ..decisions.rentals import RentalChange, compare_rental
 from ..decisions.verdicts import Decision, Verdict, decide_batch
-from ..evaluation.calibration import DEFAULT_TARGET_RECALL
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..report.decision_tables import write_decisions, write_rentals
 from ..report.drawing import classes_to_redact
