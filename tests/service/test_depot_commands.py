@@ -78,6 +78,16 @@ def test_a_run_undoes_no_mark_and_hides_no_newer_photo(start, depot, tmp_path, c
     assert service.states()["washed"] == "act"
 
 
+def test_a_manifest_says_when_a_run_s_photos_were_taken(start, depot, tmp_path):
+    service = start()
+    service.inspect("van", HEAVY)
+    predict(tmp_path, {"van/a.png": CLEAN})
+    manifest = tmp_path / "manifest.csv"
+    manifest.write_text("file_name,vehicle,time\nvan/a.png,van,2020-05-31T18:30", encoding="utf-8")
+    assert depot("load", f"--manifest={manifest}") == 0
+    assert service.states() == {"van": "act"}
+
+
 def test_a_run_whose_photos_have_moved_keeps_its_verdicts(start, depot, tmp_path, caplog):
     service = start()
     predict(tmp_path, {"van/a.png": HEAVY})

@@ -144,8 +144,12 @@ def test_marks_show_on_other_phones(phone, service):
     mine, yours = phone(f"{service.url}/?site=north"), phone(service.url)
     yours.clock.install()
     yours.reload()
+    mine.clock.install(time=0)
+    mine.clock.pause_at(10)
     mine.get_by_role("button", name="Mark washed").first.click()
     expect(names(mine)).to_have_text(["bus"])
+    expect(mine.get_by_role("button", name="Mark washed")).to_be_disabled()  # under a second tap
+    mine.clock.resume()
     yours.clock.fast_forward(16_000)
     counts(yours, washed=1, act=6)
     mine.locator("#toast").get_by_role("button", name="Undo").click()

@@ -49,6 +49,7 @@ def test_a_bad_photo_is_a_retake_that_hides_no_dirt(start):
     assert len(service.files()) == 2
     answer = service.inspect("van2", BROKEN, HEAVY)
     assert answer["verdict"] == "act" and "0.png is unreadable" in answer["reason"]
+    assert "Also: photo cannot be opened" in service.http.get("/").text
 
 
 def test_names_stay_text(start, tmp_path):

@@ -101,6 +101,14 @@ def grade_color(grade: int | None, grades: Sequence[str]) -> str:
     return UNGRADED_COLOR if grade is None else grade_colors(len(grades))[grade]
 
 
+def advice_of(decision: Decision) -> str:
+    """Say what to do about a bad photo or, below a finding, that there is one."""
+    fault = next((reason for reason in decision.reasons if not reason.is_finding), None)
+    if fault is None or fault is decision.reasons[0]:
+        return decision.advice
+    return f"Also: {fault.words[:1].lower()}{fault.words[1:]}"
+
+
 def tabs(counts: Mapping[str, int], views: Iterable[str] = VIEWS) -> list[tuple[str, View, int]]:
     """Return each view with its number of vehicles, given the number in each state."""
     return [
@@ -162,7 +170,9 @@ def _line(decision: Decision, picture: Picture | None, policy: Policy) -> Line:
         decision.words,
         color=None if decision.grade is None else grade_color(decision.grade, policy.grades),
         notes=[
-            text for text in (decision.advice, decision.rental and decision.rental.words) if text
+            text
+            for text in (advice_of(decision), decision.rental and decision.rental.words)
+            if text
         ],
         site=columns.pop("site", ""),
         details=[value for column, value in columns.items() if column != "phase"],

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -17,7 +18,7 @@ from ..core.storage import PathLike
 from ..core.tables import fold
 from ..decisions.policy import load_policy
 from ..decisions.vehicles import Vehicle
-from ..decisions.verdicts import decide_vehicle
+from ..decisions.verdicts import blind_spots, decide_vehicle
 from ..inference import Predictor
 from .intake import (
     LONGEST_NAME,
@@ -32,6 +33,8 @@ from .photo_files import Receipt
 from .schema import Inspection
 from .store import Store
 
+logger = logging.getLogger(__name__)
+
 
 class _Result(NamedTuple):
     entry: PhotoPrediction
@@ -44,6 +47,8 @@ class Inspector:
     def __init__(self, predictor: Predictor, policy_path: PathLike, store: Store) -> None:
         self.predictor, self.store, self.monitor = predictor, store, Monitor()
         self.policy = load_policy(policy_path, predictor.header(store.files.folder))
+        for note in blind_spots(self.policy.model, self.policy):
+            logger.warning(note)
         self.setup = describe_setup(self.policy, policy_path)
         store.register(self.setup)
         # A checkpoint runs one photo at a time, while a second thread decodes the next.

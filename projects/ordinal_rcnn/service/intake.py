@@ -16,6 +16,7 @@ from ..decisions.policy import Policy
 from ..decisions.rentals import compare_rental
 from ..decisions.vehicles import Vehicle
 from ..decisions.verdicts import Decision, decide_vehicle
+from ..report.wash_list import advice_of
 from .photo_files import Receipt
 from .schema import Inspection, Setup, StoredPhoto
 
@@ -131,7 +132,7 @@ def _new_photo(number: int, photo: PhotoPrediction, sha: str | None, policy: Pol
         height=photo.height if photo.error is None else None,
         verdict=decision.verdict,
         words=decision.words,
-        advice=decision.advice,
+        advice=advice_of(decision),
         grade=decision.grade,
         marks=[[list(region.bbox), region.grade] for region in decision.regions],
     )

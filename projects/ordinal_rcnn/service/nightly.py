@@ -1,9 +1,7 @@
 """`depot load`: puts the vehicles of a `predict` run on the depot's list."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -90,8 +88,8 @@ def _load(
 ) -> Inspection | None:
     """Store one vehicle, unless that was done before."""
     receipt, vehicle = Receipt(), decision.vehicle
-    files = [_read(run, photo) for photo in vehicle.photos]
-    hashes = [file and hashlib.sha256(file[0]).hexdigest() for file in files]
+    files = [_copy(store, receipt, number, run, each) for number, each in enumerate(vehicle.photos)]
+    hashes = [file and file[0] for file in files]
     columns = vehicle.columns
     occasion = Occasion.model_construct(  # a run's names are taken as `decide` takes them
         vehicle=vehicle.name,
@@ -106,26 +104,32 @@ def _load(
         new.photos_sha256 = digest(str(run.predicted_at), [each.entry for each in new.photos])
     if earlier := store.with_photos(vehicle.name, new.photos_sha256):
         if (earlier.setup_id, earlier.reason) == (setup.id, new.reason):
+            store.files.delete(receipt)
             return None
         _inherit(new, earlier, setup)
     new.idempotency_key = digest(new.vehicle_key, new.photos_sha256, earlier and earlier.id)
-    for number, file in enumerate(files):
-        if file:
-            store.files.keep(receipt, number, file[0])
     if store.add(new, partial(relate_to_rental, new, policy=policy)) is new:
         return new
     store.files.delete(receipt)
     return None
 
 
-def _read(run: Predictions, photo: PhotoPrediction) -> tuple[bytes, datetime] | None:
-    """Return a photo's content and its file's time, if it was predicted and is still there."""
-    if run.root and photo.error is None:
-        with suppress(OrdinalRCNNError):
-            path = locate_photo(run.root, photo.file_name)
-            content = read_bytes(path, MAX_PHOTO_BYTES)
-            return content, datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    return None
+def _copy(
+    store: Store, receipt: Receipt, number: int, run: Predictions, photo: PhotoPrediction
+) -> tuple[str, datetime] | None:
+    """Keep a photo that was predicted and is still there; return its hash and when it was taken."""
+    if not run.root or photo.error is not None:
+        return None
+    path = locate_photo(run.root, photo.file_name)
+    try:
+        content = read_bytes(path, MAX_PHOTO_BYTES)
+    except OrdinalRCNNError:
+        return None
+    try:
+        taken_at = datetime.fromisoformat(photo.columns.get("time", "")).astimezone()
+    except ValueError:
+        taken_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    return store.files.keep(receipt, number, content), taken_at
 
 
 def _inherit(new: Inspection, earlier: Inspection, setup: Setup) -> None:

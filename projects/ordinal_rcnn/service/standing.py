@@ -8,6 +8,7 @@ from ..core.grades import CLEAN, level_names
 from ..decisions.reasons import Reason
 from ..decisions.vehicles import Vehicle
 from ..decisions.verdicts import VERDICTS, Decision, Verdict
+from ..report.wash_list import advice_of
 from .schema import Inspection, Setup, StoredPhoto
 
 
@@ -46,7 +47,7 @@ def standing_of(inspection: Inspection) -> Standing:
         standing = min(found, key=_urgency)
     if inspection.washed_at:
         return standing._replace(state="washed", advice="")
-    return standing._replace(advice=decision.advice)
+    return standing._replace(advice=advice_of(decision))
 
 
 def photo_standing(photo: StoredPhoto, setup: Setup) -> Standing:

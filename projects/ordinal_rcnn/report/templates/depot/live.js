@@ -23,6 +23,11 @@ async function update(address, options) {
     if (lastSeen.get(fresh.id) === fresh.innerHTML) continue;
     lastSeen.set(fresh.id, fresh.innerHTML);
     showTimes(fresh);
+    /* The lines have moved, so a second tap would land on another vehicle's button. */
+    for (const button of fresh.querySelectorAll(".vehicles form button")) {
+      button.disabled = true;
+      setTimeout(() => (button.disabled = false), 700);
+    }
     document.getElementById(fresh.id)?.replaceChildren(...fresh.childNodes);
   }
 }
