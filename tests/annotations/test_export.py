@@ -41,7 +41,8 @@ def test_coco_reads_back_unchanged(tmp_path, grades):
 def test_whole_photos_stay_whole_photos(tmp_path):
     photos(tmp_path / "images", "heavy/a.jpg")
     assert run(spec(tmp_path, "folders", "images"), "--output", tmp_path / "out.json") == 0
-    assert load_split(spec(tmp_path, "coco", "out.json", grade_from=None), "train").whole_photo
+    (sample,) = load_split(spec(tmp_path, "coco", "out.json", grade_from=None), "train").samples
+    assert (sample.regions, sample.boxed, sample.class_grades) == ((), False, ((0, 2),))
 
 
 def test_the_labels_are_never_overwritten(tmp_path):
