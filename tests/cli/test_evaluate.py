@@ -145,6 +145,9 @@ def test_crops_can_be_blurred_outside_the_box_or_left_out(tmp_path):
     assert blurred[:75].std() < plain[:75].std() / 4
     assert np.abs(blurred - plain)[125:425, 125:425].mean() < 2
     assert crops["none"] == []
+    assert main([*command, "--redact", "mud"]) == 0
+    (blanked,) = pictures(outputs(tmp_path / "out")[1])
+    assert blanked[125:425, 125:425].std() < 1 < blurred[125:425, 125:425].std()
 
 
 def test_pictures_need_photos_and_figures_do_not(tmp_path, caplog):

@@ -64,6 +64,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="blur the report's pictures outside the boxes, or leave them out (default: plain)",
     )
     add(
+        "--redact",
+        nargs="*",
+        metavar="CLASS",
+        help="blur the pictures outside the boxes, and blank the classes named here",
+    )
+    add(
         "--robustness-photos",
         type=int,
         default=ROBUSTNESS_PHOTOS,

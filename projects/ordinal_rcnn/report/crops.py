@@ -1,18 +1,18 @@
 """The pictures of an evaluation report, with all outside the boxes hidden if the user asks."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import ImageDraw
 
 from ..core.photos import Photo, PhotoError, locate_photo
+from ..core.records import Box
 from ..evaluation.analysis import Analysis
 from ..evaluation.boxes import FoundBoxes
 from ..evaluation.galleries import Example, box_label
 from ..evaluation.matching import Matches
-from .drawing import Mark, open_photo, picture, region_marks
+from .drawing import Mark, open_photo, picture, redacted, region_marks
 from .page import image_uri
 
 CROP_MODES = ("plain", "blurred", "none")
@@ -21,8 +21,6 @@ _CHANGED_PICTURES = 3
 _CROP_SIDE = 560
 _QUALITY = 65
 _PANEL_SIDE = 340
-_BLURRED_CELLS = 5
-"""What is hidden keeps this many colours along each side, so that no filter can bring it back."""
 
 
 class Pictures:
@@ -31,23 +29,32 @@ class Pictures:
     Args:
         root: the predictions' folder, which is tried after the dataset's unless `prefer_root`.
         mode: one of `CROP_MODES`.
+        hidden: the classes to blank, even inside a box, where the mode is `blurred`.
     """
 
-    def __init__(self, matches: Matches, root: Path | None, mode: str, prefer_root: bool) -> None:
+    def __init__(
+        self,
+        matches: Matches,
+        root: Path | None,
+        mode: str,
+        prefer_root: bool,
+        hidden: Collection[str] = (),
+    ) -> None:
         # A whole-photo box leaves nothing outside it to blur.
         self.mode = "none" if mode == "blurred" and matches.whole_photo else mode
+        self._hidden = hidden
         self.unreadable: set[int] = set()
         self._matches, self._root, self._prefer_root = matches, root, prefer_root
 
     def of(self, mistake: Example) -> str | None:
         """Return a square around a mistake's boxes, or its whole photo, as an `<img>` address."""
         if not mistake.boxes:
-            photo = self._open(mistake.photo, _CROP_SIDE) if self.mode == "plain" else None
+            photo = self._open(mistake.photo, [], _CROP_SIDE) if self.mode == "plain" else None
             return image_uri(photo.image, _QUALITY) if photo else None
-        photo = self._open(mistake.photo, 2048)
+        boxes = {COLORS[side]: tuple(box.tolist()) for side, box in mistake.boxes.items()}
+        photo = self._open(mistake.photo, list(boxes.values()), 2048)
         if photo is None:
             return None
-        boxes = {COLORS[side]: box.tolist() for side, box in mistake.boxes.items()}
         corners = _corners(photo, list(boxes.values()))
         low, high = corners[:, :2].min(0), corners[:, 2:].max(0)
         size = np.array(photo.image.size)
@@ -57,7 +64,7 @@ class Pictures:
         left, top = start.round().astype(int).tolist()
         image = photo.image.crop((left, top, left + side, top + side))
         corners -= (left, top, left, top)
-        image = self._hide(image, corners).resize((_CROP_SIDE, _CROP_SIDE))
+        image = image.resize((_CROP_SIDE, _CROP_SIDE))
         draw = ImageDraw.Draw(image)
         for color, box in zip(boxes, corners * (_CROP_SIDE - 1) / side, strict=True):
             draw.rectangle(box.tolist(), outline=color, width=5)
@@ -93,14 +100,13 @@ class Pictures:
         return uris
 
     def _side_by_side(self, index: int, panels: dict[str, list[Mark]]) -> str | None:
-        photo = self._open(index, _PANEL_SIDE, _PANEL_SIDE)
-        if photo is None:
-            return None
-        corners = _corners(photo, [mark.bbox for marks in panels.values() for mark in marks])
-        photo = replace(photo, image=self._hide(photo.image, corners))
-        return image_uri(picture(photo, panels, self._matches.split.grades))
+        boxes = [mark.bbox for marks in panels.values() for mark in marks]
+        photo = self._open(index, boxes, _PANEL_SIDE, _PANEL_SIDE)
+        return image_uri(picture(photo, panels, self._matches.split.grades)) if photo else None
 
-    def _open(self, index: int, max_side: int, min_side: int = 0) -> Photo | None:
+    def _open(
+        self, index: int, sharp: Sequence[Box], max_side: int, min_side: int = 0
+    ) -> Photo | None:
         if self.mode == "none":
             return None
         sample, predicted = self._matches.split.samples[index], self._matches.levels.photos[index]
@@ -113,22 +119,18 @@ class Pictures:
                 photo = open_photo(path, max_side, min_side)
             except PhotoError:
                 continue
-            if (photo.width, photo.height) == (sample.width, sample.height):
+            if (photo.width, photo.height) != (sample.width, sample.height):
+                continue
+            if self.mode == "plain":
                 return photo
+            known = [(self._matches.split.classes[x.class_id], x.bbox) for x in sample.regions]
+            known += [(x.class_name, x.bbox) for x in (predicted.detections if predicted else ())]
+            return redacted(photo, sharp, known, self._hidden)
         self.unreadable.add(index)
         return None
 
-    def _hide(self, image: Image.Image, corners: np.ndarray) -> Image.Image:
-        if self.mode != "blurred":
-            return image
-        coarse = image.resize((_BLURRED_CELLS, _BLURRED_CELLS), Image.Resampling.BOX)
-        hidden = coarse.resize(image.size, Image.Resampling.BICUBIC)
-        for left, top, right, bottom in corners.round().astype(int).tolist():
-            hidden.paste(image.crop((left, top, right, bottom)), (left, top))
-        return hidden
 
-
-def _corners(photo: Photo, boxes: Sequence[Sequence[float] | np.ndarray]) -> np.ndarray:
+def _corners(photo: Photo, boxes: Sequence[Box]) -> np.ndarray:
     corners = np.array(boxes, float).reshape(-1, 4)
     corners[:, 2:] = corners[:, :2] + corners[:, 2:].clip(0)
     scale = np.divide(photo.image.size, (photo.width, photo.height))

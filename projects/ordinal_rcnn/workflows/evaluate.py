@@ -21,6 +21,7 @@ from ..evaluation.pairing import pair_classes
 from ..evaluation.text import format_share
 from ..inference import Predictor
 from ..report.crops import CROP_MODES, Pictures
+from ..report.drawing import classes_to_redact
 from ..report.sentences import summarise
 from .models import load_predictor
 
@@ -59,6 +60,7 @@ def evaluate(
     robustness_photos: int = model_checks.ROBUSTNESS_PHOTOS,
     weights: PathLike | None = None,
     device: str = "auto",
+    redact: Sequence[str] | None = None,
 ) -> Evaluation:
     """Score predictions, and write scores.json and the report if `output` is given.
 
@@ -94,6 +96,8 @@ def evaluate(
             ours = ours.model_copy(update={"root": as_path(images).resolve()})
     elif predictor:
         ours = predictor.predict_split(truth)
+    hidden = classes_to_redact(redact or (), [*ours.classes, *truth.classes])
+    crops = "blurred" if redact is not None and crops == "plain" else crops
     matches, other = match(truth, ours), None if theirs is None else match(truth, theirs)
     analysis = analyse(
         matches,
@@ -121,7 +125,7 @@ def evaluate(
         with locked(output):
             if not predictions:
                 ours.save(files[2])
-            pictures = Pictures(matches, ours.root, crops, prefer_root=images is not None)
+            pictures = Pictures(matches, ours.root, crops, images is not None, hidden)
             write_report(files[1], analysis, pictures)
             write_json(files[0], scores)
     return Evaluation(scores, files)
