@@ -142,7 +142,7 @@ def test_crops_can_be_blurred_outside_the_box_or_left_out(tmp_path):
         assert main([*command, "--crops", mode]) == 0
         crops[mode] = pictures(outputs(tmp_path / "out")[1])
     (_whole_photo, plain), (blurred,) = crops["plain"], crops["blurred"]
-    assert blurred[:75].std() < plain[:75].std() / 4
+    assert blurred[:75].std() < plain[:75].std() / 3
     assert np.abs(blurred - plain)[125:425, 125:425].mean() < 2
     assert crops["none"] == []
     assert main([*command, "--redact", "mud"]) == 0

@@ -26,6 +26,7 @@ COMMANDS = {
     "compare": "Compare ordinal methods, or the values of any config key",
     "calibrate": "Fit grade intervals and score thresholds, and store them in a model",
     "decide": "Turn predictions and a policy into a verdict for each vehicle",
+    "drift": "Compare two batches of predictions, with no labels",
     "export": "Write a checkpoint as one ONNX file",
 }
 

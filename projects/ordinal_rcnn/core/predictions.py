@@ -91,6 +91,10 @@ class PhotoPrediction(_Record):
     overexposure: float | None = None
     glare: float | None = None
     overall: Overall | None = None
+    unfamiliar: _Share | None = None
+    """The share of the validation photos that lay closer to the training photos."""
+    features: list[float] | None = None
+    """A short summary of what the network saw, for `drift`."""
     detections: list[Detection] = []
 
     def rows(self, columns: Sequence[str] = ()) -> list[list[object]]:

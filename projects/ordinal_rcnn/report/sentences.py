@@ -75,12 +75,13 @@ def _for_a_depot(scores: Scores) -> list[str]:
 
 
 def _photos(scores: Scores) -> list[str]:
-    if scores["overall"]["QWK"] is None:
+    present = [any(row) for row in scores["overall"]["confusion"]]
+    if sum(present) < 2:  # where the labels all agree, QWK says nothing
         return []
     kappa = format_estimate("QWK", scores["intervals"]["overall_QWK"])
     sentences = [f"Its grades of whole photos agree with the labels with a QWK of {kappa}."]
     sentences += _beside(scores["overall_baselines"], "overall_QWK")
-    if scores["overall"]["dirty_QWK"] is not None:
+    if sum(present[1:]) > 1:
         kappa = format_estimate("QWK", scores["intervals"]["overall_dirty_QWK"])
         sentences.append(f"Among the {scores['overall']['dirty']:,} dirty photos it is {kappa}.")
     return sentences
