@@ -2,9 +2,14 @@ import json
 import shutil
 
 import pytest
+import torch
 
-from ordinal_rcnn import Predictions, evaluate
+from ordinal_rcnn import Predictions, evaluate, register_dataset
+from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.config import parse_config
+from ordinal_rcnn.engine.checkpoint import load_model
+from ordinal_rcnn.engine.compare.shared_detector import pool_regions
 from tests.training import start, wait_for
 
 FULL = ("--methods", "corn", "flat", "--seeds", "2")
@@ -125,3 +130,25 @@ def test_a_fault_is_refused_before_the_first_run(trained, tmp_path, capsys, flag
     assert main(words(trained.spec, tmp_path, *flags.split())) == 2
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_the_quick_mode_pools_in_full_precision_whatever_training_did(trained):
+    model, card = load_model(trained.weights, "cpu")
+    cfg, pooled = parse_config(card.config), []
+    register_dataset(trained.spec)
+    for mixed in (False, True):
+        cfg.SOLVER.AMP.ENABLED = mixed
+        pooled.append(pool_regions(model, cfg, steps=1))
+    assert all(map(torch.equal, *pooled))
+    assert not torch.equal(pooled[1].boxes, pooled[1].boxes.bfloat16().float())
+
+
+@pytest.mark.parametrize("flags", ["", "--quick --head-steps 2"])
+def test_mixed_labels_are_compared(tmp_path, flags):
+    counts = {"train": 16, "val": 8}
+    spec = synthesize(tmp_path / "data", counts=counts, size=(128, 96), boxed_share=0.5)
+    rest = f"--seeds 1 {flags} --methods corn SOLVER.MAX_ITER 2".split()
+    assert main(words(spec, tmp_path, *rest)) == 0
+    figures = rows_of(tmp_path)["corn"]["figures"]
+    assert figures["overall_MAE"]["value"] > 0 and figures["gAP50"]["value"] is not None
+    assert "constant_level" in rows_of(tmp_path)

@@ -1,5 +1,6 @@
 """`compare`: train methods by seeds on one schedule, and say which differences are clear."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ from ..core.errors import OrdinalRCNNError, needs_detectron2
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD
 from ..core.storage import PathLike, guard_output, locked, write_json
 from ..evaluation.comparison import compare_entries
+
+logger = logging.getLogger(__name__)
 
 HEAD_STEPS = 400
 
@@ -66,6 +69,10 @@ def compare(
     planner = Planner(config_file, dataset, overrides)
     base, arms = planner.base, planner.arms(methods, sweeps or {})
     baseline = choose_baseline(arms, baseline)
+    training = catalog_split(base.DATASETS.TRAIN[0])
+    if quick and not weights and not training.has_boxes:
+        logger.warning("With no box there is no detector to share, so every run trains in full.")
+        quick = False
     if quick:
         check_quick(base, arms, overrides, weights)
     numbers = range(base.SEED, base.SEED + seeds)
@@ -79,7 +86,7 @@ def compare(
             catalog_split(base.DATASETS.TEST[0]),
             entries,
             baseline,
-            training=catalog_split(base.DATASETS.TRAIN[0]),
+            training=training,
             threshold=score_threshold,
         )
         contents |= {"shared_detector": shared, "command": command}

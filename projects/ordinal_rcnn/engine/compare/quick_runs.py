@@ -168,6 +168,11 @@ def _load_detector(weights: Path, base: CfgNode) -> tuple[GeneralizedRCNN, CfgNo
             f"{classes} and {grades}. Give the spec the model's `classes` and `grades`, in its "
             "order, or leave out --weights."
         )
+    if card.whole_photo:
+        raise OrdinalRCNNError(
+            f"{weights} grades whole photos, so it has no detector to share. Leave out --weights."
+        )
+    model.box_share = 0.0  # the heads alone grade, with no help from a photo head
     return model, parse_config(card.config)
 
 

@@ -24,7 +24,6 @@ from ...core.records import Split
 from ...data.loader import TrainLoader
 from ...inference import Predictor
 from ...modeling.box_heads import pooled_shape
-from ...modeling.devices import mixed_precision_type
 from ...modeling.grade_head import GradeHead
 from ..torch_backend import TorchBackend
 
@@ -55,29 +54,29 @@ def pool_regions(model: GeneralizedRCNN, cfg: CfgNode, steps: int) -> Regions:
     """
     wanted = min(steps * BATCH // _PASSES, _MAX_BYTES // (2 * _map_size(model, cfg)))
     photos = _MAX_EPOCHS * sum(len(DatasetCatalog.get(name)) for name in cfg.DATASETS.TRAIN)
-    dtype = mixed_precision_type(model.device) if cfg.SOLVER.AMP.ENABLED else None
-    parts, count = [], 0
+    parts, count, heads, seen = [], 0, model.roi_heads, []
     torch.manual_seed(cfg.SEED)
     with (
         EventStorage(),
+        heads.register_forward_pre_hook(lambda _, given: seen.append(given)),
         tqdm(total=wanted, desc="Pooling", unit="region", leave=False, disable=None) as progress,
     ):
-        for batch in TrainLoader(cfg):
-            images = model.preprocess_image(batch)
-            # Only the backbone runs in 16 bits, which would move a box by whole pixels.
-            with torch.autocast(model.device.type, dtype, enabled=dtype is not None):
-                features = model.backbone(images.tensor)
-            features = {name: maps.float() for name, maps in features.items()}
-            proposals, _ = model.proposal_generator(images, features)
+        for drawn in TrainLoader(cfg):
+            if photos <= 0 or count >= wanted:
+                break
+            photos -= len(drawn)
+            if not (batch := [record for record in drawn if len(record["instances"])]):
+                continue
+            # In full precision, as `predict` runs: 16 bits would move a box by whole pixels.
+            model.inference(batch, do_postprocess=False)
+            _, features, proposals, _ = seen.pop()
             targets = [record["instances"].to(model.device) for record in batch]
-            proposals = model.roi_heads.label_and_sample_proposals(proposals, targets)
-            maps, *rest = model.roi_heads.training_regions(features, proposals)
+            proposals = heads.label_and_sample_proposals(proposals, targets)
+            maps, *rest = heads.training_regions(features, proposals)
             graded = rest[-1] != UNGRADED
             parts.append([part[graded] for part in (maps.half(), *rest)])
             progress.update(int(graded.sum()))
-            count, photos = count + int(graded.sum()), photos - len(batch)
-            if count >= wanted or photos <= 0:
-                break
+            count += int(graded.sum())
     if not count:
         raise OrdinalRCNNError(
             f"{cfg.DATASETS.TRAIN[0]} has no graded box for a head to learn from. Check the "
