@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
-from ordinal_rcnn.evaluation.drift import Batch, compare_batches
+from ordinal_rcnn.evaluation.batches import Batch, compare_batches
 
 
 def vehicle(photo: PhotoPrediction) -> str:

@@ -3,7 +3,7 @@
 import argparse
 import logging
 
-from ..evaluation.drift import MIN_SHIFT
+from ..evaluation.batches import MIN_SHIFT
 from ..report.drift_page import headline, measure_table
 from ..workflows.drift import drift
 

@@ -60,8 +60,8 @@ def analyse(
 
     # Every matched box takes part, whatever its score, as it does when a calibration is fitted.
     found, (pairs, partners) = matches.found, matches.graded_hits()
-    stated = (None if each is None else each[pairs] for each in (found.probs, found.interval))
-    scores |= honesty(matches.true.grade[partners], len(matches.split.grades), *stated)
+    probs, spans = (None if each is None else each[pairs] for each in (found.probs, found.interval))
+    scores |= honesty(matches.true.grade[partners], len(matches.split.grades), probs, spans)
     mistakes = find_mistakes(matches, cut)
     scores["errors"] = {kind: len(cases) for kind, cases in mistakes.items()}
     scores["sweep"] = sweep(matches)

@@ -5,7 +5,7 @@ Results hold ids and no names. A numbering is chosen by the ids alone, never by 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
@@ -107,7 +107,7 @@ def _numberings(dataset: Dataset, split: str) -> Iterator[_Numbering]:
     yield _Numbering("Detectron2's catalog", counted, dict(enumerate(truth.classes)))
 
 
-def _by_stem(names: Sequence[str]) -> dict[str, str]:
+def _by_stem(names: Iterable[str]) -> dict[str, str]:
     stems = defaultdict(list)
     for name in names:
         stem = PurePosixPath(name).stem

@@ -31,7 +31,7 @@ class Example(NamedTuple):
 class Gallery(NamedTuple):
     """The number of mistakes of one kind, in all and for each class, and the worst of them."""
 
-    count: int
+    total: int
     by_class: list[int]
     examples: list[Example]
 

@@ -38,7 +38,7 @@ class Levels:
         """Pair predictions with a split."""
         require_same_grades(truth, predictions)
         photos = tuple(pair_photos(truth, predictions))
-        overall = tuple(photo and predictions.overall_of(photo) for photo in photos)
+        overall = tuple(predictions.overall_of(photo) if photo else None for photo in photos)
         true = np.array([sample.level for sample in truth.samples], int)
         predicted = np.array([each.level if each else UNREAD for each in overall], int)
         stored = any(photo and photo.overall for photo in photos)

@@ -9,7 +9,7 @@ from ..core.errors import OrdinalRCNNError
 from ..core.names import assign_vehicles, check_patterns, read_manifest
 from ..core.predictions import Predictions
 from ..core.storage import PathLike, as_path, guard_output, locked, write_json
-from ..evaluation.drift import MIN_SHIFT, Batch, compare_batches
+from ..evaluation.batches import MIN_SHIFT, Batch, compare_batches
 from ..report.drawing import classes_to_redact
 from ..report.drift_page import write_drift_page
 
@@ -55,12 +55,16 @@ def drift(
 
     new, old = batch(predictions), batch(against)
     runs = (old.predictions, new.predictions)
-    hidden = None if redact is None else [classes_to_redact(redact, x.classes) for x in runs]
+    hidden = (
+        None
+        if redact is None
+        else frozenset().union(*(classes_to_redact(redact, x.classes) for x in runs))
+    )
     contents = compare_batches(new, old, min_shift)
     contents["predicted_at"] = [
         run.predicted_at and run.predicted_at.isoformat(timespec="minutes") for run in runs
     ]
     with locked(output):
         write_json(files[0], contents)
-        write_drift_page(files[1], contents, runs, hidden and hidden[0] | hidden[1])
+        write_drift_page(files[1], contents, runs, hidden)
     return Drift(contents["drifted"], contents, files)

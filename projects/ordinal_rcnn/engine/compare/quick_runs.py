@@ -172,7 +172,7 @@ def _load_detector(weights: Path, base: CfgNode) -> tuple[GeneralizedRCNN, CfgNo
         raise OrdinalRCNNError(
             f"{weights} grades whole photos, so it has no detector to share. Leave out --weights."
         )
-    model.box_share = 0.0  # the heads alone grade, with no help from a photo head
+    vars(model)["box_share"] = 0.0  # the heads alone grade, with no help from a photo head
     return model, parse_config(card.config)
 
 

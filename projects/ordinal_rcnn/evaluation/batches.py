@@ -166,6 +166,8 @@ def _extremes(
         rows = np.flatnonzero(side & ~np.isnan(line))
         rows = rows[np.argsort(key[rows], kind="stable")]
         rows = rows[np.sort(np.unique(vehicle[rows], return_index=True)[1])][:_PHOTOS_SHOWN]
-        return [{"file_name": photos[row].file_name, "value": float(line[row])} for row in rows]
+        return [
+            {"file_name": photos[row].file_name, "value": float(line[row])} for row in rows.tolist()
+        ]
 
     return {"usual": first(~is_new, np.abs(line - usual)), "changed": first(is_new, -way * line)}
