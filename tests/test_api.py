@@ -15,7 +15,7 @@ from ordinal_rcnn.cli import COMMANDS, DATASET_COMMANDS
 from ordinal_rcnn.config import flatten
 from ordinal_rcnn.core.card import ModelCard
 from ordinal_rcnn.modeling.methods import METHODS
-from ordinal_rcnn.workflows.evaluate import evaluate_predictions
+from ordinal_rcnn.workflows.evaluate import evaluate
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -110,7 +110,7 @@ def arguments(thing):
 def test_the_public_names_and_their_arguments():
     assert {x: arguments(getattr(ordinal_rcnn, x)) for x in ordinal_rcnn.__all__} == ARGUMENTS
     options = "against images coco_labels score_threshold grade_tolerance resamples crops predictor"
-    assert f"{options} robustness_photos" in arguments(evaluate_predictions)
+    assert f"{options} robustness_photos" in arguments(evaluate)
 
 
 def test_the_commands_and_the_methods():

@@ -1,21 +1,20 @@
 """Figures that need the model itself: grades of the true boxes, robustness and latency."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ..core.card import ModelCard
 from ..core.grades import decode
 from ..core.photos import PhotoError
-from ..core.predictions import PhotoPrediction, Predictions
-from ..core.records import Box, Split
+from ..core.records import Split
 from ..core.tables import fold
+from ..inference import Predictor
 from .bootstrap import weighted_figures
 from .corruptions import CORRUPTIONS, corrupter
 from .matching import match
@@ -28,21 +27,7 @@ ROBUSTNESS_FIGURES = ("gAP", "AP50", "MAE", "recall")
 _TIMED_PHOTOS = 20
 
 
-class Model(Protocol):
-    """The part of a `Predictor` that these checks use."""
-
-    card: ModelCard
-
-    def __call__(self, photo: Path) -> PhotoPrediction: ...
-
-    def predict_split(
-        self, split: Split, transform: Callable[[Image.Image], Image.Image] | None = None
-    ) -> Predictions: ...
-
-    def grade(self, photo: Path, boxes: Sequence[Box], classes: Sequence[int]) -> np.ndarray: ...
-
-
-def true_box_grades(model: Model, split: Split) -> dict[str, Any]:
+def true_box_grades(model: Predictor, split: Split) -> dict[str, Any]:
     """Grade the true boxes, so that the detector plays no part.
 
     `left_out` counts the graded boxes in unreadable photos, or of classes that the model lacks.
@@ -75,7 +60,7 @@ def true_box_grades(model: Model, split: Split) -> dict[str, Any]:
 
 
 def robustness(
-    model: Model, split: Split, photos: int, threshold: float, tolerance: float | None
+    model: Predictor, split: Split, photos: int, threshold: float, tolerance: float | None
 ) -> dict[str, Any]:
     """Score up to `photos` photos as they are, and under each corruption and strength."""
     part = spread_sample(split, photos)
@@ -104,7 +89,7 @@ def robustness(
         }
 
 
-def latency(model: Model, split: Split) -> tuple[float | None, list[Path]]:
+def latency(model: Predictor, split: Split) -> tuple[float | None, list[Path]]:
     """Return the median milliseconds from file to result, and the photos that were timed."""
     seconds: dict[Path, float] = {}
     for sample in spread_sample(split, _TIMED_PHOTOS).samples:

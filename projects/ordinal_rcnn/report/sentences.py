@@ -11,8 +11,6 @@ _ERROR_PHRASES = {
     "duplicate": "finding one region twice",
     "background": "marking a place where nothing is labelled",
 }
-_LEAST_BOXES = 20
-"""A slice with fewer boxes is never named as the weakest."""
 
 
 def baseline_name(key: str) -> str:
@@ -34,7 +32,7 @@ def summarise(scores: Scores) -> list[str]:
     """Return a few short paragraphs. Each claim of a difference rests on a paired interval."""
     paragraphs = [_for_a_depot(scores), _photos(scores)]
     if scores["AP"] is not None:
-        paragraphs += [_boxes(scores), _where_it_fails(scores)]
+        paragraphs += [_boxes(scores) + _commonest_mistake(scores["errors"])]
     elif alarms := sum(scores["confusion"]["false_alarms"]) * (not scores["whole_photo"]):
         paragraphs += [[f"The split has no true boxes; the model raises {alarms} false alarms."]]
     return [" ".join(sentences) for sentences in [*paragraphs, _against(scores)] if sentences]
@@ -123,36 +121,11 @@ def _beside(baselines: Scores, name: str) -> list[str]:
     return [f"That is {', and '.join(parts)}."]
 
 
-def _where_it_fails(scores: Scores) -> list[str]:
-    errors = scores["errors"]
-    kind, total = max(errors, key=errors.get), sum(errors.values())
-    if not total:
-        return ["It makes no mistake with a box."]
-    sentences = [
-        f"With boxes, it errs most by {_ERROR_PHRASES[kind]} ({errors[kind]:,} of {total:,})."
-    ]
-    slices = dict(scores["slices"])
-    groups = [*slices.pop("columns").items(), *slices.items()]
-    rows = [
-        (f"{key} {value}", row)
-        for key, values in groups
-        for value, row in values.items()
-        if len(values) > 1
-    ]
-    found = [(label, row) for label, row in rows if row["boxes"] >= _LEAST_BOXES]
-    label, row = min(found, key=lambda item: item[1]["recall"], default=("", None))
-    if row and row["recall"] < scores["recall"] - 0.02:
-        sentences.append(
-            f"It finds least for {label}: {format_share(row['recall'])} of {row['boxes']:,} boxes."
-        )
-    graded = [(label, row) for label, row in rows if row["matched"] >= _LEAST_BOXES]
-    label, row = max(graded, key=lambda item: item[1]["MAE"], default=("", None))
-    if row and row["MAE"] > max(1.1 * scores["MAE"], scores["MAE"] + 0.02):
-        sentences.append(
-            f"It grades worst for {label}: {row['MAE']:.2f} grades off on average over "
-            f"{row['matched']:,} boxes, against {scores['MAE']:.2f} overall."
-        )
-    return sentences
+def _commonest_mistake(errors: Scores) -> list[str]:
+    kind, total = max(errors, key=errors.__getitem__), sum(errors.values())
+    return [f"It errs most by {_ERROR_PHRASES[kind]} ({errors[kind]:,} of {total:,})."] * (
+        total > 0
+    )
 
 
 def _against(scores: Scores) -> list[str]:

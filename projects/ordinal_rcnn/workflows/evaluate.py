@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -247,8 +246,3 @@ def _check_model(
         settings = (robustness_photos, scores["score_threshold"], scores["grade_tolerance"])
         scores["robustness"] = model_checks.robustness(predictor, truth, *settings)
     return warnings
-
-
-@wraps(evaluate)
-def evaluate_predictions(*args: Any, **options: Any) -> dict[str, Any]:
-    return evaluate(*args, **options).scores
