@@ -9,6 +9,8 @@ from hypothesis import settings
 from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.cli import main
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for tests that import ONNX Runtime themselves
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 

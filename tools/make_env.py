@@ -4,6 +4,7 @@ Usage: ``python tools/make_env.py environment.yml .venv``. Needs py-rattler and 
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -24,3 +25,5 @@ async def make_env(environment_file: Path, prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(make_env(Path(sys.argv[1]), Path(sys.argv[2]).resolve()))
+    sys.stdout.flush()
+    os._exit(0)  # py-rattler's threads can crash an orderly exit, after the work is done

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
-from ..inference.onnx_backend import INPUT_NAMES
+from ..inference.onnx_backend import INPUT_NAMES  # which turns off ONNX Runtime's telemetry
+
+# isort: split
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
 RANGE_PHOTOS = 64
 """How many photos are enough to set the activations' ranges."""
