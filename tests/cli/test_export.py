@@ -5,7 +5,8 @@ import onnx
 import pytest
 
 from ordinal_rcnn import load_predictor
-from ordinal_rcnn.cli import export, main
+from ordinal_rcnn.cli import main
+from ordinal_rcnn.workflows import export
 
 
 def run(*words):

@@ -1,10 +1,9 @@
 """`train`: train a model, or score a checkpoint."""
 
 import argparse
-from pathlib import Path
 
-from ..core.storage import read_json
 from ..evaluation import format_scores
+from ..workflows.train import train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,33 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..config import load_config
-    from ..engine.runs import launch
-    from ..modeling.devices import choose_device
-
-    launch(
-        _run_in_process,
-        args,
-        device=choose_device(load_config(args.config_file, args.opts).MODEL.DEVICE),
+    results = train(
+        args.config_file,
+        args.dataset,
+        args.opts,
+        eval_only=args.eval_only,
+        resume=args.resume,
         num_gpus=args.num_gpus,
         num_machines=args.num_machines,
         machine_rank=args.machine_rank,
         dist_url=args.dist_url,
     )
+    for path, scores in results:
+        print(f"\n{format_scores(scores)}\n\nWrote {path}")
     return 0
-
-
-def _run_in_process(args: argparse.Namespace) -> None:
-    from detectron2.utils import comm
-
-    from ..engine import runs
-
-    cfg = runs.set_up(args.config_file, args.dataset, args.opts)
-    if args.eval_only:
-        runs.score_checkpoint(cfg, args.opts)
-    else:
-        runs.train(cfg, args.resume)
-    if comm.is_main_process():
-        for name in cfg.DATASETS.TEST:
-            path = Path(cfg.OUTPUT_DIR, "inference", name, "scores.json")
-            print(f"\n{format_scores(read_json(path))}\n\nWrote {path}")

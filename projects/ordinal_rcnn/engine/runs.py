@@ -1,27 +1,25 @@
-"""One run of the `train` command: its processes, its log, and training or scoring."""
+"""One run of the `train` command: its config, its log, and training or scoring."""
 
 import logging
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import torch
-from detectron2 import engine
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.utils import comm
-from torch import distributed
 
 from ..annotations import load_dataset
+from ..annotations.catalogue import BUILT_IN
 from ..config import load_config, parse_config
 from ..core.errors import OrdinalRCNNError
-from ..core.storage import PathLike
+from ..core.storage import PathLike, locked
 from ..data.dataset_dicts import add_to_catalog, scale_of
 from ..data.registration import choose_splits
+from ..inference import Predictor
 from .checkpoint import load_model
 from .checks import check_config, check_data
+from .torch_backend import TorchBackend
 from .trainer import OrdinalTrainer
 
 logger = logging.getLogger(__name__)
@@ -31,14 +29,23 @@ def set_up(config_file: PathLike, dataset: PathLike | None, overrides: Sequence[
     """Read and check a config, and register its dataset. Derived values are still open."""
     cfg = load_config(config_file, overrides)
     check_config(cfg)
-    named = (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST)
-    sources = [name.rpartition("_")[0] for name in named if name not in DatasetCatalog]
-    for source in [dataset] if dataset else dict.fromkeys(sources):
-        loaded = load_dataset(source)
-        add_to_catalog(loaded)
-        choose_splits(cfg, loaded)
+    unscored = "DATASETS.TEST" in overrides[::2] and not cfg.DATASETS.TEST
+    if dataset:
+        _register(cfg, dataset)
+    for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST):
+        source = name.rpartition("_")[0]
+        if name not in DatasetCatalog and (not dataset or source in BUILT_IN):
+            _register(cfg, source)
+    if unscored:
+        cfg.DATASETS.TEST = ()
     scale_of(cfg)
     return cfg
+
+
+def _register(cfg: CfgNode, source: PathLike) -> None:
+    loaded = load_dataset(source)
+    add_to_catalog(loaded)
+    choose_splits(cfg, loaded)
 
 
 def train(cfg: CfgNode, resume: bool) -> None:
@@ -73,48 +80,13 @@ def score_checkpoint(cfg: CfgNode, overrides: Sequence[str]) -> None:
     with _logging_to(cfg.OUTPUT_DIR):
         check_data(cfg.DATASETS.TEST)
         logger.info("Scoring %s, with the config that it holds.", weights)
-        OrdinalTrainer._test(own, model, card, weights)
-
-
-def launch(
-    function: Callable[..., None],
-    argument: Any,
-    *,
-    device: str,
-    num_gpus: int,
-    num_machines: int,
-    machine_rank: int,
-    dist_url: str,
-) -> None:
-    """Call `function(argument)` in each process of the run.
-
-    Under `torchrun` the processes exist already, and join over NCCL on GPUs or gloo on CPUs.
-    Otherwise Detectron2 starts one for each GPU.
-    """
-    on_gpus = device.startswith("cuda")
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        if on_gpus:
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-        distributed.init_process_group("nccl" if on_gpus else "gloo")
-        machine_size = int(os.environ["LOCAL_WORLD_SIZE"])
-        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(machine_size)
-        try:
-            function(argument)
-        finally:
-            distributed.destroy_process_group()
-        return
-    found = torch.cuda.device_count() if on_gpus else 0
-    if num_gpus * num_machines > 1 and num_gpus > found:
-        raise OrdinalRCNNError(
-            f"--num-gpus is {num_gpus}, but this machine offers {found}. For several CPU "
-            "processes use `torchrun --nproc-per-node 2 -m ordinal_rcnn train ...`."
-        )
-    engine.launch(function, num_gpus, num_machines, machine_rank, dist_url, args=(argument,))
+        threshold = own.MODEL.ROI_HEADS.SCORE_THRESH_TEST
+        OrdinalTrainer._test(own, Predictor(TorchBackend(model, card, weights), threshold))
 
 
 @contextmanager
 def _logging_to(folder: PathLike) -> Iterator[None]:
-    """Copy the log to `log.txt`. Processes other than the main one report only errors."""
+    """Hold the folder and copy the log to `log.txt`. Other processes report only errors."""
     package = logging.getLogger("ordinal_rcnn")
     if not comm.is_main_process():
         package.setLevel(logging.ERROR)
@@ -126,12 +98,12 @@ def _logging_to(folder: PathLike) -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     logging.basicConfig(format="%(message)s")
     package.setLevel(logging.INFO)
-    Path(folder).mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(Path(folder, "log.txt"), encoding="utf-8", delay=True)
     handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s"))
     package.addHandler(handler)
     try:
-        yield
+        with locked(folder):
+            yield
     finally:
         package.removeHandler(handler)
         handler.close()
