@@ -22,6 +22,8 @@ FREE_KEYS = {
     "MODEL.DEVICE",
     "DATALOADER.NUM_WORKERS",
     "DATALOADER.CACHE_MB",
+    "DATALOADER.FEATURE_CACHE.DIR",
+    "DATALOADER.FEATURE_CACHE.GB",
     "SOLVER.CHECKPOINT_PERIOD",
     "TEST.EVAL_PERIOD",
 }
@@ -65,6 +67,21 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     head.ORD2SEQ.NUM_HEADS = 4
     head.ORD2SEQ.MASK_ALPHA = 0.3
 
+    cfg.MODEL.PHOTO_HEAD = CN()
+    cfg.MODEL.PHOTO_HEAD.ENABLED = DERIVED
+    cfg.MODEL.PHOTO_HEAD.TOP_SHARE = 0.1
+    cfg.MODEL.PHOTO_HEAD.LOSS_WEIGHT = 1.0
+    cfg.MODEL.PHOTO_HEAD.BOX_SHARE = 0.5
+
+    cfg.MODEL.TEACHER = CN()
+    cfg.MODEL.TEACHER.START = 1.0
+    cfg.MODEL.TEACHER.KEEP = 0.5
+
+    cfg.MODEL.VIT = CN()
+    cfg.MODEL.VIT.BLOCKS = []
+    cfg.MODEL.VIT.NECK_DIM = 0
+    cfg.MODEL.VIT.DROPOUT = 0.0
+
     cfg.MODEL.FLAT_HEAD = CN()
     cfg.MODEL.FLAT_HEAD.POOLED = True
 
@@ -87,7 +104,12 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.INPUT.TILE = CN()
     cfg.INPUT.TILE.SIZE = 0
     cfg.INPUT.TILE.OVERLAP = 0.2
+    cfg.INPUT.VIEWS = 0
+    cfg.INPUT.MAP_CROP = 1.0
     cfg.DATALOADER.CACHE_MB = 1000
+    cfg.DATALOADER.FEATURE_CACHE = CN()
+    cfg.DATALOADER.FEATURE_CACHE.DIR = "~/.cache/ordinal_rcnn/features"
+    cfg.DATALOADER.FEATURE_CACHE.GB = 10.0
 
     cfg.SOLVER.OPTIMIZER = "SGD"
     cfg.SOLVER.BACKBONE_MULTIPLIER = 1.0

@@ -38,7 +38,7 @@ def scenes(name):
 def grades(name):
     """Return every photo's one grade, whatever its split."""
     found = {photo: boxes for scene in scenes(name).values() for photo, boxes in scene.items()}
-    assert load_dataset(name).split("train").whole_photo
+    assert not load_dataset(name).split("train").has_boxes
     assert all(box == WHOLE for ((_, _, box),) in found.values())
     return {photo: grade for photo, ((_, grade, _),) in found.items()}
 

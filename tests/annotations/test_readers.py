@@ -194,7 +194,7 @@ def test_cvat_shapes(tmp_path):
 
 def test_cvat_tags_label_whole_photos(tmp_path):
     split = split_of(tmp_path, "cvat", "a.xml", cvat(('name="a.jpg"', ["tag"]), ('name="b"', [])))
-    assert split.whole_photo
+    assert not split.has_boxes
     assert as_scene(split) == {"a.jpg": [("mud", "heavy", WHOLE)]}
 
 
@@ -304,7 +304,7 @@ def test_studio_urls(tmp_path, url, name):
 def test_studio_choices_with_no_geometry_label_the_photo(tmp_path):
     tasks = [task(studio_result("r", "severity", "choices", ["heavy"]))]
     split = split_of(tmp_path, "label_studio", "a.json", tasks)
-    assert split.whole_photo
+    assert not split.has_boxes
     assert as_scene(split) == {"a.jpg": [("object", "heavy", WHOLE)]}
 
 
@@ -357,7 +357,7 @@ def test_csv_in_another_encoding(tmp_path):
     with pytest.raises(OrdinalRCNNError, match="UTF-8"):
         read(spec(tmp_path, "csv", "a.csv", **keys))
     split = load_split(spec(tmp_path, "csv", "a.csv", encoding="cp949", **keys), "train")
-    assert split.whole_photo
+    assert not split.has_boxes
     assert as_scene(split) == {"a.jpg": [("object", "심각", WHOLE)]}
 
 

@@ -108,3 +108,26 @@ def test_a_size_that_disagrees_and_a_missing_grade_are_refused(record):
     bare = {"bbox": [0, 0, 320, 240], "bbox_mode": BoxMode.XYWH_ABS, "category_id": 0}
     with pytest.raises(OrdinalRCNNError, match="no `grade`"):
         mapper(record | {"annotations": [bare]})
+
+
+def test_a_crowd_and_an_ignored_area_are_covered_and_a_box_within_is_not(record):
+    cfg = instant_config("INPUT.VIEWS", 1, "INPUT.MIN_SIZE_TEST", 0, "INPUT.MAX_SIZE_TEST", 320)
+    image = OrdinalDatasetMapper(cfg, is_train=True)(record | {"ignored": [(0, 0, 80, 80)]})[
+        "image"
+    ]
+    assert image[:, 130, 125].tolist() == image[:, 60, 60].tolist() == [115] * 3
+    assert image[:, 25, 30].tolist() == [50, 0, 9]
+
+
+def test_a_model_with_no_photo_head_refuses_dirt_in_an_unknown_place(mapper, record):
+    with pytest.raises(OrdinalRCNNError, match="would learn it as clean"):
+        mapper(record | {"annotations": [], "boxed": False, "level": 2})
+
+
+def test_views_are_few_and_the_same_in_every_run(record):
+    seen = []
+    for seed in (0, 1):
+        np.random.seed(seed)
+        mapper = OrdinalDatasetMapper(instant_config("INPUT.VIEWS", 3), is_train=True)
+        seen.append({mapper(record)["image"].numpy().tobytes() for _ in range(30)})
+    assert len(seen[0]) == 3 and seen[0] == seen[1]

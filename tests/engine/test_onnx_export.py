@@ -21,6 +21,7 @@ ONE_LEVEL = (
     *("MODEL.ANCHOR_GENERATOR.SIZES", [[32]]),
 )
 FLAT = (*ONE_LEVEL, "MODEL.ROI_HEADS.NAME", "FlatROIHeads")
+MIXED = ("MODEL.META_ARCHITECTURE", "OrdinalRCNN", "MODEL.PHOTO_HEAD.ENABLED", 1)
 MODELS = {
     **{name: (*ONE_LEVEL, "MODEL.ORDINAL_HEAD.METHOD", name) for name in sorted(METHODS)},
     "pooled flat": FLAT,
@@ -28,6 +29,11 @@ MODELS = {
     "whole photo": (
         *("MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
         *("MODEL.PROPOSAL_GENERATOR.NAME", "WholePhotoProposals"),
+    ),
+    "photo grades alone": (*MIXED, "MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
+    "DINOv3 with a photo head": (
+        *(*MIXED, *ONE_LEVEL, "MODEL.BACKBONE.NAME", "build_timm_vit_backbone"),
+        *("MODEL.TIMM.NAME", "vit_small_patch16_dinov3", "MODEL.VIT.BLOCKS", [1]),
     ),
     "stock RPN, BGR, no cap reached": (
         *("MODEL.PROPOSAL_GENERATOR.NAME", "RPN", "INPUT.FORMAT", "BGR"),

@@ -1,17 +1,28 @@
+import errno
 import json
 import shutil
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from ordinal_rcnn import OrdinalRCNNError, OrdinalTrainer, Predictions, evaluate, load_predictor
+from ordinal_rcnn import (
+    OrdinalDatasetMapper,
+    OrdinalRCNNError,
+    OrdinalTrainer,
+    Predictions,
+    evaluate,
+    load_predictor,
+)
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.core.card import CARD_KEY
-from ordinal_rcnn.core.storage import read_json
+from ordinal_rcnn.core.storage import locked, read_json
+from ordinal_rcnn.data.recipe import fit_config
 from ordinal_rcnn.engine import runs
-from ordinal_rcnn.engine.checkpoint import load_model, write_checkpoint
+from ordinal_rcnn.engine.checkpoint import load_model, make_card, write_checkpoint
 from tests.training import respec, scores_of, start, train, train_words, wait_for, weights_of
 
 PREDICTIONS = "inference/synthetic_val/predictions.json"
@@ -124,6 +135,9 @@ def test_resume_refuses_another_config_or_other_labels(trained, tmp_path, capsys
         (("MODEL.WEIGHTS", "absent.pkl"), "absent.pkl"),
         (("MODEL.DEVICE", "gpu"), "Give auto, cpu or cuda"),
         (("INPUT.LIGHT_JITTER", 25), "at least 0 and under 1"),
+        (("INPUT.CROP.ENABLED", True, "INPUT.WINDOW.SIZE", 64), "has no effect unless"),
+        (("MODEL.VIT.BLOCKS", [2]), "has no effect unless the backbone is a ViT"),
+        (("MODEL.ANCHOR_GENERATOR.SIZES", [[8], [16]]), "one list of sizes for each"),
         (("--eval-only",), "model_final.pth"),
         (("--num-gpus=64",), "torchrun"),
     ],
@@ -220,3 +234,84 @@ def test_photo_level_labels_train_a_grader_of_whole_photos(tmp_path):
     assert (scores["AP"], scores["MAE"], scores["recall"]) == (None, 0, 1)
     found = load_predictor(tmp_path / "run/model_best.pth")(tmp_path / "val/high/val0.png")
     assert [(x.bbox, x.grade_name) for x in found.detections] == [((0, 0, 120, 96), "high")]
+
+
+def test_the_detector_learns_to_find_boxes(tmp_path):
+    rng = np.random.default_rng(0)
+    for split, count in (("train", 24), ("val", 12)):
+        (tmp_path / split).mkdir()
+        rows = ["file_name,class,grade,xmin,ymin,xmax,ymax"]
+        for n in range(count):
+            pixels = rng.integers(0, 60, (96, 96, 3), dtype=np.uint8)
+            (x, y), (width, height) = rng.integers(0, 50, 2), rng.integers(24, 46, 2)
+            pixels[y : y + height, x : x + width, n % 2] = 230
+            Image.fromarray(pixels).save(tmp_path / split / f"{split}{n}.png")
+            grade = ("low", "high")[n % 2]
+            rows.append(f"{split}{n}.png,spot,{grade},{x},{y},{x + width},{y + height}")
+        (tmp_path / f"{split}.csv").write_text("\n".join(rows), encoding="utf-8")
+    spec = tmp_path / "dataset.yaml"
+    spec.write_text(
+        "{name: spots, format: csv, grades: [low, high], splits: {"
+        "train: {annotations: train.csv, images: train},"
+        "val: {annotations: val.csv, images: val}}}",
+        encoding="utf-8",
+    )
+    assert train(spec, tmp_path / "run", "SOLVER.MAX_ITER", 120, "SOLVER.IMS_PER_BATCH", 4) == 0
+    assert scores_of(tmp_path / "run")["gAP50"] > 80
+
+
+def fitted(trained, *overrides):
+    cfg = runs.set_up("ordinal_rcnn_instant", trained.spec, overrides)
+    fit_config(cfg)
+    return cfg
+
+
+def test_what_the_user_sets_stays(trained):
+    cfg = fitted(trained, "MODEL.ANCHOR_GENERATOR.SIZES", "[[20, 40]]")
+    assert cfg.MODEL.ANCHOR_GENERATOR.SIZES == [[20, 40]] and len(cfg.MODEL.RPN.IN_FEATURES) > 2
+    model = fitted(trained, "MODEL.ROI_HEADS.IN_FEATURES", "['p3', 'p4']").MODEL
+    assert (model.ROI_HEADS.IN_FEATURES, model.FPN.IN_FEATURES) == (["p3", "p4"], ["res3", "res4"])
+    assert model.RPN.IN_FEATURES == ["p3", "p4", "p5"]
+    mapper = OrdinalDatasetMapper(fitted(trained, "INPUT.CROP.ENABLED", "True"), is_train=True)
+    assert "RandomCrop" in str(mapper.augmentations)
+
+
+def test_the_chosen_test_datasets_are_scored(trained, tmp_path):
+    words = (
+        "--eval-only",
+        "MODEL.WEIGHTS",
+        trained.weights,
+        "DATASETS.TEST",
+        "('synthetic_train',)",
+    )
+    assert train(trained.spec, tmp_path, *words) == 0
+    assert scores_of(tmp_path)["photos"] == 24
+    assert not fitted(trained, "DATASETS.TEST", "()").DATASETS.TEST
+
+
+def test_a_class_with_no_graded_box_is_given_no_grade(trained):
+    cfg = fitted(trained)
+    cfg.MODEL.ORDINAL_HEAD.GRADE_COUNTS[1] = [0, 0, 0]
+    assert make_card(cfg, ["mud", "car"], ["a", "b", "c"]).ungraded_classes == ["car"]
+
+
+def test_a_second_run_into_one_folder_is_refused(trained, tmp_path, capsys):
+    with locked(tmp_path):
+        assert train(trained.spec, tmp_path) == 2
+    assert "Another run is writing" in capsys.readouterr().err
+    assert not (tmp_path / "log.txt").exists()
+
+
+def test_a_full_disk_is_named(trained, tmp_path, capsys, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fail)
+    assert train(trained.spec, tmp_path) == 2
+    assert "model_0000004.pth: No space left on device" in capsys.readouterr().err
+
+
+def test_a_diverged_run_says_so_and_leaves_no_model(trained, tmp_path, capsys):
+    assert train(trained.spec, tmp_path, "SOLVER.BASE_LR", 1e12) == 2
+    assert "Training diverged at step" in capsys.readouterr().err
+    assert not (tmp_path / "model_final.pth").exists()

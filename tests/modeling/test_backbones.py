@@ -108,3 +108,37 @@ def test_dinov2s_published_weights_fill_the_whole_network():
     tokens = ViT(network, freeze_at=13).eval()(ramp)
     # From transformers' Dinov2Model on the same input, resized to 56 px.
     assert tokens[0, :3, 1, 2].tolist() == pytest.approx([1.2626, 3.1231, 5.2125], abs=1e-3)
+
+
+def test_a_dinov3_computes_what_timm_does_at_any_size():
+    network = timm.create_model("vit_small_patch16_dinov3", num_classes=0, depth=2).eval()
+    for parameter in network.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    images = torch.randn(1, 3, 64, 96)
+    expected = network.forward_features(images)[:, network.num_prefix_tokens :]
+    tokens = ViT(network, freeze_at=2)(images).flatten(2).transpose(1, 2)
+    torch.testing.assert_close(tokens, expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("freeze_at", [0, 3, 4, 9])
+def test_joined_blocks_are_timms_intermediates(freeze_at):
+    network, images = timm.create_model("test_vit", num_classes=0), torch.randn(1, 3, 160, 160)
+    expected = network.forward_intermediates(images, [1, 3], norm=True, intermediates_only=True)
+    vit = ViT(network, freeze_at=freeze_at, blocks=[2, 4])
+    torch.testing.assert_close(vit(images), torch.cat(expected, dim=1))
+
+
+@pytest.mark.parametrize(
+    ("backbone", "name"),
+    [("fpn", "mobilenetv3_small_050"), ("fpn", "test_efficientnet"), ("vit", "test_vit")],
+)
+def test_every_weight_of_a_shortened_pyramid_gets_a_gradient(backbone, name):
+    cfg = instant_config(
+        *("MODEL.BACKBONE.NAME", f"build_timm_{backbone}_backbone", "MODEL.TIMM.NAME", name),
+        *("MODEL.FPN.IN_FEATURES", ["res3", "res4"], "MODEL.ROI_HEADS.IN_FEATURES", ["p3", "p4"]),
+    )
+    network = build_backbone(cfg)
+    maps = network(torch.randn(2, 3, 64, 64))
+    assert list(maps) == ["p3", "p4", "p5"]
+    sum(x.sum() for x in maps.values()).backward()
+    assert not [key for key, weights in network.named_parameters() if weights.grad is None]

@@ -81,14 +81,6 @@ class Photo:
     quality: dict[str, float] = field(default_factory=dict)
     """What `quality.measure` gives, if it was asked for."""
 
-    @property
-    def brightness(self) -> float | None:
-        return self.quality.get("brightness")
-
-    @property
-    def sharpness(self) -> float | None:
-        return self.quality.get("sharpness")
-
 
 def is_photo(path: Path) -> bool:
     """Tell by its name whether a file is a photo. macOS's `._` side files are not."""

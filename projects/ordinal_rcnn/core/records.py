@@ -99,11 +99,6 @@ class Split:
         """Whether any photo has a box, so that a detector can be trained or scored."""
         return any(sample.regions for sample in self.samples)
 
-    @property
-    def whole_photo(self) -> bool:
-        """Whether the labels are on whole photos alone."""
-        return not self.has_boxes and any(s.stated_level != UNGRADED for s in self.samples)
-
     def every_photo(self) -> list[Sample]:
         """Return the samples, and a stand-in for each photo that was too broken to become one."""
         names = {path: photo_name(path.relative_to(self.root)) for path in self.unreadable}

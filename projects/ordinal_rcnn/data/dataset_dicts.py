@@ -1,6 +1,8 @@
 """Between the project's `Split` and Detectron2's dataset dicts."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -28,22 +30,29 @@ def add_to_catalog(dataset: Dataset) -> list[str]:
             grade_names=list(dataset.grades),
             evaluator_type="ordinal_coco",
             load_split=partial(dataset.split, split),
+            load_unlabelled=lambda: dataset.unlabelled_samples,
         )
         names.append(name)
     return names
 
 
 def _load_dicts(dataset: Dataset, split: str) -> list[dict[str, Any]]:
-    return [
-        {
-            "file_name": str(sample.path),
-            "image_id": image_id,
-            "width": sample.width,
-            "height": sample.height,
-            "annotations": [_annotation(region) for region in sample.regions],
-        }
-        for image_id, sample in enumerate(dataset.split(split).samples, start=1)
-    ]
+    samples = dataset.split(split).samples
+    return [as_record(sample) | {"image_id": n} for n, sample in enumerate(samples, start=1)]
+
+
+def as_record(sample: Sample) -> dict[str, Any]:
+    """Return a photo's dataset dict. Where `boxed` is False, nothing in it is background."""
+    return {
+        "file_name": str(sample.path),
+        "width": sample.width,
+        "height": sample.height,
+        "annotations": [_annotation(region) for region in sample.regions],
+        "boxed": sample.boxed,
+        "level": sample.level,
+        "class_grades": sample.class_grades,
+        "ignored": sample.ignored,
+    }
 
 
 def _annotation(region: Region) -> dict[str, Any]:
@@ -79,9 +88,9 @@ def catalog_split(name: str) -> Split:
     for record, path in zip(dicts, paths, strict=True):
         file_name = path.relative_to(root).as_posix()
         regions = tuple(_region(box, path, classes, grades) for box in record["annotations"])
-        samples.append(
-            Sample(path, file_name, record["width"], record["height"], file_name, regions)
-        )
+        sample = Sample(path, file_name, record["width"], record["height"], file_name, regions)
+        level = record.get("level", UNGRADED)
+        samples.append(replace(sample, boxed=record.get("boxed", True), stated_level=level))
     return Split(name, tuple(classes), tuple(grades), root, tuple(samples))
 
 
@@ -111,3 +120,9 @@ def scale_of(cfg: CfgNode) -> tuple[list[str], list[str]]:
                 "spec, whose splits may list several sources."
             )
     return list(first.classes), list(first.grades)
+
+
+def unlabelled_photos(names: Sequence[str]) -> list[Sample]:
+    """Return the unlabelled photos that the specs of some registered datasets name, each once."""
+    loaders = [MetadataCatalog.get(name).get("load_unlabelled", tuple) for name in names]
+    return list({sample.path: sample for load in loaders for sample in load()}.values())

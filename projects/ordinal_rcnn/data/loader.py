@@ -27,7 +27,10 @@ def repeat_factors(dicts: list[Record], threshold: float) -> np.ndarray:
     A pair that a share f of the photos shows is repeated sqrt(threshold / f) times, and at
     least once, as in LVIS (arXiv 1908.03195).
     """
-    pairs = [{(x["category_id"], x["grade"]) for x in record["annotations"]} for record in dicts]
+    pairs = [
+        {(x["category_id"], x["grade"]) for x in record["annotations"] if not x.get("taught")}
+        for record in dicts
+    ]
     photos = Counter(pair for shown in pairs for pair in shown)
     rarest = np.array([min(map(photos.__getitem__, shown), default=len(dicts)) for shown in pairs])
     return np.sqrt(threshold * len(dicts) / rarest.clip(min(_RARE, len(dicts)))).clip(1)
@@ -44,6 +47,7 @@ class _Draws(Dataset):
         seed: int,
     ) -> None:
         self._dicts, self._mapper, self._seed = DatasetFromList(dicts, copy=False), mapper, seed
+        self._repeats = repeats
         self._bounds = repeats.cumsum() / repeats.mean()
         self._epoch, self._order = -1, np.arange(0)
 
@@ -55,14 +59,16 @@ class _Draws(Dataset):
             points = rng.permutation(len(self._dicts)) + rng.random()
             self._order = np.searchsorted(self._bounds[:-1], points, side="right")
         np.random.seed([self._seed, draw])  # Detectron2's augmentations use the global generator
-        return self._mapper(self._dicts[self._order[position]])
+        row = self._order[position]
+        # The photo head is to learn the levels at their true rates, however often a box is drawn.
+        return self._mapper(self._dicts[row]) | {"weight": 1 / float(self._repeats[row])}
 
 
 class TrainLoader:
     """Yields this process's share of each step's batch, from step `start_iter` on.
 
     The batches are the same for any number of workers, so a resumed run sees what an unbroken
-    one would have seen.
+    one would have seen. `dicts` and `start_iter` may be changed between two iterations over it.
     """
 
     start_iter = 0
@@ -83,14 +89,17 @@ class TrainLoader:
                 f"SOLVER.IMS_PER_BATCH is {total_batch_size}, which {comm.get_world_size()} "
                 "processes cannot share. Make it a multiple of their number."
             )
-        self._draws = _Draws(dicts, repeat_factors(dicts, repeat_threshold), mapper, seed)
+        self.dicts = dicts
+        self._mapper, self._seed, self._repeat_threshold = mapper, seed, repeat_threshold
         self._total_batch_size, self._num_workers = total_batch_size, num_workers
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         dicts = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
         if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
-            dicts = [record for record in dicts if record["annotations"]]
+            dicts = [record for record in dicts if record["annotations"] or record.get("level", 0)]
+        if cfg.MODEL.PHOTO_HEAD.ENABLED < 1:
+            dicts = [record for record in dicts if record.get("boxed", True)]
         return {
             "dicts": dicts,
             "mapper": OrdinalDatasetMapper(cfg, is_train=True),
@@ -101,13 +110,13 @@ class TrainLoader:
         }
 
     def __iter__(self) -> Iterator[list[Record]]:
-        size = self._total_batch_size
+        size, repeats = self._total_batch_size, repeat_factors(self.dicts, self._repeat_threshold)
         batches = (
             list(range(step * size + comm.get_rank(), (step + 1) * size, comm.get_world_size()))
             for step in itertools.count(self.start_iter)
         )
         yield from DataLoader(
-            self._draws,
+            _Draws(self.dicts, repeats, self._mapper, self._seed),
             batch_sampler=batches,
             num_workers=self._num_workers,
             collate_fn=list,

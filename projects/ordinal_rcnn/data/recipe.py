@@ -1,15 +1,17 @@
 """Fills in the parts of a config that depend on the training data."""
 
 import math
+import re
 from collections import defaultdict
 
 import numpy as np
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 
 from ..config import DERIVED
 from ..core.card import Preprocessing
 from ..core.errors import OrdinalRCNNError
+from ..core.grades import CLEAN
 from ..core.records import Sample
 from ..modeling.devices import choose_device, mixed_precision_type
 from ..modeling.timm_weights import pixel_statistics
@@ -17,6 +19,10 @@ from .dataset_dicts import catalog_split, scale_of
 
 _SMALL_BOX_PERCENTILE = 25
 _SIZE_RANGE = (192, 512)
+_VIEW_SIZE_RANGE = (256, 384)
+_VIEW_MEGAPIXELS = 150
+"""How many pixels a frozen backbone is to see once, in all the views of all the photos."""
+_MOST_VIEWS = 8
 _MAX_WINDOW = 256
 _WINDOW_FILL = 0.9
 """The most of a window's side that the typical box of a class and grade may take."""
@@ -36,6 +42,7 @@ def preprocessing_of(cfg: CfgNode) -> Preprocessing:
         max_size=cfg.INPUT.MAX_SIZE_TEST,
         tile_size=cfg.INPUT.TILE.SIZE,
         tile_overlap=cfg.INPUT.TILE.OVERLAP,
+        multiple=32 if cfg.INPUT.VIEWS else 1,
     )
 
 
@@ -53,9 +60,11 @@ def fit_config(cfg: CfgNode) -> None:
     classes, grades = scale_of(cfg)
     splits = [catalog_split(name) for name in cfg.DATASETS.TRAIN]
     counts = sum((split.counts() for split in splits), np.zeros((1, 1), dtype=int))
-    if not counts.any():
+    samples = [sample for split in splits for sample in split.samples]
+    graded_photos = any(sample.stated_level > CLEAN or sample.class_grades for sample in samples)
+    if not counts.any() and not graded_photos:
         raise OrdinalRCNNError(
-            f"DATASETS.TRAIN is {cfg.DATASETS.TRAIN}, which holds no box. The dataset needs a "
+            f"DATASETS.TRAIN is {cfg.DATASETS.TRAIN}, which holds no box and no grade. It needs a "
             "labelled split named `train`; `ordinal-rcnn dataset split` makes one."
         )
     if cfg.MODEL.DEVICE == "auto":
@@ -66,14 +75,27 @@ def fit_config(cfg: CfgNode) -> None:
     if "timm" in cfg.MODEL.BACKBONE.NAME:
         cfg.INPUT.FORMAT = "RGB"
         cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = pixel_statistics(cfg.MODEL.TIMM.NAME)
-    if all(split.whole_photo for split in splits):
-        cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO = True
-        cfg.MODEL.PROPOSAL_GENERATOR.NAME = "WholePhotoProposals"
-
-    samples = [sample for split in splits for sample in split.samples]
+    _fit_heads(cfg, has_boxes=bool(counts.any()), graded_photos=graded_photos)
+    if not cfg.MODEL.PHOTO_HEAD.ENABLED:
+        samples = [sample for sample in samples if sample.boxed]
     _fit_input(cfg, samples)
     _fit_pyramid(cfg, samples)
     _fit_schedule(cfg, samples)
+
+
+def _fit_heads(cfg: CfgNode, *, has_boxes: bool, graded_photos: bool) -> None:
+    model = cfg.MODEL
+    model.ORDINAL_HEAD.WHOLE_PHOTO = not has_boxes
+    if model.PHOTO_HEAD.ENABLED == DERIVED:
+        model.PHOTO_HEAD.ENABLED = int(graded_photos)
+    if not has_boxes and not model.PHOTO_HEAD.ENABLED:
+        raise OrdinalRCNNError(
+            f"MODEL.PHOTO_HEAD.ENABLED is 0, but {cfg.DATASETS.TRAIN} has grades for whole photos "
+            "and no box. Leave the key out."
+        )
+    needs_ours = model.PHOTO_HEAD.ENABLED or cfg.INPUT.MAP_CROP < 1
+    if needs_ours and model.META_ARCHITECTURE == "GeneralizedRCNN":
+        model.META_ARCHITECTURE = "OrdinalRCNN"  # the same network, with a place for that head
 
 
 def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:
@@ -81,9 +103,11 @@ def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:
     if sizes.MIN_SIZE_TEST == DERIVED:
         own_size = np.median([min(sample.width, sample.height) for sample in samples])
         per_mille = box_sizes(samples, Preprocessing(min_size=1000, max_size=10**6))
-        small_box = np.percentile(per_mille, _SMALL_BOX_PERCENTILE) / 1000
+        small_box = np.percentile(per_mille, _SMALL_BOX_PERCENTILE) / 1000 if per_mille.size else 1
         if sizes.TILE.SIZE:
             wanted = max(32 / small_box, sizes.TILE.SIZE)
+        elif sizes.VIEWS:
+            wanted = np.clip(144 / math.sqrt(small_box), *_VIEW_SIZE_RANGE)
         elif cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO:
             wanted = 224  # what ImageNet weights have seen
         else:
@@ -98,8 +122,21 @@ def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:
     if sizes.MAX_SIZE_TEST == DERIVED:
         longest = max(max(sample.width, sample.height) for sample in samples)
         sizes.MAX_SIZE_TEST = 2 * (sizes.MIN_SIZE_TEST or longest)
-    if sizes.WINDOW.SIZE == DERIVED or (sizes.TILE.SIZE and not sizes.WINDOW.SIZE):
+    if sizes.VIEWS == DERIVED:
+        views = int(_VIEW_MEGAPIXELS * 1e6 / _pixels(cfg, samples) / len(samples))
+        sizes.VIEWS = 0 if sizes.TILE.SIZE else min(max(views, 1), _MOST_VIEWS)
+    if sizes.WINDOW.SIZE == DERIVED and sizes.CROP.ENABLED:
+        sizes.WINDOW.SIZE = 0  # Detectron2's crops take the windows' place
+        if tuple(sizes.MIN_SIZE_TRAIN) == (800,) and sizes.MAX_SIZE_TRAIN == 1333:
+            sizes.MIN_SIZE_TRAIN, sizes.MAX_SIZE_TRAIN = (sizes.MIN_SIZE_TEST,), sizes.MAX_SIZE_TEST
+    elif sizes.WINDOW.SIZE == DERIVED or (sizes.TILE.SIZE and not sizes.WINDOW.SIZE):
         sizes.WINDOW.SIZE = min(sizes.TILE.SIZE or _MAX_WINDOW, sizes.MIN_SIZE_TEST or _MAX_WINDOW)
+
+
+def _pixels(cfg: CfgNode, samples: list[Sample]) -> float:
+    """Return the mean number of pixels of a photo at the test size."""
+    sizes = preprocessing_of(cfg)
+    return float(np.mean([math.prod(sizes.resized(x.width, x.height)) for x in samples]))
 
 
 def _largest_kind(samples: list[Sample]) -> float:
@@ -114,14 +151,38 @@ def _largest_kind(samples: list[Sample]) -> float:
 
 
 def _fit_pyramid(cfg: CfgNode, samples: list[Sample]) -> None:
-    if cfg.MODEL.FPN.IN_FEATURES or "timm" not in cfg.MODEL.BACKBONE.NAME:
+    """Fill in whichever of the pyramid's four keys still have Detectron2's defaults."""
+    model, stock = cfg.MODEL, get_cfg().MODEL
+    if "timm" not in model.BACKBONE.NAME:
         return
-    small_box = np.percentile(box_sizes(samples, preprocessing_of(cfg)), _SMALL_BOX_PERCENTILE)
-    levels = range(2 if small_box < _FINE_LEVEL_BELOW else 3, 6)
-    cfg.MODEL.FPN.IN_FEATURES = [f"res{level}" for level in levels]
-    cfg.MODEL.ROI_HEADS.IN_FEATURES = [f"p{level}" for level in levels]
-    cfg.MODEL.RPN.IN_FEATURES = [f"p{level}" for level in (*levels, 6)]
-    cfg.MODEL.ANCHOR_GENERATOR.SIZES = [[4 * 2**level] for level in (*levels, 6)]
+    open_heads, open_rpn = (
+        model[part].IN_FEATURES == stock[part].IN_FEATURES for part in ("ROI_HEADS", "RPN")
+    )
+    levels = _levels(model.FPN.IN_FEATURES or ([] if open_heads else model.ROI_HEADS.IN_FEATURES))
+    if not levels:
+        sizes = box_sizes(samples, preprocessing_of(cfg))
+        fine = sizes.size and np.percentile(sizes, _SMALL_BOX_PERCENTILE) < _FINE_LEVEL_BELOW
+        levels = list(range((4 if cfg.INPUT.VIEWS else 3) - bool(fine), 6))
+    model.FPN.IN_FEATURES = model.FPN.IN_FEATURES or [f"res{level}" for level in levels]
+    if open_heads:
+        model.ROI_HEADS.IN_FEATURES = [f"p{level}" for level in levels]
+    if open_rpn:
+        if "vit" in model.BACKBONE.NAME:  # which builds no level that the heads do not pool
+            levels = _levels(model.ROI_HEADS.IN_FEATURES)
+        model.RPN.IN_FEATURES = [f"p{level}" for level in (*levels, levels[-1] + 1)]
+    if model.ANCHOR_GENERATOR.SIZES == stock.ANCHOR_GENERATOR.SIZES:
+        model.ANCHOR_GENERATOR.SIZES = [[4 * 2**level] for level in _levels(model.RPN.IN_FEATURES)]
+    elif len(model.ANCHOR_GENERATOR.SIZES) not in (1, len(model.RPN.IN_FEATURES)):
+        raise OrdinalRCNNError(
+            f"MODEL.ANCHOR_GENERATOR.SIZES is {model.ANCHOR_GENERATOR.SIZES}, but the RPN's levels "
+            f"are {model.RPN.IN_FEATURES}. Give one list of sizes for each, or one for all."
+        )
+
+
+def _levels(names: list[str]) -> list[int]:
+    if not all(re.fullmatch(r"(p|res)\d", name) for name in names):
+        raise OrdinalRCNNError(f"IN_FEATURES is {names}. Name levels as p3 or res3 are named.")
+    return [int(name[-1]) for name in names]
 
 
 def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
@@ -130,6 +191,7 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
         photos = solver.MAX_EPOCHS * len(samples)
         if solver.MAX_MEGAPIXELS:
             pixels = cfg.INPUT.WINDOW.SIZE**2 or max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 * 4 / 3
+            pixels = _pixels(cfg, samples) if cfg.INPUT.VIEWS else pixels
             in_16_bits = solver.AMP.ENABLED and mixed_precision_type(torch.device(cfg.MODEL.DEVICE))
             cost = (pixels + _HEAD_PIXELS) * (1 if in_16_bits else _FP32_COST)
             photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / cost)

@@ -1,5 +1,6 @@
 """Checkpoints that describe themselves, are written atomically and load strictly."""
 
+import io
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,8 +15,9 @@ from torch import nn
 from ..config import override, parse_config
 from ..core.card import CARD_KEY, ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
-from ..core.storage import PathLike, atomic_path, write_text
+from ..core.storage import PathLike, atomic_path, reason_of, write_text
 from ..data.recipe import preprocessing_of
+from ..inference.soundness import check_weights
 from ..modeling.devices import choose_device
 
 
@@ -29,8 +31,17 @@ def make_card(cfg: CfgNode, classes: list[str], grades: list[str]) -> ModelCard:
         decoder=head.DECODER,
         preprocessing=preprocessing_of(cfg),
         whole_photo=head.WHOLE_PHOTO,
+        grades_photos=cfg.MODEL.PHOTO_HEAD.ENABLED > 0,
+        ungraded_classes=_ungraded_classes(cfg, classes),
         config=cfg.dump(),
     )
+
+
+def _ungraded_classes(cfg: CfgNode, classes: list[str]) -> list[str]:
+    """Return the classes that had no graded box, so that any grade of theirs would be a guess."""
+    head = cfg.MODEL.ORDINAL_HEAD
+    counts = zip(classes, head.GRADE_COUNTS, strict=False)
+    return [name for name, row in counts if not any(row) and not head.WHOLE_PHOTO]
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
@@ -50,8 +61,16 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
 
 def write_checkpoint(path: PathLike, checkpoint: dict[str, Any]) -> None:
     """Write a `.pth` file atomically."""
-    with atomic_path(path) as temporary, temporary.open("wb") as file:
-        torch.save(checkpoint, file)
+    content = io.BytesIO()  # torch's own writer would hide why a write failed
+    torch.save(checkpoint, content)
+    try:
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(content.getbuffer())
+    except OSError as error:
+        raise OrdinalRCNNError(
+            f"Cannot write {path}: {reason_of(error)}. Earlier checkpoints are whole. Make room or "
+            "mend the folder, and repeat the command; a training goes on with --resume."
+        ) from None
 
 
 def card_of(checkpoint: dict[str, Any], path: PathLike) -> ModelCard:
@@ -74,6 +93,7 @@ def load_weights(model: nn.Module, weights: dict[str, torch.Tensor], path: PathL
             f"{path} does not fit the network, at {first_few(misfits, 3)}. Leave the MODEL keys "
             "that shape the network as they were in training."
         )
+    check_weights(path, ((name, values.float().numpy()) for name, values in weights.items()))
     model.load_state_dict(weights)
 
 
@@ -90,6 +110,8 @@ def load_model(
     checkpoint = read_checkpoint(path)
     card = card_of(checkpoint, path)
     cfg = parse_config(card.config)
+    # A model of format 1 lacks this key, though its config tells.
+    card.ungraded_classes = _ungraded_classes(cfg, card.classes)
     if overrides:
         override(cfg, overrides)
         changed = make_card(cfg, card.classes, card.grades)

@@ -14,18 +14,20 @@ from detectron2.evaluation import COCOEvaluator
 from detectron2.structures import Instances
 
 from ..core.card import ModelCard, Preprocessing
-from ..core.detections import empty_predictions, to_detections
+from ..core.detections import empty_predictions, to_detections, to_overall
 from ..core.errors import OrdinalRCNNError
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD, Detection, PhotoPrediction, Predictions
+from ..core.predictions import PhotoPrediction
 from ..core.storage import PathLike, write_json
 from ..data.dataset_dicts import catalog_split
-from ..evaluation import score
+from ..evaluation import overall_figures, score
 from ..evaluation.text import AP_FIGURES, GRADE_FIGURES
-from .torch_backend import to_raw
+from .torch_backend import to_arrays
 
 
 class OrdinalCOCOEvaluator(COCOEvaluator):
     """Adds a "grades" task to `COCOEvaluator`'s results: gAP, AP_strict, MAE, QWK and more.
+
+    An "overall" task holds the figures of the photos' levels.
 
     A figure that is undefined on the dataset is left out. With an `output_dir` it writes
     `predictions.json`, `coco_instances_results.json` with each box's grade, and `scores.json`,
@@ -45,13 +47,24 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
         ids = [record["image_id"] for record in DatasetCatalog.get(dataset_name)]
         self._samples = dict(zip(ids, self._truth.samples, strict=True))
         self._folder = Path(output_dir) if output_dir else None
-        self._card: ModelCard | None = None
-        self._weights: PathLike | None = None
-        self._score_threshold = DEFAULT_SCORE_THRESHOLD
+        self._card = ModelCard(
+            classes=list(self._truth.classes),
+            grades=list(self._truth.grades),
+            method="unknown",
+            decoder="median",
+            preprocessing=Preprocessing(min_size=0, max_size=1),
+            config="",
+        )
+        self._header = empty_predictions(self._card, root=self._truth.root)
+        self._header.model = None
 
         # The truth is converted afresh, under a passing name: Detectron2 would reuse the file
         # of an earlier run, whatever has happened to the labels since.
         truth = {"annotations": [], **convert_to_coco_dict(dataset_name)}
+        # A detection on a photo whose dirt has no box is not a false one.
+        boxed = {key for key, sample in self._samples.items() if sample.boxed}
+        truth["images"] = [image for image in truth["images"] if image["id"] in boxed]
+        truth["annotations"] = [box for box in truth["annotations"] if box["image_id"] in boxed]
         id_map = MetadataCatalog.get(dataset_name).get("thing_dataset_id_to_contiguous_id")
         with tempfile.TemporaryDirectory() as folder:
             metadata = MetadataCatalog.get(folder).set(
@@ -62,10 +75,6 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
             write_json(metadata.json_file, truth, indent=None)
             super().__init__(folder, **kwargs)
             MetadataCatalog.remove(folder)
-
-    def _describe(self, card: ModelCard, weights: PathLike | None, score_threshold: float) -> None:
-        """Name the model in the predictions file, and apply its calibration."""
-        self._card, self._weights, self._score_threshold = card, weights, score_threshold
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
         for record, output in zip(inputs, outputs, strict=True):
@@ -78,36 +87,30 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
             instances = instances[instances.scores.argsort(descending=True, stable=True)]
             super().process([record], [{"instances": instances}])
 
-            detections = self._detections(instances)
             prediction = self._predictions[-1]
-            for result, detection in zip(prediction["instances"], detections, strict=True):
-                result.update(grade=detection.grade, grade_probs=detection.grade_probs)
-            sample = self._samples[record["image_id"]]
-            prediction["photo"] = PhotoPrediction(
-                file_name=sample.file_name,
-                group=sample.group,
-                width=sample.width,
-                height=sample.height,
-                brightness=record.get("brightness"),
-                sharpness=record.get("sharpness"),
-                detections=[found for found in detections if found.score >= self._score_threshold],
+            photo = prediction["photo"] = output.get("photo") or self._entry(
+                record, instances, output
             )
+            for result, found in zip(prediction["instances"], photo.detections, strict=True):
+                result.update(grade=found.grade, grade_probs=found.grade_probs)
 
-    def _detections(self, instances: Instances) -> list[Detection]:
-        detections = to_detections(to_raw(instances), self._card or self._bare_card())
-        if self._card is None:  # only the model knows its decoder
-            for detection, grade in zip(detections, instances.pred_grades.tolist(), strict=True):
-                detection.grade, detection.grade_name = grade, self._truth.grades[grade]
-        return detections
-
-    def _bare_card(self) -> ModelCard:
-        return ModelCard(
-            classes=list(self._truth.classes),
-            grades=list(self._truth.grades),
-            method="unknown",
-            decoder="median",
-            preprocessing=Preprocessing(min_size=0, max_size=1),
-            config="",
+    def _entry(
+        self, record: dict[str, Any], instances: Instances, output: dict[str, Any]
+    ) -> PhotoPrediction:
+        """Describe the output of a model that Detectron2's own loop ran."""
+        detections = to_detections(to_arrays(instances), self._card)
+        for detection, grade in zip(detections, instances.pred_grades.tolist(), strict=True):
+            # Only the model knows its decoder.
+            detection.grade, detection.grade_name = grade, self._truth.grades[grade]
+        sample, levels = self._samples[record["image_id"]], output.get("overall")
+        return PhotoPrediction(
+            file_name=sample.file_name,
+            group=sample.group,
+            width=sample.width,
+            height=sample.height,
+            **record.get("quality", {}),
+            overall=None if levels is None else to_overall(levels.cpu().numpy(), self._card),
+            detections=detections,
         )
 
     def _eval_predictions(self, predictions: list[dict[str, Any]], img_ids: Any = None) -> None:
@@ -115,33 +118,23 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
             raise OrdinalRCNNError("`img_ids` is not supported. Register those photos as a split.")
         order = {image_id: position for position, image_id in enumerate(self._samples)}
         predictions = sorted(predictions, key=lambda prediction: order[prediction["image_id"]])
-        if not self._truth.whole_photo:
+        if self._truth.has_boxes:
+            boxed = [p for p in predictions if self._samples[p["image_id"]].boxed]
             # pycocotools writes into the results that it is given, and prints its own table.
-            copies = [{"instances": copy.deepcopy(p["instances"])} for p in predictions]
+            copies = [{"instances": copy.deepcopy(p["instances"])} for p in boxed]
             with contextlib.redirect_stdout(io.StringIO()):
                 super()._eval_predictions(copies)
 
-        found = self._as_predictions(predictions)
+        found = self._header.model_copy(update={"images": [p["photo"] for p in predictions]})
         scores = score(self._truth, found)
         figures = {name: scores[name] for name in (*AP_FIGURES, *GRADE_FIGURES)}
         figures |= {f"within_{k}": share for k, share in (scores["accuracy_within"] or {}).items()}
         self._results["grades"] = OrderedDict(
             (name, float(value)) for name, value in figures.items() if value is not None
         )
+        self._results["overall"] = OrderedDict(overall_figures(self._truth, found))
         if self._folder:
             results = [result for prediction in predictions for result in prediction["instances"]]
             write_json(self._folder / "coco_instances_results.json", results, indent=None)
             found.save(self._folder / "predictions.json")
             write_json(self._folder / "scores.json", scores)
-
-    def _as_predictions(self, predictions: list[dict[str, Any]]) -> Predictions:
-        found = empty_predictions(
-            self._card or self._bare_card(),
-            self._score_threshold,
-            root=self._truth.root,
-            weights=self._weights,
-        )
-        found.images = [prediction["photo"] for prediction in predictions]
-        if self._card is None:
-            found.model = None
-        return found

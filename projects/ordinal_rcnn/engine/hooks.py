@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
@@ -23,8 +24,8 @@ Results = dict[str, dict[str, dict[str, float]]]
 class Validation(HookBase):
     """Scores the model every `period` steps and at the end, and keeps `model_best.pth`.
 
-    The best model has the highest gAP on the first dataset, or the lowest MAE where the labels
-    are per photo. Its merit is stored inside it, so that no kill can part the two.
+    The best model has the highest gAP on the first dataset, less 100 times the MAE of the photos'
+    levels if it has a photo head. Its merit is stored inside it, so that no kill can part the two.
 
     Args:
         period: steps between validations; 0 validates at the end only.
@@ -60,20 +61,29 @@ class Validation(HookBase):
             finite = {key: value for key, value in scalars.items() if math.isfinite(value)}
             self.trainer.storage.put_scalars(**finite, smoothing_hint=False)
 
-            figures = first.get("grades", {})
-            merit = figures.get("gAP", -figures.get("MAE", math.inf))
+            boxes, photos = first.get("grades", {}), first.get("overall", {})
+            photos = photos if self.trainer.checkpointer.card.grades_photos else {}
+            merit = boxes.get("gAP", 0 if photos else -math.inf) - 100 * photos.get("MAE", 0)
             is_best = merit > self._best or self._best == -math.inf
             if is_best:
                 self._best = merit
                 self.trainer.checkpointer.save_weights(
                     "model_best", iteration=steps - 1, merit=merit
                 )
-            shown = [key for key in ("gAP", "gAP50", "AP", "MAE", "recall") if key in figures]
+            shown = [
+                f"{prefix}{key} {format_figure(key, figures[key])}"
+                for prefix, figures, keys in (
+                    ("", boxes, ("gAP", "gAP50", "AP", "MAE", "recall")),
+                    ("photo ", photos, ("QWK", "MAE")),
+                )
+                for key in keys
+                if key in figures
+            ]
             logger.info(
                 "Step %d, %s: %s%s",
                 steps,
                 name,
-                "  ".join(f"{key} {format_figure(key, figures[key])}" for key in shown),
+                "  ".join(shown),
                 " (best so far)" if is_best else "",
             )
         comm.synchronize()
@@ -85,7 +95,8 @@ class Progress(HookBase):
     _SECONDS = 10
 
     def before_train(self) -> None:
-        self._start = self._last = time.perf_counter()
+        self._last = time.perf_counter()
+        self._recent = deque([(self._last, self.trainer.start_iter)], maxlen=7)
 
     def after_step(self) -> None:
         now, trainer = time.perf_counter(), self.trainer
@@ -93,7 +104,10 @@ class Progress(HookBase):
         if now - self._last < self._SECONDS and done < trainer.max_iter:
             return
         self._last = now
-        seconds_a_step = (now - self._start) / (done - trainer.start_iter)
+        # Recent steps tell best: the first ones of a run with a cold feature cache are slow.
+        self._recent.append((now, done))
+        then, done_then = self._recent[0]
+        seconds_a_step = (now - then) / max(done - done_then, 1)
         losses = {
             name.removeprefix("loss_"): history.median(20)
             for name, history in trainer.storage.histories().items()

@@ -22,7 +22,7 @@ from ..core.records import Split
 from ..core.storage import atomic_path
 from ..inference.onnx_backend import INPUT_NAMES, OUTPUT_NAMES, OnnxBackend
 from ..inference.tiling import tile_boxes
-from .torch_backend import TorchBackend, find_regions
+from .torch_backend import TorchBackend, run_network
 
 OPSET = 17
 """Below 16, RoiAlign has no half-pixel mode: the export succeeds and gives other answers."""
@@ -39,8 +39,10 @@ class _Graph(nn.Module):
         self.model = model
 
     def forward(self, image: Tensor, score_threshold: Tensor) -> tuple[Tensor, ...]:
-        found = find_regions(self.model, image, score_threshold)
-        return found.pred_boxes.tensor, found.scores, found.pred_classes, found.pred_grade_probs
+        outputs = run_network(self.model, image, score_threshold)
+        found = outputs.pop("instances")
+        regions = found.pred_boxes.tensor, found.scores, found.pred_classes, found.pred_grade_probs
+        return *regions, *outputs.values()
 
 
 def export_onnx(backend: TorchBackend, path: Path, images: Iterable[np.ndarray] = ()) -> int:
@@ -85,6 +87,8 @@ def agreement(expected: Detections, actual: Detections) -> float:
 def _trace(backend: TorchBackend) -> onnx.ModelProto:
     example = (torch.tensor(_blotches(120, 88)), torch.tensor(0.0))
     axes = {name: {0: "regions"} for name in OUTPUT_NAMES} | {"image": {0: "height", 1: "width"}}
+    with torch.no_grad():
+        further = [name for name in run_network(backend.model, *example) if name != "instances"]
     file = io.BytesIO()
     with (
         torch.no_grad(),
@@ -98,7 +102,7 @@ def _trace(backend: TorchBackend) -> onnx.ModelProto:
                 example,
                 file,  # type: ignore[arg-type]
                 input_names=INPUT_NAMES,
-                output_names=OUTPUT_NAMES,
+                output_names=(*OUTPUT_NAMES, *further),
                 dynamic_axes=axes,
                 opset_version=OPSET,
                 dynamo=False,
@@ -116,18 +120,21 @@ def _trace(backend: TorchBackend) -> onnx.ModelProto:
 def _check(reference: TorchBackend, exported: OnnxBackend, images: Iterable[np.ndarray]) -> int:
     compared = 0
     for rgb, threshold in chain(_trials(reference.card), ((rgb, 0.01) for rgb in images)):
-        expected = reference.detect(rgb, threshold).detections
+        expected, *wanted = reference.detect(rgb, threshold)
         try:
-            actual = exported.detect(rgb, threshold).detections
+            actual, *given = exported.detect(rgb, threshold)
         except Exception as error:  # ONNX Runtime's errors share no narrower base class
             fault = f"it fails ({error})"
         else:
             compared += len(expected.scores)
-            if (share := agreement(expected, actual)) >= _LEAST_AGREEMENT:
+            same_photo = all(map(_close, wanted, given))
+            if (share := agreement(expected, actual)) >= _LEAST_AGREEMENT and same_photo:
                 continue
             fault = (
                 f"it finds {len(actual.scores)} regions, torch finds {len(expected.scores)}, "
                 f"and {share:.0%} of them agree"
+                + "; the whole photo's figures differ"
+                * (not same_photo)
             )
         raise OrdinalRCNNError(
             f"The export of {reference.path} differs from the checkpoint, so nothing was written: "
@@ -135,6 +142,13 @@ def _check(reference: TorchBackend, exported: OnnxBackend, images: Iterable[np.n
             "not branch on data or call len() on tensors; use tensor.shape[0]."
         )
     return compared
+
+
+def _close(expected: np.ndarray | None, actual: np.ndarray | None) -> bool:
+    if expected is None or actual is None:
+        return expected is actual
+    tolerance = _PROBABILITY_TOLERANCE
+    return expected.shape == actual.shape and np.allclose(expected, actual, tolerance, tolerance)
 
 
 def _trials(card: ModelCard) -> Iterator[tuple[np.ndarray, float]]:

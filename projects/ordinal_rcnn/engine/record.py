@@ -12,6 +12,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from .. import __version__
+from ..core.grades import UNGRADED
 from ..core.storage import write_json, write_text
 from ..data.dataset_dicts import catalog_split
 
@@ -24,6 +25,9 @@ def data_hash(names: list[str]) -> str:
         for sample in split.samples:
             boxes = [(*map(float, r.bbox), r.class_id, r.grade, r.crowd) for r in sample.regions]
             digest.update(repr((sample.file_name, sample.path.stat().st_size, boxes)).encode())
+            if sample.stated_level != UNGRADED or not sample.boxed or sample.ignored:
+                more = sample.stated_level, sample.boxed, sample.class_grades, sample.ignored
+                digest.update(repr(more).encode())
     return digest.hexdigest()
 
 

@@ -54,7 +54,7 @@ class SeededStep(SimpleTrainer):
     ) -> None:
         super().__init__(model, data_loader, optimizer)
         self.seconds = 0.0  # spent in steps, those before a resume included
-        self._seed = cfg.SEED
+        self._seed, self._rate = cfg.SEED, cfg.SOLVER.BASE_LR
         self._device = torch.device(cfg.MODEL.DEVICE)
         self._clip = cfg.SOLVER.CLIP_GRADIENTS
         self._dtype = mixed_precision_type(self._device) if cfg.SOLVER.AMP.ENABLED else None
@@ -69,11 +69,20 @@ class SeededStep(SimpleTrainer):
 
         seeds = np.random.SeedSequence([self._seed, self.iter, comm.get_rank()])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
-        with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
-            losses = self.model(batch)
-        self.optimizer.zero_grad()
-        self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-        self._write_metrics(losses, data_time)
+        try:
+            with torch.autocast(self._device.type, self._dtype, enabled=self._dtype is not None):
+                losses = self.model(batch)
+            self.optimizer.zero_grad()
+            self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
+            self._write_metrics(losses, data_time)
+        except (FloatingPointError, AssertionError) as error:
+            # Boxes that are not numbers trip the assertions of the box losses first.
+            if isinstance(error, AssertionError) and "bad box" not in str(error):
+                raise
+            raise OrdinalRCNNError(
+                f"Training diverged at step {self.iter + 1}: the loss is not a number. Start again "
+                f"with SOLVER.BASE_LR below {self._rate:g}, or with SOLVER.AMP.ENABLED False."
+            ) from None
 
         if self._clip.ENABLED:
             self._scaler.unscale_(self.optimizer)
@@ -85,6 +94,10 @@ class SeededStep(SimpleTrainer):
         self._scaler.step(self.optimizer)
         self._scaler.update()
         self.seconds += time.perf_counter() - start
+
+    def restart_loader(self) -> None:
+        """Drop the batches that were made ahead, after a change to the loader."""
+        self._data_loader_iter = iter(self.data_loader)
 
     def state_dict(self) -> dict[str, Any]:
         return {

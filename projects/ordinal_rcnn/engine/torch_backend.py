@@ -1,8 +1,8 @@
 """The Predictor's backend for a Detectron2 model."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from detectron2.structures import Boxes, Instances
 from ..core.card import ModelCard
 from ..core.detections import Detections, Findings
 from ..core.storage import PathLike
+from ..modeling.meta_arch import OrdinalRCNN
 
 
 class TorchBackend:
@@ -27,7 +28,9 @@ class TorchBackend:
     @torch.no_grad()
     def detect(self, rgb: np.ndarray, score_threshold: float) -> Findings:
         """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""
-        return Findings(to_raw(find_regions(self.model, torch.tensor(rgb), score_threshold)))
+        outputs = run_network(self.model, torch.tensor(rgb), score_threshold)
+        found = to_arrays(outputs.pop("instances"))
+        return Findings(found, **{name: x.float().cpu().numpy() for name, x in outputs.items()})
 
     @torch.no_grad()
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -42,16 +45,21 @@ class TorchBackend:
         return graded.pred_grade_probs.float().cpu().numpy()
 
 
-def find_regions(
+def run_network(
     model: GeneralizedRCNN, rgb: torch.Tensor, score_threshold: float | torch.Tensor
-) -> Instances:
-    """Run a model on one (H, W, 3) uint8 RGB image. Export traces this same function."""
-    with _keeping_scores_above(model, score_threshold):
-        (found,) = model.inference(_inputs(model, rgb), do_postprocess=False)
-    return found
+) -> dict[str, Any]:
+    """Run a model on one (H, W, 3) uint8 RGB image. Export traces this same function.
+
+    Returns:
+        The `instances`, and what the model gives of the other fields of `Findings`.
+    """
+    model = _with_threshold(model, score_threshold)
+    if isinstance(model, OrdinalRCNN):
+        return model.findings(_inputs(model, rgb))[0]
+    return {"instances": model.inference(_inputs(model, rgb), do_postprocess=False)[0]}
 
 
-def to_raw(instances: Instances) -> Detections:
+def to_arrays(instances: Instances) -> Detections:
     """Return graded instances as arrays."""
     return Detections(
         instances.pred_boxes.tensor.float().cpu().numpy(),
@@ -66,17 +74,13 @@ def _inputs(model: GeneralizedRCNN, rgb: torch.Tensor) -> list[dict[str, torch.T
     return [{"image": (image[[2, 1, 0]] if model.input_format == "BGR" else image).float()}]
 
 
-@contextmanager
-def _keeping_scores_above(
-    model: GeneralizedRCNN, threshold: float | torch.Tensor
-) -> Iterator[None]:
-    # A cascade has a predictor for each stage.
-    predictors = [part for part in model.roi_heads.modules() if hasattr(part, "test_score_thresh")]
-    before = [predictor.test_score_thresh for predictor in predictors]
-    for predictor in predictors:
-        predictor.test_score_thresh = threshold
-    try:
-        yield
-    finally:
-        for predictor, value in zip(predictors, before, strict=True):
-            predictor.test_score_thresh = value
+def _with_threshold(module: Any, threshold: float | torch.Tensor) -> Any:
+    """Return a twin that shares a model's weights, and keeps the scores above another threshold."""
+    twin = copy(module)
+    if hasattr(twin, "test_score_thresh"):
+        twin.test_score_thresh = threshold
+    twin._modules = {
+        name: part if part is None or name == "backbone" else _with_threshold(part, threshold)
+        for name, part in module._modules.items()
+    }
+    return twin

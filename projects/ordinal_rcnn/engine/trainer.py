@@ -20,21 +20,31 @@ from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 from torch import nn
 
 from ..config import FREE_KEYS, flatten, parse_config
-from ..core.card import ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.storage import PathLike, atomic_path
 from ..data.dataset_dicts import scale_of
 from ..data.loader import TrainLoader
 from ..data.mapper import OrdinalDatasetMapper
 from ..data.recipe import fit_config
+from ..inference import Predictor
 from ..modeling.devices import choose_device
 from .checkpoint import OrdinalCheckpointer, card_of, load_weights, make_card, read_checkpoint
-from .checks import check_config, check_data, warn_of_vanishing_boxes
+from .checks import (
+    check_config,
+    check_data,
+    check_fitted_config,
+    warn_of_shared_vehicles,
+    warn_of_unused_photos,
+    warn_of_vanishing_boxes,
+)
 from .evaluator import OrdinalCOCOEvaluator
+from .feature_cache import FeatureCache
 from .hooks import Progress, Results, Validation
 from .record import data_hash, write_record
 from .solver import SeededStep, build_optimizer
-from .testing import TiledModel, share_buffers
+from .teacher import SelfTraining, self_trains, untaught_photos
+from .torch_backend import TorchBackend
+from .validation import share_buffers, validate
 from .warm_start import warm_start
 
 logger = logging.getLogger(__name__)
@@ -66,7 +76,10 @@ class OrdinalTrainer(DefaultTrainer):
             cfg.SEED = int(comm.all_gather(np.random.default_rng().integers(2**31))[0])
         cfg.freeze()
         self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        check_fitted_config(cfg)
         check_data([*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
+        warn_of_shared_vehicles(cfg)
+        warn_of_unused_photos(cfg)
         warn_of_vanishing_boxes(cfg)
 
         seed_all_rng(cfg.SEED)
@@ -120,6 +133,10 @@ class OrdinalTrainer(DefaultTrainer):
         period = self.cfg.SOLVER.CHECKPOINT_PERIOD or self.max_iter + 1
         # Validation comes first, so that a run never resumes from just past one that it missed.
         built = [hooks.LRScheduler(), Validation(self.cfg.TEST.EVAL_PERIOD, self._validate)]
+        cfg, teacher = self.cfg, self.cfg.MODEL.TEACHER
+        if self_trains(cfg) and (photos := untaught_photos(cfg.DATASETS.TRAIN, cfg.SEED)):
+            start = round(teacher.START * self.max_iter)
+            built.append(SelfTraining(start, photos, teacher.KEEP, self._predictor))
         if comm.is_main_process():
             built.append(hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2))
             built += [hooks.PeriodicWriter(self.build_writers(), period=20), Progress()]
@@ -173,28 +190,32 @@ class OrdinalTrainer(DefaultTrainer):
             *(self.max_iter, cfg.SOLVER.IMS_PER_BATCH, cfg.MODEL.DEVICE),
             *(cfg.INPUT.MIN_SIZE_TEST, cfg.OUTPUT_DIR),
         )
+        if cfg.INPUT.VIEWS:
+            vit, cache = self.checkpointer.model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
+            vit.cache = FeatureCache(vit, cache.DIR, cache.GB)
         TrainerBase.train(self, self.start_iter, self.max_iter)
         if comm.is_main_process() and self.start_iter < self.max_iter:
             write_record(cfg, self.checkpointer.data_hash, round(self._trainer.seconds, 1))
 
-    def _validate(self, final: bool) -> Results:
+    def _predictor(self, weights: PathLike | None = None) -> Predictor:
         share_buffers(self.checkpointer.model)
-        weights = Path(self.cfg.OUTPUT_DIR, "model_final.pth") if final else None
-        return self._test(self.cfg, self.checkpointer.model, self.checkpointer.card, weights)
+        backend = TorchBackend(self.checkpointer.model, self.checkpointer.card, weights)
+        return Predictor(backend, self.cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST)
+
+    def _validate(self, final: bool) -> Results:
+        if not final:
+            return self._test(self.cfg, self._predictor())
+        if self.cfg.INPUT.VIEWS:  # so that the last scores are those of `predict`, to the digit
+            self.checkpointer.model.backbone.bottom_up.cache = None
+        return self._test(self.cfg, self._predictor(Path(self.cfg.OUTPUT_DIR, "model_final.pth")))
 
     @classmethod
-    def _test(
-        cls, cfg: CfgNode, model: nn.Module, card: ModelCard, weights: PathLike | None
-    ) -> Results:
-        threshold = cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
-        evaluators = [cls.build_evaluator(cfg, name) for name in cfg.DATASETS.TEST]
-        for evaluator in evaluators:
-            if isinstance(evaluator, OrdinalCOCOEvaluator):
-                evaluator._describe(card, weights, threshold)
-        if card.preprocessing.tile_size:
-            model = TiledModel(model, card, threshold)
-        results = cls.test(cfg, model, evaluators)
-        return {cfg.DATASETS.TEST[0]: results} if len(evaluators) == 1 else results
+    def _test(cls, cfg: CfgNode, predictor: Predictor) -> Results:
+        names = cfg.DATASETS.TEST
+        if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:  # which only Detectron2's own loop scores
+            results = cls.test(cfg, predictor.backend.model)  # type: ignore[attr-defined]
+            return {names[0]: results} if len(names) == 1 else results
+        return {name: validate(predictor, name, cls.build_evaluator(cfg, name)) for name in names}
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "step": self._trainer.state_dict()}

@@ -17,7 +17,7 @@ from .checkpoint import card_of, read_checkpoint
 
 logger = logging.getLogger(__name__)
 
-_GRADE_HEAD = "roi_heads.grade_head."
+_GRADE_HEADS = ("roi_heads.grade_head.", "photo_head.")
 
 
 def warm_start(model: GeneralizedRCNN, card: ModelCard, path: str) -> None:
@@ -32,7 +32,7 @@ def warm_start(model: GeneralizedRCNN, card: ModelCard, path: str) -> None:
     weights, own = checkpoint["model"], model.state_dict()
 
     for key in list(weights):
-        if key.startswith(_GRADE_HEAD) and not (old and _same_grading(old, card)):
+        if key.startswith(_GRADE_HEADS) and not (old and _same_grading(old, card)):
             del weights[key]
         elif key in own and (rows := _row_names(key, card, own[key])):
             given = weights.pop(key)

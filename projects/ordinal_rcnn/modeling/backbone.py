@@ -71,6 +71,9 @@ def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
     used = [index for index in stages.out_indices if stages.reduction(index) <= 2**top_level]
     if len(used) < len(stages.out_indices):
         network = create_timm_model(cfg, features_only=True, out_indices=used)
+    if hasattr(network, "blocks") and hasattr(network, "_stage_out_idx"):
+        # timm's EfficientNets and MobileNets keep, and run, the stages past the last one asked for.
+        network.blocks = network.blocks[: max(network._stage_out_idx)]
     top_block = LastLevelMaxPool()
     top_block.in_feature = f"p{top_level}"
     return FPN(

@@ -99,22 +99,11 @@ class BoxROIHeads(StandardROIHeads):
     def label_and_sample_proposals(
         self, proposals: list[Instances], targets: list[Instances]
     ) -> list[Instances]:
-        if self.box_predictor.whole_photo:
-            # Overlap cannot tell apart a photo's labels, so each is a proposal of its own.
-            return [self._as_proposals(*image) for image in zip(proposals, targets, strict=True)]
         if self.jittered_boxes:
             proposals = [
                 self._add_jittered(*image) for image in zip(proposals, targets, strict=True)
             ]
         return super().label_and_sample_proposals(proposals, targets)
-
-    def _as_proposals(self, whole_photo: Instances, target: Instances) -> Instances:
-        if len(target):
-            return Instances(
-                target.image_size, proposal_boxes=target.gt_boxes, **target.get_fields()
-            )
-        whole_photo.gt_classes = target.gt_classes.new_full((1,), self.num_classes)
-        return whole_photo
 
     def _add_jittered(self, proposals: Instances, target: Instances) -> Instances:
         corners = target.gt_boxes.tensor.repeat(self.jittered_boxes, 1)

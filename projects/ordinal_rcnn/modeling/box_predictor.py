@@ -27,7 +27,7 @@ class BoxPredictor(FastRCNNOutputLayers):
         objectness_weight: the proposal's share in the score, as a weighted geometric mean.
         vote_iou: a detection's box becomes the score-weighted mean of the boxes that overlap
             it by more than this; 1 turns voting off.
-        whole_photo: leave the proposals' boxes as they are.
+        whole_photo: leave the proposals' boxes as they are, for `WholePhotoProposals`.
     """
 
     @configurable

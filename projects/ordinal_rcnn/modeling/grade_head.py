@@ -11,6 +11,7 @@ from ..core.errors import OrdinalRCNNError
 from ..core.grades import UNGRADED
 from .box_heads import num_grades
 from .methods import OrdinalMethod, build_ordinal_method
+from .methods.base import expected_loss
 
 _RARE = 10
 """A (class, grade) pair weighs as if it had at least this many boxes, as it does in gAP."""
@@ -98,8 +99,9 @@ class GradeHead(nn.Module):
             return self.method.probs(self._outputs(maps, boxes, classes))
 
     def loss(self, maps: Tensor, boxes: Tensor, classes: Tensor, grades: Tensor) -> Tensor:
-        """Return the loss of foreground regions with (R,) true `grades`, -1 being ungraded.
+        """Return the loss of foreground regions.
 
+        Their `grades` are (R,) with -1 for ungraded, or (R, K) distributions with zeros for it.
         With no graded region the layers still run, on zero rows, and the loss is a zero that
         reaches every parameter: distributed training would otherwise wait for this process.
         """
@@ -109,13 +111,13 @@ class GradeHead(nn.Module):
                 f"A box has grade {grades[wrong][0]}, but the model's grades are 0 to "
                 f"{self.method.num_grades - 1}, and -1 for ungraded. Correct the annotation."
             )
-        graded = grades != UNGRADED
+        soft = grades.ndim == 2
+        graded = grades.any(1) if soft else grades != UNGRADED
         classes, grades = classes[graded], grades[graded]
-        weights = self.weights[classes, grades]
+        weights = self.weights[classes] if soft else self.weights[classes, grades]
         with torch.autocast(maps.device.type, enabled=False):
-            losses = self.method.loss(self._outputs(maps[graded], boxes[graded], classes), grades)
-            total = (weights * self.method.normalizer(grades)).sum()
-            return self.loss_weight * (weights * losses).sum() / total.clamp(min=1e-12)
+            outputs = self._outputs(maps[graded], boxes[graded], classes)
+            return self.loss_weight * expected_loss(self.method, outputs, grades, weights)
 
     def _outputs(self, maps: Tensor, boxes: Tensor, classes: Tensor) -> Any:
         maps = maps.float()

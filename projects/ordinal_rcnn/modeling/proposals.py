@@ -1,4 +1,4 @@
-"""Proposal generators: one that learns quickly from few photos, and one for photo-level labels."""
+"""Proposal generators: one that learns quickly from few photos, and one that old models need."""
 
 import math
 from typing import Any
@@ -90,7 +90,7 @@ class DenseRPN(RPN):
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class WholePhotoProposals(nn.Module):
-    """Proposes the whole photo and nothing else."""
+    """Proposes the whole photo. Format 1 models that learned from photo grades run on it."""
 
     def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
         super().__init__()

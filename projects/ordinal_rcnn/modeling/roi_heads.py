@@ -20,9 +20,9 @@ from .grade_head import GradeHead
 class OrdinalROIHeads(BoxROIHeads):
     """Adds a grade branch to `StandardROIHeads`, as its mask branch is added.
 
-    The branch trains on foreground regions, whose targets carry `gt_grades`, and returns
-    `loss_grade`. At inference it pools the final boxes again, and adds `pred_grades` (R,) and
-    `pred_grade_probs` (R, K) to the instances.
+    The branch trains on foreground regions, whose targets carry `gt_grades` and, for soft
+    labels, `gt_grade_probs`, and returns `loss_grade`. At inference it pools the final boxes
+    again, and adds `pred_grades` (R,) and `pred_grade_probs` (R, K) to the instances.
 
     Args:
         grade_pooler: pools the box branch's features for the grade head.
@@ -70,7 +70,12 @@ class OrdinalROIHeads(BoxROIHeads):
         features = self.poolable(features)
         instances, losses = super().forward(images, features, proposals, targets)
         if self.training:
-            losses["loss_grade"] = self.grade_head.loss(*self.training_regions(features, instances))
+            *regions, grades = self.training_regions(features, instances)
+            if any(x.has("gt_grade_probs") for x in instances):
+                foreground, _ = select_foreground_proposals(instances, self.num_classes)
+                count = self.grade_head.method.num_grades
+                grades = cat([grade_targets(x, count) for x in foreground])
+            losses["loss_grade"] = self.grade_head.loss(*regions, grades)
         return instances, losses
 
     def forward_with_given_boxes(
@@ -112,6 +117,14 @@ class OrdinalROIHeads(BoxROIHeads):
         if self.context != 1:
             boxes = [_grow(x.tensor, self.context) for x in boxes]
         return self.grade_pooler([features[name] for name in self.box_in_features], boxes)
+
+
+def grade_targets(instances: Instances, count: int) -> Tensor:
+    """Return true boxes' (R, K) distributions over `count` grades, with zeros for ungraded."""
+    if instances.has("gt_grade_probs"):
+        return instances.gt_grade_probs
+    grades = instances.gt_grades if len(instances) else instances.gt_classes
+    return (grades[:, None] == torch.arange(count, device=grades.device)).float()
 
 
 def _grow(corners: Tensor, factor: float) -> Boxes:

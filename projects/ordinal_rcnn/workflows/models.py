@@ -8,7 +8,7 @@ from ..core.predictions import DEFAULT_SCORE_THRESHOLD
 from ..core.storage import PathLike, as_path, is_remote, reaching
 from ..inference import Backend
 from ..inference.onnx_backend import OnnxBackend
-from ..inference.soundness import check_weights, try_out
+from ..inference.soundness import try_out
 from ..report.notebook import NotebookPredictor
 
 
@@ -67,6 +67,4 @@ def _torch_backend(path: Path, device: str, threads: int | None) -> Backend:
     else:
         backend = TorchBackend(*load_model(path, device))
     backend.path = path
-    weights = backend.model.state_dict().items()
-    check_weights(path, ((name, values.float().cpu().numpy()) for name, values in weights))
     return backend

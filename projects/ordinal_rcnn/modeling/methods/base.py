@@ -58,3 +58,26 @@ def mean_grade(prior: Tensor) -> float:
 def with_spare_row(regions: Tensor) -> Tensor:
     """Append a row of zeros, for ONNX operators that fail on a tensor with no rows."""
     return torch.cat([regions, regions.new_zeros(1, *regions.shape[1:])])
+
+
+def expected_loss(
+    method: OrdinalMethod, outputs: Any, targets: Tensor, weights: Tensor | None = None
+) -> Tensor:
+    """Return the weighted mean loss of R regions, whose targets are hard or soft.
+
+    Args:
+        targets: (R,) grades, or (R, K) distributions, under which the loss is then averaged.
+        weights: what each entry of `targets` weighs.
+    """
+    weights = torch.ones_like(targets, dtype=torch.float32) if weights is None else weights
+    if targets.ndim == 1:
+        losses, counts = method.loss(outputs, targets), method.normalizer(targets)
+    else:
+        each = [
+            targets.new_full((len(targets),), grade, dtype=torch.int64)
+            for grade in range(method.num_grades)
+        ]
+        losses = torch.stack([method.loss(outputs, grades) for grades in each], dim=1)
+        counts = torch.stack([method.normalizer(grades) for grades in each], dim=1)
+        weights = weights * targets
+    return (weights * losses).sum() / (weights * counts).sum().clamp(min=1e-12)

@@ -1,0 +1,71 @@
+"""A frozen backbone's features, kept on disk and shared between runs."""
+
+import hashlib
+import logging
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+
+import diskcache
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from ..core.errors import OrdinalRCNNError
+from ..modeling.vit import ViT
+
+logger = logging.getLogger(__name__)
+
+
+class FeatureCache:
+    """Stands in for a ViT's frozen part, and computes an image's features only once.
+
+    The key is a hash of the frozen weights and of the image's pixels, so it covers the photo, its
+    size and its view, and nothing can go stale. Each image is computed alone and rounded to half
+    precision whether or not it is then stored, so a run's result does not depend on the cache.
+
+    Args:
+        gigabytes: past this size, the features that were used least recently go.
+    """
+
+    def __init__(self, vit: ViT, folder: str, gigabytes: float) -> None:
+        self._folder, self._writable = Path(folder).expanduser(), gigabytes > 0
+        try:
+            self._store = diskcache.Cache(
+                self._folder, size_limit=int(gigabytes * 1e9), eviction_policy="least-recently-used"
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise OrdinalRCNNError(
+                f"Cannot keep features in {self._folder} ({error}). Delete that folder, or set "
+                "DATALOADER.FEATURE_CACHE.DIR to another on a local disk."
+            ) from None
+        self._weights = hashlib.sha256(repr((vit.taps, vit.frozen_blocks)).encode())
+        for name, parameter in vit.named_parameters():
+            if not parameter.requires_grad:
+                self._weights.update(name.encode() + parameter.cpu().numpy().tobytes())
+
+    @torch.no_grad()
+    def __call__(self, compute: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        features = [self._of(compute, image) for image in images]
+        return torch.stack(features).to(images.device).float()
+
+    def _of(self, compute: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
+        device = image.device.type
+        precision = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+        digest = self._weights.copy()
+        digest.update(repr((image.shape, device, precision)).encode())
+        digest.update(image.cpu().contiguous().numpy())
+        if stored := self._store.get(digest.hexdigest()):
+            try:
+                return safetensors.torch.load(stored)["features"]
+            except safetensors.SafetensorError:
+                pass  # cut short by a power failure
+        limit = torch.finfo(torch.float16).max
+        features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
+        if self._writable:
+            try:
+                self._store[digest.hexdigest()] = safetensors.torch.save({"features": features})
+            except (OSError, sqlite3.Error) as error:
+                self._writable = False
+                logger.warning("No more features are stored in %s: %s.", self._folder, error)
+        return features

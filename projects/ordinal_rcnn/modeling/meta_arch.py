@@ -1,0 +1,239 @@
+"""A `GeneralizedRCNN` that learns from boxes and from grades of whole photos together."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import cat
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..core.grades import Decoder, decode
+from .map_crops import crop_maps
+from .photo_head import PhotoHead
+from .roi_heads import OrdinalROIHeads, grade_targets
+from .simple_pyramid import SimplePyramid
+from .vit import STRIDE
+
+Record = dict[str, Any]
+
+_BOX_WEIGHT = 0.5
+"""What a photo's boxes weigh together in the photo head's loss, against the photo's own level."""
+
+
+@META_ARCH_REGISTRY.register()
+class OrdinalRCNN(GeneralizedRCNN):
+    """Adds a photo head, and keeps photos whose dirt has no box away from the detector.
+
+    A training record may hold `boxed`, which is False if its `instances` are not all there is to
+    find; `levels`, a (rows, K + 1) target that is zero where unknown; and `weight`, for the photo
+    head's loss. At inference an output also holds `overall`, the (K + 1,) probabilities of the
+    photo's levels.
+
+    Args:
+        photo_head: the head, if the labels give photos a level.
+        whole_photo: there is no detector. Each class gets one detection, the whole photo.
+        dense_features: the levels that the photo head reads, unless the backbone is a ViT.
+        map_crop: the least share of each side that a training crop of a ViT's map keeps.
+        loss_weight: a factor on the photo head's loss.
+        box_share: the photo head's share in a box's grade, beside the grade head.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        photo_head: PhotoHead | None,
+        whole_photo: bool,
+        dense_features: list[str],
+        map_crop: float,
+        loss_weight: float,
+        box_share: float,
+        decoder: Decoder,
+        **kwargs: Any,
+    ) -> None:
+        if whole_photo:
+            kwargs |= {"proposal_generator": None, "roi_heads": None}
+        super().__init__(**kwargs)
+        self.photo_head, self.whole_photo, self.decoder = photo_head, whole_photo, decoder
+        self.dense_features, self.map_crop = dense_features, map_crop
+        self.loss_weight = loss_weight
+        self.box_share = box_share if isinstance(self.roi_heads, OrdinalROIHeads) else 0.0
+        if whole_photo and isinstance(self.backbone, SimplePyramid):
+            self.backbone.stages.requires_grad_(False)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        arguments, head = super().from_config(cfg), cfg.MODEL.PHOTO_HEAD
+        backbone, names = arguments["backbone"], cfg.MODEL.ROI_HEADS.IN_FEATURES
+        if isinstance(backbone, SimplePyramid):
+            width = backbone.width
+        else:
+            width = sum(backbone.output_shape()[name].channels for name in names)
+        return arguments | {
+            "photo_head": PhotoHead(cfg, width) if head.ENABLED > 0 else None,
+            "whole_photo": cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO,
+            "dense_features": names,
+            "map_crop": cfg.INPUT.MAP_CROP,
+            "loss_weight": head.LOSS_WEIGHT,
+            "box_share": head.BOX_SHARE,
+            "decoder": cfg.MODEL.ORDINAL_HEAD.DECODER,
+        }
+
+    def forward(self, batched_inputs: list[Record]) -> Any:
+        if not self.training:
+            return self.inference(batched_inputs)
+        targets = [x["instances"].to(self.device) for x in batched_inputs]
+        maps, features = self._look(batched_inputs)
+        losses = {}
+        if self.photo_head:
+            with torch.autocast(self.device.type, enabled=False):
+                losses["loss_photo"] = self._photo_loss(self.photo_head, maps, batched_inputs)
+        if self.whole_photo:
+            return losses
+
+        # With no boxed photo the detector still runs, for a zero that reaches every parameter.
+        boxed = [row for row, x in enumerate(batched_inputs) if x.get("boxed", True)]
+        rows = boxed or [0]
+        maps, targets = [maps[row] for row in rows], [targets[row] for row in rows]
+        if features:
+            features = {name: level[rows] for name, level in features.items()}
+        else:
+            if self.map_crop < 1:
+                maps, targets = crop_maps(maps, targets, self.map_crop)
+            features = self._pyramid(maps)
+        images = self._sizes_only([x.image_size for x in targets])
+        proposals, first = self.proposal_generator(images, features, targets)
+        _, second = self.roi_heads(images, features, proposals, targets)
+        return losses | {name: loss * bool(boxed) for name, loss in (second | first).items()}
+
+    def inference(
+        self,
+        batched_inputs: list[Record],
+        detected_instances: list[Instances] | None = None,
+        do_postprocess: bool = True,
+    ) -> Any:
+        outputs = self.findings(batched_inputs, detected_instances)
+        instances = [output["instances"] for output in outputs]
+        if not do_postprocess:
+            return instances
+        resized = self._postprocess(instances, batched_inputs, [x.image_size for x in instances])
+        return [output | own for output, own in zip(outputs, resized, strict=True)]
+
+    def findings(self, inputs: list[Record], given: list[Instances] | None = None) -> list[Record]:
+        """Return each image's `instances`, in its own pixels, and what else is known of it."""
+        maps, features = self._look(inputs)
+        images = self._sizes_only([x["image"].shape[-2:] for x in inputs])
+        found: list[Any] = [x.to(self.device) for x in given] if given else [None] * len(inputs)
+        if not self.whole_photo:
+            features = features or self._pyramid(maps)
+            if given:
+                found = self.roi_heads.forward_with_given_boxes(features, found)
+            else:
+                proposals, _ = self.proposal_generator(images, features, None)
+                found, _ = self.roi_heads(images, features, proposals, None)
+        if self.photo_head is None:
+            return [{"instances": instances} for instances in found]
+        photos = zip(maps, found, images.image_sizes, strict=True)
+        with torch.autocast(self.device.type, enabled=False):
+            return [self._grade(self.photo_head, *photo) for photo in photos]
+
+    def _look(self, inputs: list[Record]) -> tuple[list[Tensor], dict[str, Tensor]]:
+        """Return each image's (channels, H, W) map of stride 16, and a CNN's pyramid."""
+        if isinstance(self.backbone, SimplePyramid):
+            # A ViT's tokens would change with the padding, so only equal sizes share a batch.
+            by_size = defaultdict(list)
+            for row, x in enumerate(inputs):
+                by_size[x["image"].shape if len(inputs) > 1 else None].append(row)
+            batches = [
+                self.preprocess_image([inputs[i] for i in rows]) for rows in by_size.values()
+            ]
+            narrowed = self.backbone.narrow([self.backbone.bottom_up(x.tensor) for x in batches])
+            maps = {
+                row: dense
+                for rows, batch in zip(by_size.values(), narrowed, strict=True)
+                for row, dense in zip(rows, batch.unbind(), strict=True)
+            }
+            return [maps[row] for row in range(len(inputs))], {}
+
+        images = self.preprocess_image(inputs)
+        features = self.backbone(images.tensor)
+        size = [side // STRIDE for side in images.tensor.shape[2:]]
+        levels = [
+            F.interpolate(features[name], size, mode="bilinear") for name in self.dense_features
+        ]
+        return [
+            dense[:, : (height + STRIDE - 1) // STRIDE, : (width + STRIDE - 1) // STRIDE]
+            for dense, (height, width) in zip(cat(levels, 1), images.image_sizes, strict=True)
+        ], features
+
+    def _pyramid(self, maps: list[Tensor]) -> dict[str, Tensor]:
+        if len(maps) == 1:
+            return self.backbone.levels(maps[0][None])
+        rows, columns = (max(x.shape[axis] for x in maps) for axis in (1, 2))
+        padded = [F.pad(x, (0, columns - x.shape[2], 0, rows - x.shape[1])) for x in maps]
+        return self.backbone.levels(torch.stack(padded))
+
+    def _sizes_only(self, sizes: list[Any]) -> ImageList:
+        """The heads take the images, and read nothing but their sizes."""
+        if torch.jit.is_tracing():
+            sizes = [torch.stack(list(size)) for size in sizes]
+        return ImageList(self.pixel_mean, sizes)
+
+    def _photo_loss(self, head: PhotoHead, maps: list[Tensor], inputs: list[Record]) -> Tensor:
+        areas, targets, weights = [], [], []
+        count = head.method.num_grades
+        for dense, record in zip(maps, inputs, strict=True):
+            evidence, weight = head(dense), record.get("weight", 1.0)
+            areas.append(head.of_photo(evidence))
+            targets.append(record["levels"].to(self.device))
+            weights += [weight] * head.rows
+            if len(boxes := record["instances"].to(self.device)):
+                areas.append(head.of_boxes(evidence, boxes.gt_boxes.tensor))
+                targets.append(F.pad(grade_targets(boxes, count - 1), (1, 0)))
+                weights += [_BOX_WEIGHT * weight / len(boxes)] * len(boxes)
+        return self.loss_weight * head.loss(areas, cat(targets), evidence.new_tensor(weights))
+
+    def _grade(self, head: PhotoHead, dense: Tensor, found: Instances | None, size: Any) -> Record:
+        evidence = head(dense)
+        levels = head.probs(head.of_photo(evidence))
+        if self.whole_photo:
+            found = found or _whole_photo(levels, size)
+            probs = _given_dirty(levels)[found.pred_classes]
+        else:
+            assert found is not None
+            probs = found.pred_grade_probs
+            if self.box_share:
+                own = _given_dirty(head.probs(head.of_boxes(evidence, found.pred_boxes.tensor)))
+                probs = (1 - self.box_share) * probs + self.box_share * own
+        found.pred_grade_probs, found.pred_grades = probs, decode(probs, self.decoder)
+        # Classes share no probability: a photo is as surely dirty as it is by its worst class.
+        return {"instances": found, "overall": _from_at_least(_at_least(levels).amax(0))}
+
+
+def _whole_photo(levels: Tensor, size: Any) -> Instances:
+    corner = torch.as_tensor(size).to(levels).flip(0)
+    count = len(levels)
+    return Instances(
+        size,
+        pred_boxes=Boxes(cat([corner * 0, corner]).repeat(count, 1)),
+        scores=1 - levels[:, 0],
+        pred_classes=torch.arange(count, device=levels.device),
+    )
+
+
+def _given_dirty(levels: Tensor) -> Tensor:
+    """Turn (R, K + 1) probabilities of levels into (R, K) ones of grades."""
+    dirty = cat([levels[:, 1:2] + 1e-9, levels[:, 2:]], dim=1)
+    return dirty / dirty.sum(1, keepdim=True)
+
+
+def _at_least(probs: Tensor) -> Tensor:
+    return probs.flip(-1).cumsum(-1).flip(-1)
+
+
+def _from_at_least(at_least: Tensor) -> Tensor:
+    return at_least - cat([at_least[..., 1:], at_least[..., :1] * 0], dim=-1)
