@@ -7,11 +7,12 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import cat
 from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.grades import Decoder, decode
+from .agreement import grade_boxes, grade_classes
 from .map_crops import crop_maps
 from .photo_head import PhotoHead
 from .roi_heads import OrdinalROIHeads, grade_targets
@@ -197,43 +198,10 @@ class OrdinalRCNN(GeneralizedRCNN):
                 weights += [_BOX_WEIGHT * weight / len(boxes)] * len(boxes)
         return self.loss_weight * head.loss(areas, cat(targets), evidence.new_tensor(weights))
 
-    def _grade(self, head: PhotoHead, dense: Tensor, found: Instances | None, size: Any) -> Record:
-        evidence = head(dense)
-        levels = head.probs(head.of_photo(evidence))
+    def _grade(self, head: PhotoHead, dense: Tensor, found: Any, size: Any) -> Record:
         if self.whole_photo:
-            found = found or _whole_photo(levels, size)
-            probs = _given_dirty(levels)[found.pred_classes]
+            found, levels = grade_classes(head, dense, size, found)
         else:
-            assert found is not None
-            probs = found.pred_grade_probs
-            if self.box_share:
-                own = _given_dirty(head.probs(head.of_boxes(evidence, found.pred_boxes.tensor)))
-                probs = (1 - self.box_share) * probs + self.box_share * own
-        found.pred_grade_probs, found.pred_grades = probs, decode(probs, self.decoder)
-        # Classes share no probability: a photo is as surely dirty as it is by its worst class.
-        return {"instances": found, "overall": _from_at_least(_at_least(levels).amax(0))}
-
-
-def _whole_photo(levels: Tensor, size: Any) -> Instances:
-    corner = torch.as_tensor(size).to(levels).flip(0)
-    count = len(levels)
-    return Instances(
-        size,
-        pred_boxes=Boxes(cat([corner * 0, corner]).repeat(count, 1)),
-        scores=1 - levels[:, 0],
-        pred_classes=torch.arange(count, device=levels.device),
-    )
-
-
-def _given_dirty(levels: Tensor) -> Tensor:
-    """Turn (R, K + 1) probabilities of levels into (R, K) ones of grades."""
-    dirty = cat([levels[:, 1:2] + 1e-9, levels[:, 2:]], dim=1)
-    return dirty / dirty.sum(1, keepdim=True)
-
-
-def _at_least(probs: Tensor) -> Tensor:
-    return probs.flip(-1).cumsum(-1).flip(-1)
-
-
-def _from_at_least(at_least: Tensor) -> Tensor:
-    return at_least - cat([at_least[..., 1:], at_least[..., :1] * 0], dim=-1)
+            found, levels = grade_boxes(head, dense, found, self.box_share)
+        found.pred_grades = decode(found.pred_grade_probs, self.decoder)
+        return {"instances": found, "overall": levels}
