@@ -67,3 +67,11 @@ def test_a_path_that_is_not_utf8_survives_json_and_csv(tmp_path):
 def test_an_unknown_protocol_is_refused():
     with pytest.raises(OrdinalRCNNError, match="Check the URL"):
         as_path("typo://bucket/a")
+
+
+def test_a_pipe_that_the_shell_passes_is_read():
+    out, into = os.pipe()
+    with os.fdopen(out, "rb"):
+        os.write(into, b"text")
+        os.close(into)
+        assert read_text(f"/dev/fd/{out}") == "text"

@@ -96,7 +96,8 @@ def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES) -> bytes:
     path = as_path(path)
     with reaching(path):
         status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
+        from_shell = str(path).startswith(("/dev/fd/", "/dev/stdin"))  # as in --policy <(...)
+        if not (stat.S_ISREG(status.st_mode) or from_shell):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
             raise OrdinalRCNNError(f"Cannot read {path}: it is {kind}. Give a file.")
         if status.st_size > limit:

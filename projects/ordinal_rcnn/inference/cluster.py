@@ -78,8 +78,8 @@ def on_cluster(
         size = max(1, min(_BATCH, len(photos) // (4 * places)))
         rows = [photo._replace(columns=dict(photo.columns)) for photo in photos]
         tasks = [{"photos": json.dumps(rows[at : at + size])} for at in range(0, len(rows), size)]
-        done = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
-            _Worker,  # type: ignore[arg-type]
+        done: Any = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
+            _Worker,
             fn_constructor_args=(load, name, ray.put(weights)),
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=places, initial_size=places),
             num_cpus=cores,
