@@ -34,7 +34,7 @@ REMOTE_READERS = 8
 """Photos that are fetched at once, to hide a bucket's latency."""
 
 _ONE_AT_A_TIME = threading.RLock()
-"""Held around any network but ONNX Runtime's: Detectron2 keeps the threshold in the model."""
+"""Held around any network but ONNX Runtime's: some timm backbones keep state in hooks."""
 
 
 class Predictor:
