@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import pytest
 
 from ordinal_rcnn import load_predictor
@@ -51,6 +54,22 @@ def test_the_stored_calibration_covers_its_split(trained, spec, tmp_path, capsys
     # In place, and from the network's own probabilities again.
     assert calibrate(output, spec, output, "--coverage=0.7") == 0
     assert load_predictor(output).card == predictor.card
+
+
+def test_a_released_whole_photo_model_is_calibrated_by_photo_grades(tmp_path, capsys):
+    released = Path(__file__).parents[1] / "released/ffd7e59"
+    weights, spec = released / "whole_photo.pth", released / "data/whole_photo.yaml"
+    assert calibrate(weights, spec, tmp_path / "out.pth", "--coverage=0.7") == 0
+    split = load_split(spec, "val")
+    photos = load_predictor(tmp_path / "out.pth").predict_split(split).images
+    spans = [photo.overall.grade_interval for photo in photos]
+    held = [low <= x.level <= high for x, (low, high) in zip(split.samples, spans, strict=True)]
+    assert sum(held) >= 0.7 * len(held)
+    assert all(photo.detections[0].grade_interval for photo in photos)
+
+    other = shutil.copy(weights, tmp_path / "other.pth")
+    assert calibrate(weights, spec, other, "--coverage=0.7") == 2
+    assert "would be lost" in capsys.readouterr().err
 
 
 def test_too_few_boxes_write_nothing(trained, spec, tmp_path, capsys):

@@ -108,7 +108,7 @@ def test_the_overall_grade_is_fitted_where_boxes_are_too_few():
     result = fitting.calibrate(match(truth, predictions), boxes=False)
     assert result.calibration.overall.temperature == pytest.approx(2.5, rel=0.1)
     (fit,) = result.fits
-    assert sum(fit.counts.values()) == 1500
+    assert sum(fit.counts) == 1500
     assert fit.intervals["on held-out vehicles"]["coverage"] == pytest.approx(0.9, abs=0.02)
     assert result.calibration.fitted_on.share_in(truth) == 1
 
@@ -121,3 +121,9 @@ def test_too_few_photos_leave_the_overall_grade_alone():
     result = fitting.calibrate(match(*random_case(0, photos=45)))
     assert result.calibration.overall is None
     assert any("left as it was" in line for line in result.warnings)
+
+
+def test_a_level_that_the_intervals_neglect_is_warned_of():
+    truth, predictions = graded_photos([0] * 190 + [3] * 10, [0] * 200)
+    warnings = fitting.calibrate(match(truth, predictions), boxes=False).warnings
+    assert any("only 0% of the heavy photos" in line for line in warnings)

@@ -100,6 +100,13 @@ def test_vehicles_are_counted_once_each():
     }
 
 
+def test_nobody_is_washed_for_a_grade_that_is_named_clean():
+    truth, predictions = graded_photos([1, 1, 2, 2], [0, 2, 2, 2], grades=("Clean", "dirty"))
+    vehicles = scores_of(truth, predictions)["overall_vehicles"]
+    assert (vehicles["clean"], list(vehicles["washed_from"])) == (2, ["dirty"])
+    assert vehicles["washed_from"]["dirty"]["clean_washed"] == 1
+
+
 def test_two_models_are_compared_on_whole_photos():
     true = [0, 1, 2, 3] * 10
     truth, good = graded_photos(true, true)

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     )
     for fit in result.fits:
         print(
-            f"{sum(fit.counts.values())} {fit.name} of {fit.vehicles} vehicles: temperature "
+            f"{sum(fit.counts)} {fit.name} of {fit.vehicles} vehicles: temperature "
             f"{fit.calibration.temperature:.2f}",
             figure_table("Probabilities", fit.probabilities, ("NLL", "Brier", "ECE")),
             _coverage(fit),
@@ -67,12 +67,12 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _coverage(fit: fitting.Fit) -> Table:
-    rows: list[list[object]] = [["count", sum(fit.counts.values()), *fit.counts.values(), ""]]
+    rows: list[list[object]] = [["count", sum(fit.counts), *fit.counts, ""]]
     for name, figures in fit.intervals.items():
         shares = [format_share(x, 1) for x in (figures["coverage"], *figures["coverage_by_grade"])]
         rows.append([name, *shares, f"{figures['mean_width']:.2f}"])
     title = f"Coverage (target {format_share(fit.calibration.coverage, 1)})"
-    return Table([title, "all", *fit.counts, "grades in an interval"], rows)
+    return Table([title, "all", *fit.grades, "grades in an interval"], rows)
 
 
 def _thresholds(thresholds: list[fitting.ClassThreshold], target: float) -> Table:

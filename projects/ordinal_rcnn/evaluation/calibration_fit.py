@@ -1,7 +1,7 @@
 """Fitting a calibration to the matches of a model's raw predictions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,12 +21,15 @@ from ..core.grades import UNGRADED, Decoder, decode
 from .matching import Matches
 from .overall import UNREAD, Levels
 from .probabilities import interval_figures, probability_figures
+from .text import format_share
 
 DEFAULT_COVERAGE = 0.9
 MIN_CLASS_BOXES = 10
 """A class with fewer true boxes gets no score threshold."""
 
 _FOLDS = 5
+_NEGLECTED = 0.15
+"""A grade that is covered this much less often than promised gets a warning."""
 _TEMPERATURES = (0.1, 10.0)
 _ROUNDING = 1e-4
 """A cutoff is lowered by this share: it is fitted on rounded probabilities, and used on exact."""
@@ -60,7 +63,8 @@ class Fit:
 
     name: str
     calibration: Calibration
-    counts: dict[str, int]
+    grades: list[str]
+    counts: list[int]
     """The number of cases of each true grade."""
     vehicles: int
     probabilities: dict[str, dict[str, Any]]
@@ -154,11 +158,8 @@ def calibrate(
             continue
         if short[name]:
             warnings.append(f"{short[name]} Their intervals are rough, and may hold every grade.")
-        elif next(iter(fits[-1].intervals.values()))["mean_width"] == 1:
-            warnings.append(
-                f"Single grades of {name} already reach this coverage, so `decide` will send "
-                "hardly any vehicle to review. Raise --coverage to catch more of the doubtful ones."
-            )
+        else:
+            warnings += _doubts(fits[-1])
 
     thresholds = class_thresholds(matches, target_recall) if boxes else []
     rows = zip(classes or split.classes, thresholds, strict=False)
@@ -270,8 +271,24 @@ def _judge(
     return Fit(
         name,
         fitted,
-        dict(zip(grades, np.bincount(cases.grades, minlength=len(grades)).tolist(), strict=True)),
+        grades,
+        np.bincount(cases.grades, minlength=len(grades)).tolist(),
         len(set(cases.vehicle)),
         {arm: probability_figures(rows, cases.grades) for arm, rows in probs.items()},
         {arm: interval_figures(rows, cases.grades, len(grades)) for arm, rows in intervals.items()},
     )
+
+
+def _doubts(fit: Fit) -> Iterator[str]:
+    held = next(iter(fit.intervals.values()))
+    if held["mean_width"] == 1:
+        yield (
+            f"Single grades of {fit.name} already reach this coverage, so `decide` will send "
+            "hardly any vehicle to review. Raise --coverage to catch more of the doubtful ones."
+        )
+    for grade, count, share in zip(fit.grades, fit.counts, held["coverage_by_grade"], strict=True):
+        if count >= MIN_CLASS_BOXES and share < fit.calibration.coverage - _NEGLECTED:
+            yield (
+                f"Intervals hold the truth for only {format_share(share)} of the {grade} "
+                f"{fit.name}. If you act on that grade, add --per-grade."
+            )

@@ -1,11 +1,13 @@
 """What `evaluate` adds to the photo figures: intervals, trivial graders, slices and vehicles."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import binomtest
 
-from ..core.grades import CLEAN, UNGRADED
+from ..core.grades import CLEAN, CLEAN_NAME, UNGRADED
+from ..core.tables import fold
 from .bootstrap import Bootstrap, Draws, Estimate
 from .overall import PREFIX, UNREAD, Levels
 from .probabilities import honesty
@@ -109,7 +111,10 @@ def level_baselines(levels: Levels, bootstrap: Bootstrap) -> dict[str, tuple[Dra
 
 
 def _vehicles(levels: Levels, bootstrap: Bootstrap) -> dict[str, Any]:
-    tables = levels.tables(by_vehicle=True)
+    # A scale's lowest grade may itself be named clean, and nobody washes for that.
+    lowest = int(fold(levels.split.grades[0]) == CLEAN_NAME and len(levels.split.grades) > 1)
+    true, predicted = (np.where(x == lowest, CLEAN, x) for x in (levels.true, levels.predicted))
+    tables = replace(levels, true=true, predicted=predicted).tables(by_vehicle=True)
     table, figures = tables.sum(0).astype(int), level_estimates(tables, bootstrap, prefix="")
     return {
         "vehicles": int(table.sum()),
@@ -125,6 +130,7 @@ def _vehicles(levels: Levels, bootstrap: Bootstrap) -> dict[str, Any]:
                 "lighter_washed": int(table[1:level, level:].sum()),
             }
             for level, grade in enumerate(levels.split.grades, 1)
+            if level > lowest
         },
         "figures": figures,
         "confusion": table.tolist(),

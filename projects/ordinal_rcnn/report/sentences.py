@@ -23,7 +23,7 @@ def baseline_name(key: str) -> str:
 
 def wash_grade(scores: Scores) -> str:
     """Return the grade from which the opening washes: the middle one, if a vehicle reaches it."""
-    grades, rows = scores["grades"], scores["overall_vehicles"]["washed_from"]
+    grades = list(rows := scores["overall_vehicles"]["washed_from"])
     reached = [grade for grade in grades[: (len(grades) + 1) // 2] if rows[grade]["dirty"]]
     return (reached or grades[:1])[-1]
 
