@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from ordinal_rcnn.modeling.map_crops import crop_maps
 from ordinal_rcnn.modeling.methods import METHODS
 from ordinal_rcnn.modeling.methods.base import expected_loss
+from ordinal_rcnn.modeling.photo_head import PhotoHead
 from tests.training import instant_config, photo
 
 MIXED = ("MODEL.META_ARCHITECTURE", "OrdinalRCNN", "MODEL.PHOTO_HEAD.ENABLED", 1)
@@ -73,3 +74,11 @@ def test_a_cropped_map_keeps_each_box_on_its_mark(seed, side):
         rows, columns = cropped[0].nonzero().T
         marked = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
         assert (16 * marked - target.gt_boxes.tensor).abs().max() <= (8.01 if side >= 3 else 0)
+
+
+@pytest.mark.parametrize("method", sorted(METHODS))
+def test_more_evidence_means_a_higher_level_from_the_start(method):
+    head = PhotoHead(instant_config("MODEL.ORDINAL_HEAD.METHOD", method), 4).eval()
+    probs = torch.cat([head.probs(head.of_photo(torch.full((1, 4, 4), x))) for x in (-4.0, 0, 4)])
+    low, middle, high = probs @ torch.arange(4.0)
+    assert low + 0.5 < middle < high - 0.5

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 from .box_heads import num_grades
 from .methods import OrdinalMethod, build_ordinal_method
 from .methods.base import expected_loss
-from .methods.cuts import GAIN
+from .methods.cuts import GAIN, log_probs_between
 from .vit import STRIDE
 
+_GAP = 2.5
+"""The first distance between the scores of two levels."""
 _BOX_TOP_SHARE = 0.25
 """A box is mostly dirt, so more of it counts than of a photo."""
 _SEEN_SHARE = 0.5
@@ -40,10 +42,7 @@ class PhotoHead(nn.Module):
         super().__init__()
         self.evidence = nn.Sequential(nn.GELU(), nn.Conv2d(in_channels, rows, 1))
         self.method, self.rows, self.top_share = method, rows, top_share
-        with torch.no_grad():  # to start as if `_features` had no gain
-            for layer in method.modules():
-                if isinstance(layer, nn.Linear) and layer.in_features == method.in_features:
-                    layer.weight /= GAIN
+        _start_in_order(method)
         self.pooler = ROIAlign(method.map_shape[1:], 1 / STRIDE, sampling_ratio=1)
 
     @classmethod
@@ -104,3 +103,24 @@ def _features(places: Tensor, share: float) -> Tensor:
     weights = (share * ranks[:, -1:] - ranks + 1).clamp(0, 1)
     score = (places.sort(descending=True).values * weights).sum(1) / weights.sum(1)
     return GAIN * torch.stack([score, torch.ones_like(score)], dim=1)
+
+
+@torch.enable_grad()
+def _start_in_order(method: OrdinalMethod) -> None:
+    """Fit a method to a ladder of scores, so that it starts with higher meaning dirtier.
+
+    From random slopes, the cuts pull the one score in opposite ways and never sort themselves out.
+    """
+    with torch.no_grad():
+        for layer in method.modules():
+            if isinstance(layer, nn.Linear) and layer.in_features == method.in_features:
+                layer.weight /= GAIN
+    cuts = _GAP * (torch.arange(method.num_grades - 1) - (method.num_grades - 2) / 2)
+    scores = torch.linspace(-1, 1, 32)[:, None] * _GAP * method.num_grades / 2
+    targets = log_probs_between(scores - cuts).exp()
+    inputs = _features(scores, 1.0), scores[..., None, None].expand(-1, *method.map_shape)
+    optimizer = torch.optim.Adam(method.parameters(), 0.01)
+    for _ in range(100):
+        expected_loss(method, method(*inputs), targets).backward()
+        optimizer.step()
+        optimizer.zero_grad()
