@@ -12,7 +12,7 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.annotations.readers.run_lengths import box_around, from_coco, from_patch
+from ordinal_rcnn.core.masks import box_around, from_coco, from_patch
 from tests.annotations.scenes import BY_NAME, HEIGHT, WIDTH, studio_result, write
 from tests.annotations.test_readers import coco, cvat, graded, split_of, task
 

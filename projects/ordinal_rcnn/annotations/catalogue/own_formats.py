@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ...core.folders import files_below
+from ...core.masks import from_patch
 from ...core.photos import PHOTO_SUFFIXES
 from ...core.storage import read_json, read_text
 from ...core.tables import read_table
@@ -18,7 +19,6 @@ from ..raw import LabelledPhoto, Labels, Shape
 from ..readers import coco, read_source
 from ..readers.geometry import Outline, corner_box, polygons, size_of
 from ..readers.label_files import label_files, reading
-from ..readers.run_lengths import from_patch
 from ..spec import Source
 
 

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ...core.masks import box_around, from_coco
 from ...core.storage import read_json
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
 from .geometry import polygons, size_of, sized_box, turned_box
 from .label_files import MALFORMED, label_files, malformed, reading
-from .run_lengths import box_around, from_coco
 from .subsets import stated_subset
 
 _OTHER_TASK = re.compile(r"(?:captions|person_keypoints|stuff|panoptic|labels|image_info)(_.*)")

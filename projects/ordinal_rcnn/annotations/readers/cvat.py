@@ -4,6 +4,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from ...core.errors import OrdinalRCNNError
+from ...core.masks import from_patch
 from ...core.tables import fold, tidy
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
@@ -19,7 +20,7 @@ from .geometry import (
 )
 from .groups import join_groups
 from .label_files import label_files, reading
-from .run_lengths import cvat_patch, from_patch
+from .run_lengths import cvat_patch
 from .xml_file import read_xml
 
 

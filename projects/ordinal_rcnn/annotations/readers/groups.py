@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 
+from ...core.masks import union
 from ..interpret import BLANK_VALUES, raw_values
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source, value_key
 from .geometry import box_of_boxes
-from .run_lengths import union
 
 
 def join_groups(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from ...core.errors import OrdinalRCNNError, first_few
+from ...core.masks import Size
 from ...core.photos import photo_size
 from ...core.tables import fold
 from ..photo_folder import PhotoFolder
@@ -13,7 +14,6 @@ from ..spec import Source
 from .geometry import size_of
 from .label_studio_shapes import GEOMETRY_KEYS, Record, keypoints_of, outline_of
 from .label_studio_tasks import Task, key_of, read_tasks
-from .run_lengths import Size
 
 Place = tuple[str, int]
 """One photo of a task: its key in the data, and its index if that holds a list."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core.masks import Size, box_around, from_patch
 from .geometry import Outline, ellipse, enclosing_box, polygons, sized_box, turned_box
-from .run_lengths import Size, box_around, brush_patch, from_patch, png_patch
+from .run_lengths import brush_patch, png_patch
 
 Record = dict[str, Any]
 

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...core.masks import box_around, from_patch
 from ...core.names import photo_name
 from ...core.storage import read_json
 from ...core.tables import fold
@@ -13,7 +14,7 @@ from ..spec import Source
 from .geometry import Outline, ellipse, enclosing_box, polygons, size_of
 from .groups import join_groups
 from .label_files import label_files, photo_of_file, reading
-from .run_lengths import box_around, from_patch, png_patch
+from .run_lengths import png_patch
 
 
 def read(source: Source) -> Labels:

@@ -7,11 +7,11 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from PIL import Image
 
+from ...core.masks import box_around, from_patch
 from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
 from .geometry import Outline, corner_box, polygons, size_of, sized_box, turned_box
 from .label_files import label_files, photo_of_file, reading
-from .run_lengths import box_around, from_patch
 from .xml_file import read_xml
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
