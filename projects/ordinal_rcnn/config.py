@@ -73,6 +73,11 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.MODEL.PHOTO_HEAD.LOSS_WEIGHT = 1.0
     cfg.MODEL.PHOTO_HEAD.BOX_SHARE = 0.5
 
+    cfg.MODEL.SUBJECT = CN()
+    cfg.MODEL.SUBJECT.ENABLED = DERIVED
+    cfg.MODEL.SUBJECT.ZOOMS = 2
+    cfg.MODEL.ROI_MASK_HEAD.FROM_LABELS = False
+
     cfg.MODEL.TEACHER = CN()
     cfg.MODEL.TEACHER.START = 1.0
     cfg.MODEL.TEACHER.KEEP = 0.5
@@ -185,6 +190,8 @@ def _set(cfg: CN, key: str, value: object, source: object) -> None:
         elif kind is float:
             value = float(str(value))
         cfg.merge_from_list([key, value])
+        if key == "MODEL.MASK_ON":  # which has no third value that could mean "derive"
+            cfg.MODEL.ROI_MASK_HEAD.FROM_LABELS = False
     except ValueError:
         raise OrdinalRCNNError(
             f"{key} in {source} is {value!r}; give a value like its default, {known[key]!r}."

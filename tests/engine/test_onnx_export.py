@@ -118,7 +118,9 @@ def test_an_operator_that_onnx_lacks_is_named(tmp_path):
 
 @pytest.mark.parametrize("field", Detections._fields)
 def test_agreement_ignores_order_and_sees_every_field(field):
-    raw = Detections(np.eye(4) * 9, np.linspace(0, 1, 4), np.arange(4), np.eye(4))
+    raw = Detections(
+        np.eye(4) * 9, np.linspace(0, 1, 4), np.arange(4), np.eye(4), np.ones((4, 2, 2))
+    )
     assert agreement(raw, raw.select(np.array([3, 1, 0, 2]))) == 1
     assert agreement(raw, raw.select(np.array([3, 1]))) == 0.5
     assert agreement(raw, raw._replace(**{field: getattr(raw, field) + 0.5})) == 0

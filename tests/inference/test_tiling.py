@@ -23,7 +23,7 @@ def rows(raw):
 def scripted(*tiles):
     """Return a detector that answers each tile in turn with rows of (box, score, class, probs)."""
     answers = iter(tiles)
-    return lambda _: Findings(Detections._make(map(np.array, zip(*next(answers), strict=True))))
+    return lambda _: Findings(Detections(*map(np.array, zip(*next(answers), strict=True))))
 
 
 @given(st.integers(1, 300), st.integers(1, 300), OVERLAPS)

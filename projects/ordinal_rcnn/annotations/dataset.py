@@ -18,6 +18,7 @@ from .photo_folder import PhotoFolder
 from .raw import Labels
 from .readers import read_source
 from .spec import Source, Spec
+from .subjects import Outlined, read_subjects, with_subjects
 from .vehicle_folders import VehicleFolders
 
 Reader = Callable[[Source, str], Labels]
@@ -80,7 +81,8 @@ class Dataset:
                 self._folder_at,
                 self._vehicle_of,
             )
-            self._splits[name] = assembler.split(name, parts, self._own_folders(name))
+            split = assembler.split(name, parts, self._own_folders(name))
+            self._splits[name] = with_subjects(split, self._outlined)
         return self._splits[name]
 
     def unlabelled(self) -> list[Path]:
@@ -133,7 +135,8 @@ class Dataset:
         """Return the spec, the manifest and the labels, which no output may replace."""
         manifest = self.spec.manifest and self.spec.root / self.spec.manifest
         labels = (source.annotations for own in self.sources.values() for source in own)
-        return [path for path in (self.path, manifest, *labels) if path]
+        outlines = (self.spec.resolve(entry).annotations for entry in self.spec.subject)
+        return [path for path in (self.path, manifest, *labels, *outlines) if path]
 
     def tool_default(self, split: str) -> int | None:
         """Return the grade that the annotation tool fills in by itself, where the export says."""
@@ -143,6 +146,10 @@ class Dataset:
                 if fold(attribute) == fold(part.source.grade_from.attribute or ""):
                     return interpreter.known_grade(value)
         return None
+
+    @cached_property
+    def _outlined(self) -> Outlined:
+        return read_subjects(self.spec, self._folder_at)
 
     @cached_property
     def _manifest(self) -> Manifest | None:

@@ -123,6 +123,13 @@ class SourceSpec(_Section):
 Sources = Annotated[tuple[SourceSpec, ...], BeforeValidator(_as_list), Field(min_length=1)]
 
 
+class SubjectSpec(SourceSpec):
+    """An export that outlines the vehicle. With `classes`, its other shapes are passed over."""
+
+    annotations: SpecPath
+    classes: Names = ()
+
+
 @dataclass(frozen=True)
 class Source:
     """What a reader needs to know of one export, with defaults filled in and absolute paths."""
@@ -158,6 +165,7 @@ class Spec(_Section):
     ungraded: Names = ()
     unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
     unlabelled_except: SpecPath | None = None
+    subject: Annotated[tuple[SubjectSpec, ...], BeforeValidator(_as_list)] = ()
     group: Patterns = ()
     vehicle_folders: bool | None = None
     manifest: SpecPath | None = None
@@ -218,9 +226,10 @@ class Spec(_Section):
 
     def sources(self, split: str) -> list[Source]:
         """Return a split's sources, ready for their readers."""
-        return [self._resolve(source) for source in self.splits[split]]
+        return [self.resolve(source) for source in self.splits[split]]
 
-    def _resolve(self, source: SourceSpec) -> Source:
+    def resolve(self, source: SourceSpec) -> Source:
+        """Fill in a source's defaults, and make its paths absolute."""
         format_ = source.format or self.format
         annotations = (self.root / (source.annotations or source.images or "")).resolve()
         if source.images:

@@ -37,6 +37,7 @@ DATASET_COMMANDS = {
     "split": "Split a dataset so that no vehicle or copy is on both sides",
     "export": "Write a split as COCO, or predictions as pre-annotations",
     "merge": "Merge a labelling tool's corrected export into a dataset",
+    "outline": "Outline the vehicles in a sample of the photos with published models",
     "synthesize": "Make photos with graded synthetic dirt",
 }
 

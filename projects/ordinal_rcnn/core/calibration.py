@@ -55,6 +55,14 @@ class Calibration(BaseModel):
     fitted_on: CalibrationData | None = None
     overall: "Calibration | None" = None
     """The same for a photo's K + 1 levels."""
+    distances: list[float] = []
+    """How far the photos lay from the training photos, in rising order; of many, an even sample."""
+
+    def unfamiliar(self, distance: float) -> float | None:
+        """Return the share of the photos that lay closer than this, if they were measured."""
+        if not self.distances:
+            return None
+        return round(float(np.mean(np.array(self.distances) < distance)), 4)
 
     def apply(self, probs: np.ndarray) -> np.ndarray:
         """Return the network's (R, K) probabilities at the fitted temperature."""

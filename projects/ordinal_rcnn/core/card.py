@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, field_serializer, model_validator
 
 from .calibration import Calibration
 from .errors import OrdinalRCNNError, validating
+from .familiar import Familiar
 from .grades import Decoder
 
 CARD_KEY = "ordinal_rcnn"
@@ -55,9 +56,12 @@ class ModelCard(BaseModel):
     """The network gives each photo a level. Otherwise the photo's boxes imply it."""
     ungraded_classes: list[str] = []
     """Classes that had no graded box in training. Their detections carry no grade."""
+    outlines_subject: bool = False
+    """The network gives the vehicle's outline."""
     config: str
     """The full Detectron2 config as YAML, with everything derived from the data filled in."""
     calibration: Calibration | None = None
+    familiar: Familiar | None = Field(default=None, repr=False)
 
     @field_serializer("format_version")
     def _needed_version(self, _: int) -> int:

@@ -8,9 +8,13 @@ import numpy as np
 
 from .card import ModelCard
 from .grades import decode, level_names
+from .masks import Size, from_grid
 from .names import photo_name
 from .predictions import DEFAULT_SCORE_THRESHOLD, Detection, ModelInfo, Overall, Predictions
 from .storage import PathLike, as_path, sha256
+
+MAYBE_SUBJECT = 0.25
+"""A place is off the subject only below this probability, so that doubt counts against `ok`."""
 
 
 class Detections(NamedTuple):
@@ -24,10 +28,12 @@ class Detections(NamedTuple):
     """(R,) indices into the model's classes."""
     grade_probs: np.ndarray
     """(R, K)"""
+    masks: np.ndarray | None = None
+    """(R, M, M) probabilities on a grid over each box, if the network has a mask branch."""
 
     @classmethod
     def of(cls, stored: Sequence[Detection], classes: Sequence[str], num_grades: int) -> Self:
-        """Return stored detections as arrays.
+        """Return stored detections as arrays, without their masks.
 
         One with no `grade_probs` is sure of its grade, and one with no grade has zeros.
         """
@@ -47,11 +53,12 @@ class Detections(NamedTuple):
     @classmethod
     def concatenate(cls, parts: Iterable[Self]) -> Self:
         """Join one or more sets of detections."""
-        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+        fields = zip(*parts, strict=True)
+        return cls._make(None if each[0] is None else np.concatenate(each) for each in fields)
 
     def select(self, rows: np.ndarray) -> Self:
         """Return the rows that a mask or an array of indices picks."""
-        return type(self)(*(field[rows] for field in self))
+        return self._make(None if field is None else field[rows] for field in self)
 
     def rescaled(self, source: tuple[int, int], target: tuple[int, int]) -> Self:
         """Move the boxes from an image of one width and height to the same image at another."""
@@ -64,10 +71,16 @@ class Findings(NamedTuple):
     detections: Detections
     overall: np.ndarray | None = None
     """(K + 1,) probabilities of the image's levels, if the network grades whole photos."""
+    embedding: np.ndarray | None = None
+    """(D,) the backbone's summary of the image."""
+    subject: np.ndarray | None = None
+    """(H, W) the probability that each pixel shows the vehicle, if the network learned that."""
+    overall_with_outside: np.ndarray | None = None
+    """`overall` as it is if the whole image counts, and not just the subject."""
 
     def is_finite(self) -> bool:
         """Tell whether every value is a number."""
-        arrays = (*self.detections, self.overall)
+        arrays = (*self.detections, *self[1:])
         return all(each is None or np.isfinite(each).all() for each in arrays)
 
 
@@ -87,12 +100,13 @@ def to_overall(probs: np.ndarray, card: ModelCard) -> Overall:
 
 
 def to_detections(
-    raw: Detections, card: ModelCard, score_threshold: float = 0.0
+    raw: Detections, card: ModelCard, score_threshold: float = 0.0, size: Size | None = None
 ) -> list[Detection]:
     """Calibrate, decode and round what scores `score_threshold` or more, best first.
 
     Args:
         raw: the network's output, with boxes in pixels of the upright photo.
+        size: that photo's width and height. Without them, masks are left out.
     """
     raw = raw._replace(scores=raw.scores.astype(np.float64).round(6))
     raw = raw.select(np.argsort(-raw.scores, kind="stable"))
@@ -113,6 +127,8 @@ def to_detections(
             found.grade, found.grade_name = grade, card.grades[grade]
             found.grade_probs = _rounded(probs[row])
             found.grade_interval = tuple(intervals[row]) if intervals else None
+        if size and raw.masks is not None:
+            found.segmentation = from_grid(raw.masks[row], corners[row], size)
         stored.append(found)
     return stored
 
@@ -142,6 +158,7 @@ def empty_predictions(
             sha256=sha256(weights) if weights else None,
             method=card.method,
             grades_photos=card.grades_photos,
+            outlines_subject=card.outlines_subject,
             calibration=card.calibration,
         ),
         images=[],

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from contourpy import contour_generator
 from pycocotools import mask as coco_mask
 
 from .photos import MAX_PIXELS
@@ -15,6 +16,9 @@ RunLengths = dict[str, Any]
 
 Size = tuple[int, int]
 """Width and height."""
+
+_TRACED_SIDE = 512
+"""Borders are traced at no more than this many pixels a side."""
 
 
 def box_around(mask: RunLengths) -> Box | None:
@@ -28,9 +32,80 @@ def union(outlines: Sequence[Any], size: Size) -> RunLengths:
     require_photo_size(size)
     parts: list[RunLengths] = []
     for outline in outlines:
-        is_mask = isinstance(outline, dict)
-        parts += [outline] if is_mask else coco_mask.frPyObjects(outline, size[1], size[0])
+        if isinstance(outline, dict):
+            parts.append(from_coco(outline) if isinstance(outline["counts"], list) else outline)
+        else:
+            parts += coco_mask.frPyObjects(outline, size[1], size[0])
     return _as_text(coco_mask.merge(parts))
+
+
+def area(mask: RunLengths) -> int:
+    """Return a mask's number of pixels."""
+    return int(coco_mask.area(mask))
+
+
+def intersection(first: RunLengths, second: RunLengths) -> RunLengths:
+    """Return what two masks of one size share."""
+    return _as_text(coco_mask.merge([first, second], intersect=True))
+
+
+def box_outline(box: Box) -> list[list[float]]:
+    """Return a box as COCO polygons."""
+    x, y, width, height = box
+    return [[x, y, x + width, y, x + width, y + height, x, y + height]]
+
+
+def pixels(outline: Any, size: Size, resized: Size | None = None) -> np.ndarray:
+    """Return a photo's run lengths or polygons as (H, W) flags, at another size if one is given."""
+    (width, height), (columns, rows) = size, resized or size
+    ends = _expand(union([outline], size)["counts"]).cumsum()
+    x, y = (
+        (2 * np.arange(n) + 1) * side // (2 * n) for n, side in ((columns, width), (rows, height))
+    )
+    return ends.searchsorted(x * height + y[:, None], side="right") % 2 == 1
+
+
+def polygons(mask: RunLengths) -> list[list[float]]:
+    """Return the outer border of each part of a mask, the largest first, with few corners."""
+    size = mask["size"][1], mask["size"][0]
+    coarse = min(size[0], _TRACED_SIDE), min(size[1], _TRACED_SIDE)
+    flags = np.pad(pixels(mask, size, coarse), 1).astype(float)
+    points, offsets = contour_generator(z=flags, fill_type="OuterOffset").filled(0.5, 2)
+    borders = [part[: ends[1]] - 0.5 for part, ends in zip(points, offsets, strict=True)]  # type: ignore[index, operator]
+    borders = sorted(borders, key=len, reverse=True)
+    corners = (_simplified(border)[:-1] * np.divide(size, coarse) for border in borders)
+    return [each.round(1).ravel().tolist() for each in corners if len(each) >= 3]
+
+
+def _simplified(line: np.ndarray) -> np.ndarray:
+    """Drop the (P, 2) points that lie within a pixel of the line without them (Douglas-Peucker)."""
+    step, offsets = line[-1] - line[0], line - line[0]
+    along = (offsets @ step / max(step @ step, 1e-9)).clip(0, 1)
+    gaps = np.hypot(*(offsets - along[:, None] * step).T)
+    if gaps[far := gaps.argmax()] <= 1:
+        return line[[0, -1]]
+    return np.vstack([_simplified(line[: far + 1])[:-1], _simplified(line[far:])])
+
+
+def from_grid(probs: np.ndarray, corners: Sequence[float], size: Size) -> RunLengths:
+    """Stretch (H, W) probabilities over a box of a photo, and keep where they pass one half.
+
+    Only the places at which each column crosses that value are worked out, never the pixels, so a
+    large photo costs little more than a small one.
+    """
+    (left, top, right, bottom), (width, height) = corners, size
+    columns = np.arange(*np.ceil(np.clip([left - 0.5, right - 0.5], 0, width)), dtype=int)
+    places = (columns + 0.5 - left) / max(right - left, 1e-9) * probs.shape[1] - 0.5
+    values = np.array([np.interp(places, np.arange(len(row)), row) for row in probs]).T - 0.5
+    # The outermost cells hold up to the box's edge, where the mask ends.
+    values = np.pad(np.pad(values, ((0, 0), (1, 1)), "edge"), ((0, 0), (1, 1)), constant_values=-1)
+    rows = np.r_[0, 0, np.arange(len(probs)) + 0.5, len(probs), len(probs)] / len(probs)
+    column, row = np.nonzero(np.diff(values > 0))
+    above, below = values[column, row], values[column, row + 1]
+    crossings = rows[row] + np.diff(rows)[row] * above / (above - below)
+    edges = np.ceil(top + crossings * (bottom - top) - 0.5).clip(0, height).astype(int)
+    runs = np.diff(columns[column] * height + edges, prepend=0, append=width * height)
+    return _from_columns(runs, size)
 
 
 def from_coco(segmentation: dict[str, Any]) -> RunLengths:

@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from .calibration import Calibration
 from .errors import OrdinalRCNNError, first_few, import_extra, suggest, validating
 from .grades import decode, level_names
+from .masks import RunLengths, from_coco
 from .records import Box
 from .storage import PathLike, as_path, atomic_path, forget_listings, is_remote, reaching, read_json
 
@@ -24,6 +25,8 @@ FILE_NAME = "predictions.json"
 UNFINISHED_SUFFIX = ".unfinished"
 """Ends the name of a note that lies beside a predictions file from a run's start to its end."""
 DEFAULT_SCORE_THRESHOLD = 0.05
+LEAST_SUBJECT_SHARE = 0.1
+"""A smaller outline is more likely a failure on a close-up than a distant vehicle."""
 COLUMNS = (
     *("file_name", "group", "class", "grade", "grade_name", "score"),
     *("x", "y", "width", "height", "grade_low", "grade_high", "error", "overall"),
@@ -43,6 +46,17 @@ def _nfc(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def _a_mask(mask: RunLengths) -> RunLengths:
+    try:
+        return from_coco(mask)
+    except (KeyError, TypeError, OverflowError):
+        raise ValueError("a mask is COCO's run lengths, with `size` and `counts`") from None
+
+
+_OMITTED: Any = Field(default=None, exclude_if=lambda value: value is None)
+"""The default of a key that only some models give. It is not written as null."""
+
+_Mask = Annotated[RunLengths, AfterValidator(_a_mask)]
 _Grade = Annotated[int, BeforeValidator(_a_number)]
 _Name = Annotated[str, AfterValidator(_nfc)]
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -63,6 +77,7 @@ class Detection(_Record):
     grade_name: _Name | None = None
     grade_probs: list[_Share] | None = None
     grade_interval: tuple[_Grade, _Grade] | None = None
+    segmentation: _Mask | None = _OMITTED
 
 
 class Overall(_Record):
@@ -73,6 +88,23 @@ class Overall(_Record):
     level: _Grade | None = None
     grade_interval: tuple[_Grade, _Grade] | None = None
     """A calibrated model's lowest and highest plausible level."""
+
+
+class Subject(_Record):
+    """The vehicle's outline, and what was set aside for lying off it."""
+
+    segmentation: _Mask
+    share: _Share
+    """Of the photo."""
+    outside: list[Detection] = []
+    """They are not among the photo's `detections`."""
+    overall_with_outside: Overall | None = None
+    """The grade that the photo would have if all of it counted."""
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the outline is large enough to be believed. If not, the whole photo counts."""
+        return self.share >= LEAST_SUBJECT_SHARE
 
 
 class PhotoPrediction(_Record):
@@ -91,11 +123,27 @@ class PhotoPrediction(_Record):
     overexposure: float | None = None
     glare: float | None = None
     overall: Overall | None = None
-    unfamiliar: _Share | None = None
+    unfamiliar: _Share | None = _OMITTED
     """The share of the validation photos that lay closer to the training photos."""
-    features: list[float] | None = None
+    features: list[float] | None = _OMITTED
     """A short summary of what the network saw, for `drift`."""
+    subject: Subject | None = _OMITTED
+    coverage: dict[_Name, _Share] | None = _OMITTED
+    """By grade, the share of the subject, or else of the photo, that is at least that dirty."""
     detections: list[Detection] = []
+
+    @property
+    def outline(self) -> RunLengths | None:
+        """The subject's mask, if it is used."""
+        return self.subject.segmentation if self.subject and self.subject.is_used else None
+
+    def with_outside(self) -> Self:
+        """Return the entry with nothing set aside for lying off the subject."""
+        if self.subject is None:
+            return self
+        found = sorted([*self.detections, *self.subject.outside], key=lambda each: -each.score)
+        overall = self.subject.overall_with_outside or self.overall
+        return self.model_copy(update={"detections": found, "overall": overall, "subject": None})
 
     def rows(self, columns: Sequence[str] = ()) -> list[list[object]]:
         """Return `COLUMNS` and `columns` for each detection, or once if there is none."""
@@ -127,6 +175,7 @@ class ModelInfo(_Record):
     method: str | None = None
     grades_photos: bool = False
     """`overall` is the network's own, and not implied by the boxes."""
+    outlines_subject: bool = False
     calibration: Calibration | None = None
 
 
@@ -246,11 +295,7 @@ class Predictions(_Record):
         for name in set(self.ungraded_classes).difference(self.classes):
             raise ValueError(f"ungraded_classes names {name!r}. {suggest(name, self.classes)}")
         for photo in self.images:
-            for number, detection in enumerate(photo.detections, 1):
-                if fault := _fault(detection, self):
-                    raise ValueError(f"detection {number} of {photo.file_name!r} has {fault}")
-            if photo.overall and (fault := _overall_fault(photo.overall, self.grades)):
-                raise ValueError(f"`overall` of {photo.file_name!r} has {fault}")
+            _check_photo(photo, self)
         boxes = [each.bbox for photo in self.images for each in photo.detections]
         if 2 * len(small := [box for box in boxes if max(box) < 1.05]) > len(boxes):
             raise ValueError(
@@ -322,6 +367,25 @@ def _refuse_unfinished(path: Path) -> None:
             f"{path.name} there is from an earlier run. Run it again with --resume; or, to use "
             f"the earlier results, delete {note}."
         )
+
+
+def _check_photo(photo: PhotoPrediction, header: Predictions) -> None:
+    subject, name = photo.subject, repr(photo.file_name)
+    detections = [*photo.detections, *(subject.outside if subject else ())]
+    for number, detection in enumerate(detections, 1):
+        if fault := _fault(detection, header):
+            raise ValueError(f"detection {number} of {name} has {fault}")
+    for overall in (photo.overall, subject and subject.overall_with_outside):
+        if overall and (fault := _overall_fault(overall, header.grades)):
+            raise ValueError(f"`overall` of {name} has {fault}")
+    for mask in (*(each.segmentation for each in detections), subject and subject.segmentation):
+        if mask and mask["size"] != [photo.height, photo.width]:
+            raise ValueError(
+                f"a mask of {name} has the size {mask['size']}. Give the photo's height and width, "
+                f"which are {[photo.height, photo.width]}."
+            )
+    for grade in (photo.coverage or {}).keys() - header.grades:
+        raise ValueError(f"`coverage` of {name} names {grade!r}. {suggest(grade, header.grades)}")
 
 
 def _overall_fault(overall: Overall, grades: Sequence[str]) -> str | None:

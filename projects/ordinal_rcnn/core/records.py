@@ -49,6 +49,8 @@ class Sample:
     """The class and grade of each label on the whole photo, in a dataset that has no box."""
     ignored: tuple[Box, ...] = ()
     """Areas with no class: they are not background, and detections on them count for nothing."""
+    subject: Any = None
+    """The vehicle's outline as COCO run lengths, if the photo has one."""
 
     @property
     def vehicle(self) -> str | None:

@@ -103,7 +103,9 @@ def _region(box: dict[str, Any], path: Path, classes: list[str], grades: list[st
                 f"{len(names) - 1}, for {first_few(names)}."
             )
     x, y, width, height = BoxMode.convert(list(box["bbox"]), box["bbox_mode"], BoxMode.XYWH_ABS)
-    return Region((x, y, width, height), box["category_id"], box["grade"], bool(box.get("iscrowd")))
+    crowd, outline = bool(box.get("iscrowd")), box.get("segmentation")
+    outline = outline if isinstance(outline, list | dict) else None
+    return Region((x, y, width, height), box["category_id"], box["grade"], crowd, outline)
 
 
 def scale_of(cfg: CfgNode) -> tuple[list[str], list[str]]:

@@ -10,8 +10,9 @@ from detectron2.config import CfgNode, configurable
 from detectron2.data import DatasetMapper
 from detectron2.data import detection_utils as utils
 from detectron2.data import transforms as T
-from detectron2.structures import BoxMode
+from detectron2.structures import BitMasks, BoxMode
 
+from ..core import masks
 from ..core.card import Preprocessing
 from ..core.errors import OrdinalRCNNError
 from ..core.grades import CLEAN, UNGRADED
@@ -75,7 +76,6 @@ class OrdinalDatasetMapper(DatasetMapper):
                 RandomWindow(test_size, window.SIZE, window.SCALE),
                 *flips,
             ]
-            arguments["recompute_boxes"] = cfg.MODEL.MASK_ON
             min_size = round(test_size.min_size * window.SCALE[1])
             max_size = round(test_size.max_size * window.SCALE[1])
         elif cfg.INPUT.CROP.ENABLED:
@@ -170,23 +170,25 @@ class OrdinalDatasetMapper(DatasetMapper):
                 f"A box of {dataset_dict['file_name']} has no `grade`. Register the dataset with "
                 "register_dataset, or give each annotation one (-1 is ungraded)."
             )
+        outlines = [box.pop("segmentation", None) for box in annotations]
         for box in annotations:
-            if not self.use_instance_mask:
-                box.pop("segmentation", None)
             if not self.use_keypoint:
                 box.pop("keypoints", None)
             utils.transform_instance_annotations(
                 box, transforms, image_shape, keypoint_hflip_indices=self.keypoint_hflip_indices
             )
-        instances = utils.annotations_to_instances(
-            annotations, image_shape, mask_format=self.instance_mask_format
-        )
+        instances = utils.annotations_to_instances(annotations, image_shape)
         instances.gt_grades = torch.tensor([box["grade"] for box in annotations], dtype=torch.int64)
         if annotations and all("grade_probs" in box for box in annotations):
             instances.gt_grade_probs = torch.tensor([box["grade_probs"] for box in annotations])
-        if self.recompute_boxes and instances.has("gt_masks"):
-            instances.gt_boxes = instances.gt_masks.get_bounding_boxes()
-        dataset_dict["instances"] = utils.filter_empty_instances(instances)
+        if self.use_instance_mask and annotations:
+            drawn = [_mask(outline, transforms, image_shape) for outline in outlines]
+            instances.gt_masks = BitMasks(np.array(drawn))
+            outlined = instances.gt_outlined = instances.gt_masks.nonempty()
+            if self.recompute_boxes:
+                around = instances.gt_masks.get_bounding_boxes()
+                instances.gt_boxes.tensor[outlined] = around.tensor[outlined]
+        dataset_dict["instances"] = utils.filter_empty_instances(instances, by_mask=False)
 
     def _read(self, dataset_dict: dict[str, Any]) -> tuple[np.ndarray, int, int]:
         """Return the photo's RGB pixels at the read size, and its own width and height."""
@@ -221,6 +223,17 @@ def _corners(annotations: list[dict[str, Any]], more: Sequence[Any] | None = Non
     boxes += [(box, BoxMode.XYWH_ABS) for box in more or ()]
     corners = [BoxMode.convert(box, mode, BoxMode.XYXY_ABS) for box, mode in boxes]
     return np.array(corners, dtype=float).reshape(-1, 4)
+
+
+def _mask(outline: Any, transforms: T.Transform, shape: tuple[int, int]) -> np.ndarray:
+    """Return the (H, W) flags of a box's polygons or run lengths; none, if it has neither."""
+    if isinstance(outline, dict):
+        size = outline["size"][1], outline["size"][0]
+        return transforms.apply_segmentation(masks.pixels(outline, size).astype(np.uint8)) > 0
+    if not outline:
+        return np.zeros(shape, bool)
+    points = (transforms.apply_coords(np.array(x, float).reshape(-1, 2)) for x in outline)
+    return masks.pixels([each.ravel().tolist() for each in points], (shape[1], shape[0]))
 
 
 def _blank(image: np.ndarray, ignored: np.ndarray, objects: np.ndarray) -> np.ndarray:

@@ -31,6 +31,14 @@ _FINE_LEVEL_BELOW = 24
 """Small boxes of fewer input pixels than this get a pyramid level of stride 4."""
 _HEAD_PIXELS = 160**2
 """What one photo costs in the heads, in pixels that cost as much in the backbone."""
+_OUTLINED_SHARE = 0.5
+"""Masks are learned if this share of the boxes has one."""
+_SMALL_MASK_HEAD = {
+    "NUM_CONV": 1,
+    "CONV_DIM": 32,
+    "POOLER_RESOLUTION": 8,
+    "POOLER_SAMPLING_RATIO": 1,
+}
 _FP32_COST = 1.6
 """A step's cost in fp32, against mixed precision."""
 
@@ -75,6 +83,8 @@ def fit_config(cfg: CfgNode) -> None:
     if "timm" in cfg.MODEL.BACKBONE.NAME:
         cfg.INPUT.FORMAT = "RGB"
         cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = pixel_statistics(cfg.MODEL.TIMM.NAME)
+    _fit_masks(cfg, samples)
+    _fit_subject(cfg, samples)
     _fit_heads(cfg, has_boxes=bool(counts.any()), graded_photos=graded_photos)
     if not cfg.MODEL.PHOTO_HEAD.ENABLED:
         samples = [sample for sample in samples if sample.boxed]
@@ -93,9 +103,38 @@ def _fit_heads(cfg: CfgNode, *, has_boxes: bool, graded_photos: bool) -> None:
             f"MODEL.PHOTO_HEAD.ENABLED is 0, but {cfg.DATASETS.TRAIN} has grades for whole photos "
             "and no box. Leave the key out."
         )
-    needs_ours = model.PHOTO_HEAD.ENABLED or cfg.INPUT.MAP_CROP < 1
+    needs_ours = model.PHOTO_HEAD.ENABLED or model.SUBJECT.ENABLED or cfg.INPUT.MAP_CROP < 1
     if needs_ours and model.META_ARCHITECTURE == "GeneralizedRCNN":
         model.META_ARCHITECTURE = "OrdinalRCNN"  # the same network, with a place for that head
+
+
+def _fit_masks(cfg: CfgNode, samples: list[Sample]) -> None:
+    head, stock = cfg.MODEL.ROI_MASK_HEAD, get_cfg().MODEL.ROI_MASK_HEAD
+    outlined = [bool(r.segmentation) for sample in samples for r in sample.regions if not r.crowd]
+    if head.FROM_LABELS and any(outlined) and np.mean(outlined) >= _OUTLINED_SHARE:
+        cfg.MODEL.MASK_ON = True
+    head.FROM_LABELS = False
+    if not cfg.MODEL.MASK_ON:
+        return
+    if not any(outlined):
+        raise OrdinalRCNNError(
+            f"MODEL.MASK_ON is True, but no box of {cfg.DATASETS.TRAIN} has a polygon or a mask. "
+            "Leave the key out."
+        )
+    small = _SMALL_MASK_HEAD if "timm" in cfg.MODEL.BACKBONE.NAME else {}
+    for key, value in {"NAME": "OptionalMaskHead", **small}.items():
+        head[key] = value if head[key] == stock[key] else head[key]
+
+
+def _fit_subject(cfg: CfgNode, samples: list[Sample]) -> None:
+    subject, outlined = cfg.MODEL.SUBJECT, any(sample.subject for sample in samples)
+    if subject.ENABLED == DERIVED:
+        subject.ENABLED = int(outlined)
+    if subject.ENABLED and not outlined:
+        raise OrdinalRCNNError(
+            f"MODEL.SUBJECT.ENABLED is 1, but no photo of {cfg.DATASETS.TRAIN} has an outline. Add "
+            "`subject` to the spec; `ordinal-rcnn dataset outline` makes one."
+        )
 
 
 def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:

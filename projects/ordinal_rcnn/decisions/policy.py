@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from ..core.coverage import COVERAGE_SCORE
 from ..core.errors import OrdinalRCNNError, suggest, validating
 from ..core.grades import UNGRADED
 from ..core.predictions import PhotoPrediction, Predictions
 from ..core.storage import PathLike, read_yaml
 from ..core.tables import fold
-from .rules import OverallRule, RegionRule, Rule, grades_photos, grades_regions
+from .rules import CoverageRule, OverallRule, RegionRule, Rule, grades_photos, grades_regions
 
 _Share = Annotated[float, Field(ge=0, lt=1)]
 
@@ -34,6 +35,13 @@ class _RuleEntry(_Strict):
     overall_at_least: str | None = None
     min_score: _Share
     min_area: _Share = 0.0
+    min_coverage: float | None = Field(default=None, gt=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _score_of_coverage(cls, keys: Any) -> Any:
+        has_default = isinstance(keys, dict) and keys.get("min_coverage") is not None
+        return {"min_score": COVERAGE_SCORE} | keys if has_default else keys
 
 
 class _PolicyFile(_Strict):
@@ -44,6 +52,8 @@ class _PolicyFile(_Strict):
     max_glare: float | None = Field(default=None, gt=0, le=1)
     min_sharpness: float | None = Field(default=None, ge=0)
     min_crispness: float | None = Field(default=None, ge=0)
+    max_unfamiliar: float | None = Field(default=None, gt=0, le=1)
+    off_subject: Literal["ignore", "review"] = "ignore"
     rules: list[_RuleEntry] = Field(min_length=1)
     costs: Costs | None = None
 
@@ -92,6 +102,8 @@ class Policy:
     min_photos: int = 1
     photo_limits: tuple[PhotoLimit, ...] = DEFAULT_LIMITS
     costs: Costs | None = None
+    reviews_outside: bool = False
+    """What would fire a rule if it did not lie off the subject gives `review`."""
 
     @property
     def grades(self) -> tuple[str, ...]:
@@ -125,7 +137,21 @@ def load_policy(source: PathLike | Mapping[str, Any], predictions: Predictions) 
         _rule(entry, model, f"{where}, rule {number}") for number, entry in enumerate(file.rules, 1)
     ]
     limits = _limits(file, predictions.images, where)
-    return Policy(model, tuple(rules), file.min_photos, tuple(limits), file.costs)
+    if file.max_unfamiliar not in (None, 1):
+        _require_unfamiliar(predictions, where)
+        limits.append(PhotoLimit("max_unfamiliar", file.max_unfamiliar, "unfamiliar", stated=True))
+    reviews = file.off_subject == "review"
+    return Policy(model, tuple(rules), file.min_photos, tuple(limits), file.costs, reviews)
+
+
+def _require_unfamiliar(predictions: Predictions, where: object) -> None:
+    calibration = predictions.model and predictions.model.calibration
+    read = [photo.unfamiliar is not None for photo in predictions.images if photo.error is None]
+    if not any(read or [predictions.images, calibration and calibration.distances]):
+        raise OrdinalRCNNError(
+            f"{where} sets max_unfamiliar, but the model gives no `unfamiliar`. Run `ordinal-rcnn "
+            "calibrate` on its checkpoint and use the result, or remove the key."
+        )
 
 
 def _limits(
@@ -158,12 +184,12 @@ def _rule(entry: _RuleEntry, model: Predictions, where: str) -> Rule:
             f"{where}: the model has no {key} {name!r}. {suggest(name, choices)}"
         )
 
-    name = entry.class_name
+    name, share = entry.class_name, entry.min_coverage
     if entry.overall_at_least is not None:
-        if name is not None or entry.grade_at_least is not None or entry.min_area:
+        if name is not None or entry.grade_at_least is not None or entry.min_area or share:
             raise OrdinalRCNNError(
                 f"{where}: overall_at_least reads the whole photo, and takes only min_score. Put "
-                "class, grade_at_least and min_area in a rule of their own."
+                "class, grade_at_least, min_area and min_coverage in a rule of their own."
             )
     elif entry.grade_at_least is None and name is None:
         raise OrdinalRCNNError(f"{where}: give overall_at_least, grade_at_least or a class.")
@@ -172,6 +198,8 @@ def _rule(entry: _RuleEntry, model: Predictions, where: str) -> Rule:
     grade = UNGRADED if least is None else index("grade", least, model.grades)
 
     rule: Rule = RegionRule(grade, entry.min_score, name, entry.min_area)
+    if share:
+        rule = CoverageRule(grade, entry.min_score, name, entry.min_area, share)
     if entry.overall_at_least is not None:
         rule = OverallRule(grade, entry.min_score)
     elif name in model.ungraded_classes and grade <= 0:

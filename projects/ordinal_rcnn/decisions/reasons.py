@@ -32,6 +32,10 @@ _FAULTS = {
     ),
     "glare": _Wording("Glare hides the vehicle", "Wipe the lens, and turn away from the light."),
     "blurred": _Wording("Photo is blurred", "Hold the phone still, and tap the vehicle to focus."),
+    "unfamiliar": _Wording(
+        "Vehicle is not recognised",
+        "Photograph the outside of the vehicle, so that it fills the frame.",
+    ),
 }
 
 
@@ -39,7 +43,7 @@ class Reason(BaseModel, frozen=True):
     """One finding, or one fault of the photos."""
 
     kind: str
-    """`region` or `overall` for a finding, and otherwise the fault, such as `dark`."""
+    """`region`, `overall`, `coverage` or `outside` for a finding; else a fault, such as `dark`."""
     words: str
     """For staff and customers, such as `Heavy mud`: no score and no file name."""
     detail: str
@@ -56,7 +60,7 @@ class Reason(BaseModel, frozen=True):
     @property
     def is_finding(self) -> bool:
         """Whether it is about the vehicle, and not about its photos."""
-        return self.kind in ("region", "overall")
+        return self.kind in ("region", "overall", "coverage", "outside")
 
 
 def fault(kind: str, detail: str, file_name: str | None = None) -> Reason:
@@ -68,6 +72,8 @@ def fault(kind: str, detail: str, file_name: str | None = None) -> Reason:
 
 def finding(match: Match, grade: int, model: Predictions) -> Reason:
     """Word what a rule saw, at the grade for which it counts."""
+    if match.coverage is not None:
+        return _coverage(match, match.coverage, grade, model)
     photo, names = match.photo, [*model.grades, "" if match.region else CLEAN_NAME]
     if match.region:
         regions = [match.region]
@@ -97,6 +103,33 @@ def finding(match: Match, grade: int, model: Predictions) -> Reason:
         score=score,
         regions=tuple(regions),
     )
+
+
+def _coverage(match: Match, share: float, grade: int, model: Predictions) -> Reason:
+    classes = {region.class_name for region in match.together}
+    class_name = classes.pop() if len(classes) == 1 else None
+    what = f"{[*model.grades, ''][grade]} {class_name or 'findings'}".strip()
+    words = "possibly " * (match.looks < grade) + what
+    words += f" on {_percent(share)} of the {'vehicle' if match.photo.outline else 'photo'}"
+    score = max(match.act_at, 0) if match.looks == grade else match.review_at
+    return Reason(
+        kind="coverage",
+        words=words[:1].upper() + words[1:],
+        detail=f"{words} (score {score:.2f})",
+        file_name=match.photo.file_name,
+        class_name=class_name,
+        grade=None if grade == UNGRADED else grade,
+        score=score,
+        regions=match.together,
+    )
+
+
+def outside(found: Reason) -> Reason:
+    """Word a finding that does not count, because it lies off the vehicle's outline."""
+    words = f"{found.words}, but off the vehicle".replace(" overall,", " dirt,")
+    detail = f"not counted, as it lies off the vehicle's outline: {found.detail}"
+    changes = {"kind": "outside", "words": words, "detail": detail, "grade": None}
+    return found.model_copy(update=changes)
 
 
 def in_detail(reasons: Sequence[Reason], photos: int) -> str:

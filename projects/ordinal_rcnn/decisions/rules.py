@@ -1,11 +1,14 @@
-"""The two kinds of rule: one reads a photo's regions, the other its overall grade."""
+"""The kinds of rule. They read a photo's regions, how much those cover, or its overall grade."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..core.coverage import COVERAGE_SCORE, covered_share
 from ..core.grades import CLEAN, UNGRADED
+from ..core.photos import MAX_PIXELS
 from ..core.predictions import Detection, PhotoPrediction, Predictions
 from ..core.records import Sample
 
@@ -23,6 +26,9 @@ class Match(NamedTuple):
     act_at: float
     """-1 if only a higher grade than it looks would fire the rule."""
     review_at: float
+    together: tuple[Detection, ...] = ()
+    """The regions whose coverage the rule reads."""
+    coverage: float | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,73 @@ class RegionRule:
             and grade >= self.grade
             and (area is None or area >= self.min_area)
         )
+
+
+@dataclass(frozen=True)
+class CoverageRule(RegionRule):
+    """It fires when such regions together cover a share of the subject, or else of the photo."""
+
+    min_coverage: float = 0.0
+
+    def matches(self, photo: PhotoPrediction, model: Predictions) -> Iterator[Match]:
+        """Yield the photo's regions as one, at the highest score at which they cover enough."""
+        each = {id(x.region): x for x in reversed(list(super().matches(photo, model)))}.values()
+        ranked = sorted(each, key=lambda match: -match.review_at)
+        could = [match.region for match in ranked if match.region]
+        sure = [match.region for match in ranked if match.region and match.act_at >= 0]
+        act_at, review_at = self._enough_at(photo, sure), self._enough_at(photo, could)
+        fires = act_at >= self.min_score
+        shown = tuple(x for x in (sure if fires else could) if x.score >= self.min_score)
+        share = _share(photo, shown)
+        stated = (photo.coverage or {}).get(model.grades[self.grade], 0)
+        if stated >= self.min_coverage and not (self.class_name or self.min_area):
+            act_at, share = max(act_at, COVERAGE_SCORE), share if fires else stated
+        looks = self.grade if act_at >= self.min_score else max(self.grade - 1, UNGRADED)
+        if (review_at := max(act_at, review_at)) >= 0:
+            first = next(iter(shown), None)
+            yield Match(photo, first, looks, self.grade, act_at, review_at, shown, share)
+
+    def holds(self, sample: Sample, classes: Sequence[str], model: Predictions) -> bool | None:
+        """Tell whether the rule covers a photo's labels. None: the labels leave it open."""
+        if (any_region := super().holds(sample, classes, model)) is False or not sample.boxed:
+            return None if any_region is not False else False
+        size, outlined = (sample.width, sample.height), model.model and model.model.outlines_subject
+
+        def enough(ungraded_as: int) -> bool:
+            regions = [
+                region
+                for region in sample.regions
+                if self._covers(
+                    classes[region.class_id],
+                    max(ungraded_as, 0) if region.grade == UNGRADED else region.grade,
+                    region.bbox[2] * region.bbox[3] / math.prod(size),
+                )
+            ]
+            subject = sample.subject if outlined else None
+            return covered_share(regions, size, subject) >= self.min_coverage
+
+        if enough(0):
+            return True
+        # Without the vehicle's outline, its share of the photo is not known.
+        return None if enough(self.grade) or (outlined and not sample.subject) else False
+
+    def describe(self, grades: Sequence[str]) -> str:
+        """Say what the rule covers, such as `mud, moderate or above, covering 20% or more`."""
+        return f"{super().describe(grades)}, covering {100 * self.min_coverage:g}% or more"
+
+    def _enough_at(self, photo: PhotoPrediction, ranked: Sequence[Detection]) -> float:
+        """Return the score of the region with which the best ones cover enough, or -1."""
+        rows = range(len(ranked))
+        row = bisect_left(rows, self.min_coverage, key=lambda n: _share(photo, ranked[: n + 1]))
+        return ranked[row].score if row in rows else -1
+
+
+def _share(photo: PhotoPrediction, regions: Sequence[Detection]) -> float:
+    """In a photo of unknown size, any region covers enough."""
+    size = photo.width or 0, photo.height or 0
+    if not 0 < math.prod(size) <= MAX_PIXELS:
+        return float(bool(regions))
+    return covered_share(regions, size, photo.outline)
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,10 @@ class Cases(NamedTuple):
                     ]
                     cases.act_at[row, column] = max((m.act_at for m in seen), default=-1)
                     cases.held_at[row, column] = max((m.review_at for m in seen), default=-1)
+                    for photo in vehicle.photos if policy.reviews_outside else ():
+                        whole = rule.matches(photo.with_outside(), policy.model)
+                        held = max((m.act_at for m in whole), default=-1)
+                        cases.held_at[row, column] = max(cases.held_at[row, column], held)
                 if vehicle_faults(vehicle, policy):
                     cases.held_at[row] = math.inf
         return cases

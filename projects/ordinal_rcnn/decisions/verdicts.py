@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from ..core.names import Manifest
 from ..core.predictions import Detection, PhotoPrediction, Predictions
 from ..core.tables import fold
 from .policy import Policy
-from .reasons import Reason, count, fault, finding, in_detail, warnings_of
+from .reasons import Reason, count, fault, finding, in_detail, outside, warnings_of
 from .rentals import RentalChange, compare_rental
 from .rules import OverallRule, grades_photos
 from .usable import faults_of, measured
@@ -81,7 +81,9 @@ def decide_batch(
     vehicles, notes = gather_vehicles(predictions, manifest, patterns)
     decisions = [decide_vehicle(vehicle, policy) for vehicle in vehicles]
     decisions.sort(key=lambda decision: decision.urgency)
-    return decisions, notes + blind_spots(predictions, policy)
+    cleared = [each.vehicle.name for each in decisions if each.verdict == "ok" and each.reasons]
+    heading = "These are `ok` only because what was found lies off the vehicle's outline"
+    return decisions, notes + warnings_of({heading: cleared}) + blind_spots(predictions, policy)
 
 
 def decide_vehicle(vehicle: Vehicle, policy: Policy) -> Decision:
@@ -95,6 +97,11 @@ def decide_vehicle(vehicle: Vehicle, policy: Policy) -> Decision:
     else:
         findings = _findings(vehicle, policy, doubtful=True)
         verdict = "review" if findings else "ok"
+        if not findings and any(photo.subject for photo in vehicle.photos):
+            # The outline may be wrong, so what it set aside is never passed over unsaid.
+            whole = replace(vehicle, photos=[photo.with_outside() for photo in vehicle.photos])
+            findings = [outside(each) for each in _findings(whole, policy, doubtful=False)]
+            verdict = "review" if findings and policy.reviews_outside else "ok"
     latest = [rental for rental in vehicle.rentals if rental.latest]
     change = compare_rental(latest[0].start, latest[0].end, policy) if len(latest) == 1 else None
     return Decision(vehicle, verdict, (*findings, *faults), change)

@@ -32,6 +32,7 @@ def make_card(cfg: CfgNode, classes: list[str], grades: list[str]) -> ModelCard:
         preprocessing=preprocessing_of(cfg),
         whole_photo=head.WHOLE_PHOTO,
         grades_photos=cfg.MODEL.PHOTO_HEAD.ENABLED > 0,
+        outlines_subject=cfg.MODEL.SUBJECT.ENABLED > 0,
         ungraded_classes=_ungraded_classes(cfg, classes),
         config=cfg.dump(),
     )
@@ -115,7 +116,9 @@ def load_model(
     if overrides:
         override(cfg, overrides)
         changed = make_card(cfg, card.classes, card.grades)
-        card = changed.model_copy(update={"calibration": card.calibration})
+        card = changed.model_copy(
+            update={"calibration": card.calibration, "familiar": card.familiar}
+        )
     cfg.MODEL.DEVICE = choose_device(device)
     cfg.MODEL.TIMM.PRETRAINED = False
     model = build_model(cfg)

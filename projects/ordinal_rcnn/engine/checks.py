@@ -65,6 +65,8 @@ def check_config(cfg: CfgNode) -> None:
         "INPUT.MAP_CROP": (0 < cfg.INPUT.MAP_CROP <= 1, "above 0 and at most 1"),
         "MODEL.VIT.DROPOUT": (0 <= model.VIT.DROPOUT < 1, "at least 0 and under 1"),
         "MODEL.PHOTO_HEAD.ENABLED": (model.PHOTO_HEAD.ENABLED in (DERIVED, 0, 1), "0, 1 or -1"),
+        "MODEL.SUBJECT.ENABLED": (model.SUBJECT.ENABLED in (DERIVED, 0, 1), "0, 1 or -1"),
+        "MODEL.SUBJECT.ZOOMS": (model.SUBJECT.ZOOMS >= 0, "0 or more"),
         "MODEL.PHOTO_HEAD.TOP_SHARE": (
             0 < model.PHOTO_HEAD.TOP_SHARE <= 1,
             "above 0 and at most 1",
@@ -110,11 +112,12 @@ def check_fitted_config(cfg: CfgNode) -> None:
                 f"{key} is {values[key]!r}, which has no effect unless {need}. Change one of them."
             )
     architecture = META_ARCH_REGISTRY.get(model.META_ARCHITECTURE)
-    if model.PHOTO_HEAD.ENABLED and not issubclass(architecture, OrdinalRCNN):
-        raise OrdinalRCNNError(
-            f"MODEL.META_ARCHITECTURE is {model.META_ARCHITECTURE}, which cannot learn the photos' "
-            "grades. Derive it from OrdinalRCNN, or set MODEL.PHOTO_HEAD.ENABLED 0."
-        )
+    for head, what in (("PHOTO_HEAD", "the photos' grades"), ("SUBJECT", "the vehicle's outline")):
+        if model[head].ENABLED and not issubclass(architecture, OrdinalRCNN):
+            raise OrdinalRCNNError(
+                f"MODEL.META_ARCHITECTURE is {model.META_ARCHITECTURE}, which cannot learn {what}. "
+                f"Derive it from OrdinalRCNN, or set MODEL.{head}.ENABLED 0."
+            )
 
 
 def warn_of_shared_vehicles(cfg: CfgNode) -> None:

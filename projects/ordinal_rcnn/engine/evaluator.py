@@ -27,7 +27,7 @@ from .torch_backend import to_arrays
 class OrdinalCOCOEvaluator(COCOEvaluator):
     """Adds a "grades" task to `COCOEvaluator`'s results: gAP, AP_strict, MAE, QWK and more.
 
-    An "overall" task holds the figures of the photos' levels.
+    An "overall" task holds the figures of the photos' levels, and "segm" those of the masks.
 
     A figure that is undefined on the dataset is left out. With an `output_dir` it writes
     `predictions.json`, `coco_instances_results.json` with each box's grade, and `scores.json`,
@@ -44,6 +44,8 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
         self, dataset_name: str, *, output_dir: PathLike | None = None, **kwargs: Any
     ) -> None:
         self._truth = catalog_split(dataset_name)
+        if tasks := kwargs.get("tasks"):
+            kwargs["tasks"] = [task for task in tasks if task != "segm"] or None
         ids = [record["image_id"] for record in DatasetCatalog.get(dataset_name)]
         self._samples = dict(zip(ids, self._truth.samples, strict=True))
         self._folder = Path(output_dir) if output_dir else None
@@ -93,6 +95,8 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
             )
             for result, found in zip(prediction["instances"], photo.detections, strict=True):
                 result.update(grade=found.grade, grade_probs=found.grade_probs)
+                if mask := found.segmentation or result.get("segmentation"):
+                    result["segmentation"] = found.segmentation = mask
 
     def _entry(
         self, record: dict[str, Any], instances: Instances, output: dict[str, Any]
@@ -122,6 +126,8 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
             boxed = [p for p in predictions if self._samples[p["image_id"]].boxed]
             # pycocotools writes into the results that it is given, and prints its own table.
             copies = [{"instances": copy.deepcopy(p["instances"])} for p in boxed]
+            for result in (result for each in copies for result in each["instances"]):
+                result.pop("segmentation", None)  # it fails on a true box that has no mask
             with contextlib.redirect_stdout(io.StringIO()):
                 super()._eval_predictions(copies)
 
@@ -132,6 +138,8 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
         self._results["grades"] = OrderedDict(
             (name, float(value)) for name, value in figures.items() if value is not None
         )
+        if masks := scores["masks"]:
+            self._results["segm"] = {name: x for name, x in masks.items() if x is not None}
         self._results["overall"] = OrderedDict(overall_figures(self._truth, found))
         if self._folder:
             results = [result for prediction in predictions for result in prediction["instances"]]

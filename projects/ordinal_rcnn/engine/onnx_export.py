@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import torch
-from detectron2.modeling.roi_heads import fast_rcnn
+from detectron2.modeling.roi_heads import fast_rcnn, mask_head
 from PIL import Image
 from torch import Tensor, nn
 
@@ -29,6 +29,7 @@ OPSET = 17
 
 _BOX_TOLERANCE = 0.1
 _PROBABILITY_TOLERANCE = 1e-3
+_MASK_TOLERANCE = 0.02
 _LEAST_AGREEMENT = 0.9
 """Rounding can swap near ties in NMS or at the cap on detections, so a few rows may differ."""
 
@@ -71,7 +72,7 @@ def network_inputs(split: Split, preprocessing: Preprocessing, count: int) -> It
 
 def agreement(expected: Detections, actual: Detections) -> float:
     """Return the share of detections that have a twin, in every field, on the other side."""
-    if len({len(field) for field in actual}) > 1:
+    if len({len(field) for field in actual if field is not None}) > 1:
         return 0.0
     if not len(expected.scores) or not len(actual.scores):
         return float(len(expected.scores) == len(actual.scores))
@@ -81,6 +82,9 @@ def agreement(expected: Detections, actual: Detections) -> float:
         & (expected.classes[:, None] == actual.classes)
         & (abs(expected.grade_probs[:, None] - actual.grade_probs).max(2) <= _PROBABILITY_TOLERANCE)
     )
+    if expected.masks is not None and actual.masks is not None:
+        gaps = abs(expected.masks[:, None] - actual.masks).reshape(*twins.shape, -1).max(2)
+        twins &= gaps <= _MASK_TOLERANCE
     return float(min(twins.any(0).mean(), twins.any(1).mean()))
 
 
@@ -89,12 +93,15 @@ def _trace(backend: TorchBackend) -> onnx.ModelProto:
     axes = {name: {0: "regions"} for name in OUTPUT_NAMES} | {"image": {0: "height", 1: "width"}}
     with torch.no_grad():
         further = [name for name in run_network(backend.model, *example) if name != "instances"]
+    varying = {"masks": {0: "regions"}, "subject": axes["image"]}
+    axes |= {name: varying[name] for name in further if name in varying}
     file = io.BytesIO()
     with (
         torch.no_grad(),
         warnings.catch_warnings(action="ignore"),  # the tracer's; `_check` tests what they fear
-        # len() would freeze the number of proposals in Detectron2's own box predictor.
+        # len() would freeze the number of proposals in Detectron2's own heads.
         mock.patch.object(fast_rcnn, "len", lambda items: items.__len__(), create=True),
+        mock.patch.object(mask_head, "len", lambda items: items.__len__(), create=True),
     ):
         try:
             torch.onnx.export(

@@ -28,6 +28,8 @@ def data_hash(names: list[str]) -> str:
             if sample.stated_level != UNGRADED or not sample.boxed or sample.ignored:
                 more = sample.stated_level, sample.boxed, sample.class_grades, sample.ignored
                 digest.update(repr(more).encode())
+            if sample.subject:
+                digest.update(sample.subject["counts"].encode())
     return digest.hexdigest()
 
 

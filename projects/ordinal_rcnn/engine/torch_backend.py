@@ -13,6 +13,7 @@ from ..core.card import ModelCard
 from ..core.detections import Detections, Findings
 from ..core.storage import PathLike
 from ..modeling.meta_arch import OrdinalRCNN
+from ..modeling.tap import tapped
 
 
 class TorchBackend:
@@ -30,7 +31,8 @@ class TorchBackend:
         """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""
         outputs = run_network(self.model, torch.tensor(rgb), score_threshold)
         found = to_arrays(outputs.pop("instances"))
-        return Findings(found, **{name: x.float().cpu().numpy() for name, x in outputs.items()})
+        arrays = {name: x.float().cpu().numpy() for name, x in outputs.items()}
+        return Findings(found._replace(masks=arrays.pop("masks", None)), **arrays)
 
     @torch.no_grad()
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -51,12 +53,16 @@ def run_network(
     """Run a model on one (H, W, 3) uint8 RGB image. Export traces this same function.
 
     Returns:
-        The `instances`, and what the model gives of the other fields of `Findings`.
+        The `instances`, any `masks`, and what the model gives of the other fields of `Findings`.
     """
-    model = _with_threshold(model, score_threshold)
+    model, seen = tapped(_with_threshold(model, score_threshold))
     if isinstance(model, OrdinalRCNN):
-        return model.findings(_inputs(model, rgb))[0]
-    return {"instances": model.inference(_inputs(model, rgb), do_postprocess=False)[0]}
+        outputs = model.findings(_inputs(model, rgb))[0]
+    else:
+        outputs = {"instances": model.inference(_inputs(model, rgb), do_postprocess=False)[0]}
+    if (found := outputs["instances"]).has("pred_masks"):
+        outputs["masks"] = found.pred_masks[:, 0]
+    return outputs | ({"embedding": seen[0].embedding} if seen else {})
 
 
 def to_arrays(instances: Instances) -> Detections:

@@ -22,12 +22,14 @@ from torch import nn
 from ..config import FREE_KEYS, flatten, parse_config
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.storage import PathLike, atomic_path
-from ..data.dataset_dicts import scale_of
+from ..data.dataset_dicts import catalog_split, scale_of
 from ..data.loader import TrainLoader
 from ..data.mapper import OrdinalDatasetMapper
 from ..data.recipe import fit_config
 from ..inference import Predictor
 from ..modeling.devices import choose_device
+from ..modeling.tap import can_tap
+from .backbone_maps import BackboneMaps, fit_familiar
 from .checkpoint import OrdinalCheckpointer, card_of, load_weights, make_card, read_checkpoint
 from .checks import (
     check_config,
@@ -42,6 +44,7 @@ from .feature_cache import FeatureCache
 from .hooks import Progress, Results, Validation
 from .record import data_hash, write_record
 from .solver import SeededStep, build_optimizer
+from .subject_fit import fit_subject
 from .teacher import SelfTraining, self_trains, untaught_photos
 from .torch_backend import TorchBackend
 from .validation import share_buffers, validate
@@ -132,7 +135,11 @@ class OrdinalTrainer(DefaultTrainer):
     def build_hooks(self) -> list[HookBase]:
         period = self.cfg.SOLVER.CHECKPOINT_PERIOD or self.max_iter + 1
         # Validation comes first, so that a run never resumes from just past one that it missed.
-        built = [hooks.LRScheduler(), Validation(self.cfg.TEST.EVAL_PERIOD, self._validate)]
+        built = [
+            hooks.LRScheduler(),
+            hooks.CallbackHook(after_step=OrdinalTrainer._fit_beside),
+            Validation(self.cfg.TEST.EVAL_PERIOD, self._validate),
+        ]
         cfg, teacher = self.cfg, self.cfg.MODEL.TEACHER
         if self_trains(cfg) and (photos := untaught_photos(cfg.DATASETS.TRAIN, cfg.SEED)):
             start = round(teacher.START * self.max_iter)
@@ -161,6 +168,7 @@ class OrdinalTrainer(DefaultTrainer):
                 "OUTPUT_DIR and no --resume."
             )
         load_weights(self.checkpointer.model, checkpoint["model"], path)
+        self.checkpointer.card.familiar = card_of(checkpoint, path).familiar
         if "trainer" in checkpoint:
             self.load_state_dict(checkpoint["trainer"])
         self.start_iter = checkpoint["iteration"] + 1
@@ -197,6 +205,22 @@ class OrdinalTrainer(DefaultTrainer):
         if comm.is_main_process() and self.start_iter < self.max_iter:
             write_record(cfg, self.checkpointer.data_hash, round(self._trainer.seconds, 1))
 
+    def _fit_beside(self) -> None:
+        """Fit what reads the backbone: the outline before a validation, and at the end the rest."""
+        cfg, model, done = self.cfg, self.checkpointer.model, self.iter + 1
+        is_last, period = done == self.max_iter, cfg.TEST.EVAL_PERIOD
+        outlines = cfg.MODEL.SUBJECT.ENABLED and (is_last or (period and done % period == 0))
+        if not (outlines or is_last) or not can_tap(model):
+            return
+        share_buffers(model)
+        maps = BackboneMaps(cfg, model)
+        samples = [sample for name in cfg.DATASETS.TRAIN for sample in catalog_split(name).samples]
+        if outlines:
+            logger.info("Fitting the vehicle's outline.")
+            fit_subject(maps, samples, cfg.MODEL.SUBJECT.ZOOMS)
+        if is_last:
+            self.checkpointer.card.familiar = fit_familiar(maps, samples)
+
     def _predictor(self, weights: PathLike | None = None) -> Predictor:
         share_buffers(self.checkpointer.model)
         backend = TorchBackend(self.checkpointer.model, self.checkpointer.card, weights)
@@ -212,7 +236,7 @@ class OrdinalTrainer(DefaultTrainer):
     @classmethod
     def _test(cls, cfg: CfgNode, predictor: Predictor) -> Results:
         names = cfg.DATASETS.TEST
-        if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:  # which only Detectron2's own loop scores
+        if cfg.MODEL.KEYPOINT_ON:  # which only Detectron2's own loop scores
             results = cls.test(cfg, predictor.backend.model)  # type: ignore[attr-defined]
             return {names[0]: results} if len(names) == 1 else results
         return {name: validate(predictor, name, cls.build_evaluator(cfg, name)) for name in names}

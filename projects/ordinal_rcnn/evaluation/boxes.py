@@ -1,6 +1,7 @@
 """A split's true boxes and a model's detections, each joined in the order of the photos."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class Boxes:
     class_id: np.ndarray
     grade: np.ndarray
     """(R,) grades, or UNGRADED."""
+    outlines: list[Any]
+    """Each one's COCO polygons or run lengths, or None."""
 
     def __len__(self) -> int:
         return len(self.photo)
@@ -51,6 +54,7 @@ class TrueBoxes(Boxes):
         self.class_id = np.array([region.class_id for region in regions], int)
         self.grade = np.array([region.grade for region in regions], int)
         self.crowd = np.array([region.crowd for region in regions], bool)
+        self.outlines = [region.segmentation for region in regions]
 
     @property
     def graded(self) -> np.ndarray:
@@ -77,6 +81,7 @@ class FoundBoxes(Boxes):
         self.bbox = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]]).round(9)
         self.class_id = np.array(list(ids.values()), int)[found.classes]
         self.grade = np.array([UNGRADED if x.grade is None else x.grade for x in stored], int)
+        self.outlines = [each.segmentation for each in stored]
         graded = [each for each in stored if each.grade is not None]
         self.probs = (
             found.grade_probs if graded and all(each.grade_probs for each in graded) else None

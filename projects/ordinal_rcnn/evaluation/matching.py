@@ -12,6 +12,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from ..core import masks
 from ..core.errors import first_few
 from ..core.predictions import Detection, Predictions
 from ..core.records import Split
@@ -71,6 +72,18 @@ class Matches:
     def by_class_and_grade(self) -> Assignment:
         """The matching with each (class, grade) pair as a category, for `AP_strict`."""
         return _assign(self.split, self.true, self.found, strict=True)
+
+    def by_masks(self) -> Self | None:
+        """Return the matches by the overlap of masks, if both sides have some.
+
+        A true box with no mask counts as a crowd, and a detection with none as its box.
+        """
+        if not (any(self.true.outlines) and any(self.found.outlines)):
+            return None
+        true = copy.copy(self.true)
+        true.crowd = true.crowd | [not outline for outline in true.outlines]
+        by_class = _assign(self.split, true, self.found, strict=False, kind="segm")
+        return replace(self, true=true, by_class=by_class)
 
     @property
     def partner(self) -> np.ndarray:
@@ -147,7 +160,9 @@ def match(truth: Split, predictions: Predictions) -> Matches:
     )
 
 
-def _assign(split: Split, true: TrueBoxes, found: FoundBoxes, strict: bool) -> Assignment:
+def _assign(
+    split: Split, true: TrueBoxes, found: FoundBoxes, strict: bool, kind: str = "bbox"
+) -> Assignment:
     k = len(split.grades) if strict else 1
     found_category = found.class_id * k + found.grade * strict
     found_category[(found.grade < 0) & strict] = -1
@@ -165,10 +180,13 @@ def _assign(split: Split, true: TrueBoxes, found: FoundBoxes, strict: bool) -> A
     detections = _annotations(found, np.arange(len(found)), found_category)
     for detection, score in zip(detections, found.score.tolist(), strict=True):
         detection["score"] = score
+    if kind == "segm":
+        _add_masks(labels, [true.outlines[row] for row in rows], split)
+        _add_masks(detections, found.outlines, split)
 
     with contextlib.redirect_stdout(io.StringIO()):
-        shape = (len(split.samples), len(split.classes) * k)
-        run = COCOeval(_index(labels, *shape), _index(detections, *shape), "bbox")
+        shape = (split, len(split.classes) * k)
+        run = COCOeval(_index(labels, *shape), _index(detections, *shape), kind)
         run.params.maxDets = [MAX_DETECTIONS]
         run.params.areaRng = run.params.areaRng[: 1 if strict else None]
         run.evaluate()
@@ -195,10 +213,21 @@ def _annotations(boxes: Boxes, rows: np.ndarray, categories: np.ndarray) -> list
     ]
 
 
-def _index(annotations: list[dict[str, Any]], photos: int, categories: int) -> COCO:
+def _add_masks(annotations: list[dict[str, Any]], outlines: list[Any], split: Split) -> None:
+    for annotation, outline in zip(annotations, outlines, strict=True):
+        sample = split.samples[annotation["image_id"]]
+        outline = outline or masks.box_outline(annotation["bbox"])
+        mask = masks.union([outline], (sample.width, sample.height))
+        annotation.update(segmentation=mask, area=masks.area(mask))
+
+
+def _index(annotations: list[dict[str, Any]], split: Split, categories: int) -> COCO:
     coco = COCO()
     coco.dataset = {
-        "images": [{"id": index} for index in range(photos)],
+        "images": [
+            {"id": index, "width": sample.width, "height": sample.height}
+            for index, sample in enumerate(split.samples)
+        ],
         "categories": [{"id": index} for index in range(categories)],
         "annotations": annotations,
     }

@@ -53,7 +53,7 @@ def score_matches(
     def figures(classes: np.ndarray) -> dict[str, Any]:
         chosen = (np.isin(boxes.class_id, classes) for boxes in (matches.true, matches.found))
         return {
-            **_ap_figures(plain[classes], graded[0, classes], strict[classes]),
+            **_ap_figures(plain[classes], graded[0, classes], AP_strict=strict[classes]),
             **threshold_figures(matches, threshold, *chosen),
         }
 
@@ -67,6 +67,7 @@ def score_matches(
         "constant_grade": best,
         "gAP50_constant": None if best is None else float(constant50.max()),
         "constant_grade50": None if best is None else int(constant50.argmax()),
+        "masks": _mask_figures(matches, tolerance),
         "overall": overall_scores(matches.levels),
         "per_class": {name: figures(classes[[index]]) for index, name in enumerate(split.classes)},
         "true_boxes": {
@@ -125,7 +126,14 @@ def threshold_figures(
     }
 
 
-def _ap_figures(plain: np.ndarray, graded: np.ndarray, strict: np.ndarray) -> dict[str, Any]:
+def _mask_figures(matches: Matches, tolerance: float | None) -> dict[str, Any] | None:
+    if (outlined := matches.by_masks()) is None:
+        return None
+    graded = graded_precision(outlined, [outlined.found.grade], None, tolerance)[0, 0]
+    return _ap_figures(100 * outlined.by_class.precision.mean(1).transpose(1, 0, 2), graded)
+
+
+def _ap_figures(plain: np.ndarray, graded: np.ndarray, **more: np.ndarray) -> dict[str, Any]:
     parts = {
         "AP": plain[:, :, 0],
         "AP50": plain[:, 0, 0],
@@ -135,6 +143,6 @@ def _ap_figures(plain: np.ndarray, graded: np.ndarray, strict: np.ndarray) -> di
         "APl": plain[:, :, 3],
         "gAP": graded,
         "gAP50": graded[:, 0],
-        "AP_strict": strict,
+        **more,
     }
     return {name: number(mean_defined(values)) for name, values in parts.items()}

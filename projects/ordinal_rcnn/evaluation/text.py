@@ -78,7 +78,9 @@ def figure_table(heading: str, rows: Mapping[str, Scores], names: Sequence[str])
 def class_table(scores: Scores, names: Sequence[str]) -> Table:
     """Tabulate some figures of all classes together, and of each if there are several."""
     each = scores["per_class"] if len(scores["per_class"]) > 1 else {}
-    return figure_table("class", {"all classes": scores, **each}, names)
+    masks = scores.get("masks") if "AP" in names else None
+    outlined = {"all, by their masks": masks} if masks else {}
+    return figure_table("class", {"all classes": scores, **each, **outlined}, names)
 
 
 def confusion_cells(levels: Sequence[str], table: Sequence[Sequence[int]]) -> Table:

@@ -22,7 +22,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 import onnxruntime
 
 INPUT_NAMES = ("image", "score_threshold")
-OUTPUT_NAMES = Detections._fields
+OUTPUT_NAMES = ("boxes", "scores", "classes", "grade_probs")
 
 
 def _usable_cores() -> int:
@@ -69,7 +69,8 @@ class OnnxBackend:
         feed = dict(zip(INPUT_NAMES, values, strict=True))
         names = [output.name for output in self.session.get_outputs()]
         outputs = dict(zip(names, self.session.run(names, feed), strict=True))
-        return Findings(Detections(*map(outputs.pop, OUTPUT_NAMES)), outputs.get("overall"))
+        found = Detections._make(map(outputs.get, Detections._fields))
+        return Findings(found, *map(outputs.get, Findings._fields[1:]))
 
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Refuse: the exported graph grades only the boxes that it finds."""

@@ -13,14 +13,15 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ..core.detections import Findings, empty_predictions, to_detections, to_overall
+from ..core.detections import Findings, empty_predictions
 from ..core.errors import ModelError, OrdinalRCNNError
 from ..core.names import photo_name
 from ..core.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions, implied_levels
+from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
 from ..core.records import Box, Split
 from ..core.storage import PathLike, is_path, is_remote
 from .backend import Backend
+from .entries import to_entry
 from .inputs import Input, Inputs, find_inputs, split_inputs
 from .onnx_backend import OnnxBackend
 from .tiling import detect_in_tiles
@@ -187,21 +188,8 @@ class Predictor:
                 raise ModelError(backend.path, f"its output for {file_name} is not a number")
             return found
 
-        raw, levels = detect_in_tiles(np.array(photo.image), detect, card.preprocessing)
-        raw = raw.rescaled(photo.image.size, (photo.width, photo.height))
-        detections = to_detections(raw, card, floor)
-        if levels is None:
-            implying = detections
-            if card.calibration and card.calibration.overall:  # which was fitted on raw output
-                implying = to_detections(raw, card.model_copy(update={"calibration": None}), floor)
-            levels = implied_levels(implying, len(card.grades))
-        return PhotoPrediction(
-            file_name=file_name,
-            width=photo.width,
-            height=photo.height,
-            overall=to_overall(levels, card),
-            detections=[each for each in detections if each.score >= self.score_threshold],
-        ).model_copy(update=photo.quality)
+        found = detect_in_tiles(np.array(photo.image), detect, card.preprocessing)
+        return to_entry(found, photo, card, file_name, self.score_threshold)
 
 
 def entry_name(photo: PhotoLike, given: str | None) -> str:

@@ -44,9 +44,28 @@ def detect_in_tiles(
     if len(tiles) == 1:
         return detect(rgb)
     views = [detect(np.ascontiguousarray(rgb[y0:y1, x0:x1])) for x0, y0, x1, y1 in tiles]
-    levels = [view.overall for view in views if view.overall is not None]
-    overall = max(levels, key=lambda probs: probs @ np.arange(len(probs)), default=None)
-    return Findings(_join([view.detections for view in views], tiles), overall)
+    embeddings = [view.embedding for view in views if view.embedding is not None]
+    return Findings(
+        _join([view.detections for view in views], tiles),
+        _dirtiest([view.overall for view in views]),
+        np.mean(embeddings, 0) if embeddings else None,
+        _stitch([view.subject for view in views if view.subject is not None], tiles),
+        _dirtiest([view.overall_with_outside for view in views]),
+    )
+
+
+def _dirtiest(levels: list[np.ndarray | None]) -> np.ndarray | None:
+    given = (probs for probs in levels if probs is not None)
+    return max(given, key=lambda probs: probs @ np.arange(len(probs)), default=None)
+
+
+def _stitch(maps: list[np.ndarray], tiles: np.ndarray) -> np.ndarray | None:
+    if not maps:
+        return None
+    whole = np.zeros(tiles[:, :1:-1].max(0), np.float32)
+    for probs, (x0, y0, x1, y1) in zip(maps, tiles, strict=True):
+        np.maximum(whole[y0:y1, x0:x1], probs, out=whole[y0:y1, x0:x1])
+    return whole
 
 
 def _join(found: list[Detections], tiles: np.ndarray) -> Detections:
@@ -59,7 +78,7 @@ def _join(found: list[Detections], tiles: np.ndarray) -> Detections:
     cut = seams[sources] & (abs(raw.boxes - tiles[sources]) <= _EDGE_PIXELS)
     objects = _link(raw, cut, tiles, sources)
     merged = [_merge(raw.select(rows), cut[rows]) for rows in objects]
-    return Detections._make(map(np.array, zip(*merged, strict=True))) if merged else raw
+    return Detections.concatenate(merged) if merged else raw
 
 
 def _link(
@@ -94,7 +113,7 @@ def _link(
     ]
 
 
-def _merge(views: Detections, cut: np.ndarray) -> tuple[np.ndarray, float, int, np.ndarray]:
+def _merge(views: Detections, cut: np.ndarray) -> Detections:
     """Make one detection of several tiles' views of an object."""
     weights = views.scores * _area(views.boxes) + 1e-9
     whole = ~cut.any(1)
@@ -105,7 +124,25 @@ def _merge(views: Detections, cut: np.ndarray) -> tuple[np.ndarray, float, int, 
         if _area(best) >= _SAME_IOU * _area(hull):
             hull, weights = best, weights * whole
     probs = np.average(views.grade_probs, axis=0, weights=weights)
-    return hull, views.scores.max(), views.classes[0], probs
+    masks = None
+    if views.masks is not None:
+        seen = zip(views.masks[weights > 0], views.boxes[weights > 0], strict=True)
+        masks = np.max([_regridded(mask, box, hull) for mask, box in seen], 0)[None]
+    score = views.scores.max(keepdims=True)
+    return Detections(hull[None], score, views.classes[:1], probs[None], masks)
+
+
+def _regridded(mask: np.ndarray, box: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Move an (M, M) mask from one box to another. It is zero outside its own."""
+    side, (start, end) = len(mask), box.reshape(2, 2)
+    places = target[:2] + (np.arange(side)[:, None] + 0.5) / side * (target[2:] - target[:2])
+    x, y = ((places - start) / np.maximum(end - start, 1e-9) * side - 0.5).T
+    across, down = (
+        (1 - abs(cells.clip(0, side - 1)[:, None] - np.arange(side))).clip(0)
+        * (abs(cells + 0.5 - side / 2) <= side / 2)[:, None]
+        for cells in (x, y)
+    )
+    return down @ mask @ across.T
 
 
 def _area(boxes: np.ndarray) -> np.ndarray:

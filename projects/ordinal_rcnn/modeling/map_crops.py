@@ -1,7 +1,7 @@
 """Augmentation after a frozen backbone: crops of its map, which cost no second pass."""
 
 import torch
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import BitMasks, Boxes, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -40,9 +40,10 @@ def _crop(
     columns, rows = size.tolist()
     dense = dense[:, y0:y1, x0:x1]
     corners = (corners - STRIDE * start.repeat(2)) * (size / window).repeat(2)
+    mirrored = coarse and bool(torch.rand(()) < 0.5)
     if coarse:
         dense = F.interpolate(dense[None], (rows, columns), mode="nearest-exact")[0]
-        if torch.rand(()) < 0.5:
+        if mirrored:
             dense = dense.flip(2)
             corners[:, ::2] = STRIDE * columns - corners[:, ::2].flip(1)
 
@@ -51,4 +52,17 @@ def _crop(
     areas = boxes.area()
     boxes.clip(image_size)
     cropped = Instances(image_size, **target.get_fields() | {"gt_boxes": boxes})
+    if target.has("gt_masks"):
+        masks = target.gt_masks.tensor
+        # Pixels of the window, of which the last may lie in the padding.
+        x, y = (
+            (
+                STRIDE * start[axis]
+                + (torch.arange(STRIDE * size[axis]) + 0.5) * window[axis] / size[axis]
+            )
+            .long()
+            .clamp(max=masks.shape[2 - axis] - 1)
+            for axis in (0, 1)
+        )
+        cropped.gt_masks = BitMasks(masks[:, y][:, :, x.flip(0) if mirrored else x])
     return dense, cropped[boxes.area() >= MIN_VISIBLE * areas]

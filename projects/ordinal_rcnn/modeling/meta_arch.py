@@ -17,6 +17,8 @@ from .map_crops import crop_maps
 from .photo_head import PhotoHead
 from .roi_heads import OrdinalROIHeads, grade_targets
 from .simple_pyramid import SimplePyramid
+from .subject_head import SubjectHead, only_subject
+from .tap import tapped, tapped_width
 from .vit import STRIDE
 
 Record = dict[str, Any]
@@ -32,10 +34,12 @@ class OrdinalRCNN(GeneralizedRCNN):
     A training record may hold `boxed`, which is False if its `instances` are not all there is to
     find; `levels`, a (rows, K + 1) target that is zero where unknown; and `weight`, for the photo
     head's loss. At inference an output also holds `overall`, the (K + 1,) probabilities of the
-    photo's levels.
+    photo's levels. With a subject head it holds `subject`, the (H, W) probabilities of the pixels
+    of the network's input; `overall` is then the subject's, beside `overall_with_outside`.
 
     Args:
         photo_head: the head, if the labels give photos a level.
+        subject_head: likewise, if they outline the vehicle.
         whole_photo: there is no detector. Each class gets one detection, the whole photo.
         dense_features: the levels that the photo head reads, unless the backbone is a ViT.
         map_crop: the least share of each side that a training crop of a ViT's map keeps.
@@ -48,6 +52,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         self,
         *,
         photo_head: PhotoHead | None,
+        subject_head: SubjectHead | None = None,
         whole_photo: bool,
         dense_features: list[str],
         map_crop: float,
@@ -61,7 +66,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         super().__init__(**kwargs)
         self.photo_head, self.whole_photo, self.decoder = photo_head, whole_photo, decoder
         self.dense_features, self.map_crop = dense_features, map_crop
-        self.loss_weight = loss_weight
+        self.loss_weight, self.subject_head = loss_weight, subject_head
         self.box_share = box_share if isinstance(self.roi_heads, OrdinalROIHeads) else 0.0
         if whole_photo and isinstance(self.backbone, SimplePyramid):
             self.backbone.stages.requires_grad_(False)
@@ -74,7 +79,9 @@ class OrdinalRCNN(GeneralizedRCNN):
             width = backbone.width
         else:
             width = sum(backbone.output_shape()[name].channels for name in names)
+        outlines = cfg.MODEL.SUBJECT.ENABLED > 0
         return arguments | {
+            "subject_head": SubjectHead(tapped_width(backbone)) if outlines else None,
             "photo_head": PhotoHead(cfg, width) if head.ENABLED > 0 else None,
             "whole_photo": cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO,
             "dense_features": names,
@@ -126,7 +133,32 @@ class OrdinalRCNN(GeneralizedRCNN):
 
     def findings(self, inputs: list[Record], given: list[Instances] | None = None) -> list[Record]:
         """Return each image's `instances`, in its own pixels, and what else is known of it."""
-        maps, features = self._look(inputs)
+        if self.subject_head is None or given:
+            return self._findings(inputs, *self._look(inputs), given)
+        return [self._on_subject(self.subject_head, record) for record in inputs]
+
+    def _on_subject(self, head: SubjectHead, record: Record) -> Record:
+        twin, seen = tapped(self)
+        maps, features = twin._look([record])
+        (output,) = self._findings([record], maps, features, None)
+        with torch.autocast(self.device.type, enabled=False):
+            subject = output["subject"] = head(seen[-1], record["image"].shape[-2:])
+            if self.photo_head:
+                dense = only_subject(maps[0], self.photo_head(maps[0]), subject)
+                found, size = output["instances"], output["instances"].image_size
+                twin_boxes = None if self.whole_photo else Instances(size, **found.get_fields())
+                graded = self._grade(self.photo_head, dense, twin_boxes, size)
+                output["overall_with_outside"] = output["overall"]
+                output["overall"] = graded["overall"]
+        return output
+
+    def _findings(
+        self,
+        inputs: list[Record],
+        maps: list[Tensor],
+        features: dict[str, Tensor],
+        given: list[Instances] | None,
+    ) -> list[Record]:
         images = self._sizes_only([x["image"].shape[-2:] for x in inputs])
         found: list[Any] = [x.to(self.device) for x in given] if given else [None] * len(inputs)
         if not self.whole_photo:

@@ -64,7 +64,8 @@ def _picture(shot: Shot, names: Split) -> str | None:
     if shot.mirrored:
         boxes = [(photo.width - x - w, y, w, h) for x, y, w, h in boxes]
         photo = replace(photo, image=ImageOps.mirror(photo.image))
-    marks = [mark._replace(bbox=box) for mark, box in zip(marks, boxes, strict=True)]
+    if quarters % 4 or shot.mirrored:
+        marks = [x._replace(bbox=box, outline=None) for x, box in zip(marks, boxes, strict=True)]
     picture = drawing.draw_marks(photo, marks, len(names.grades))
     if abs(rest := shot.angle - 90 * quarters) > NOTICEABLE_DEGREES:
         turn = -rest if shot.mirrored else rest

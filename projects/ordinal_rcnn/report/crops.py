@@ -12,7 +12,7 @@ from ..evaluation.analysis import Analysis
 from ..evaluation.boxes import FoundBoxes
 from ..evaluation.galleries import Example, box_label
 from ..evaluation.matching import Matches
-from .drawing import Mark, open_photo, picture, redacted, region_marks
+from .drawing import Mark, known_boxes, open_photo, picture, redacted, region_marks
 from .page import image_uri
 
 CROP_MODES = ("plain", "blurred", "none")
@@ -123,8 +123,7 @@ class Pictures:
                 continue
             if self.mode == "plain":
                 return photo
-            known = [(self._matches.split.classes[x.class_id], x.bbox) for x in sample.regions]
-            known += [(x.class_name, x.bbox) for x in (predicted.detections if predicted else ())]
+            known = known_boxes(predicted, sample, self._matches.split.classes)
             return redacted(photo, sharp, known, self._hidden)
         self.unreadable.add(index)
         return None

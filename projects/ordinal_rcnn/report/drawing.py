@@ -4,15 +4,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 
+from ..core import masks
 from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import UNGRADED, level_names
 from ..core.photos import Photo, read_photo
-from ..core.predictions import Detection, Overall
+from ..core.predictions import Detection, Overall, PhotoPrediction
 from ..core.records import Box, Region, Sample
 from ..core.storage import PathLike
 from ..core.tables import fold
@@ -21,6 +22,7 @@ from ..evaluation.text import format_share
 DEFAULT_MIN_SCORE = 0.3
 UNGRADED_COLOR = "#b0b0b0"
 CLEAN_COLOR = "#cdeed6"
+SUBJECT_COLOR = "#00d2e6"
 
 # From yellow to violet the lightness only falls, so the order survives any colour blindness.
 _RAMP = np.array([(250, 232, 50), (250, 160, 55), (222, 95, 100), (170, 40, 145), (90, 10, 165)])
@@ -44,6 +46,8 @@ class Mark(NamedTuple):
     bbox: Box
     grade: int
     label: str = ""
+    outline: Any = None
+    """COCO polygons or run lengths to tint."""
 
 
 class Caption(NamedTuple):
@@ -72,7 +76,8 @@ def detection_marks(
         if each.score >= (class_thresholds or {}).get(each.class_name, min_score):
             grade, word = (UNGRADED, "") if each.grade is None else (each.grade, grades[each.grade])
             name = f"{each.class_name} {word}".strip()
-            marks.append(Mark(each.bbox, grade, f"{name} {format_share(each.score)}"))
+            label = f"{name} {format_share(each.score)}"
+            marks.append(Mark(each.bbox, grade, label, each.segmentation))
     return marks
 
 
@@ -99,7 +104,8 @@ def region_marks(
     for region in regions:
         grade = UNGRADED if region.crowd else region.grade
         word = "crowd" if region.crowd else "ungraded" if grade == UNGRADED else grades[grade]
-        marks.append(Mark(region.bbox, grade, f"{classes[region.class_id]} {word}"))
+        label = f"{classes[region.class_id]} {word}"
+        marks.append(Mark(region.bbox, grade, label, region.segmentation))
     return marks
 
 
@@ -158,8 +164,18 @@ def redacted(
     return replace(photo, image=blurred)
 
 
-def draw_marks(photo: Photo, marks: Sequence[Mark], grade_count: int) -> Image.Image:
-    """Return a copy of the photo's pixels with the marks on it."""
+def known_boxes(
+    found: PhotoPrediction | None, truth: Sample | None = None, classes: Sequence[str] = ()
+) -> list[tuple[str, Box]]:
+    """Return what `redacted` needs to know of a photo, with all that lies off the subject."""
+    known = [(x.class_name, x.bbox) for x in (found.with_outside().detections if found else ())]
+    return known + [(classes[x.class_id], x.bbox) for x in (truth.regions if truth else ())]
+
+
+def draw_marks(
+    photo: Photo, marks: Sequence[Mark], grade_count: int, subject: masks.RunLengths | None = None
+) -> Image.Image:
+    """Return a copy of the photo's pixels with the marks, and the subject's border, on it."""
     image = photo.image.copy()
     draw = ImageDraw.Draw(image)
     colors = [*grade_colors(grade_count), UNGRADED_COLOR]
@@ -167,8 +183,19 @@ def draw_marks(photo: Photo, marks: Sequence[Mark], grade_count: int) -> Image.I
     scale, last = np.divide(image.size, (photo.width, photo.height)), np.subtract(image.size, 1)
     boxes = [
         (np.sort([[x, y], [x + width, y + height]], 0) * scale).clip(0, last).ravel()
-        for (x, y, width, height), _, _ in marks
+        for (x, y, width, height), *_ in marks
     ]
+
+    def stencil(outline: Any) -> Image.Image:
+        flags = masks.pixels(outline, (photo.width, photo.height), image.size)
+        return Image.fromarray(flags).convert("L")
+
+    if subject:
+        border = stencil(subject).filter(ImageFilter.FIND_EDGES).filter(ImageFilter.MaxFilter(3))
+        image.paste(SUBJECT_COLOR, mask=border)
+    for mark in marks:
+        if mark.outline:
+            image.paste(colors[mark.grade], mask=stencil(mark.outline).point([0] + [90] * 255))
     for mark, box in zip(marks, boxes, strict=True):
         color = colors[mark.grade]
         draw.rectangle((box + np.array([-1, -1, 1, 1])).tolist(), outline=_ink(color))
@@ -188,12 +215,14 @@ def picture(
     panels: Mapping[str, Sequence[Mark]],
     grades: Sequence[str],
     captions: Mapping[str, Caption] | None = None,
+    subjects: Mapping[str, masks.RunLengths | None] | None = None,
 ) -> Image.Image:
     """Draw the photo once for each panel, side by side, above a legend of the grades.
 
     Args:
         panels: each panel's title and marks. A lone panel's title may be empty.
         captions: the photo's grade in some of the panels, by title.
+        subjects: the vehicle's outline, likewise.
     """
     gap, bar = 6, _tag_size("", _BAR_TEXT)[1] + 12
     width = len(panels) * (photo.image.width + gap) - gap
@@ -216,7 +245,8 @@ def picture(
             color = [CLEAN_COLOR, *grade_colors(len(grades)), UNGRADED_COLOR][caption.level]
             corner = left + _tag_size(title, _BAR_TEXT)[0], gap
             _tag(draw, corner, caption.label, _BAR_TEXT, color)
-        page.paste(draw_marks(photo, marks, len(grades)), (left, top))
+        subject = (subjects or {}).get(title)
+        page.paste(draw_marks(photo, marks, len(grades), subject), (left, top))
     for place, name, color in zip(places, grades, grade_colors(len(grades)), strict=True):
         _tag(draw, place, name, _BAR_TEXT, color)
     return page

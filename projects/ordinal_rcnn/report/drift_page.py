@@ -6,7 +6,7 @@ from pathlib import Path
 from ..core.photos import PhotoError, locate_photo
 from ..core.predictions import Predictions
 from ..evaluation.text import Scores, Table, format_share
-from .drawing import DEFAULT_MIN_SCORE, open_photo, redacted
+from .drawing import DEFAULT_MIN_SCORE, known_boxes, open_photo, redacted
 from .page import image_uri, write_page
 
 _SIDE = 320
@@ -57,9 +57,9 @@ def write_drift_page(
         except PhotoError:
             return None
         if redact is not None:
-            found = next(each for each in run.images if each.file_name == file_name).detections
-            sharp = [each.bbox for each in found if each.score >= DEFAULT_MIN_SCORE]
-            photo = redacted(photo, sharp, [(x.class_name, x.bbox) for x in found], redact)
+            found = next(each for each in run.images if each.file_name == file_name)
+            sharp = [each.bbox for each in found.detections if each.score >= DEFAULT_MIN_SCORE]
+            photo = redacted(photo, sharp, known_boxes(found), redact)
         return image_uri(photo.image)
 
     columns = [

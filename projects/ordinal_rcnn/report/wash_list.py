@@ -19,7 +19,7 @@ from ..core.records import Box
 from ..core.tables import fold
 from ..decisions.policy import Policy
 from ..decisions.verdicts import VERDICTS, Decision
-from .drawing import UNGRADED_COLOR, grade_colors, open_photo, redacted
+from .drawing import UNGRADED_COLOR, grade_colors, known_boxes, open_photo, redacted
 from .page import image_uri, write_page
 
 logger = logging.getLogger(__name__)
@@ -200,7 +200,7 @@ def _pictures(
             lost.append(decision.photo.file_name)
             return None
         if redact is not None:
-            found = [(each.class_name, each.bbox) for each in decision.photo.detections]
+            found = known_boxes(decision.photo)
             photo = redacted(photo, [each.bbox for each in decision.regions], found, redact)
         marks = [
             (each.bbox, grade_color(each.grade, predictions.grades)) for each in decision.regions

@@ -1,11 +1,13 @@
 """`calibrate`: fit a temperature, grade intervals and score thresholds, and store them."""
 
-from ..annotations import load_split, require_photos
+from ..annotations import Dataset, load_dataset, require_photos
 from ..core.errors import OrdinalRCNNError, needs_detectron2
+from ..core.familiar import Familiar, distance_scale
 from ..core.storage import PathLike, as_path
 from ..evaluation import calibration_fit as fitting
 from ..evaluation.matching import match
 from ..evaluation.pairing import pair_classes
+from ..inference import Predictor
 from .models import load_predictor
 
 
@@ -39,7 +41,8 @@ def calibrate(
         raise OrdinalRCNNError(
             f"--output is {output}. Give the name of a checkpoint, such as calibrated.pth."
         )
-    truth = load_split(dataset, split)
+    data = load_dataset(dataset)
+    truth = data.split(split)
     require_photos(truth)
     with needs_detectron2("`calibrate`"):
         from ..engine.checkpoint import card_of, read_checkpoint, replace_card
@@ -59,9 +62,12 @@ def calibrate(
     replaced = predictor.card.calibration is not None
     card = predictor.card = predictor.card.model_copy(update={"calibration": None})
     class_ids = pair_classes(truth, predictor.header(truth.root))
+    if card.familiar is None and split != "train":
+        card.familiar = _familiar(predictor, data)
+    predictions = predictor.predict_split(truth)
     own_names = {class_ids.get(name): name for name in card.classes}
     result = fitting.calibrate(
-        match(truth, predictor.predict_split(truth)),
+        match(truth, predictions),
         [own_names.get(index) for index in range(len(truth.classes))],
         coverage=coverage,
         target_recall=target_recall,
@@ -69,6 +75,14 @@ def calibrate(
         decoder=card.decoder,
         boxes=truth.has_boxes or card.whole_photo,
     )
+    if card.familiar:
+        seen = (photo.features for photo in predictions.images if photo.features)
+        result.calibration.distances = distance_scale(seen)
+    else:
+        result.warnings.append(
+            f"{weights} does not describe its training photos, so it will give no `unfamiliar`. "
+            "Calibrate it with a dataset whose `train` split holds them."
+        )
     replace_card(weights, output, card.model_copy(update={"calibration": result.calibration}))
     if replaced:
         result.warnings.append(f"{weights} was calibrated already. The new fit replaces that one.")
@@ -78,3 +92,28 @@ def calibrate(
             "too narrow on new ones. Calibrate on another split."
         )
     return result
+
+
+def _familiar(predictor: Predictor, data: Dataset) -> Familiar | None:
+    """Describe the training photos for a model that was saved before the end of its training."""
+    from ..config import parse_config
+    from ..engine.backbone_maps import BackboneMaps, fit_familiar
+    from ..engine.feature_cache import FeatureCache
+    from ..modeling.tap import can_tap
+
+    model, cfg = predictor.backend.model, parse_config(predictor.card.config)  # type: ignore[attr-defined]
+    here = all(source.annotations.exists() for source in data.sources.get("train", ()))
+    if not (can_tap(model) and "train" in data.split_names and here):
+        return None
+    if not (samples := [one for one in data.split("train").samples if one.path.is_file()]):
+        return None
+    maps, vit, kept = (
+        BackboneMaps(cfg, model),
+        model.backbone.bottom_up,
+        cfg.DATALOADER.FEATURE_CACHE,
+    )
+    if maps.is_cached and as_path(kept.DIR).expanduser().is_dir():
+        vit.cache = FeatureCache(vit, kept.DIR, kept.GB)
+    familiar = fit_familiar(maps, samples)
+    vit.cache = None
+    return familiar

@@ -144,6 +144,7 @@ def _draw(
     hidden: Collection[str] | None,
 ) -> Image.Image:
     panels, captions, grades = {}, {}, split.grades if split else ()
+    subjects = {"Truth": scene.truth and scene.truth.subject}
     if split and scene.truth:
         panels["Truth"] = drawing.region_marks(scene.truth.regions, split.classes, grades)
         captions["Truth"] = drawing.sample_caption(scene.truth, split.classes, grades)
@@ -153,7 +154,7 @@ def _draw(
         if not (overall := predictions.overall_of(scene.found)):
             raise PhotoError(scene.path, scene.found.error or "it was not read")
         grades, title = tuple(predictions.grades), "Predicted" if split else ""
-        captions[title] = drawing.overall_caption(overall)
+        captions[title], subjects[title] = drawing.overall_caption(overall), scene.found.outline
         panels[title] = drawing.detection_marks(
             scene.found.detections,
             grades,
@@ -166,11 +167,7 @@ def _draw(
         sizes = f"{photo.width}x{photo.height}, but its boxes are for {known.width}x{known.height}"
         raise PhotoError(scene.path, f"it is {sizes}")
     if hidden is not None:
-        boxes = (
-            [(each.class_name, each.bbox) for each in scene.found.detections] if scene.found else []
-        )
-        if split and scene.truth:
-            boxes += [(split.classes[each.class_id], each.bbox) for each in scene.truth.regions]
+        boxes = drawing.known_boxes(scene.found, scene.truth, split.classes if split else ())
         shown = [mark.bbox for marks in panels.values() for mark in marks]
         photo = drawing.redacted(photo, shown, boxes, hidden)
-    return drawing.picture(photo, panels, grades, captions)
+    return drawing.picture(photo, panels, grades, captions, subjects)

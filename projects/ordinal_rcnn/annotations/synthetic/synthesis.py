@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -15,6 +15,7 @@ import yaml
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
+from ...core import masks
 from ...core.errors import OrdinalRCNNError, suggest
 from ...core.folders import files_below
 from ...core.grades import CLEAN, CLEAN_NAME, level_names
@@ -39,6 +40,8 @@ MIN_SIDE, MAX_SIDE = 96, 8000
 _HEADER = "# Synthetic dirt from `ordinal-rcnn dataset synthesize`, which may replace this file.\n"
 _CLEAN_SHARE = 0.1
 _MAX_MARKS = 4
+_VISIBLE = 20
+"""The least opacity, out of 255, of a mask's pixels."""
 _UNLABELLED = "unlabelled"
 
 
@@ -59,6 +62,7 @@ class _Painted:
     size: tuple[int, int]
     columns: dict[str, str]
     marks: list[dict[str, Any]]
+    surface: masks.RunLengths | None = None
 
 
 def synthesize(
@@ -73,6 +77,7 @@ def synthesize(
     name: str = "synthetic",
     boxed_share: float | None = None,
     unlabelled: int = 0,
+    outlines: bool = False,
 ) -> Path:
     """Write a dataset of photos with graded dirt, and return the path of its spec.
 
@@ -92,6 +97,7 @@ def synthesize(
         boxed_share: label as a fleet does, with a grade for every photo and boxes on this share
             of the dirty ones. The four levels are then about equally common.
         unlabelled: the number of further photos, with no label, in the folder `unlabelled`.
+        outlines: also write each mark's exact mask and, as `subject`, each drawn car's bodywork.
     """
     output, classes = Path(output), list(dict.fromkeys(classes))
     _check_options(counts, size, seed, classes, mark_size)
@@ -111,11 +117,13 @@ def synthesize(
             for index in tqdm(range(1, count + 1), f"Drawing {split}", leave=False, disable=None):
                 scene, file_name = next(scenes), f"synthetic_{split}_{index:05d}.jpg"
                 level = None if boxed_share is None else int(rng.integers(len(GRADES) + 1))
-                marks = _paint(scene, classes, mark_size, level, rng)
+                marks = _paint(scene, classes, mark_size, level, rng, outlines)
                 with atomic_path(output / split / file_name) as temporary:
                     scene.image.save(temporary, "JPEG", quality=92)
                 if split in counts:
-                    painted = _Painted(file_name, scene.image.size, scene.columns, marks)
+                    body = outlines and not backgrounds
+                    surface = _mask(scene.surface, (0, 0), scene.image.size) if body else None
+                    painted = _Painted(file_name, scene.image.size, scene.columns, marks, surface)
                     splits.setdefault(split, []).append(painted)
 
         fields: dict[str, Any] = {"name": name, "format": "coco", "grades": list(GRADES)}
@@ -124,6 +132,8 @@ def synthesize(
         else:
             fields |= _write_mixed(output, splits, classes, boxed_share)
         fields |= {"unlabelled": [_UNLABELLED]} if unlabelled else {}
+        if outlines and not backgrounds:
+            fields["subject"] = [_write_subjects(output, *split) for split in splits.items()]
         write_text(spec, _HEADER + yaml.safe_dump(fields, sort_keys=False, default_flow_style=None))
     return spec
 
@@ -164,6 +174,25 @@ def _write_mixed(
             sources[split].insert(0, {"annotations": f"{split}_boxes.json", "images": split})
     listed = {"classes": classes} if boxed_share else {}
     return {"clean": [CLEAN_NAME], **listed, "splits": sources}
+
+
+def _write_subjects(output: Path, split: str, photos: Sequence[_Painted]) -> dict[str, str]:
+    """Write a split's bodywork, and return its entry in the spec."""
+    bodies = [
+        {
+            "category_id": 1,
+            "bbox": masks.box_around(photo.surface or {}),
+            "segmentation": photo.surface,
+        }
+        for photo in photos
+    ]
+    outlined = [replace(photo, marks=[body]) for photo, body in zip(photos, bodies, strict=True)]
+    _write_coco(output / f"{split}_subject.json", outlined, ["car"])
+    return {"annotations": f"{split}_subject.json", "images": split}
+
+
+def _mask(opacity: Image.Image, corner: tuple[int, int], size: masks.Size) -> masks.RunLengths:
+    return masks.from_patch(np.array(opacity) >= _VISIBLE, *corner, size)
 
 
 def _write_coco(path: Path, photos: Sequence[_Painted], classes: Sequence[str]) -> None:
@@ -271,6 +300,7 @@ def _paint(
     mark_size: float,
     level: int | None,
     rng: np.random.Generator,
+    outlines: bool,
 ) -> list[dict[str, Any]]:
     """Paint marks that do not touch, and return their COCO annotations.
 
@@ -302,6 +332,8 @@ def _paint(
                 "attributes": {"grade": GRADES[grade]},
             }
         )
+        if outlines:
+            marks[-1]["segmentation"] = _mask(patch.getchannel("A"), corner, scene.image.size)
     return marks
 
 

@@ -55,6 +55,15 @@ def dataset_files(old: Dataset, contents: Contents, output: Path, heading: str) 
     spec |= {"clean": [CLEAN_NAME]} if any(one.stated_level == CLEAN for one in samples) else {}
     # Every vehicle is written out.
     spec |= {"classes": list(contents.classes), "vehicle_folders": False, "splits": sources}
+    for entry in old.spec.subject:  # the outlines stay where they are, and go on being corrected
+        resolved, keys = (
+            old.spec.resolve(entry),
+            entry.model_dump(mode="json", exclude_defaults=True),
+        )
+        for key in ("annotations", "images", "only", "names"):
+            keys |= {key: _relative(path, output)} if (path := getattr(resolved, key)) else {}
+        keys |= {"format": resolved.format, "encoding": resolved.encoding}
+        spec.setdefault("subject", []).append(keys)
     if folders := old.unlabelled_folders:
         spec["unlabelled"] = [_relative(folder, output) for folder in folders]
         present = {path / name for path in folders for name in PhotoFolder(path).files.values()}

@@ -63,6 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--unlabelled", type=int, default=0, metavar="N", help="also draw N photos with no label"
     )
+    parser.add_argument(
+        "--outlines", action="store_true", help="also write the masks of the marks and the cars"
+    )
     parser.add_argument("--seed", type=int, default=0)
 
 
@@ -78,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
         photos=args.photos,
         boxed_share=args.boxed_share,
         unlabelled=args.unlabelled,
+        outlines=args.outlines,
     )
     for name in dataset.split_names:
         print(count_table(dataset.split(name)), end="\n\n")

@@ -18,6 +18,7 @@ def synthesize_dataset(
     photos: Path | None = None,
     boxed_share: float | None = None,
     unlabelled: int = 0,
+    outlines: bool = False,
 ) -> Dataset:
     """Write a dataset, as `synthesize` describes, and return it as any command will read it."""
     spec = synthesize(
@@ -30,5 +31,6 @@ def synthesize_dataset(
         photos=photos,
         boxed_share=boxed_share,
         unlabelled=unlabelled,
+        outlines=outlines,
     )
     return load_dataset(spec)

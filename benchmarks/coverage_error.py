@@ -1,0 +1,46 @@
+"""A model's `coverage` and outline against a split's own masks.
+
+ordinal-rcnn dataset synthesize --output cars --outlines
+ordinal-rcnn train --config-file ordinal_rcnn_demo --dataset cars/dataset.yaml OUTPUT_DIR run
+python benchmarks/coverage_error.py run/inference/synthetic_val cars/dataset.yaml
+"""
+
+import argparse
+
+import numpy as np
+
+from ordinal_rcnn import Predictions
+from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.core import masks
+from ordinal_rcnn.evaluation.pairing import pair_photos
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("predictions")
+    parser.add_argument("dataset")
+    parser.add_argument("--split", default="val")
+    args = parser.parse_args()
+    truth, rows, overlaps = load_split(args.dataset, args.split), [], []
+    photos = pair_photos(truth, Predictions.load(args.predictions))
+    for sample, photo in zip(truth.samples, photos, strict=True):
+        size = sample.width, sample.height
+        levels, subject = np.zeros(size[::-1], int), masks.pixels(sample.subject, size)
+        for region in sample.regions:
+            levels = np.maximum(
+                levels, masks.pixels(region.segmentation, size) * (region.grade + 1)
+            )
+        exact = [np.mean(levels[subject] > grade) for grade in range(len(truth.grades))]
+        rows.append([exact, list(photo.coverage.values())])
+        found = masks.pixels(photo.subject.segmentation, size)
+        overlaps.append((found & subject).sum() / (found | subject).sum())
+    exact, found = 100 * np.array(rows).transpose(1, 2, 0)
+    print(f"{len(rows)} photos. The outline's IoU is {np.mean(overlaps):.3f}.")
+    for grade, true, own in zip(truth.grades, exact, found, strict=True):
+        print(
+            f"{grade} or worse: {true.mean():.1f}% covered, off by {abs(own - true).mean():.1f} points"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+"""How much of a vehicle its regions cover."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from . import masks
+from .records import Box
+
+COVERAGE_SCORE = 0.5
+"""The least score of a detection that counts in a photo's `coverage`."""
+
+
+def covered_share(
+    regions: Iterable[Any], size: masks.Size, subject: masks.RunLengths | None = None
+) -> float:
+    """Return the share of a subject, or else of the photo, that some regions cover together.
+
+    Args:
+        regions: true or found ones. Each counts with its `segmentation`, or else with its `bbox`.
+    """
+    outlines = [
+        each.segmentation or masks.box_outline(_inside(each.bbox, size)) for each in regions
+    ]
+    if not outlines:
+        return 0.0
+    covered = masks.union(outlines, size)
+    if subject and (whole := masks.area(subject)):
+        return masks.area(masks.intersection(covered, subject)) / whole
+    return masks.area(covered) / (size[0] * size[1])
+
+
+def _inside(box: Box, size: masks.Size) -> Box:
+    start, end = (np.clip(corner, 0, size) for corner in (box[:2], np.add(box[:2], box[2:])))
+    return start[0], start[1], end[0] - start[0], end[1] - start[1]

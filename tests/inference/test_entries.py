@@ -1,0 +1,72 @@
+"""Masks, the subject and `unfamiliar`, from a network whose right answers are known."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ordinal_rcnn.core import masks
+from ordinal_rcnn.core.calibration import Calibration
+from ordinal_rcnn.core.card import ModelCard
+from ordinal_rcnn.core.familiar import Familiar, distance_scale
+from ordinal_rcnn.inference import Predictor
+from tests.inference.stub import StubBackend, make_card, paint
+
+PAINT = 60
+
+
+class Outlining(StubBackend):
+    """The subject is what is blue, with the patches that touch the top half."""
+
+    def detect(self, rgb, score_threshold=0):
+        found = super().detect(rgb)
+        red = Image.fromarray((rgb[..., 0] > 127).astype(np.float32))
+        grids = [
+            red.resize((28, 28), Image.BOX, tuple(box)) for box in found.detections.boxes.tolist()
+        ]
+        return found._replace(
+            detections=found.detections._replace(masks=np.array(grids).reshape(-1, 28, 28)),
+            subject=(rgb[..., 2] >= PAINT).astype(np.float32),
+            embedding=rgb.mean((0, 1)),
+        )
+
+
+def scene(rows):
+    """A vehicle in the top rows, with light dirt on it, and heavy dirt on the ground."""
+    pixels = np.array(paint((160, 120), [(40, 8, 80, 32, 0, 0), (20, 90, 30, 20, 0, 2)]))
+    pixels[8:16, 40:60] = 0  # which leaves a mask that is not its box
+    pixels[:rows, :, 2] = PAINT
+    return pixels
+
+
+@pytest.mark.parametrize("tile_size", [0, 64])
+def test_masks_and_the_subject_set_the_coverage(tile_size):
+    card = make_card(min_size=120, tile_size=tile_size)
+    entry = Predictor(Outlining(card))(scene(60))
+    (on,), (off,) = entry.detections, entry.subject.outside
+    assert (on.grade, off.grade, entry.subject.share) == (0, 2, 0.5)
+    drawn, true = masks.pixels(on.segmentation, (160, 120)), scene(60)[..., 0] > 127
+    assert (drawn != true)[:60].sum() < 0.05 * drawn.sum()
+    expected = {"light": 2400 / 9600, "moderate": 0, "heavy": 0}
+    assert entry.coverage == pytest.approx(expected, abs=0.01)
+    assert (entry.overall.level, entry.subject.overall_with_outside.level) == (1, 3)
+
+
+def test_an_outline_that_is_too_small_sets_nothing_aside():
+    entry = Predictor(Outlining(make_card(min_size=120)))(scene(4))
+    assert len(entry.detections) == 2 and entry.overall.level == 3 and entry.outline is None
+    assert entry.coverage["heavy"] == pytest.approx(600 / 19200, abs=0.001)
+
+
+def test_unfamiliar_is_the_share_of_held_out_photos_that_lay_closer():
+    colours = np.random.default_rng(0).normal((40, 60, 100), 5, (600, 3))
+    familiar = Familiar.fit(colours[:200])
+    distances = distance_scale(map(familiar.features, colours[200:400]))
+    scaled = Calibration(temperature=1, coverage=0.9, cutoffs=[0] * 3, distances=distances)
+    card = make_card(scaled).model_copy(update={"familiar": familiar})
+    predictor = Predictor(Outlining(ModelCard.parse(card.model_dump_json(), "card")))
+    photos = (
+        np.full((60, 60, 3), colour, np.uint8) for colour in [(100, 9, 9), *colours[400:] + 0.5]
+    )
+    strange, *usual = (predictor(each).unfamiliar for each in photos)
+    assert strange == 1
+    assert np.quantile(usual, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.12)
