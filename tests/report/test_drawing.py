@@ -59,7 +59,7 @@ def test_marks_follow_class_thresholds_and_say_class_grade_and_score():
     assert [mark.label for mark in marks] == ["dust heavy 35%", "mud heavy 90%"]
     regions = [Region((0, 0, 1, 1), 0, *rest) for rest in [(1,), (-1,), (1, True)]]
     marks = drawing.region_marks(regions, ["mud"], GRADES)
-    assert [mark[1:] for mark in marks] == [
+    assert [mark[1:3] for mark in marks] == [
         (1, "mud moderate"),
         (-1, "mud ungraded"),
         (-1, "mud crowd"),

@@ -49,6 +49,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--port", type=int, default=Settings.port, help="0 takes a free one (default: %(default)s)"
     )
     parser.add_argument("--open", action="store_true", help="open the list in a browser")
+    parser.add_argument(
+        "--redact",
+        nargs="*",
+        metavar="CLASS",
+        help="blur all but the findings in the pictures, and blank the classes named here",
+    )
     for name, (kind, text) in _LIMITS.items():
         parser.add_argument(
             f"--{name.replace('_', '-')}",
@@ -75,6 +81,7 @@ def run(args: argparse.Namespace) -> int:
         args.port,
         token=os.environ.get(TOKEN_VARIABLE, "").strip(),
         password=os.environ.get(PASSWORD_VARIABLE, "").strip(),
+        redact=args.redact,
         **{name: getattr(args, name) for name in _LIMITS},
     )
     if settings.token and not settings.password:

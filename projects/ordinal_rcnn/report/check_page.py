@@ -1,7 +1,7 @@
 """The page of `dataset check`: each kind of fault with its photos, and the distributions."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -25,8 +25,12 @@ _PICTURE_SIDE = 320
 _MAX_COLUMN_VALUES = 12
 
 
-def write_check_page(path: PathLike, audit: Audit) -> None:
-    """Write one HTML file that holds its own pictures."""
+def write_check_page(path: PathLike, audit: Audit, redact: Collection[str] | None = None) -> None:
+    """Write one HTML file that holds its own pictures.
+
+    Args:
+        redact: if not None, blur all but the boxes in question, and blank these classes.
+    """
     names = next(iter(audit.splits.values()))
     counts = {name: label_counts(split) for name, split in audit.splits.items()}
     is_graded = np.sum(list(counts.values()), axis=0)[:, :-1].any(axis=1)
@@ -42,18 +46,21 @@ def write_check_page(path: PathLike, audit: Audit) -> None:
         levels=level_names(names.grades) if any(map(has_own_levels, audit.splits.values())) else [],
         charts=charts,
         columns=_columns(audit.splits),
-        picture=lambda shot: _picture(shot, names),
+        picture=lambda shot: _picture(shot, names, redact),
         shown=CASES_SHOWN,
         rare_below=RARE_BELOW,
     )
 
 
-def _picture(shot: Shot, names: Split) -> str | None:
+def _picture(shot: Shot, names: Split, redact: Collection[str] | None) -> str | None:
     try:
         photo = drawing.open_photo(shot.sample.path, _PICTURE_SIDE, _PICTURE_SIDE)
     except PhotoError:
         return None
     marks = drawing.region_marks(shot.regions, names.classes, names.grades)
+    if redact is not None:
+        known = drawing.known_boxes(None, shot.sample, names.classes)
+        photo = drawing.redacted(photo, [mark.bbox for mark in marks], known, redact)
     # Quarter turns and mirroring come before the marks are drawn, so that their words stay legible.
     quarters = round(shot.angle / 90)
     boxes = [mark.bbox for mark in marks]

@@ -1,6 +1,7 @@
 """Results for a notebook: they show their picture, and convert to other libraries' types."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, overload
 
@@ -8,6 +9,7 @@ import numpy as np
 from PIL import Image
 from pydantic import PrivateAttr
 
+from ..core import masks
 from ..core.card import ModelCard
 from ..core.detections import Detections
 from ..core.errors import import_extra
@@ -16,7 +18,16 @@ from ..core.photos import PhotoLike
 from ..core.predictions import PhotoPrediction
 from ..core.storage import as_path, is_path
 from ..inference.predictor import Predictor, entry_name
-from .drawing import DEFAULT_MIN_SCORE, detection_marks, open_photo, overall_caption, picture
+from .drawing import (
+    DEFAULT_MIN_SCORE,
+    classes_to_redact,
+    detection_marks,
+    known_boxes,
+    open_photo,
+    overall_caption,
+    picture,
+    redacted,
+)
 
 _SIDE = 800
 
@@ -25,17 +36,21 @@ class PhotoResult(PhotoPrediction):
     """A photo's entry that also knows its photo and its model."""
 
     _card: ModelCard = PrivateAttr()
+    _redact: Sequence[str] | None = PrivateAttr(None)
     _source: Any = PrivateAttr()
     """The photo's path or, for one that was given in memory, a small JPEG of it."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PhotoPrediction) and vars(self) == vars(other)
 
-    def picture(self, min_score: float | None = None) -> Image.Image:
+    def picture(
+        self, min_score: float | None = None, redact: Sequence[str] | None = None
+    ) -> Image.Image:
         """Draw the photo as `visualize` does.
 
         Args:
             min_score: by default a calibrated model's threshold for each class, or else 0.3.
+            redact: blur all but the findings, and blank these classes; by default the predictor's.
         """
         grades, calibration = self._card.grades, self._card.calibration
         if min_score is None:
@@ -45,14 +60,23 @@ class PhotoResult(PhotoPrediction):
             marks = detection_marks(self.detections, grades, min_score)
         photo = open_photo(self._source, _SIDE, _SIDE // 2)
         photo = replace(photo, width=self.width or 1, height=self.height or 1)
+        if (names := self._redact if redact is None else redact) is not None:
+            hidden = classes_to_redact(names, self._card.classes)
+            photo = redacted(photo, [mark.bbox for mark in marks], known_boxes(self), hidden)
         captions = {"": overall_caption(self.overall)} if self.overall else None
-        return picture(photo, {"": marks}, grades, captions)
+        return picture(photo, {"": marks}, grades, captions, {"": self.outline})
 
     def to_supervision(self) -> Any:
         """Return `supervision.Detections`, with the grades in `data`; -1 is no grade."""
         found = Detections.of(self.detections, self._card.classes, len(self._card.grades))
         grades = [UNGRADED if each.grade is None else each.grade for each in self.detections]
+        size, outlines = (
+            (self.width or 1, self.height or 1),
+            [x.segmentation for x in self.detections],
+        )
+        flags = [masks.pixels(outline, size) for outline in outlines if outline]
         return import_extra("supervision", "notebook").Detections(
+            mask=np.array(flags) if flags else None,
             xyxy=found.boxes,
             confidence=found.scores,
             class_id=found.classes,
@@ -69,7 +93,14 @@ class PhotoResult(PhotoPrediction):
 
 
 class NotebookPredictor(Predictor):
-    """A Predictor whose calls also take a list of photos, and give `PhotoResult`s."""
+    """A Predictor whose calls also take a list of photos, and give `PhotoResult`s.
+
+    Attributes:
+        redact: if not None, the results' pictures are blurred but for their findings, and these
+            classes are blanked.
+    """
+
+    redact: Sequence[str] | None = None
 
     @overload
     def __call__(self, photo: PhotoLike, name: str | None = None) -> PhotoResult: ...
@@ -91,7 +122,7 @@ class NotebookPredictor(Predictor):
             return [self(each) for each in photo]
         read = self._read(photo)
         result = PhotoResult(**dict(self._predict(self.backend, read, entry_name(photo, name))))
-        result._card = self.card
+        result._card, result._redact = self.card, self.redact
         result._source = as_path(photo).absolute() if is_path(photo) else _jpeg(read.image)
         return result
 

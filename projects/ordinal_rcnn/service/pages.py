@@ -6,7 +6,7 @@ import threading
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple, Self
 from urllib.parse import urlencode
 from uuid import uuid4
 
@@ -17,13 +17,15 @@ from starlette.exceptions import HTTPException
 
 from ..core.grades import level_names
 from ..core.photos import PhotoError
+from ..core.predictions import PhotoPrediction
+from ..core.records import Box
 from ..core.tables import fold
-from ..report.drawing import grade_colors, open_photo
+from ..report.drawing import grade_colors, known_boxes, open_photo, redacted
 from ..report.wash_list import STATES, VIEWS, Line, Picture, grade_color, tabs
 from .access import COOKIE
 from .intake import LONGEST_NAME
 from .routes import Upload
-from .schema import Inspection
+from .schema import Inspection, StoredPhoto
 from .standing import Standing, photo_standing, standing_of
 from .store import NotStoredError
 from .web import LimitedRoute, TheInspector, TheStore, page
@@ -41,6 +43,19 @@ _Text = Annotated[str, Form()]
 
 class _CameraUpload(Upload):
     key: str = Field(default="", pattern=r"^[\w-]{0,100}$")
+
+
+class _Redaction(NamedTuple):
+    """The arguments of `redacted`, in a form that a cache can take as a key."""
+
+    findings: tuple[Box, ...]
+    found: tuple[tuple[str, Box], ...]
+    classes: frozenset[str]
+
+    @classmethod
+    def of(cls, photo: StoredPhoto, classes: frozenset[str]) -> Self:
+        found = known_boxes(PhotoPrediction.model_validate(photo.entry))
+        return cls(tuple(tuple(box) for box, _ in photo.marks), tuple(found), classes)
 
 
 @router.get("/")
@@ -109,14 +124,20 @@ def inspection_page(id: str, store: TheStore) -> Response:
 
 @router.get("/inspections/{id}/photos/{number}/{size}.jpg")
 def picture(
-    id: str, number: int, size: Literal["small", "medium", "large"], store: TheStore
+    request: Request,
+    id: str,
+    number: int,
+    size: Literal["small", "medium", "large"],
+    store: TheStore,
 ) -> Response:
-    """A stored photo, upright and without its EXIF data."""
-    inspection = store.get(id)
+    """A stored photo, upright and without its EXIF data. No other route gives one."""
+    hidden = request.app.state.hidden
+    inspection = store.get(id, entries=hidden is not None)
     shrink = _thumbnail if size == "small" else _shrunk
     try:
         if inspection.photos_kept and 0 <= number < len(inspection.photos):
-            content = shrink(store.files.path(inspection, number), _SIDES[size])
+            redaction = None if hidden is None else _Redaction.of(inspection.photos[number], hidden)
+            content = shrink(store.files.path(inspection, number), _SIDES[size], redaction)
             return Response(content, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
     except PhotoError:
         pass
@@ -225,10 +246,12 @@ def _line(
     )
 
 
-def _shrunk(path: Path, side: int) -> bytes:
+def _shrunk(path: Path, side: int, redaction: _Redaction | None) -> bytes:
     buffer = io.BytesIO()
     with _DECODING:
-        open_photo(path, side).image.save(buffer, "JPEG", quality=82)
+        photo = open_photo(path, side)
+        photo = redacted(photo, *redaction) if redaction else photo
+        photo.image.save(buffer, "JPEG", quality=82)
     return buffer.getvalue()
 
 

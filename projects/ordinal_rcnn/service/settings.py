@@ -1,6 +1,7 @@
 """Who may use the service, and how much it takes in."""
 
 import ipaddress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..core.errors import OrdinalRCNNError
@@ -22,6 +23,7 @@ class Settings:
     max_photos: int = 24
     max_megabytes: float = 100
     max_queue: int = 64
+    redact: Sequence[str] | None = None
 
     def __post_init__(self) -> None:
         if not self.token and not is_loopback(self.host):

@@ -15,11 +15,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where check.html and check.json go (default: output/<name>_check)",
     )
+    parser.add_argument(
+        "--redact",
+        nargs="*",
+        metavar="CLASS",
+        help="blur all but the boxes in the pictures, and blank the classes named here",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     """Check the dataset. Returns 1 if it has an error, and 0 if it has only warnings."""
-    result = check(args.dataset, args.output)
+    result = check(args.dataset, args.output, redact=args.redact)
     print(result.audit.to_text())
     print(f"Pictures are in {result.page}, and every case in {result.cases}.")
     return 1 if result.audit.errors else 0

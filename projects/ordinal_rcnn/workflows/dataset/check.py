@@ -1,5 +1,6 @@
 """`dataset check`: find broken photos, doubtful labels and leaks, and write them down."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from ...annotations import Dataset, load_dataset
 from ...annotations.audit import Audit, audit
 from ...core.storage import PathLike, guard_output, locked, write_json
 from ...report.check_page import write_check_page
+from ...report.drawing import classes_to_redact
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,15 @@ class Checked:
     cases: Path
 
 
-def check(dataset: PathLike | Dataset, output: PathLike | None = None) -> Checked:
+def check(
+    dataset: PathLike | Dataset,
+    output: PathLike | None = None,
+    *,
+    redact: Sequence[str] | None = None,
+) -> Checked:
     """Decode every photo, and write check.html and check.json to `output/<name>_check`."""
     dataset = load_dataset(dataset)
+    hidden = None if redact is None else classes_to_redact(redact, dataset.classes)
     output = Path(output or Path("output", f"{dataset.name}_check"))
     page, cases = output / "check.html", output / "check.json"
     guard_output(page, signature="<title>Check of ", inputs=dataset.files())
@@ -28,5 +36,5 @@ def check(dataset: PathLike | Dataset, output: PathLike | None = None) -> Checke
     result = audit(dataset, output.parent)
     with locked(output):
         write_json(cases, result.to_json())
-        write_check_page(page, result)
+        write_check_page(page, result, hidden)
     return Checked(result, page, cases)
