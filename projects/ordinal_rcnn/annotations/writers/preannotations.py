@@ -1,4 +1,4 @@
-"""Predictions as pre-annotations, for people to correct, least certain photo first."""
+"""Predictions as pre-annotations, for people to correct."""
 
 import json
 import os

@@ -12,7 +12,7 @@ from ...workflows.dataset.export import export_split, export_tasks
 
 logger = logging.getLogger(__name__)
 
-_PREDICTION_FLAGS = ("format", "score_threshold", "limit", "url_prefix")
+_OPTIONS = ("score_threshold", "limit", "url_prefix", "policy", "labelled", "gather")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="draw detections that score T or more (default: a calibrated model's thresholds, "
         f"or {preannotations.DEFAULT_SCORE_THRESHOLD}, and each photo's most doubtful one)",
     )
-    flags.add_argument("--limit", type=int, metavar="N", help="keep the N least certain photos")
+    flags.add_argument(
+        "--limit", type=int, metavar="N", help="keep the N photos most worth labelling"
+    )
+    flags.add_argument("--gather", type=Path, metavar="DIR", help="copy the photos to a new folder")
+    flags.add_argument("--labelled", metavar="DATASET", help="leave out this dataset's photos")
+    flags.add_argument("--policy", metavar="F", help="take the limits of a usable photo from it")
     flags.add_argument(
         "--url-prefix",
         metavar="URL",
@@ -46,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _export_split(args: argparse.Namespace) -> int:
-    for flag in _PREDICTION_FLAGS:
+    for flag in ("format", *_OPTIONS):
         if getattr(args, flag) is not None:
             raise OrdinalRCNNError(
                 f"--{flag.replace('_', '-')} is for --predictions; a split is written as COCO."
@@ -60,18 +65,17 @@ def _export_split(args: argparse.Namespace) -> int:
 def _export_predictions(args: argparse.Namespace) -> int:
     if args.format is None or args.split:
         raise OrdinalRCNNError("--predictions takes --format cvat or label_studio, and no --split.")
-    result = export_tasks(
-        args.predictions,
-        args.output,
-        args.format,
-        score_threshold=args.score_threshold,
-        limit=args.limit,
-        url_prefix=args.url_prefix,
-    )
+    options = {name: getattr(args, name) for name in _OPTIONS}
+    result = export_tasks(args.predictions, args.output, args.format, **options)
     boxes = sum(len(task.detections) for task in result.tasks)
     _print_files(
         f"{boxes:,} boxes on {len(result.tasks):,} of {result.photos:,} photos:", result.files
     )
+    if args.labelled:
+        print(f"Left out {result.labelled:,} photos that {args.labelled} has labels for.")
+    verb = "Left out" if args.limit else "Put last"
+    for reason, names in result.set_aside.items():
+        print(f"{verb}, as {reason}: {first_few(names)}.")
     if result.unread:
         logger.warning("Left out because they could not be read: %s", first_few(result.unread))
     return 1 if result.unread else 0

@@ -1,19 +1,32 @@
 """`dataset export`: a split as COCO with grades, or predictions as pre-annotations."""
 
+import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from ...annotations import Dataset, load_dataset
 from ...annotations.overview import has_own_levels
 from ...annotations.writers import coco_document, graded_coco, preannotations
+from ...annotations.writers.new_folder import require_new_folder
 from ...core.errors import OrdinalRCNNError
 from ...core.grades import level_names
+from ...core.photos import MAX_PHOTO_BYTES, locate_photo
 from ...core.predictions import Predictions
 from ...core.records import Split
-from ...core.storage import PathLike, guard_output, write_csv, write_json, write_text
+from ...core.storage import (
+    PathLike,
+    guard_output,
+    is_remote,
+    read_bytes,
+    write_csv,
+    write_json,
+    write_text,
+)
 from ...core.tables import column_key
+from ...decisions.policy import load_policy
+from ...evaluation.worth_labelling import choose
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,10 @@ class ExportedTasks:
     tasks: list[preannotations.Task]
     photos: int
     """How many the predictions hold."""
+    labelled: int
+    """How many of those the dataset has labels for."""
+    set_aside: dict[str, list[str]]
+    """As in `Choice`."""
     unread: list[str]
     files: dict[Path, str]
 
@@ -81,21 +98,85 @@ def export_tasks(
     score_threshold: float | None = None,
     limit: int | None = None,
     url_prefix: str | None = None,
+    policy: PathLike | None = None,
+    labelled: PathLike | Dataset | None = None,
+    gather: Path | None = None,
 ) -> ExportedTasks:
-    """Write the `limit` least certain photos of a run as pre-annotations for a labelling tool."""
+    """Write the `limit` photos most worth labelling as pre-annotations for a labelling tool.
+
+    Args:
+        policy: a policy's file, whose limits say which photos are usable.
+        labelled: a dataset whose photos are not to be labelled again.
+        gather: a new folder for copies of the chosen photos, to which the tasks then refer.
+    """
     if limit is not None and limit < 1:
         raise OrdinalRCNNError(f"--limit is {limit}. Give 1 or more.")
     if not 0 <= (score_threshold or 0) <= 1:
         raise OrdinalRCNNError(f"--score-threshold is {score_threshold}. Give 0 to 1.")
     run = Predictions.load(*predictions)
-    tasks = preannotations.review_queue(run, score_threshold)[:limit]
+    limits, total = load_policy(policy, run) if policy else None, len(run.images)
+    if run.root is None and (gather or labelled):
+        raise OrdinalRCNNError(
+            f"{predictions[0]} does not say where its photos are, which --gather and --labelled "
+            "need. Add their folder to it as `root`."
+        )
+    root = run.root or Path()
+    if gather:
+        require_new_folder(gather)
+        if not is_remote(root) and gather.resolve().is_relative_to(root):
+            raise OrdinalRCNNError(
+                f"--gather {gather} is inside {root}, where the copies would count as new photos. "
+                "Give a folder outside it."
+            )
+    if labelled:
+        dataset = load_dataset(labelled)
+        splits = map(dataset.split, dataset.split_names)
+        known = {one.path.resolve() for split in splits for one in split.samples}
+        run.images = [
+            x for x in run.images if locate_photo(root, x.file_name).resolve() not in known
+        ]
+
+    choice = choose(run, limit, score_threshold=score_threshold, policy=limits)
+    tasks = choice.tasks
+    if gather:
+        tasks = [replace(task, file_name=_inside(task.file_name)) for task in tasks]
+        run.root = gather.resolve()
     if tool == "cvat":
         files = preannotations.cvat_files(output, tasks, run)
     else:
         files = preannotations.label_studio_files(output, tasks, run, url_prefix)
     for file in files:
-        guard_output(file.path, signature=file.signature or _side_file(output), inputs=predictions)
+        signature = file.signature or _side_file(output)
+        guard_output(file.path, signature=signature, inputs=[*predictions, policy])
+    purposes = {file.path: file.purpose for file in files}
+    if gather:
+        _gather([task.file_name for task in choice.tasks], root, gather.resolve())
+        purposes = {gather: "copies of the photos, to upload"} | purposes
     for file in files:
         write_text(file.path, file.text)
     unread = [photo.file_name for photo in run.images if photo.error is not None]
-    return ExportedTasks(tasks, len(run.images), unread, {f.path: f.purpose for f in files})
+    return ExportedTasks(tasks, total, total - len(run.images), choice.set_aside, unread, purposes)
+
+
+def _inside(name: str) -> str:
+    """Return a photo's name with nothing in it that leads out of a folder."""
+    return "/".join(
+        part for part in name.split("://")[-1].split("/") if part not in ("", ".", "..")
+    )
+
+
+def _gather(names: Sequence[str], root: Path, folder: Path) -> None:
+    """Copy all of the photos into a new folder, or none."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
+        (filling := Path(temporary, "photos")).mkdir()
+        for name in names:
+            source, copy = locate_photo(root, name), filling / _inside(name)
+            if copy.exists():
+                raise OrdinalRCNNError(
+                    f"{source} and another photo would both be {folder / _inside(name)}. Predict "
+                    "on a folder that holds both, or leave --gather out."
+                )
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(read_bytes(source, MAX_PHOTO_BYTES))
+        filling.replace(folder)

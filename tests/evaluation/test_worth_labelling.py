@@ -1,0 +1,164 @@
+"""Choosing photos to label, alone and through `dataset export`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.annotations.writers.preannotations import review_queue
+from ordinal_rcnn.cli import main
+from ordinal_rcnn.core.photos import read_photo
+from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
+from ordinal_rcnn.evaluation import worth_labelling
+from ordinal_rcnn.evaluation.corruptions import corrupter
+from ordinal_rcnn.evaluation.worth_labelling import choose
+from tests.annotations.textures import GRADES, photo, texture, write_dataset
+
+
+def entry(name, certainty, level=1, **fields):
+    probs = [certainty if at == level else (1 - certainty) / 3 for at in range(4)]
+    overall = {"grade_name": ["clean", *GRADES][level], "probs": probs}
+    return PhotoPrediction(file_name=name, width=160, height=120, overall=overall, **fields)
+
+
+def run_of(photos, root=None):
+    return Predictions(classes=["mud"], grades=GRADES, images=photos, root=root)
+
+
+def chosen(photos, limit):
+    return [task.file_name for task in choose(run_of(photos), limit).tasks]
+
+
+def export(run, folder, *words, tool="label_studio"):
+    run.save(folder / "predictions.json")
+    flags = ["--predictions", folder, "--format", tool, "--output", folder / "review.json"]
+    return main(["dataset", "export", *map(str, [*flags, *words])])
+
+
+def exported(folder):
+    tasks = json.loads((folder / "review.json").read_bytes())
+    return [task["data"]["image"].partition("?d=")[2] for task in tasks]
+
+
+@pytest.mark.parametrize("with_features", [False, True])
+def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys, with_features):
+    """Noise and compression pass the limits of a usable photo, so only their original tells."""
+    (root := tmp_path / "archive").mkdir()
+    spoils = [("blur", 4), ("darkness", 0.15), ("noise", 8), ("jpeg", 40)]
+    rng, photos = np.random.default_rng(0), []
+    for scene in range(30):
+        sound = texture(scene, (80, 60)).resize((160, 120), Image.Resampling.NEAREST)
+        kinds = [("sound", sound, 0.5 + scene / 100)]
+        for name, strength in (spoils * 4)[2 * scene : 2 * scene + 2] if scene < 7 else ():
+            kinds.append((name, corrupter(name, strength)(sound), 0.3))
+        for kind, image, certainty in kinds:
+            image.save(path := root / f"{kind}_{scene}.png")
+            features = rng.normal(size=8).tolist() if with_features else None
+            quality = read_photo(path, measure=True).quality
+            photos.append(entry(path.name, certainty, features=features, **quality))
+    run = run_of(photos, root)
+    assert sum("sound" not in task.file_name for task in review_queue(run)[:20]) == 14
+
+    assert export(run, tmp_path, "--limit", 20) == 0
+    assert [name.partition("_")[0] for name in exported(tmp_path)] == ["archive/sound"] * 20
+    told = capsys.readouterr().out
+    assert all(
+        f"Left out, as {why}: " in told for why in ("too dark", "too blurred", "copies of others")
+    )
+    assert export(run, tmp_path) == 0
+    assert ["sound" in name for name in exported(tmp_path)] == [True] * 30 + [False] * 14
+
+
+def test_each_doubtful_kind_of_photo_gets_a_turn():
+    rng = np.random.default_rng(0)
+    certainties = {"a": 0.35, "b": 0.5, "c": 0.55, "sure": 0.99}
+    photos = [
+        entry(f"{kind}_{n}", certainty, features=rng.normal(np.eye(4)[place], 0.02).tolist())
+        for place, (kind, certainty) in enumerate(certainties.items())
+        for n in range(10)
+    ]
+    assert [name.partition("_")[0] for name in chosen(photos, 3)] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("with_features", [False, True])
+def test_a_vehicles_second_photo_waits(with_features):
+    rows = [("a", 0.4, "van"), ("b", 0.41, "van"), ("c", 0.45, "bus")]
+    photos = [
+        entry(name, certainty, group=group, features=row if with_features else None)
+        for (name, certainty, group), row in zip(rows, np.eye(3).tolist(), strict=True)
+    ]
+    assert chosen(photos, 2) == ["a", "c"]
+
+
+def test_unless_all_have_features_doubt_decides():
+    photos = [entry("a", 0.9, features=[1]), entry("b", 0.4), entry("c", 0.5, features=[2])]
+    assert chosen(photos, 2) == ["b", "c"]
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 25])
+@pytest.mark.parametrize("certainty", [0.5, 1])
+def test_with_no_limit_every_photo_comes_once(monkeypatch, count, certainty):
+    monkeypatch.setattr(worth_labelling, "_COMPARED", 10)
+    photos = [entry(f"{n:02}", certainty, features=[n % 2, 0]) for n in range(count)]
+    assert sorted(chosen(photos, None)) == [each.file_name for each in photos]
+
+
+def test_a_policy_says_what_is_usable(tmp_path):
+    run = run_of([entry("dusk.jpg", 0.4, brightness=20), entry("day.jpg", 0.9, brightness=99)])
+    policy = tmp_path / "policy.yaml"
+    rules = "rules: [{overall_at_least: light, min_score: 0.5}]"
+    policy.write_text(f"min_brightness: 10\n{rules}", encoding="utf-8")
+    assert export(run, tmp_path, "--limit", 2) == 0 and exported(tmp_path) == ["day.jpg"]
+    assert export(run, tmp_path, "--limit", 2, "--policy", policy) == 0
+    assert exported(tmp_path) == ["dusk.jpg", "day.jpg"]
+
+
+@pytest.fixture
+def archive(tmp_path):
+    names = ["van 1/a.jpg", "차/a.jpg", "../june/b.jpg"]
+    for seed, name in enumerate(names):
+        (path := (tmp_path / "archive" / name).resolve()).parent.mkdir(parents=True)
+        texture(seed).save(path)
+    photos = [entry(name, 0.4 + place / 10) for place, name in enumerate(names)]
+    return run_of(photos, tmp_path / "archive")
+
+
+def test_gathered_photos_are_merged_and_not_chosen_again(tmp_path, archive):
+    batch, spec = tmp_path / "batch", write_dataset(tmp_path / "old", {"train": [photo("x.jpg")]})
+    assert export(archive, tmp_path, "--limit", 2, "--gather", batch) == 0
+    assert exported(tmp_path) == ["batch/van%201/a.jpg", "batch/%EC%B0%A8/a.jpg"]
+    assert (batch / "차/a.jpg").read_bytes() == (archive.root / "차/a.jpg").read_bytes()
+    assert len(list(batch.rglob("*.jpg"))) == 2
+
+    tasks = json.loads((tmp_path / "review.json").read_bytes())
+    done = tmp_path / "done.json"
+    accepted = [task | {"annotations": task["predictions"]} for task in tasks]
+    done.write_text(json.dumps(accepted), encoding="utf-8")
+    for name, images in (("from_archive", archive.root), ("from_batch", batch)):
+        words = ["dataset", "merge", spec, done, "--images", images, "--output", tmp_path / name]
+        assert main(list(map(str, words))) == 0
+        samples = load_split(tmp_path / name / "dataset.yaml", "train").samples
+        assert [one.level for one in samples if one.path.name == "a.jpg"] == [1, 1]
+
+    flags = ["--labelled", tmp_path / "from_archive/dataset.yaml", "--gather", tmp_path / "next"]
+    assert export(archive, tmp_path, *flags) == 0
+    assert exported(tmp_path) == ["next/june/b.jpg"] and (tmp_path / "next/june/b.jpg").is_file()
+
+
+def test_gathering_is_all_or_nothing(tmp_path, archive, capsys):
+    def refused(run, folder, words):
+        before = set(tmp_path.rglob("*")) | {tmp_path / "predictions.json"}
+        assert export(run, tmp_path, "--gather", folder, tool="cvat") == 2
+        assert words in capsys.readouterr().err and set(tmp_path.rglob("*")) == before
+
+    batch = tmp_path / "batch"
+    refused(archive, tmp_path / "june", "holds other files")
+    refused(archive, archive.root / "batch", "is inside")
+    refused(run_of(archive.images), batch, "does not say where")
+    refused(run_of([*archive.images, entry("gone.jpg", 0.9)], archive.root), batch, "gone.jpg")
+    Path(archive.root, "june").mkdir()
+    texture(9).save(archive.root / "june/b.jpg")
+    refused(run_of([*archive.images, entry("june/b.jpg", 0.9)], archive.root), batch, "both be")
