@@ -34,6 +34,7 @@ DATASET_COMMANDS = {
     "list": "Print the catalogue of public datasets",
     "init": "Recognise an export's format and write a draft spec",
     "check": "Find broken photos, doubtful labels and leaks between splits",
+    "suspects": "List the grades that are most likely wrong",
     "split": "Split a dataset so that no vehicle or copy is on both sides",
     "export": "Write a split as COCO, or predictions as pre-annotations",
     "merge": "Merge a labelling tool's corrected export into a dataset",
