@@ -1,0 +1,206 @@
+"""Whether chosen photos teach more than random ones, and whether wrong grades are found.
+
+Both use the features of `dataset suspects`, which come from the feature cache after a training.
+
+Choosing: each seed labels the same few random photos of `train` for every way of choosing, and
+then a batch at a time. After each batch the quick grader is fitted anew, in place of a training,
+and scored on `val`. Its estimates for the rest go to the chooser as predictions: with no boxes,
+with a random projection as their `features`, and with no folder in which to look for copies.
+
+Wrong grades: each seed moves a tenth of the photos' grades, and of the boxes', by two steps.
+
+    python benchmarks/labelling.py --dataset car_dirt/dataset.yaml --chart docs/labelling.svg
+"""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import stats
+from sklearn.metrics import cohen_kappa_score
+from sklearn.preprocessing import scale
+from tabulate import tabulate
+
+from ordinal_rcnn.annotations import load_dataset
+from ordinal_rcnn.annotations.writers.preannotations import Task, review_queue
+from ordinal_rcnn.core.grades import UNGRADED, decode, level_names
+from ordinal_rcnn.core.photos import read_photo
+from ordinal_rcnn.core.predictions import Overall, PhotoPrediction, Predictions
+from ordinal_rcnn.evaluation.quick_grader import QuickGrader
+from ordinal_rcnn.evaluation.suspect_grades import Described, rank_box_grades, rank_photo_grades
+from ordinal_rcnn.evaluation.worth_labelling import choose
+from ordinal_rcnn.report.charts import chart
+from ordinal_rcnn.workflows.dataset.suspects import DEFAULT_CONFIG, describe
+
+Chooser = Callable[[Predictions, int, np.random.Generator], Sequence[Task | PhotoPrediction]]
+SHORT = 32
+MOVED, LISTED = 0.1, 0.15
+
+
+def featureless(run: Predictions) -> Predictions:
+    photos = [photo.model_copy(update={"features": None}) for photo in run.images]
+    return run.model_copy(update={"images": photos})
+
+
+CHOOSERS: dict[str, Chooser] = {
+    "random": lambda run, n, rng: [run.images[i] for i in rng.permutation(len(run.images))[:n]],
+    "chosen": lambda run, n, _: choose(run, n).tasks,
+    "chosen, no features": lambda run, n, _: choose(featureless(run), n).tasks,
+    "least certain": lambda run, n, _: review_queue(run)[:n],
+}
+
+
+def curves(
+    photos: list[Described], grades: Sequence[str], seeds: int, batch: int, rounds: int
+) -> dict[str, np.ndarray]:
+    """Return each chooser's (seeds, rounds) QWK on val."""
+    pool, val = (
+        [x for x in photos if x.split == name and x.sample.level != UNGRADED]
+        for name in ("train", "val")
+    )
+    features, val_features = (np.stack([x.whole for x in part]) for part in (pool, val))
+    levels, truth = (np.array([x.sample.level for x in part]) for part in (pool, val))
+    names, cuts = level_names(grades), np.arange(len(grades)) + 0.5
+    projection = np.random.default_rng(0).normal(size=(features.shape[1], SHORT))
+    shorts = scale(features.astype(float)) @ projection
+    entries = [
+        PhotoPrediction(
+            file_name=str(row),
+            group=x.sample.vehicle,
+            width=x.sample.width,
+            height=x.sample.height,
+            features=short.tolist(),
+            **read_photo(x.sample.path, measure=True).quality,
+        )
+        for row, (x, short) in enumerate(zip(pool, shorts, strict=True))
+    ]
+
+    def predictions(grader: QuickGrader, known: list[int]) -> Predictions:
+        below = stats.norm.cdf(cuts, grader(features)[:, None], max(grader.spread, 1e-3))
+        for entry, probs in zip(entries, np.diff(below, prepend=0, append=1), strict=True):
+            entry.overall = Overall(grade_name=names[decode(probs)], probs=probs.tolist())
+        rest = [entries[row] for row in np.setdiff1d(range(len(pool)), known)]
+        return Predictions(classes=[], grades=list(grades), images=rest)
+
+    results = {name: np.zeros((seeds, rounds)) for name in CHOOSERS}
+    for name, chooser in CHOOSERS.items():
+        for seed in range(seeds):
+            rng = np.random.default_rng(seed)
+            known = rng.permutation(len(pool))[:batch].tolist()
+            for step in range(rounds):
+                assert len(known) == batch * (step + 1), "too few usable photos for --rounds"
+                grader = QuickGrader(features[known], levels[known])
+                called = np.digitize(grader(val_features), cuts)
+                results[name][seed, step] = cohen_kappa_score(truth, called, weights="quadratic")
+                if step + 1 < rounds:
+                    more = chooser(predictions(grader, known), batch, rng)
+                    known += [int(each.file_name) for each in more]
+    return results
+
+
+def print_curves(results: dict[str, np.ndarray], counts: np.ndarray) -> None:
+    base, rows = results["random"], []
+    for name, qwk in results.items():
+        gains = (qwk - base)[:, 1:].mean(1)
+        margin = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+        needed = np.interp(base.mean(0), np.maximum.accumulate(qwk.mean(0)), counts, right=np.inf)
+        saved = np.median(1 - (needed / counts)[1:])
+        gain = f"{gains.mean():+.3f} ± {margin:.3f}"
+        rows.append([name, *qwk.mean(0), gain, f"{saved:.0%}"])
+    header = ["labels", *counts, "over random (95%)", "fewer labels (median)"]
+    print(tabulate(rows, header, "github", ".3f"))
+
+
+def draw_curves(results: dict[str, np.ndarray], counts: np.ndarray, path: Path) -> None:
+    def draw(axes: Axes) -> None:
+        for name, qwk in results.items():
+            axes.plot(counts, qwk.mean(0), marker=".", label=name)
+            axes.fill_between(counts, qwk.min(0), qwk.max(0), alpha=0.1)
+        axes.set(xlabel="Labelled photos", ylabel="QWK on val")
+        axes.legend()
+
+    path.write_text(chart(draw, "QWK by the number of labels", (6, 3.4)), encoding="utf-8")
+
+
+def moved(grades: np.ndarray, top: int, rng: np.random.Generator) -> np.ndarray:
+    """Move a share of the grades, which run from 0 to `top`, two steps in a direction that fits."""
+    result = grades.copy()
+    movable = np.flatnonzero((grades >= 2) | (grades + 2 <= top))
+    for row in rng.choice(movable, round(MOVED * len(grades)), replace=False):
+        result[row] = rng.choice([x for x in grades[row] + np.array([-2, 2]) if 0 <= x <= top])
+    return result
+
+
+def found_shares(photos: list[Described], top: int, seed: int) -> dict[str, tuple[int, int, float]]:
+    """Return for each kind its number of grades, of moved ones, and the share of those listed."""
+    rng = np.random.default_rng(seed)
+    graded = [x for x in photos if x.sample.level != UNGRADED]
+    true = np.array([x.sample.level for x in graded])
+    levels = moved(true, top, rng)
+    whole = [
+        x._replace(sample=replace(x.sample, stated_level=int(level), regions=()))
+        for x, level in zip(graded, levels, strict=True)
+    ]
+    wrong = {id(x.sample) for x, changed in zip(whole, levels != true, strict=True) if changed}
+    hits = {"photo": [id(x.label.sample) in wrong for x in rank_photo_grades(whole, top).suspects]}
+
+    boxes = [
+        (x, region, row)
+        for x in photos
+        for region, row in zip(x.sample.regions, x.regions, strict=True)
+        if region.grade != UNGRADED and not region.crowd
+    ]
+    true = np.array([region.grade for _, region, _ in boxes])
+    grades = moved(true, top - 1, rng)
+    single = [
+        x._replace(
+            sample=replace(x.sample, regions=(replace(region, grade=int(grade)),)),
+            regions=row[None],
+        )
+        for (x, region, row), grade in zip(boxes, grades, strict=True)
+    ]
+    wrong = {id(x.sample) for x, changed in zip(single, grades != true, strict=True) if changed}
+    hits["box"] = [id(x.label.sample) in wrong for x in rank_box_grades(single, top).suspects]
+    return {
+        kind: (len(own), sum(own), sum(own[: round(LISTED * len(own))]) / sum(own))
+        for kind, own in hits.items()
+        if own
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--dataset", required=True)
+    parser.add_argument("--config-file", default=DEFAULT_CONFIG)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--batch", type=int, default=30)
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--chart", type=Path, help="an SVG file for the curves")
+    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE")
+    args = parser.parse_args()
+
+    dataset = load_dataset(args.dataset)
+    splits = {name: dataset.split(name) for name in ("train", "val")}
+    photos, unread = describe(args.dataset, splits, args.config_file, args.overrides)
+    print(f"{len(photos)} photos, and {len(unread)} that cannot be read\n")
+
+    results = curves(photos, dataset.grades, args.seeds, args.batch, args.rounds)
+    counts = args.batch * np.arange(1, args.rounds + 1)
+    print_curves(results, counts)
+    if args.chart:
+        draw_curves(results, counts, args.chart)
+
+    runs = [found_shares(photos, len(dataset.grades), seed) for seed in range(args.seeds)]
+    rows = []
+    for kind, (count, wrong, _) in runs[0].items():
+        shares = [run[kind][2] for run in runs]
+        rows.append([kind, count, wrong, np.mean(shares), min(shares), max(shares)])
+    header = ["kind", "grades", "moved", f"in the top {LISTED:.0%}", "worst seed", "best seed"]
+    print("", tabulate(rows, header, "github", ".1%"), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
