@@ -5,7 +5,8 @@ Both use the features of `dataset suspects`, which come from the feature cache a
 Choosing: each seed labels the same few random photos of `train` for every way of choosing, and
 then a batch at a time. After each batch the quick grader is fitted anew, in place of a training,
 and scored on `val`. Its estimates for the rest go to the chooser as predictions: with no boxes,
-with a random projection as their `features`, and with no folder in which to look for copies.
+with the `features` that a model trained on the labelled ones gives, and with no folder in which
+to look for copies.
 
 Wrong grades: each seed moves a tenth of the photos' grades, and of the boxes', by two steps.
 
@@ -21,22 +22,24 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy import stats
 from sklearn.metrics import cohen_kappa_score
-from sklearn.preprocessing import scale
 from tabulate import tabulate
 
 from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.annotations.writers.preannotations import Task, review_queue
+from ordinal_rcnn.core.familiar import Familiar
 from ordinal_rcnn.core.grades import UNGRADED, decode, level_names
 from ordinal_rcnn.core.photos import read_photo
 from ordinal_rcnn.core.predictions import Overall, PhotoPrediction, Predictions
+from ordinal_rcnn.engine.frozen_features import FrozenFeatures
+from ordinal_rcnn.engine.runs import set_up
 from ordinal_rcnn.evaluation.quick_grader import QuickGrader
 from ordinal_rcnn.evaluation.suspect_grades import Described, rank_box_grades, rank_photo_grades
 from ordinal_rcnn.evaluation.worth_labelling import choose
+from ordinal_rcnn.modeling.tap import Tap
 from ordinal_rcnn.report.charts import chart
-from ordinal_rcnn.workflows.dataset.suspects import DEFAULT_CONFIG, describe
+from ordinal_rcnn.workflows.dataset.suspects import DEFAULT_CONFIG
 
 Chooser = Callable[[Predictions, int, np.random.Generator], Sequence[Task | PhotoPrediction]]
-SHORT = 32
 MOVED, LISTED = 0.1, 0.15
 
 
@@ -54,7 +57,12 @@ CHOOSERS: dict[str, Chooser] = {
 
 
 def curves(
-    photos: list[Described], grades: Sequence[str], seeds: int, batch: int, rounds: int
+    photos: list[Described],
+    embeddings: dict[Path, np.ndarray],
+    grades: Sequence[str],
+    seeds: int,
+    batch: int,
+    rounds: int,
 ) -> dict[str, np.ndarray]:
     """Return each chooser's (seeds, rounds) QWK on val."""
     pool, val = (
@@ -64,23 +72,23 @@ def curves(
     features, val_features = (np.stack([x.whole for x in part]) for part in (pool, val))
     levels, truth = (np.array([x.sample.level for x in part]) for part in (pool, val))
     names, cuts = level_names(grades), np.arange(len(grades)) + 0.5
-    projection = np.random.default_rng(0).normal(size=(features.shape[1], SHORT))
-    shorts = scale(features.astype(float)) @ projection
+    seen = np.stack([embeddings[x.sample.path] for x in pool])
     entries = [
         PhotoPrediction(
             file_name=str(row),
             group=x.sample.vehicle,
             width=x.sample.width,
             height=x.sample.height,
-            features=short.tolist(),
             **read_photo(x.sample.path, measure=True).quality,
         )
-        for row, (x, short) in enumerate(zip(pool, shorts, strict=True))
+        for row, x in enumerate(pool)
     ]
 
     def predictions(grader: QuickGrader, known: list[int]) -> Predictions:
         below = stats.norm.cdf(cuts, grader(features)[:, None], max(grader.spread, 1e-3))
-        for entry, probs in zip(entries, np.diff(below, prepend=0, append=1), strict=True):
+        familiar, chances = Familiar.fit(seen[known]), np.diff(below, prepend=0, append=1)
+        for entry, probs, embedding in zip(entries, chances, seen, strict=True):
+            entry.features = familiar.features(embedding)
             entry.overall = Overall(grade_name=names[decode(probs)], probs=probs.tolist())
         rest = [entries[row] for row in np.setdiff1d(range(len(pool)), known)]
         return Predictions(classes=[], grades=list(grades), images=rest)
@@ -183,11 +191,16 @@ def main() -> None:
     args = parser.parse_args()
 
     dataset = load_dataset(args.dataset)
-    splits = {name: dataset.split(name) for name in ("train", "val")}
-    photos, unread = describe(args.dataset, splits, args.config_file, args.overrides)
-    print(f"{len(photos)} photos, and {len(unread)} that cannot be read\n")
+    features = FrozenFeatures(set_up(args.config_file, args.dataset, args.overrides))
+    features.network = tap = Tap(features.network)
+    photos, embeddings = [], {}
+    for name in ("train", "val"):
+        for sample in dataset.split(name).samples:
+            described = features(sample)
+            photos.append(Described(name, sample, described[0], described[1:]))
+            embeddings[sample.path] = tap.seen.pop().embedding.cpu().numpy().copy()
 
-    results = curves(photos, dataset.grades, args.seeds, args.batch, args.rounds)
+    results = curves(photos, embeddings, dataset.grades, args.seeds, args.batch, args.rounds)
     counts = args.batch * np.arange(1, args.rounds + 1)
     print_curves(results, counts)
     if args.chart:

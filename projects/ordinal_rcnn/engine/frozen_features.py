@@ -34,7 +34,7 @@ class FrozenFeatures:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # for a backbone that is not pretrained
             self._model = build_model(cfg).eval()
-        self._network = network = self._model.backbone.bottom_up
+        self.network = network = self._model.backbone.bottom_up
         if cfg.INPUT.VIEWS and isinstance(network, ViT):
             cache = cfg.DATALOADER.FEATURE_CACHE
             network.cache = FeatureCache(network, cache.DIR, cache.GB)
@@ -47,7 +47,7 @@ class FrozenFeatures:
         size = sample.width, sample.height
         record = self._mapper({"file_name": str(sample.path), "width": size[0], "height": size[1]})
         images = self._model.preprocess_image([record]).tensor
-        maps = self._network(images)
+        maps = self.network(images)
         # The boxes, as shares of the padded input.
         boxes = torch.tensor([(0, 0, *size), *(x.bbox for x in sample.regions)], dtype=torch.float)
         filled = np.divide(record["image"].shape[:0:-1], images.shape[:1:-1])

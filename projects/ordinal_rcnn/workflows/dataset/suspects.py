@@ -58,7 +58,7 @@ def suspects(
     guard_output(table, signature="kind,rank,split,", inputs=loaded.files())
 
     with locked(output):
-        photos, unread = describe(dataset, chosen, config_file, overrides)
+        photos, unread = _describe(dataset, chosen, config_file, overrides)
         rankings = {
             "photo": rank_photo_grades(photos, len(loaded.grades)),
             "box": rank_box_grades(photos, len(loaded.grades)),
@@ -74,7 +74,7 @@ def suspects(
     return Suspects(rankings, unread, page, table)
 
 
-def describe(
+def _describe(
     dataset: PathLike, splits: dict[str, Split], config_file: PathLike, overrides: Sequence[str]
 ) -> tuple[list[Described], list[Path]]:
     """Return the features of some of a dataset's splits, and the photos that cannot be read."""
