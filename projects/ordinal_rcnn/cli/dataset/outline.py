@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     result = workflow.outline(args.dataset, args.output, **{x: getattr(args, x) for x in options})
     print(f"Wrote model-labelled outlines of {len(result.outlined)} photos to {args.output}.")
     if result.empty:
-        print(f"Left out, as nothing was found ({len(result.empty)}): {first_few(result.empty)}.")
+        print(f"Left out, with no sound outline ({len(result.empty)}): {first_few(result.empty)}.")
     if result.failed:
         logger.warning("Cannot read %d photos: %s.", len(result.failed), first_few(result.failed))
     print(f"Correct them in your labelling tool, and add to the spec:\n  {result.spec_line}")

@@ -14,8 +14,10 @@ from tqdm import tqdm
 from ...annotations import Dataset, load_dataset
 from ...core import masks
 from ...core.card import Preprocessing
+from ...core.coverage import covered_share
 from ...core.errors import OrdinalRCNNError, needs_detectron2
 from ...core.photos import PhotoError, read_photo
+from ...core.predictions import LEAST_SUBJECT_SHARE
 from ...core.records import Sample
 from ...core.storage import PathLike, write_json
 
@@ -25,6 +27,8 @@ DEFAULT_PHOTOS, DEFAULT_SIZE = 150, 448
 
 _LEAST_PART = 0.01
 """A piece of an outline with less than this share of its area is a speck."""
+_LEAST_FILL = 0.5
+"""A vehicle fills this much of the box around it, and this much of a labelled box lies on it."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Outlines:
 
     outlined: list[str]
     empty: list[str]
-    """The photos in which no subject was found. They are left out."""
+    """The photos in which no plausible subject was found. They are left out."""
     failed: list[str]
     spec_line: str
 
@@ -80,6 +84,7 @@ def outline(
             continue
         probs = outliner(photo.image)
         found = [] if probs is None else _parts(probs, (photo.width, photo.height))
+        found = found if is_plausible(found, sample) else []
         (result.outlined if found else result.empty).append(sample.file_name)
         if found:
             named = {"id": len(images) + 1, "file_name": sample.file_name}
@@ -106,6 +111,27 @@ def _varied(samples: Sequence[Sample]) -> list[Sample]:
     for row in np.random.default_rng(0).permutation(len(samples)):
         vehicles.setdefault(samples[row].group, []).append(samples[row])
     return [sample for turn in zip_longest(*vehicles.values()) for sample in turn if sample]
+
+
+def is_plausible(parts: Sequence[dict[str, Any]], sample: Sample) -> bool:
+    """Tell whether COCO annotations can be the vehicle that a photo is of.
+
+    In a close-up the detector often finds only a car behind it, or SAM traces scraps. Either would
+    teach that dirty paint is background.
+    """
+    if not parts:
+        return False
+    size, largest = (sample.width, sample.height), max(parts, key=lambda part: part["area"])
+    whole = masks.union([part["segmentation"] for part in parts], size)
+    return (
+        largest["area"] >= LEAST_SUBJECT_SHARE * size[0] * size[1]
+        and largest["area"] >= _LEAST_FILL * largest["bbox"][2] * largest["bbox"][3]
+        and all(
+            covered_share([box], size, whole) * masks.area(whole)
+            >= _LEAST_FILL * covered_share([box], size) * size[0] * size[1]
+            for box in sample.regions
+        )
+    )
 
 
 def _parts(probs: np.ndarray, size: masks.Size) -> list[dict[str, Any]]:
