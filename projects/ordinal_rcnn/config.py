@@ -26,6 +26,7 @@ FREE_KEYS = {
     "DATALOADER.FEATURE_CACHE.GB",
     "SOLVER.CHECKPOINT_PERIOD",
     "TEST.EVAL_PERIOD",
+    "TRACKER",
 }
 """The keys that say where and how a run is carried out, and not what it learns."""
 
@@ -121,6 +122,8 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     # A derived MAX_ITER is the lesser of these two allowances.
     cfg.SOLVER.MAX_EPOCHS = 40.0
     cfg.SOLVER.MAX_MEGAPIXELS = 0.0
+
+    cfg.TRACKER = ""
 
 
 def load_config(config_file: PathLike, overrides: Sequence[str] = ()) -> CN:

@@ -47,6 +47,7 @@ from .solver import SeededStep, build_optimizer
 from .subject_fit import fit_subject
 from .teacher import SelfTraining, self_trains, untaught_photos
 from .torch_backend import TorchBackend
+from .tracking import tracking_hooks
 from .validation import share_buffers, validate
 from .warm_start import warm_start
 
@@ -147,6 +148,7 @@ class OrdinalTrainer(DefaultTrainer):
         if comm.is_main_process():
             built.append(hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2))
             built += [hooks.PeriodicWriter(self.build_writers(), period=20), Progress()]
+            built += tracking_hooks(cfg)
         return built
 
     def resume_or_load(self, resume: bool = True) -> None:
