@@ -57,6 +57,35 @@ def mask(path, *patches):
     Image.fromarray(pixels).save(path)
 
 
+def test_car_dirt(base):
+    root = base / "car_dirt"
+    images = [{"id": 1, "file_name": "boxed.jpg"}, {"id": 2, "file_name": "clean.jpg"}]
+    box = {"image_id": 1, "category_id": 1, "bbox": BOX, "attributes": {"grade": "light"}}
+    document = {"images": images, "annotations": [box], "categories": [{"id": 1, "name": "mud"}]}
+    write(root / "val_boxes.json", document)
+    rows = ["boxed.jpg,moderate,g1,a", "clean.jpg,clean,g1,b", "graded.jpg,heavy,g2,a"]
+    write(root / "val_photos.csv", "\n".join(["file_name,grade,vehicle,source", *rows]))
+    photos(root / "val", "boxed.jpg", "clean.jpg", "graded.jpg")
+    scene = scenes("car_dirt")["val"]
+    assert sorted(scene) == ["boxed.jpg", "clean.jpg", "graded.jpg"]
+    assert scene["boxed.jpg"] == [("mud", "light", BOX)]
+    assert [one.group for one in load_dataset("car_dirt").split("val").samples] == [
+        "g1",
+        "g1",
+        "g2",
+    ]
+
+
+def test_the_name_car_dirt_reads_as_its_spec_does(real_data):
+    if not (spec := real_data / "car_dirt/dataset.yaml").exists():
+        pytest.skip("DETECTRON2_DATASETS does not hold car_dirt")
+    by_name, by_spec = load_dataset("car_dirt"), load_dataset(spec)
+    assert by_name.spec == by_spec.spec
+    for split, size in (("train", 544), ("val", 175)):
+        assert by_name.split(split) == by_spec.split(split)
+        assert len(by_name.split(split).samples) == size
+
+
 def test_car_damage(base):
     names = {
         "train": ("1234567-van_jpg.rf.a.jpg", "1234567"),

@@ -26,18 +26,20 @@ _INTRODUCTION = """\
 <!-- Generated from projects/ordinal_rcnn/annotations/catalogue/. Edit facts.yaml, then run
 python -m ordinal_rcnn.report.public_datasets > datasets/README.md -->
 
-No public dataset that we found grades dirt on a vehicle's body. These come nearest, in three tiers.
-For your own photos, see [docs/datasets.md](../docs/datasets.md) and the specs in
-[examples/](examples).
+No publisher that we found grades dirt on a vehicle's body, so `car_dirt` adds model-labelled grades
+to public photos. It and the datasets nearest to it follow, in three tiers. For your own photos, see
+[docs/datasets.md](../docs/datasets.md) and the specs in [examples/](examples).
 
 ## Where to start for vehicle dirt
 
-1. **`car_damage`.** It alone has cars, small regions on their bodies and a grade for each region,
-   and its licence allows commercial use. It is noisy, so expect low scores.
-2. **`palm_ripeness`**, to check a set-up or compare methods. Its objects are large and its four
+1. **`car_dirt`**, for measuring only. It has real dirt on cars and is labelled as a fleet's photos
+   are: every photo has a grade, and a quarter have boxes. It is small, and a model gave its grades.
+2. **`car_damage`.** It has small regions on car bodies, each graded by its publisher, and its
+   licence allows commercial use. It is noisy, so expect low scores.
+3. **`palm_ripeness`**, to check a set-up or compare methods. Its objects are large and its four
    grades plain, so a difference in grading is not hidden by missed boxes.
-3. **`woodscape_soiling`**, for research only. It is the one set with real, graded dirt, though on
-   a lens. **`cardd`** has more cars, for training the detector, but no grades.
+4. **`woodscape_soiling`**, for research only. Its publisher graded real dirt, though on a
+   lens. **`cardd`** has more cars, for training the detector, but no grades.
 
 None of them shows that a model works on your fleet. That takes your own labelled photos, divided
 by vehicle.

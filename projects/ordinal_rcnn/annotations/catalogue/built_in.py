@@ -41,6 +41,12 @@ def _retina(name_column: str, grade_column: str) -> dict[str, Any]:
 
 _LAYOUTS = [
     Layout(
+        "car_dirt",
+        {"format": "coco", "grades": ["light", "moderate", "heavy"], "clean": ["clean"]},
+        {split: [(f"{split}_boxes.json", split)] for split in _ROBOFLOW_FOLDERS},
+        photo_tables={split: f"{split}_photos.csv" for split in _ROBOFLOW_FOLDERS},
+    ),
+    Layout(
         "car_damage",
         {
             "format": "coco",

@@ -1,6 +1,37 @@
 # What is known of each public dataset. `dataset list` and datasets/README.md are made from this.
 # `tested` is `real` or `fixture` for a built-in name, and absent for a dataset with no reader.
 
+- name: car_dirt
+  title: Car dirt (Roboflow photos, model-labelled grades)
+  tier: 1
+  domain: dirt on vehicles
+  size: 719 photos, 232 boxes
+  grades: 3 per box and per photo, model-labelled
+  task: >-
+    Find droppings, dust and mud, and grade each box, and the whole photo, light < moderate <
+    heavy. A photo may also be clean.
+  link: https://universe.roboflow.com/fall-on7ds/dirt-car-450x3
+  download: >-
+    Check out three public repositories and run `python tools/build_benchmark.py car_dirt`, as
+    docs/benchmark-data.md describes.
+  label_format: >-
+    `{split}_photos.csv` grades every photo, and `{split}_boxes.json` (COCO) holds the photos with
+    boxes and the clean ones. The publishers drew the boxes. Every grade, and each box's class, is
+    model-labelled.
+  splits: This project's `train` (544 photos) and `val` (175), divided by vehicle or likeness.
+  preprocessing: >-
+    One copy of each photo, turned upright, at 512 px at most. The columns `vehicle` and `source`
+    serve for grouping and slicing.
+  faults: >-
+    Most dirty photos are stock close-ups and most clean ones are inspection photos, so a model can
+    score by telling the sources apart: report figures by `source`, and among dirty photos. Boxes
+    are loose and not exhaustive, and `val` has only 49, so use AP50.
+  licence: CC BY 4.0, in doubt
+  commercial: >-
+    No. The publishers state CC BY 4.0, but many photos are stock previews, which that licence can
+    hardly cover. Use it for measuring, and publish no pictures or weights made from it.
+  tested: real
+
 - name: car_damage
   title: Car damage (Roboflow)
   tier: 1

@@ -1,7 +1,7 @@
 """Where a built-in dataset lies under `DETECTRON2_DATASETS`, and the spec that reads it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ class Layout:
     archive_folder: str = ""
     """The folder that the download unpacks to, which may stand inside or in place of `name`."""
     reader: Reader | None = None
+    photo_tables: dict[str, str] = field(default_factory=dict)
+    """For each split, a CSV that grades its whole photos, which is read beside its labels."""
 
     def find(self) -> Spec | None:
         """Return the spec for what is on disk, or None if no split is."""
@@ -41,7 +43,9 @@ class Layout:
                 present = [place for place in places if (root / place[0]).exists()]
                 if present:
                     labels, images = max(present, key=lambda place: (root / place[1]).exists())
-                    splits[split] = {"annotations": labels, "images": images}
+                    splits[split] = [{"annotations": labels, "images": images}]
+                    if table := self.photo_tables.get(split):
+                        splits[split] += [{"format": "csv", "annotations": table, "images": images}]
             if splits:
                 entries = {"name": self.name, "root": root.resolve(), "splits": splits}
                 return Spec.model_validate(self.spec | entries)
