@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
+from ordinal_rcnn.core.photo_prediction import PhotoPrediction
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.evaluation.batches import Batch, compare_batches
 
 

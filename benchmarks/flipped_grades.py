@@ -13,7 +13,7 @@ from PIL import ImageOps
 from ordinal_rcnn import Predictions, evaluate, load_predictor
 from ordinal_rcnn.core.grades import decode
 from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.evaluation.text import format_estimate
+from ordinal_rcnn.report.figure_text import format_estimate
 
 
 def main() -> None:

@@ -28,8 +28,9 @@ from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.annotations.writers.preannotations import Task, review_queue
 from ordinal_rcnn.core.familiar import Familiar
 from ordinal_rcnn.core.grades import UNGRADED, decode, level_names
+from ordinal_rcnn.core.photo_prediction import Overall, PhotoPrediction
 from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import Overall, PhotoPrediction, Predictions
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.engine.frozen_features import FrozenFeatures
 from ordinal_rcnn.engine.runs import set_up
 from ordinal_rcnn.evaluation.quick_grader import QuickGrader

@@ -19,8 +19,9 @@ from scipy import ndimage, signal
 from tabulate import tabulate
 
 from ordinal_rcnn.annotations import load_split
+from ordinal_rcnn.core.photo_prediction import PhotoPrediction
 from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.decisions.policy import Policy
 from ordinal_rcnn.decisions.usable import photo_fault
 

@@ -14,8 +14,8 @@ from inference_common import export, limit_cores, make_parser, print_table, to_i
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.evaluation import score
-from ordinal_rcnn.evaluation.text import format_figure
 from ordinal_rcnn.inference.inputs import split_inputs
+from ordinal_rcnn.report.figure_text import format_figure
 
 _FIGURES = ("gAP", "gAP50", "AP", "MAE")
 

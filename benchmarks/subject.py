@@ -19,8 +19,8 @@ from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.annotations.synthetic.marks import draw_mark
 from ordinal_rcnn.config import parse_config
 from ordinal_rcnn.core import masks
+from ordinal_rcnn.core.photo_prediction import PhotoPrediction
 from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import PhotoPrediction
 from ordinal_rcnn.core.records import Sample
 from ordinal_rcnn.engine.feature_cache import FeatureCache
 

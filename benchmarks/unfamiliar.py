@@ -15,8 +15,9 @@ from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.config import parse_config
 from ordinal_rcnn.core.calibration import Calibration
 from ordinal_rcnn.core.familiar import Familiar, distance_scale
+from ordinal_rcnn.core.photo_prediction import PhotoPrediction
 from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.engine.backbone_maps import BackboneMaps
 from ordinal_rcnn.engine.checkpoint import load_model
 from ordinal_rcnn.engine.feature_cache import FeatureCache

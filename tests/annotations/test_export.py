@@ -13,7 +13,8 @@ from pycocotools.coco import COCO
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.annotations.writers.preannotations import Task, label_studio_files, review_queue
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.predictions import Detection, Predictions
+from ordinal_rcnn.core.photo_prediction import Detection
+from ordinal_rcnn.core.predictions import Predictions
 from tests.annotations.scenes import GRADES, HEIGHT, SCENE, WIDTH, export, photos, read, spec, write
 
 TEXT = "<b>&흙"

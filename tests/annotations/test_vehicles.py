@@ -8,7 +8,7 @@ import pytest
 from ordinal_rcnn.annotations import load_dataset, load_split
 from ordinal_rcnn.annotations.vehicle_folders import MAX_PHOTOS
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.names import assign_vehicles
+from ordinal_rcnn.core.vehicle_names import assign_vehicles
 from tests.annotations.scenes import SCENE, coco, export, spec, write
 from tests.annotations.textures import texture
 

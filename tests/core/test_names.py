@@ -1,7 +1,9 @@
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.core.names import PhotoIndex, assign_vehicles, read_manifest, vehicle_of
+from ordinal_rcnn.core.manifest import read_manifest
+from ordinal_rcnn.core.names import PhotoIndex
+from ordinal_rcnn.core.vehicle_names import assign_vehicles, vehicle_of
 
 
 @pytest.mark.parametrize(

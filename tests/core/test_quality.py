@@ -3,7 +3,7 @@ import pytest
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from ordinal_rcnn.core.predictions import PhotoPrediction
+from ordinal_rcnn.core.photo_prediction import PhotoPrediction
 from ordinal_rcnn.core.quality import measure
 from ordinal_rcnn.decisions.policy import load_policy
 from ordinal_rcnn.decisions.usable import photo_fault

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ordinal_rcnn.core.grades import decode, level_names
-from ordinal_rcnn.core.predictions import Overall, PhotoPrediction, Predictions
+from ordinal_rcnn.core.photo_prediction import Overall, PhotoPrediction
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.decisions.policy import load_policy
 from tests.evaluation.builders import GRADES, SIDE, found, square
 

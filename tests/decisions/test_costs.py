@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from ordinal_rcnn.decisions import costs as pricing
-from ordinal_rcnn.decisions.check import check_policy, outcome
+from ordinal_rcnn.decisions.against_labels import check_policy, outcome
 from ordinal_rcnn.decisions.policy import Costs, Policy
 from ordinal_rcnn.decisions.rules import OverallRule, RegionRule
 from ordinal_rcnn.decisions.thresholds import Cases
 from tests.decisions.builders import mud, photo, predicted
-from tests.decisions.test_check import DIRTY, labelled
+from tests.decisions.test_against_labels import DIRTY, labelled
 from tests.evaluation.builders import make_split, random_case
 
 COSTS = Costs(wash=12, missed=60, review=1)

@@ -6,7 +6,8 @@ import pytest
 from ordinal_rcnn.core import masks
 from ordinal_rcnn.core.calibration import Calibration
 from ordinal_rcnn.core.errors import OrdinalRCNNError
-from ordinal_rcnn.core.predictions import ModelInfo, Subject
+from ordinal_rcnn.core.photo_prediction import Subject
+from ordinal_rcnn.core.predictions import ModelInfo
 from ordinal_rcnn.core.records import Region, Sample
 from ordinal_rcnn.decisions.policy import load_policy
 from ordinal_rcnn.decisions.thresholds import Cases

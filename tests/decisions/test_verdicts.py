@@ -2,8 +2,9 @@ import pytest
 
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.folders import EMPTY_FOLDER
-from ordinal_rcnn.core.names import read_manifest
-from ordinal_rcnn.core.predictions import Detection, ModelInfo, PassedOver, PhotoPrediction
+from ordinal_rcnn.core.manifest import read_manifest
+from ordinal_rcnn.core.photo_prediction import Detection, PhotoPrediction
+from ordinal_rcnn.core.predictions import ModelInfo, PassedOver
 from ordinal_rcnn.decisions.verdicts import blind_spots, decide_batch
 from tests.decisions.builders import BOX, OVERALL, RULE, graded, mud, photo, policy_for, predicted
 from tests.evaluation.builders import SIDE, found, square

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ordinal_rcnn.core.predictions import Detection, Overall, PhotoPrediction, Predictions
+from ordinal_rcnn.core.photo_prediction import Detection, Overall, PhotoPrediction
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.core.records import Region, Sample, Split
 
 GRADES = ("light", "moderate", "heavy")

@@ -7,7 +7,8 @@ from scipy.stats import permutation_test
 
 from benchmarks.drift_alarms import alarm_share
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.predictions import ModelInfo, PhotoPrediction, Predictions
+from ordinal_rcnn.core.photo_prediction import PhotoPrediction
+from ordinal_rcnn.core.predictions import ModelInfo, Predictions
 from ordinal_rcnn.evaluation.permutation import p_values
 from ordinal_rcnn.workflows.drift import drift
 from tests.evaluation.builders import GRADES, found, square
@@ -99,7 +100,7 @@ def test_the_command_finds_the_site_whose_lamp_failed(tmp_path, open_page, capsy
             if run is new and photo.columns["site"] == "<b>north":
                 photo.brightness -= 70
             (path := run.root / photo.file_name).parent.mkdir(parents=True, exist_ok=True)
-            Image.new("L", (40, 30), int(photo.brightness)).save(path)
+            Image.new("L", (photo.width, photo.height), int(photo.brightness)).save(path)
         run.save(tmp_path / f"{name}.json")
     files = [f"--predictions={tmp_path}/new.json", f"--against={tmp_path}/old.json"]
     assert main(["drift", *files, f"--output={tmp_path}", "--redact"]) == 0

@@ -9,7 +9,8 @@ from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.annotations.writers import coco_document
 from ordinal_rcnn.core import masks
-from ordinal_rcnn.core.predictions import Detection, PhotoPrediction, Predictions
+from ordinal_rcnn.core.photo_prediction import Detection, PhotoPrediction
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.evaluation import score
 
 

@@ -10,8 +10,9 @@ from PIL import Image
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.annotations.writers.preannotations import review_queue
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.core.photo_prediction import PhotoPrediction
 from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import PhotoPrediction, Predictions
+from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.evaluation import worth_labelling
 from ordinal_rcnn.evaluation.corruptions import corrupter
 from ordinal_rcnn.evaluation.worth_labelling import choose

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
+from ordinal_rcnn.core.photo_prediction import Detection, Overall
 from ordinal_rcnn.core.photos import Photo
-from ordinal_rcnn.core.predictions import Detection, Overall
 from ordinal_rcnn.core.records import Region, Sample
 from ordinal_rcnn.report import drawing
 from ordinal_rcnn.report.drawing import Mark
+from ordinal_rcnn.report.redaction import classes_to_redact, redacted
 
 GRADES = ["light", "moderate", "heavy"]
 PHOTO = Photo(Image.new("RGB", (200, 150), (0, 90, 0)), 800, 600)
@@ -95,8 +96,8 @@ def test_redacting_keeps_only_findings_and_blanks_named_classes_inside_them():
     photo = Photo(Image.fromarray(noise), 800, 600)
     finding, plate, whole = (0, 0, 400, 400), (200, 200, 80, 80), (0, 0, 800, 600)
     found = [("mud", finding), ("Plate", plate), ("Plate", (900, 900, 5, 5))]
-    hidden = drawing.classes_to_redact(["plate"], ["mud", "Plate"])
-    pixels = np.asarray(drawing.redacted(photo, [finding, plate, whole], found, hidden).image)
+    hidden = classes_to_redact(["plate"], ["mud", "Plate"])
+    pixels = np.asarray(redacted(photo, [finding, plate, whole], found, hidden).image)
     assert (pixels[:45, :100] == noise[:45, :100]).all()
     assert pixels[50:70, 50:70].std() == 0
     assert pixels[:, 100:].std() < noise.std() / 5

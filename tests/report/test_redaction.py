@@ -10,7 +10,7 @@ from PIL import Image
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.report.notebook import NotebookPredictor
+from ordinal_rcnn.workflows.models import NotebookPredictor
 from tests.annotations.textures import photo, write_dataset
 from tests.inference.stub import StubBackend
 from tests.service.harness import running, stub_predictor

@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import CLEAN, UNGRADED
-from ..core.names import Manifest, assign_vehicles, is_outside, photo_name
+from ..core.manifest import Manifest
+from ..core.names import is_outside, photo_name
 from ..core.photos import PhotoError, photo_size
 from ..core.records import Box, Region, Sample, Split
 from ..core.tables import fold
+from ..core.vehicle_names import assign_vehicles
 from .interpret import DEFAULT_CLASS, NOTHING, Meaning
 from .photo_folder import PhotoFolder
 from .raw import LabelledPhoto, Labels, Notes, Shape

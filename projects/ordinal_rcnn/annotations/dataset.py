@@ -8,10 +8,12 @@ from pathlib import Path
 
 from ..core.errors import OrdinalRCNNError, first_few, suggest
 from ..core.grades import UNGRADED
-from ..core.names import Manifest, assign_vehicles, photo_name, read_manifest, vehicle_of
+from ..core.manifest import Manifest, read_manifest
+from ..core.names import photo_name
 from ..core.records import Sample, Split
 from ..core.storage import read_text
 from ..core.tables import fold
+from ..core.vehicle_names import assign_vehicles, vehicle_of
 from .assemble import Assembler, Part
 from .interpret import DEFAULT_CLASS, NOTHING, Interpreter, class_names
 from .photo_folder import PhotoFolder

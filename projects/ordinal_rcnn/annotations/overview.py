@@ -1,5 +1,7 @@
 """What is said about a split before it is used."""
 
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from ..core.photos import PhotoError, photo_size
 from ..core.records import Split
 
 _FAULTS_SHOWN = 5
+_FEW_VALUES = 12
 
 
 def label_counts(split: Split) -> np.ndarray:
@@ -90,3 +93,28 @@ def require_photos(split: Split) -> None:
         advice = "Check `annotations` and `images` in the spec."
         lines = [f"{split.name} has no labelled photo. {advice}", *split.notes]
         raise OrdinalRCNNError("\n".join(lines))
+
+
+def box_sides(splits: Mapping[str, Split], num_grades: int) -> list[list[float]]:
+    """Return the side of each box of each grade, in percent of its photo's."""
+    sides: list[list[float]] = [[] for _ in range(num_grades)]
+    for sample in (sample for split in splits.values() for sample in split.samples):
+        for region in sample.regions:
+            if region.grade >= 0 and not region.crowd and min(region.bbox[2:]) > 0:
+                share = region.bbox[2] * region.bbox[3] / (sample.width * sample.height)
+                sides[region.grade].append(100 * share**0.5)
+    return sides
+
+
+def column_counts(splits: Mapping[str, Split]) -> dict[str, dict[str, list[int]]]:
+    """Count photos by split for each value of the manifest's columns that have few values."""
+    counts: dict[str, dict[str, Counter[str]]] = {}
+    for name, split in splits.items():
+        for sample in split.samples:
+            for column, value in sample.columns.items():
+                counts.setdefault(column, {}).setdefault(value, Counter())[name] += 1
+    return {
+        column: {value: [values[value][name] for name in splits] for value in sorted(values)}
+        for column, values in counts.items()
+        if len(values) <= _FEW_VALUES
+    }

@@ -4,9 +4,11 @@ import argparse
 import logging
 from pathlib import Path
 
+from ..core.wording import format_share
 from ..evaluation import calibration_fit as fitting
-from ..evaluation.text import Table, figure_table, format_share
+from ..report.figure_text import Table, figure_table
 from ..workflows.calibrate import calibrate
+from .flags import add_device
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=fitting.DEFAULT_TARGET_RECALL,
         help="the share of true boxes that each class's threshold keeps (default: %(default)s)",
     )
-    parser.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
+    add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,9 +4,9 @@ import argparse
 from collections import Counter
 
 from ..decisions.verdicts import VERDICTS
-from ..evaluation.text import format_table
 from ..report.policy_check import check_tables
 from ..workflows.decide import DEFAULT_MAX_PICTURES, DEFAULT_TARGET_RECALL, decide
+from .flags import add_group, add_redact
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,13 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--manifest", help="a CSV of the photos expected, with file_name and vehicle"
     )
-    parser.add_argument(
-        "--group",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help="a regular expression that finds the vehicle in a file name; may be repeated",
-    )
+    add_group(parser)
     parser.add_argument("--images", help="the photos' folder, if it has moved")
     parser.add_argument(
         "--max-pictures",
@@ -39,12 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="show pictures of the first N vehicles of each verdict (default: %(default)s)",
     )
-    parser.add_argument(
-        "--redact",
-        nargs="*",
-        metavar="CLASS",
-        help="blur all but the findings in the pictures, and blank the classes named here",
-    )
+    add_redact(parser)
     truth = parser.add_argument_group("checking the verdicts against labels")
     truth.add_argument("--dataset", help="a spec file or a built-in name")
     truth.add_argument("--split", help="the split that was predicted")
@@ -76,8 +65,8 @@ def run(args: argparse.Namespace) -> int:
     if changes := Counter(each.change for each in result.rentals.values()):
         print(f"{changes.total()} rentals: " + ", ".join(f"{n} {c}" for c, n in changes.items()))
     if result.check:
-        for header, rows, remark in check_tables(result.check, result.policy):
-            print(f"\n{format_table(header, rows)}\n{remark}".rstrip())
+        for table, remark in check_tables(result.check, result.policy):
+            print(f"\n{table}\n{remark}".rstrip())
         print()
     print("Wrote " + ", ".join(map(str, result.files)))
     return 0

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..core.errors import OrdinalRCNNError
 from ..decisions.verdicts import VERDICTS
 from ..service import needs_extra
+from .flags import add_group
 from .serve import add_store_arguments
 
 if TYPE_CHECKING:
@@ -26,9 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     load.add_argument("--policy", required=True, help="the rules, as a YAML file")
     add_store_arguments(load)
     load.add_argument("--manifest", help="a CSV of the photos expected, as for decide")
-    load.add_argument(
-        "--group", action="append", default=[], metavar="PATTERN", help="as for decide"
-    )
+    add_group(load)
     load.add_argument("--images", help="the photos' folder, if it has moved")
     load.add_argument("--site", help="the site of vehicles that the manifest gives none")
 

@@ -6,6 +6,7 @@ import logging
 from ..evaluation.batches import MIN_SHIFT
 from ..report.drift_page import headline, measure_table
 from ..workflows.drift import drift
+from .flags import add_group, add_redact
 
 logger = logging.getLogger(__name__)
 
@@ -17,13 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--against", nargs="+", required=True, metavar="P0", help="the earlier batch")
     add("--output", required=True, metavar="DIR")
     add("--manifest", metavar="CSV", help="vehicles and columns, for the photos of both batches")
-    add(
-        "--group",
-        action="append",
-        default=[],
-        metavar="REGEX",
-        help="a pattern that finds the vehicle in a file name; repeat it for several",
-    )
+    add_group(parser)
     add(
         "--min-shift",
         type=float,
@@ -31,12 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="the least share of photos that must move for an alarm (default: %(default)s)",
     )
-    add(
-        "--redact",
-        nargs="*",
-        metavar="CLASS",
-        help="blur all but the findings in the pictures, and blank the classes named here",
-    )
+    add_redact(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -4,12 +4,13 @@ import argparse
 import logging
 import textwrap
 
-from ..evaluation import format_scores
 from ..evaluation.bootstrap import RESAMPLES
 from ..evaluation.model_checks import ROBUSTNESS_PHOTOS
 from ..report.crops import CROP_MODES
+from ..report.figure_text import format_scores
 from ..report.score_tables import for_terminal
 from ..workflows.evaluate import evaluate
+from .flags import add_device, add_redact
 
 logger = logging.getLogger(__name__)
 
@@ -63,12 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="plain",
         help="blur the report's pictures outside the boxes, or leave them out (default: plain)",
     )
-    add(
-        "--redact",
-        nargs="*",
-        metavar="CLASS",
-        help="blur the pictures outside the boxes, and blank the classes named here",
-    )
+    add_redact(parser)
     add(
         "--robustness-photos",
         type=int,
@@ -76,7 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="photos to spoil with --weights, 15 times each; 0 skips it (default: %(default)s)",
     )
-    add("--device", default="auto", help="where --weights runs: auto, cpu or cuda (default: auto)")
+    add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:

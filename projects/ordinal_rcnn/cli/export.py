@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from ..evaluation.text import format_figure, format_table
+from ..report.figure_text import Table, format_figure
 from ..workflows.export import FLOAT32, INT8, Exported, export
 
 logger = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ def _print_table(result: Exported, split: str) -> None:
         ]
         for name, scores in result.scores.items()
     ]
-    print(format_table([split, *boxes, *(f"photo {key}" for key in photos), "network, ms"], rows))
+    print(Table([split, *boxes, *(f"photo {key}" for key in photos), "network, ms"], rows))
 
 
 def _judge_int8(result: Exported) -> None:

@@ -8,10 +8,11 @@ from tabulate import tabulate
 
 from ..core.errors import first_few
 from ..core.grades import level_names
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD, FILE_NAME
+from ..core.run_folder import FILE_NAME
 from ..core.storage import as_path
 from ..inference.long_run import CSV_NAME, Summary
 from ..workflows.predict import predict
+from .flags import add_group, add_predictor
 
 logger = logging.getLogger(__name__)
 
@@ -28,26 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     source.add_argument("--dataset", help="a spec file or a built-in name")
     parser.add_argument("--split", help="the split of --dataset")
-    parser.add_argument(
-        "--score-threshold",
-        type=float,
-        default=DEFAULT_SCORE_THRESHOLD,
-        metavar="T",
-        help="keep what scores this or more (default: %(default)s)",
-    )
-    parser.add_argument(
-        "--group",
-        action="append",
-        default=[],
-        metavar="PATTERN",
-        help="a regular expression that finds the vehicle in a photo's name",
-    )
+    add_group(parser)
     parser.add_argument("--resume", action="store_true", help="go on where a run stopped")
     parser.add_argument(
         "--shard", type=_part, metavar="I/N", help="do part I of N; count from 0 or from 1"
     )
-    parser.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
-    parser.add_argument("--threads", type=int, metavar="N", help="cores to use (default: all)")
+    add_predictor(parser)
     parser.add_argument(
         "--ray", metavar="ADDRESS", help="predict on a running Ray cluster: HOST:PORT or auto"
     )

@@ -7,10 +7,10 @@ import threading
 import webbrowser
 from pathlib import Path
 
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD
 from ..service import needs_extra
 from ..service.settings import DATABASE_VARIABLE, PASSWORD_VARIABLE, TOKEN_VARIABLE, Settings
 from ..workflows.models import load_predictor
+from .flags import add_predictor, add_redact
 
 logger = logging.getLogger(__name__)
 
@@ -49,12 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--port", type=int, default=Settings.port, help="0 takes a free one (default: %(default)s)"
     )
     parser.add_argument("--open", action="store_true", help="open the list in a browser")
-    parser.add_argument(
-        "--redact",
-        nargs="*",
-        metavar="CLASS",
-        help="blur all but the findings in the pictures, and blank the classes named here",
-    )
+    add_redact(parser)
     for name, (kind, text) in _LIMITS.items():
         parser.add_argument(
             f"--{name.replace('_', '-')}",
@@ -63,15 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             metavar="N",
             help=f"{text} (default: %(default)s)",
         )
-    parser.add_argument(
-        "--score-threshold",
-        type=float,
-        default=DEFAULT_SCORE_THRESHOLD,
-        metavar="T",
-        help="keep what scores this or more (default: %(default)s)",
-    )
-    parser.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
-    parser.add_argument("--threads", type=int, metavar="N", help="cores to use (default: all)")
+    add_predictor(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -2,7 +2,7 @@
 
 import argparse
 
-from ..evaluation import format_scores
+from ..report.figure_text import format_scores
 from ..workflows.train import train
 
 

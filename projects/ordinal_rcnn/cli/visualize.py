@@ -7,6 +7,7 @@ from ..core.errors import OrdinalRCNNError
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD
 from ..report import drawing
 from ..workflows.visualize import visualize
+from .flags import add_device, add_redact
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         f"class, or else {drawing.DEFAULT_MIN_SCORE})",
     )
     parser.add_argument("--limit", type=int, metavar="N", help="draw only the first N photos")
-    parser.add_argument(
-        "--redact",
-        nargs="*",
-        metavar="CLASS",
-        help="blur all but the findings in the pictures, and blank the classes named here",
-    )
-    parser.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
+    add_redact(parser)
+    add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -10,7 +10,8 @@ from .card import ModelCard
 from .grades import decode, level_names
 from .masks import Size, from_grid
 from .names import photo_name
-from .predictions import DEFAULT_SCORE_THRESHOLD, Detection, ModelInfo, Overall, Predictions
+from .photo_prediction import Detection, Overall
+from .predictions import DEFAULT_SCORE_THRESHOLD, ModelInfo, Predictions
 from .storage import PathLike, as_path, sha256
 
 MAYBE_SUBJECT = 0.25
@@ -58,7 +59,7 @@ class Detections(NamedTuple):
 
     def select(self, rows: np.ndarray) -> Self:
         """Return the rows that a mask or an array of indices picks."""
-        return self._make(None if field is None else field[rows] for field in self)
+        return type(self)._make(None if field is None else field[rows] for field in self)
 
     def rescaled(self, source: tuple[int, int], target: tuple[int, int]) -> Self:
         """Move the boxes from an image of one width and height to the same image at another."""

@@ -70,8 +70,8 @@ def polygons(mask: RunLengths) -> list[list[float]]:
     size = mask["size"][1], mask["size"][0]
     coarse = min(size[0], _TRACED_SIDE), min(size[1], _TRACED_SIDE)
     flags = np.pad(pixels(mask, size, coarse), 1).astype(float)
-    points, offsets = contour_generator(z=flags, fill_type="OuterOffset").filled(0.5, 2)
-    borders = [part[: ends[1]] - 0.5 for part, ends in zip(points, offsets, strict=True)]  # type: ignore[index, operator]
+    traced: Any = contour_generator(z=flags, fill_type="OuterOffset").filled(0.5, 2)
+    borders = [part[: ends[1]] - 0.5 for part, ends in zip(*traced, strict=True)]
     borders = sorted(borders, key=len, reverse=True)
     corners = (_simplified(border)[:-1] * np.divide(size, coarse) for border in borders)
     return [each.round(1).ravel().tolist() for each in corners if len(each) >= 3]

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from ..core.coverage import COVERAGE_SCORE
 from ..core.errors import OrdinalRCNNError, suggest, validating
 from ..core.grades import UNGRADED
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.photo_prediction import PhotoPrediction
+from ..core.predictions import Predictions
 from ..core.storage import PathLike, read_yaml
 from ..core.tables import fold
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, grades_photos, grades_regions

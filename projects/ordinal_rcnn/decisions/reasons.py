@@ -1,13 +1,14 @@
 """Why a vehicle gets its verdict. Every word that a person reads about it is made here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ..core.errors import first_few
 from ..core.grades import CLEAN_NAME, UNGRADED
-from ..core.predictions import Detection, PhotoPrediction, Predictions
+from ..core.photo_prediction import Detection, PhotoPrediction
+from ..core.predictions import Predictions
+from ..core.wording import counted, format_share
 from .rules import Match, area_share
 
 _LEAST_NAMED_SCORE = 0.3
@@ -138,21 +139,11 @@ def in_detail(reasons: Sequence[Reason], photos: int) -> str:
     faults = [reason.detail for reason in reasons if not reason.is_finding]
     if findings:
         others = len(findings) - 1
-        text = findings[0].detail + f" and {count(others, 'more finding')}" * bool(others)
+        text = findings[0].detail + f" and {counted(others, 'more finding')}" * bool(others)
         return f"{text}; also {faults[0]}" if faults else text
     if faults:
         return "; ".join(faults[:3]) + f"; and {len(faults) - 3} more" * (len(faults) > 3)
-    return f"nothing to act on in {count(photos, 'photo')}"
-
-
-def count(number: int, noun: str) -> str:
-    """Write `1 photo` or `2 photos`."""
-    return f"{number} {noun}" + "s" * (number != 1)
-
-
-def warnings_of(listed: Mapping[str, Sequence[str]]) -> list[str]:
-    """Write a warning for each heading that has items, with their number and the first few."""
-    return [f"{what} ({len(some)}): {first_few(some)}." for what, some in listed.items() if some]
+    return f"nothing to act on in {counted(photos, 'photo')}"
 
 
 def _supporting(photo: PhotoPrediction) -> list[Detection]:
@@ -162,4 +153,4 @@ def _supporting(photo: PhotoPrediction) -> list[Detection]:
 
 
 def _percent(share: float) -> str:
-    return "under 1%" if share < 0.01 else f"{min(share, 1):.0%}"
+    return "under 1%" if share < 0.01 else format_share(min(share, 1))

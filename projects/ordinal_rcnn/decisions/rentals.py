@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..core.grades import decode, level_names
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..core.tables import fold
 from .policy import Policy
 from .rules import grades_photos, grades_regions

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ..core.coverage import COVERAGE_SCORE, covered_share
 from ..core.grades import CLEAN, UNGRADED
+from ..core.photo_prediction import Detection, PhotoPrediction
 from ..core.photos import MAX_PIXELS
-from ..core.predictions import Detection, PhotoPrediction, Predictions
+from ..core.predictions import Predictions
 from ..core.records import Sample
 
 

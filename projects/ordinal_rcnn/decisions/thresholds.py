@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from ..core.calibration import threshold_for_recall
 from .policy import Policy
 from .vehicles import Vehicle
 from .verdicts import vehicle_faults
@@ -68,8 +69,8 @@ def for_recall(cases: Cases, policy: Policy, recall: float) -> list[float]:
     """
 
     def highest(held_at: np.ndarray, otherwise: float) -> float:
-        needed = max(1, math.ceil(recall * len(held_at) - 1e-9))
-        score = np.sort(held_at[held_at >= 0])[::-1][:needed].min(initial=math.inf)
+        held = held_at[held_at >= 0]
+        score = threshold_for_recall(held, len(held_at), recall) if len(held) else math.inf
         if math.isinf(score):
             return otherwise
         score = math.floor(round(score * 1000, 6)) / 1000

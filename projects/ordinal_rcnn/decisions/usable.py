@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..core.errors import MISSING
-from ..core.predictions import NO_FILE_NAME, PhotoPrediction
+from ..core.photo_prediction import NO_FILE_NAME, PhotoPrediction
 from .policy import PhotoLimit, Policy
 from .reasons import Reason, fault
 from .rules import OverallRule

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 
 from ..core.errors import OrdinalRCNNError
 from ..core.folders import EMPTY_FOLDER
-from ..core.names import Manifest, assign_vehicles, photo_name
-from ..core.predictions import NO_FILE_NAME, PhotoPrediction, Predictions
+from ..core.manifest import Manifest
+from ..core.names import photo_name
+from ..core.photo_prediction import NO_FILE_NAME, PhotoPrediction
+from ..core.predictions import Predictions
 from ..core.tables import fold
-from .reasons import warnings_of
+from ..core.vehicle_names import assign_vehicles
+from ..core.wording import warnings_of
 from .rentals import Rental, find_rentals, phase_of
 from .usable import NOT_PREDICTED
 

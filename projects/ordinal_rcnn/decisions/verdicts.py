@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
-from ..core.names import Manifest
-from ..core.predictions import Detection, PhotoPrediction, Predictions
+from ..core.manifest import Manifest
+from ..core.photo_prediction import Detection, PhotoPrediction
+from ..core.predictions import Predictions
 from ..core.tables import fold
+from ..core.wording import counted, warnings_of
 from .policy import Policy
-from .reasons import Reason, count, fault, finding, in_detail, outside, warnings_of
+from .reasons import Reason, fault, finding, in_detail, outside
 from .rentals import RentalChange, compare_rental
 from .rules import OverallRule, grades_photos
 from .usable import faults_of, measured
@@ -142,7 +144,7 @@ def blind_spots(predictions: Predictions, policy: Policy) -> list[str]:
             "`ok`. Run `ordinal-rcnn calibrate` and predict again."
         )
     elif bare:
-        notes.append(f"`review` is off for the {count(bare, 'region')} with no grade interval.")
+        notes.append(f"`review` is off for the {counted(bare, 'region')} with no grade interval.")
     if not overall and grades_photos(predictions):
         notes.append(
             "The model grades whole photos, but no rule reads that grade, so a dirty photo can "

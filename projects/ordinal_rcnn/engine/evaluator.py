@@ -16,11 +16,11 @@ from detectron2.structures import Instances
 from ..core.card import ModelCard, Preprocessing
 from ..core.detections import empty_predictions, to_detections, to_overall
 from ..core.errors import OrdinalRCNNError
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..core.storage import PathLike, write_json
 from ..data.dataset_dicts import catalog_split
 from ..evaluation import overall_figures, score
-from ..evaluation.text import AP_FIGURES, GRADE_FIGURES
+from ..evaluation.scores import AP_FIGURES, GRADE_FIGURES
 from .torch_backend import to_arrays
 
 

@@ -12,7 +12,7 @@ from detectron2.engine import HookBase
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
-from ..evaluation.text import format_figure
+from ..report.figure_text import format_figure
 from .checkpoint import read_checkpoint
 
 logger = logging.getLogger(__name__)

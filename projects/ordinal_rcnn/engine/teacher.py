@@ -12,7 +12,7 @@ from detectron2.structures import BoxMode
 from detectron2.utils import comm
 
 from ..core.grades import CLEAN, UNGRADED
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..core.records import Sample
 from ..data.dataset_dicts import as_record, catalog_split, unlabelled_photos
 from ..inference import Predictor

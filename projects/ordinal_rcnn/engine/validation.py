@@ -12,7 +12,7 @@ from torch import distributed, nn
 
 from ..core.detections import Detections
 from ..core.errors import OrdinalRCNNError
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..core.records import Sample
 from ..data.dataset_dicts import catalog_split
 from ..inference import Predictor

@@ -3,6 +3,5 @@
 from .matching import Matches, match
 from .overall import overall_figures
 from .scores import score, score_matches
-from .text import format_scores
 
-__all__ = ["Matches", "format_scores", "match", "overall_figures", "score", "score_matches"]
+__all__ = ["Matches", "match", "overall_figures", "score", "score_matches"]

@@ -17,8 +17,7 @@ from .gap import graded_precision, plain_precision
 from .matching import Matches
 from .ordinal import agreement, mean_defined, number, ratio
 from .overall import PREFIX, level_figures
-from .scores import resolve_threshold
-from .text import GRADE_FIGURES
+from .scores import GRADE_FIGURES, resolve_threshold
 
 RESAMPLES = 1000
 FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP_strict", *GRADE_FIGURES, "recall", "precision")

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..core.detections import Detections
 from ..core.grades import UNGRADED
-from ..core.predictions import Detection
+from ..core.photo_prediction import Detection
 from ..core.records import Region, Split
 
 

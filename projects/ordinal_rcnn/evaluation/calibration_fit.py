@@ -18,10 +18,10 @@ from ..core.calibration import (
 )
 from ..core.errors import OrdinalRCNNError
 from ..core.grades import UNGRADED, Decoder, decode
+from ..core.wording import format_share
 from .matching import Matches
 from .overall import UNREAD, Levels
 from .probabilities import interval_figures, probability_figures
-from .text import format_share
 
 DEFAULT_COVERAGE = 0.9
 MIN_CLASS_BOXES = 10

@@ -13,9 +13,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ..core import masks
-from ..core.errors import first_few
-from ..core.predictions import Detection, Predictions
+from ..core.photo_prediction import Detection
+from ..core.predictions import Predictions
 from ..core.records import Split
+from ..core.wording import warnings_of
 from .boxes import Boxes, FoundBoxes, TrueBoxes
 from .overall import Levels
 from .pairing import pair_classes
@@ -151,9 +152,7 @@ def match(truth: Split, predictions: Predictions) -> Matches:
             {names[photo] for (photo, _), count in objects.items() if count > MAX_DETECTIONS}
         ),
     }
-    notes = [
-        f"{what} ({len(items)}): {first_few(items)}." for what, items in listed.items() if items
-    ]
+    notes = warnings_of(listed)
     by_class = _assign(truth, true, found, strict=False)
     return Matches(
         truth, levels, whole_photo, true, found, by_class, predictions.score_threshold, tuple(notes)

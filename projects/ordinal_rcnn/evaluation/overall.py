@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from ..core.grades import CLEAN, UNGRADED, level_names
-from ..core.predictions import Overall, PhotoPrediction, Predictions
+from ..core.photo_prediction import Overall, PhotoPrediction
+from ..core.predictions import Predictions
 from ..core.records import Split
 from .ordinal import agreement, number, ratio
 from .pairing import pair_photos, require_same_grades

@@ -8,7 +8,8 @@ from pathlib import Path
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.grades import UNGRADED
 from ..core.names import PhotoIndex, photo_name
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.photo_prediction import PhotoPrediction
+from ..core.predictions import Predictions
 from ..core.records import Split
 from ..core.tables import fold
 

@@ -14,6 +14,8 @@ from .overall import overall_scores
 
 FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 0.5
+AP_FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
+GRADE_FIGURES = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 
 
 def score(

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..core.grades import CLEAN, decode
-from ..core.predictions import Detection, Overall, PhotoPrediction
+from ..core.photo_prediction import Detection, Overall, PhotoPrediction
 from ..core.records import Region, Sample
 
 

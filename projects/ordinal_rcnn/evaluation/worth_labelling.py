@@ -12,8 +12,9 @@ from sklearn.metrics.pairwise import euclidean_distances
 
 from ..annotations.copies import Fingerprint, find_matches, read_fingerprints
 from ..annotations.writers.preannotations import Task, review_queue
+from ..core.photo_prediction import PhotoPrediction
 from ..core.photos import locate_photo
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.predictions import Predictions
 from ..core.storage import is_remote
 from ..decisions.policy import Policy
 from ..decisions.usable import measured

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import OrdinalRCNNError, import_extra
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..core.storage import reaching
 from .inputs import Input
 from .long_run import Stream

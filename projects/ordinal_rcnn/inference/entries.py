@@ -7,14 +7,9 @@ from ..core import masks
 from ..core.card import ModelCard
 from ..core.coverage import COVERAGE_SCORE, covered_share
 from ..core.detections import MAYBE_SUBJECT, Detections, Findings, to_detections, to_overall
+from ..core.photo_prediction import Overall, PhotoPrediction, Subject, implied_levels
 from ..core.photos import Photo
-from ..core.predictions import (
-    DEFAULT_SCORE_THRESHOLD,
-    Overall,
-    PhotoPrediction,
-    Subject,
-    implied_levels,
-)
+from ..core.predictions import DEFAULT_SCORE_THRESHOLD
 
 _LEAST_OVERLAP = 0.25
 """A box is on the subject if they share this much of the smaller of the two."""

@@ -8,19 +8,14 @@ from typing import NamedTuple
 
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.folders import Entry, list_folder
-from ..core.names import (
-    Manifest,
-    ManifestRow,
-    assign_vehicles,
-    check_patterns,
-    is_outside,
-    photo_name,
-    read_manifest,
-)
+from ..core.manifest import Manifest, ManifestRow, read_manifest
+from ..core.names import is_outside, photo_name
+from ..core.photo_prediction import NO_FILE_NAME
 from ..core.photos import PHOTO_SUFFIXES, locate_photo, looks_like_photo
-from ..core.predictions import NO_FILE_NAME, PassedOver
+from ..core.predictions import PassedOver
 from ..core.records import Split
 from ..core.storage import PathLike, as_path, is_remote, reaching
+from ..core.vehicle_names import assign_vehicles, check_patterns
 
 _MANIFESTS = (".csv", ".tsv", ".txt")
 _DOCUMENTS = (

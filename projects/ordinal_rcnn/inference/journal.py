@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..core.errors import OrdinalRCNNError
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.photo_prediction import PhotoPrediction
+from ..core.predictions import Predictions
 from ..core.storage import is_remote, reaching
 from .inputs import Input
 

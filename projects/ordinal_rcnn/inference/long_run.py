@@ -13,16 +13,9 @@ from tqdm import tqdm
 from ..core.errors import OrdinalRCNNError
 from ..core.folders import stamp
 from ..core.names import photo_name
-from ..core.predictions import (
-    COLUMNS,
-    FILE_NAME,
-    PassedOver,
-    PhotoPrediction,
-    Predictions,
-    Shard,
-    unfinished_note,
-    write_predictions,
-)
+from ..core.photo_prediction import COLUMNS, PhotoPrediction
+from ..core.predictions import PassedOver, Predictions, Shard, write_predictions
+from ..core.run_folder import FILE_NAME, FILE_SIGNATURE, unfinished_note
 from ..core.storage import (
     LOCK_NAME,
     PathLike,
@@ -69,7 +62,7 @@ def claimed(output: Path, part: Part | None, inputs: Sequence[PathLike]) -> Iter
     Enter this before anything else that can fail, such as loading the model.
     """
     path = output / FILE_NAME
-    guard_output(path, signature=r'^\{"format_version":\d+,"classes":', inputs=inputs)
+    guard_output(path, signature=FILE_SIGNATURE, inputs=inputs)
     guard_output(output / CSV_NAME, signature="^file_name,group,class,grade,", inputs=inputs)
     is_new = not is_remote(output) and not output.exists()
     with locked(output):

@@ -16,8 +16,9 @@ from tqdm import tqdm
 from ..core.detections import Findings, empty_predictions
 from ..core.errors import ModelError, OrdinalRCNNError
 from ..core.names import photo_name
+from ..core.photo_prediction import PhotoPrediction
 from ..core.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD, PhotoPrediction, Predictions
+from ..core.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
 from ..core.records import Box, Split
 from ..core.storage import PathLike, is_path, is_remote
 from .backend import Backend

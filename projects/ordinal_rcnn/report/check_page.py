@@ -1,6 +1,5 @@
 """The page of `dataset check`: each kind of fault with its photos, and the distributions."""
 
-from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -12,7 +11,7 @@ from PIL import Image, ImageOps
 from ..annotations.audit import Audit, Shot
 from ..annotations.audit.findings import CASES_SHOWN, NOTICEABLE_DEGREES
 from ..annotations.audit.labels import RARE_BELOW
-from ..annotations.overview import has_own_levels, label_counts
+from ..annotations.overview import box_sides, column_counts, has_own_levels, label_counts
 from ..core.grades import level_names
 from ..core.photos import PhotoError
 from ..core.records import Split
@@ -20,9 +19,10 @@ from ..core.storage import PathLike
 from . import drawing
 from .charts import chart, shorten
 from .page import image_uri, write_page
+from .redaction import known_boxes, redacted
 
 _PICTURE_SIDE = 320
-_MAX_COLUMN_VALUES = 12
+_MOST_IN_A_LEGEND = 12
 
 
 def write_check_page(path: PathLike, audit: Audit, redact: Collection[str] | None = None) -> None:
@@ -36,7 +36,7 @@ def write_check_page(path: PathLike, audit: Audit, redact: Collection[str] | Non
     is_graded = np.sum(list(counts.values()), axis=0)[:, :-1].any(axis=1)
     charts = [_grade_shares(counts, names)] if is_graded.any() else []
     if charts and any(split.has_boxes for split in audit.splits.values()):
-        charts.append(_box_sizes(audit.splits, names))
+        charts.append(_box_sizes(box_sides(audit.splits, len(names.grades)), names))
     write_page(
         path,
         "check.html",
@@ -45,7 +45,7 @@ def write_check_page(path: PathLike, audit: Audit, redact: Collection[str] | Non
         is_graded=is_graded,
         levels=level_names(names.grades) if any(map(has_own_levels, audit.splits.values())) else [],
         charts=charts,
-        columns=_columns(audit.splits),
+        columns=column_counts(audit.splits),
         picture=lambda shot: _picture(shot, names, redact),
         shown=CASES_SHOWN,
         rare_below=RARE_BELOW,
@@ -59,8 +59,8 @@ def _picture(shot: Shot, names: Split, redact: Collection[str] | None) -> str | 
         return None
     marks = drawing.region_marks(shot.regions, names.classes, names.grades)
     if redact is not None:
-        known = drawing.known_boxes(None, shot.sample, names.classes)
-        photo = drawing.redacted(photo, [mark.bbox for mark in marks], known, redact)
+        known = known_boxes(None, shot.sample, names.classes)
+        photo = redacted(photo, [mark.bbox for mark in marks], known, redact)
     # Quarter turns and mirroring come before the marks are drawn, so that their words stay legible.
     quarters = round(shot.angle / 90)
     boxes = [mark.bbox for mark in marks]
@@ -92,21 +92,14 @@ def _grade_shares(counts: Mapping[str, np.ndarray], names: Split) -> Markup:
         axes.set_yticks(range(len(counts)), [shorten(name, 16) for name in counts])
         axes.set(xlim=(0, 100), xlabel="% of graded labels", title="Grades in each split")
         axes.invert_yaxis()
-        if len(bars) <= _MAX_COLUMN_VALUES:
+        if len(bars) <= _MOST_IN_A_LEGEND:
             labels = [shorten(name, 16) for name in names.grades]
             axes.legend(bars, labels, loc="center left", bbox_to_anchor=(1, 0.5))
 
     return chart(draw, "The share of each grade in each split", (5.2, 2.8))
 
 
-def _box_sizes(splits: Mapping[str, Split], names: Split) -> Markup:
-    sides: list[list[float]] = [[] for _ in names.grades]
-    for sample in (sample for split in splits.values() for sample in split.samples):
-        for region in sample.regions:
-            if region.grade >= 0 and not region.crowd and min(region.bbox[2:]) > 0:
-                share = region.bbox[2] * region.bbox[3] / (sample.width * sample.height)
-                sides[region.grade].append(100 * share**0.5)
-
+def _box_sizes(sides: list[list[float]], names: Split) -> Markup:
     def draw(axes: Axes) -> None:
         parts = axes.boxplot(
             sides, whis=(5, 95), showfliers=False, patch_artist=True, medianprops={"color": "black"}
@@ -120,17 +113,3 @@ def _box_sizes(splits: Mapping[str, Split], names: Split) -> Markup:
         )
 
     return chart(draw, "The sizes of the boxes of each grade", (5.2, 2.8))
-
-
-def _columns(splits: Mapping[str, Split]) -> dict[str, dict[str, list[int]]]:
-    """Count photos by split for each value of the manifest's columns that have few values."""
-    counts: dict[str, dict[str, Counter[str]]] = {}
-    for name, split in splits.items():
-        for sample in split.samples:
-            for column, value in sample.columns.items():
-                counts.setdefault(column, {}).setdefault(value, Counter())[name] += 1
-    return {
-        column: {value: [values[value][name] for name in splits] for value in sorted(values)}
-        for column, values in counts.items()
-        if len(values) <= _MAX_COLUMN_VALUES
-    }

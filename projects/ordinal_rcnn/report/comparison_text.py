@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..evaluation.text import Table, figure_table, format_figure
+from .figure_text import Table, figure_table, format_figure
 
 _COSTS = {  # key: heading, unit, decimals
     "parameters": ("parameters (M)", 1e6, 2),

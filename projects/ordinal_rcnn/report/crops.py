@@ -12,8 +12,9 @@ from ..evaluation.analysis import Analysis
 from ..evaluation.boxes import FoundBoxes
 from ..evaluation.galleries import Example, box_label
 from ..evaluation.matching import Matches
-from .drawing import Mark, known_boxes, open_photo, picture, redacted, region_marks
+from .drawing import Mark, open_photo, picture, region_marks
 from .page import image_uri
+from .redaction import known_boxes, redacted
 
 CROP_MODES = ("plain", "blurred", "none")
 COLORS = {"true": "#00e5ff", "found": "#ff8c00"}
@@ -116,10 +117,8 @@ class Pictures:
             paths.insert(0 if self._prefer_root else 1, elsewhere)
         for path in paths:
             try:
-                photo = open_photo(path, max_side, min_side)
+                photo = open_photo(path, max_side, min_side, like=sample)
             except PhotoError:
-                continue
-            if (photo.width, photo.height) != (sample.width, sample.height):
                 continue
             if self.mode == "plain":
                 return photo

@@ -1,8 +1,7 @@
 """Boxes and grades drawn on photos."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,14 +9,12 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 
 from ..core import masks
-from ..core.errors import OrdinalRCNNError, suggest
 from ..core.grades import UNGRADED, level_names
-from ..core.photos import Photo, read_photo
-from ..core.predictions import Detection, Overall, PhotoPrediction
+from ..core.photo_prediction import Detection, Overall, PhotoPrediction
+from ..core.photos import Photo, PhotoError, read_photo
 from ..core.records import Box, Region, Sample
 from ..core.storage import PathLike
-from ..core.tables import fold
-from ..evaluation.text import format_share
+from ..core.wording import format_share
 
 DEFAULT_MIN_SCORE = 0.3
 UNGRADED_COLOR = "#b0b0b0"
@@ -34,8 +31,6 @@ _FONTS = (
     "AppleSDGothicNeo.ttc",
 )
 _BAR_TEXT = 15
-_REDACTED_SIDE = 20
-"""Outside its findings, a redacted photo keeps this many pixels along its longer side."""
 
 _Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
@@ -109,67 +104,29 @@ def region_marks(
     return marks
 
 
-def open_photo(path: PathLike, max_side: int = 1280, min_side: int = 0) -> Photo:
-    """Read a photo for drawing on, with its longer side brought between two limits."""
+def open_photo(
+    path: PathLike,
+    max_side: int = 1280,
+    min_side: int = 0,
+    like: Sample | PhotoPrediction | None = None,
+) -> Photo:
+    """Read a photo for drawing on, with its longer side brought between two limits.
+
+    Args:
+        like: what is to be drawn on it. A photo of another size is refused, since the boxes would
+            mark, or fail to hide, the wrong places.
+    """
 
     def resized(width: int, height: int) -> tuple[int, int]:
         longer = max(width, height)
         scale = min(max(longer, min_side), max_side) / longer
         return max(1, round(width * scale)), max(1, round(height * scale))
 
-    return read_photo(path, resized)
-
-
-def classes_to_redact(names: Sequence[str], classes: Sequence[str]) -> frozenset[str]:
-    """Return the classes that `--redact` names. One that can never be found is refused."""
-    for name in names:
-        if fold(name) not in map(fold, classes):
-            raise OrdinalRCNNError(
-                f"--redact names {name!r}, which is not among the classes, so it would never be "
-                f"found and hidden. {suggest(name, classes)}"
-            )
-    return frozenset(name for name in classes if fold(name) in map(fold, names))
-
-
-def redacted(
-    photo: Photo,
-    findings: Iterable[Box],
-    found: Iterable[tuple[str, Box]],
-    classes: Collection[str],
-) -> Photo:
-    """Return a photo with all but its findings blurred, and some classes blanked wherever they are.
-
-    Args:
-        findings: the boxes that stay sharp. One that fills the photo does not.
-        found: the class and box of all that is known to be in the photo, at any score.
-        classes: those to blank, even inside a finding.
-    """
-    image = photo.image.copy()
-    scale = np.tile(np.divide(image.size, (photo.width, photo.height)), 2)
-
-    def corners(box: Box, margin: float = 0) -> tuple[int, int, int, int]:
-        x, y, width, height = np.multiply(box, scale)
-        low = np.floor([x - margin * width, y - margin * height]).clip(0, image.size)
-        high = np.ceil([x + (1 + margin) * width, y + (1 + margin) * height]).clip(low, image.size)
-        return int(low[0]), int(low[1]), int(high[0]), int(high[1])
-
-    for name, box in found:
-        if name in classes:
-            image.paste(UNGRADED_COLOR, corners(box, margin=0.1))
-    small = [max(1, round(side * _REDACTED_SIDE / max(image.size))) for side in image.size]
-    blurred = image.resize(small, Image.Resampling.BOX).resize(image.size, Image.Resampling.BICUBIC)
-    for box in findings:
-        if box[2] * box[3] < 0.9 * photo.width * photo.height:
-            blurred.paste(image.crop(corners(box)), corners(box))
-    return replace(photo, image=blurred)
-
-
-def known_boxes(
-    found: PhotoPrediction | None, truth: Sample | None = None, classes: Sequence[str] = ()
-) -> list[tuple[str, Box]]:
-    """Return what `redacted` needs to know of a photo, with all that lies off the subject."""
-    known = [(x.class_name, x.bbox) for x in (found.with_outside().detections if found else ())]
-    return known + [(classes[x.class_id], x.bbox) for x in (truth.regions if truth else ())]
+    photo = read_photo(path, resized)
+    if like and like.width and (like.width, like.height) != (photo.width, photo.height):
+        sizes = f"{photo.width}x{photo.height}, but its boxes are for {like.width}x{like.height}"
+        raise PhotoError(path, f"it is {sizes}")
+    return photo
 
 
 def draw_marks(

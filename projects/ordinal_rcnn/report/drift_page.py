@@ -5,9 +5,11 @@ from pathlib import Path
 
 from ..core.photos import PhotoError, locate_photo
 from ..core.predictions import Predictions
-from ..evaluation.text import Scores, Table, format_share
-from .drawing import DEFAULT_MIN_SCORE, known_boxes, open_photo, redacted
+from ..core.wording import format_share
+from .drawing import DEFAULT_MIN_SCORE, open_photo
+from .figure_text import Scores, Table
 from .page import image_uri, write_page
+from .redaction import known_boxes, redacted
 
 _SIDE = 320
 
@@ -41,25 +43,25 @@ def measure_table(drift: Scores) -> Table:
 
 
 def write_drift_page(
-    path: Path, drift: Scores, runs: Sequence[Predictions], redact: Collection[str] | None
+    path: Path, drift: Scores, runs: Sequence[Predictions], redact: Sequence[Collection[str] | None]
 ) -> None:
     """Write the page.
 
     Args:
         runs: the earlier batch and the new one.
-        redact: if not None, blur all but the findings and blank these classes.
+        redact: for each, if not None, blur all but the findings and blank these classes.
     """
 
     def picture(batch: int, file_name: str) -> str | None:
-        run = runs[batch]
+        run, hidden = runs[batch], redact[batch]
+        found = next(each for each in run.images if each.file_name == file_name)
         try:
-            photo = open_photo(locate_photo(run.root or Path(), file_name), _SIDE)
+            photo = open_photo(locate_photo(run.root or Path(), file_name), _SIDE, like=found)
         except PhotoError:
             return None
-        if redact is not None:
-            found = next(each for each in run.images if each.file_name == file_name)
+        if hidden is not None:
             sharp = [each.bbox for each in found.detections if each.score >= DEFAULT_MIN_SCORE]
-            photo = redacted(photo, sharp, known_boxes(found), redact)
+            photo = redacted(photo, sharp, known_boxes(found), hidden)
         return image_uri(photo.image)
 
     columns = [

@@ -3,14 +3,13 @@
 import logging
 from pathlib import Path
 
-from ..evaluation import text
 from ..evaluation.analysis import Analysis
 from ..evaluation.corruptions import CORRUPTIONS
 from ..evaluation.galleries import PHOTO_KINDS
 from ..evaluation.gap import RARE_COUNT
 from ..evaluation.mistakes import KINDS
 from ..evaluation.slices import BOX_FIGURES, COLUMN_FIGURES
-from . import evaluation_charts, score_tables
+from . import evaluation_charts, figure_text, score_tables
 from .crops import COLORS, Pictures
 from .page import write_page
 from .sentences import BASELINE_NAMES, wash_grade
@@ -40,7 +39,7 @@ def write_report(path: Path, analysis: Analysis, pictures: Pictures) -> None:
         galleries=galleries,
         changed_pictures=changed,
         pictures=pictures,
-        text=text,
+        text=figure_text,
         tables=score_tables,
         charts=evaluation_charts,
         BASELINE_NAMES=BASELINE_NAMES,

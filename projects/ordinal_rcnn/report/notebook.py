@@ -3,7 +3,8 @@
 import io
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, overload
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -14,20 +15,9 @@ from ..core.card import ModelCard
 from ..core.detections import Detections
 from ..core.errors import import_extra
 from ..core.grades import UNGRADED
-from ..core.photos import PhotoLike
-from ..core.predictions import PhotoPrediction
-from ..core.storage import as_path, is_path
-from ..inference.predictor import Predictor, entry_name
-from .drawing import (
-    DEFAULT_MIN_SCORE,
-    classes_to_redact,
-    detection_marks,
-    known_boxes,
-    open_photo,
-    overall_caption,
-    picture,
-    redacted,
-)
+from ..core.photo_prediction import PhotoPrediction
+from .drawing import DEFAULT_MIN_SCORE, detection_marks, open_photo, overall_caption, picture
+from .redaction import classes_to_redact, known_boxes, redacted
 
 _SIDE = 800
 
@@ -39,6 +29,20 @@ class PhotoResult(PhotoPrediction):
     _redact: Sequence[str] | None = PrivateAttr(None)
     _source: Any = PrivateAttr()
     """The photo's path or, for one that was given in memory, a small JPEG of it."""
+
+    @classmethod
+    def of(
+        cls,
+        entry: PhotoPrediction,
+        card: ModelCard,
+        photo: Path | Image.Image,
+        redact: Sequence[str] | None,
+    ) -> Self:
+        """Join an entry to the model that made it and to its photo."""
+        result = cls(**dict(entry))
+        result._card, result._redact = card, redact
+        result._source = _jpeg(photo) if isinstance(photo, Image.Image) else photo
+        return result
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, PhotoPrediction) and vars(self) == vars(other)
@@ -60,8 +64,8 @@ class PhotoResult(PhotoPrediction):
             marks = detection_marks(self.detections, grades, min_score)
         photo = open_photo(self._source, _SIDE, _SIDE // 2)
         photo = replace(photo, width=self.width or 1, height=self.height or 1)
-        if (names := self._redact if redact is None else redact) is not None:
-            hidden = classes_to_redact(names, self._card.classes)
+        hidden = classes_to_redact(self._redact if redact is None else redact, self._card.classes)
+        if hidden is not None:
             photo = redacted(photo, [mark.bbox for mark in marks], known_boxes(self), hidden)
         captions = {"": overall_caption(self.overall)} if self.overall else None
         return picture(photo, {"": marks}, grades, captions, {"": self.outline})
@@ -90,41 +94,6 @@ class PhotoResult(PhotoPrediction):
 
     def _repr_jpeg_(self) -> bytes:
         return _jpeg(self.picture())
-
-
-class NotebookPredictor(Predictor):
-    """A Predictor whose calls also take a list of photos, and give `PhotoResult`s.
-
-    Attributes:
-        redact: if not None, the results' pictures are blurred but for their findings, and these
-            classes are blanked.
-    """
-
-    redact: Sequence[str] | None = None
-
-    @overload
-    def __call__(self, photo: PhotoLike, name: str | None = None) -> PhotoResult: ...
-
-    @overload
-    def __call__(self, photo: list[Any] | tuple[Any, ...]) -> list[PhotoResult]: ...
-
-    def __call__(self, photo: Any, name: str | None = None) -> PhotoResult | list[PhotoResult]:
-        """Predict a photo, or each of a list. Several threads may call this at once.
-
-        Args:
-            photo: a path or URL, bytes, an open file, a Pillow image or an RGB array.
-            name: the result's `file_name`; by default the file's own.
-
-        Raises:
-            OrdinalRCNNError: a photo cannot be read, or the model is broken.
-        """
-        if isinstance(photo, list | tuple):
-            return [self(each) for each in photo]
-        read = self._read(photo)
-        result = PhotoResult(**dict(self._predict(self.backend, read, entry_name(photo, name))))
-        result._card, result._redact = self.card, self.redact
-        result._source = as_path(photo).absolute() if is_path(photo) else _jpeg(read.image)
-        return result
 
 
 def _jpeg(image: Image.Image) -> bytes:

@@ -9,7 +9,8 @@ from PIL import Image
 
 from .. import __version__
 from ..core.storage import PathLike, write_text
-from ..evaluation.text import format_estimate, format_figure, format_share
+from ..core.wording import format_share
+from .figure_text import format_estimate, format_figure
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),

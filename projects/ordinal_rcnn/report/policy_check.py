@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from markupsafe import Markup
 
+from ..core.wording import format_share
 from ..decisions.policy import Policy
-from ..evaluation.text import format_figure, format_share
+from .figure_text import Table, format_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,26 +20,25 @@ _OPTIONS = {
 }
 
 
-class Table(NamedTuple):
+class Section(NamedTuple):
     """Figures, and what to make of them."""
 
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
+    table: Table
     remark: str = ""
 
 
-def check_tables(check: Mapping[str, Any], policy: Policy) -> list[Table]:
+def check_tables(check: Mapping[str, Any], policy: Policy) -> list[Section]:
     """Lay out the figures of `decision_scores.json`."""
     counts = Table(
         [f"Labels of {check['split']}", *check["table"]["dirty"]],
         [[truth, *row.values()] for truth, row in check["table"].items()],
     )
     rules = [f"min_score: {rule.describe(policy.grades)}" for rule in policy.rules]
-    tables = [counts, _suggestion(check, rules)]
+    tables = [Section(counts), _suggestion(check, rules)]
     return tables + _costs(check["costs"], rules) if check.get("costs") else tables
 
 
-def _suggestion(check: Mapping[str, Any], rules: Sequence[str]) -> Table:
+def _suggestion(check: Mapping[str, Any], rules: Sequence[str]) -> Section:
     suggested = check["suggested"]
     target = suggested["target_recall"]
     columns = [
@@ -61,10 +61,10 @@ def _suggestion(check: Mapping[str, Any], rules: Sequence[str]) -> Table:
         )
     names = ["dirty vehicles missed", "recall", "needless washes", "sent to review", *rules]
     header = ["", "this policy", f"suggested for recall {target:g}"]
-    return Table(header, list(zip(names, *columns, strict=True)), remark)
+    return Section(Table(header, list(zip(names, *columns, strict=True))), remark)
 
 
-def _costs(costs: Mapping[str, Any], rules: Sequence[str]) -> list[Table]:
+def _costs(costs: Mapping[str, Any], rules: Sequence[str]) -> list[Section]:
     def estimate(figure: Mapping[str, float]) -> str:
         return "{value:,.2f} ({low:,.2f} to {high:,.2f})".format_map(figure)
 
@@ -83,8 +83,8 @@ def _costs(costs: Mapping[str, Any], rules: Sequence[str]) -> list[Table]:
     remark += f"{saving:,.2f} less than" if saving > 0 else "no less than"
     scores = list(zip(rules, map(estimate, costs["cheapest"]["min_scores"]), strict=True))
     return [
-        Table(header, rows, prices.format_map(costs["prices"])),
-        Table(["", "cheapest (95% interval)"], scores, f"{remark} to {_OPTIONS[blind]}."),
+        Section(Table(header, rows), prices.format_map(costs["prices"])),
+        Section(Table(["", "cheapest (95% interval)"], scores), f"{remark} to {_OPTIONS[blind]}."),
     ]
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from ..evaluation.overall import PREFIX
-from ..evaluation.text import GRADE_FIGURES, PHOTO_FIGURES, Scores, Table, figure_table
-from ..evaluation.text import format_estimate as estimate
+from ..evaluation.scores import GRADE_FIGURES
+from .figure_text import PHOTO_FIGURES, Scores, Table, figure_table
+from .figure_text import format_estimate as estimate
 from .sentences import baseline_name, wash_grade
 
 

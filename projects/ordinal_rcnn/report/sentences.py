@@ -1,6 +1,7 @@
 """The plain sentences that open a report: what it means for a depot, then how good and how sure."""
 
-from ..evaluation.text import Scores, format_estimate, format_figure, format_share
+from ..core.wording import format_share
+from .figure_text import Scores, format_estimate, format_figure
 
 BASELINE_NAMES = {"size_only": "grading by box size alone", "constant": "one constant grade"}
 _ERROR_PHRASES = {

@@ -7,10 +7,11 @@ from ..annotations import Dataset
 from ..core.grades import level_names
 from ..core.photos import PhotoError
 from ..core.storage import write_csv
+from ..core.wording import format_share
 from ..evaluation.suspect_grades import LEAST_GRADES, LEAST_VEHICLES, Label, Ranking
-from ..evaluation.text import format_share
-from .drawing import draw_marks, open_photo, redacted, region_marks
+from .drawing import draw_marks, open_photo, region_marks
 from .page import image_uri, write_page
+from .redaction import known_boxes, redacted
 
 _SIDE = 480
 _LEAST_GAIN = 0.2
@@ -68,12 +69,12 @@ def write_suspects_page(
 
     def picture(label: Label) -> str | None:
         try:
-            photo = open_photo(label.sample.path, _SIDE)
+            photo = open_photo(label.sample.path, _SIDE, like=label.sample)
         except PhotoError:
             return None
         shown = [label.region] if label.region else label.sample.regions
         if redact is not None:
-            known = [(dataset.classes[x.class_id], x.bbox) for x in label.sample.regions]
+            known = known_boxes(None, label.sample, dataset.classes)
             photo = redacted(photo, [x.bbox for x in shown], known, redact)
         marks = region_marks(shown, dataset.classes, dataset.grades)
         return image_uri(draw_marks(photo, marks, len(dataset.grades)), 70)

@@ -19,8 +19,9 @@ from ..core.records import Box
 from ..core.tables import fold
 from ..decisions.policy import Policy
 from ..decisions.verdicts import VERDICTS, Decision
-from .drawing import UNGRADED_COLOR, grade_colors, known_boxes, open_photo, redacted
+from .drawing import UNGRADED_COLOR, grade_colors, open_photo
 from .page import image_uri, write_page
+from .redaction import known_boxes, redacted
 
 logger = logging.getLogger(__name__)
 
@@ -195,7 +196,7 @@ def _pictures(
         assert decision.photo and predictions.root
         file = locate_photo(predictions.root, decision.photo.file_name)
         try:
-            photo = open_photo(file, _PICTURE_SIDE)
+            photo = open_photo(file, _PICTURE_SIDE, like=decision.photo)
         except PhotoError:
             lost.append(decision.photo.file_name)
             return None
@@ -212,8 +213,8 @@ def _pictures(
         pictures = dict(zip(indices, drawn, strict=True))
     if lost:
         logger.warning(
-            "The page has no picture of photos that cannot be read under %s (%d): %s. "
-            "If they have moved, pass --images.",
+            "The page has no picture of photos that cannot be read under %s, or have changed size "
+            "(%d): %s. If they have moved, pass --images.",
             predictions.root,
             len(lost),
             first_few(sorted(lost)),

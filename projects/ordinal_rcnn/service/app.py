@@ -18,7 +18,7 @@ from starlette.requests import ClientDisconnect
 
 from .. import __version__
 from ..core.errors import ModelError, OrdinalRCNNError
-from ..report.drawing import classes_to_redact
+from ..report.redaction import classes_to_redact
 from . import pages, routes
 from .access import Access, for_programs
 from .guard import Guard
@@ -34,8 +34,7 @@ EXPIRY_SECONDS = 600
 
 def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
     """Build the service. The model answers once first, so that a broken one is refused here."""
-    names, classes = settings.redact, inspector.predictor.card.classes
-    hidden = None if names is None else classes_to_redact(names, classes)
+    hidden = classes_to_redact(settings.redact, inspector.predictor.card.classes)
     for busy in (False, True):
         inspector.predictor.entry(Image.new("RGB", (640, 480), "grey"), busy=busy)
 

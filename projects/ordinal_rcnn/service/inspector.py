@@ -13,7 +13,7 @@ from starlette.datastructures import UploadFile
 
 from ..core.errors import OrdinalRCNNError
 from ..core.names import photo_name
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..core.storage import PathLike
 from ..core.tables import fold
 from ..decisions.policy import load_policy

@@ -9,7 +9,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
-from ..core.predictions import ModelInfo, PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
+from ..core.predictions import ModelInfo
 from ..core.storage import PathLike, as_path, read_text, sha256
 from ..core.tables import fold, tidy
 from ..decisions.policy import Policy

@@ -9,8 +9,9 @@ from functools import partial
 from tqdm import tqdm
 
 from ..core.errors import OrdinalRCNNError, first_few
+from ..core.photo_prediction import PhotoPrediction
 from ..core.photos import MAX_PHOTO_BYTES, locate_photo
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.predictions import Predictions
 from ..core.storage import PathLike, read_bytes
 from ..decisions.policy import Policy
 from ..decisions.rentals import phase_of

@@ -16,11 +16,12 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from ..core.grades import level_names
+from ..core.photo_prediction import PhotoPrediction
 from ..core.photos import PhotoError
-from ..core.predictions import PhotoPrediction
 from ..core.records import Box
 from ..core.tables import fold
-from ..report.drawing import grade_colors, known_boxes, open_photo, redacted
+from ..report.drawing import grade_colors, open_photo
+from ..report.redaction import known_boxes, redacted
 from ..report.wash_list import STATES, VIEWS, Line, Picture, grade_color, tabs
 from .access import COOKIE
 from .intake import LONGEST_NAME

@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..decisions.rentals import RentalChange
 from ..decisions.verdicts import Verdict
 from .intake import LONGEST_NAME, Occasion

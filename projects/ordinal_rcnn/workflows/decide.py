@@ -9,17 +9,17 @@ from typing import Any
 from ..annotations import load_split
 from ..core.calibration import DEFAULT_TARGET_RECALL
 from ..core.errors import OrdinalRCNNError
-from ..core.names import read_manifest
+from ..core.manifest import read_manifest
 from ..core.predictions import Predictions
 from ..core.storage import PathLike, as_path, guard_output, locked, write_json
-from ..decisions.check import check_policy, label_vehicles
+from ..decisions.against_labels import check_policy, label_vehicles
 from ..decisions.policy import Policy, load_policy
 from ..decisions.rentals import RentalChange, compare_rental
 from ..decisions.verdicts import Decision, Verdict, decide_batch
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..report.decision_tables import write_decisions, write_rentals
-from ..report.drawing import classes_to_redact
 from ..report.policy_check import check_view
+from ..report.redaction import classes_to_redact
 from ..report.wash_list import DEFAULT_MAX_PICTURES, write_depot_page
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ def decide(
     _check_arguments(dataset, split, target_recall, max_pictures)
     run, sources = open_predictions(predictions, images)
     rules = load_policy(policy, run)
-    hidden = None if redact is None else classes_to_redact(redact, run.classes)
+    hidden = classes_to_redact(redact, run.classes)
     listed = read_manifest(manifest) if manifest else None
     patterns = [group] if isinstance(group, str) else group
     decisions, notes = decide_batch(run, rules, listed, patterns)

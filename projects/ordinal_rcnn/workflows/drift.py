@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import OrdinalRCNNError
-from ..core.names import assign_vehicles, check_patterns, read_manifest
+from ..core.manifest import read_manifest
 from ..core.predictions import Predictions
 from ..core.storage import PathLike, as_path, guard_output, locked, write_json
+from ..core.vehicle_names import assign_vehicles, check_patterns
 from ..evaluation.batches import MIN_SHIFT, Batch, compare_batches
-from ..report.drawing import classes_to_redact
 from ..report.drift_page import write_drift_page
+from ..report.redaction import classes_to_redact
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,7 @@ def drift(
 
     new, old = batch(predictions), batch(against)
     runs = (old.predictions, new.predictions)
-    hidden = (
-        None
-        if redact is None
-        else frozenset().union(*(classes_to_redact(redact, x.classes) for x in runs))
-    )
+    hidden = [classes_to_redact(redact, run.classes) for run in runs]
     contents = compare_batches(new, old, min_shift)
     contents["predicted_at"] = [
         run.predicted_at and run.predicted_at.isoformat(timespec="minutes") for run in runs

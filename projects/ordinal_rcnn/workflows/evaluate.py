@@ -8,26 +8,27 @@ from typing import Any
 
 from ..annotations import Dataset, load_dataset
 from ..core.errors import OrdinalRCNNError, suggest
-from ..core.predictions import FILE_NAME, Predictions
+from ..core.predictions import Predictions
 from ..core.records import Split
+from ..core.run_folder import FILE_NAME, FILE_SIGNATURE
 from ..core.storage import PathLike, as_path, guard_output, locked, read_json, sha256, write_json
+from ..core.wording import format_share
 from ..evaluation import model_checks
 from ..evaluation.analysis import analyse
 from ..evaluation.bootstrap import RESAMPLES, Bootstrap
 from ..evaluation.coco_results import read_coco_results
 from ..evaluation.matching import Matches, match
 from ..evaluation.pairing import pair_classes
-from ..evaluation.text import format_share
 from ..inference import Predictor
 from ..report.crops import CROP_MODES, Pictures
-from ..report.drawing import classes_to_redact
+from ..report.redaction import classes_to_redact
 from ..report.sentences import summarise
 from .models import load_predictor
 
 _SIGNATURES = {
     "scores.json": '"gAP50": ',
     "report.html": "<title>Evaluation on ",
-    FILE_NAME: r'^\{"format_version":\d+,"classes"',
+    FILE_NAME: FILE_SIGNATURE,
 }
 _FEW_VEHICLES = 20
 
@@ -95,7 +96,7 @@ def evaluate(
             ours = ours.model_copy(update={"root": as_path(images).resolve()})
     elif predictor:
         ours = predictor.predict_split(truth)
-    hidden = classes_to_redact(redact or (), [*ours.classes, *truth.classes])
+    hidden = classes_to_redact(redact, [*ours.classes, *truth.classes])
     crops = "blurred" if redact is not None and crops == "plain" else crops
     matches, other = match(truth, ours), None if theirs is None else match(truth, theirs)
     analysis = analyse(
@@ -124,7 +125,7 @@ def evaluate(
         with locked(output):
             if not predictions:
                 ours.save(files[2])
-            pictures = Pictures(matches, ours.root, crops, images is not None, hidden)
+            pictures = Pictures(matches, ours.root, crops, images is not None, hidden or ())
             write_report(files[1], analysis, pictures)
             write_json(files[0], scores)
     return Evaluation(scores, files)

@@ -1,15 +1,53 @@
 """From a model's file to a Predictor that is known to be sound."""
 
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, overload
 
 from ..core.errors import OrdinalRCNNError, needs_detectron2
+from ..core.photos import PhotoLike
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD
-from ..core.storage import PathLike, as_path, is_remote, reaching
+from ..core.storage import PathLike, as_path, is_path, is_remote, reaching
 from ..inference import Backend
 from ..inference.onnx_backend import OnnxBackend
+from ..inference.predictor import Predictor, entry_name
 from ..inference.soundness import try_out
-from ..report.notebook import NotebookPredictor
+from ..report.notebook import PhotoResult
+
+
+class NotebookPredictor(Predictor):
+    """A Predictor whose calls also take a list of photos, and give `PhotoResult`s.
+
+    Attributes:
+        redact: if not None, the results' pictures are blurred but for their findings, and these
+            classes are blanked.
+    """
+
+    redact: Sequence[str] | None = None
+
+    @overload
+    def __call__(self, photo: PhotoLike, name: str | None = None) -> PhotoResult: ...
+
+    @overload
+    def __call__(self, photo: list[Any] | tuple[Any, ...]) -> list[PhotoResult]: ...
+
+    def __call__(self, photo: Any, name: str | None = None) -> PhotoResult | list[PhotoResult]:
+        """Predict a photo, or each of a list. Several threads may call this at once.
+
+        Args:
+            photo: a path or URL, bytes, an open file, a Pillow image or an RGB array.
+            name: the result's `file_name`; by default the file's own.
+
+        Raises:
+            OrdinalRCNNError: a photo cannot be read, or the model is broken.
+        """
+        if isinstance(photo, list | tuple):
+            return [self(each) for each in photo]
+        read = self._read(photo)
+        entry = self._predict(self.backend, read, entry_name(photo, name))
+        source = as_path(photo).absolute() if is_path(photo) else read.image
+        return PhotoResult.of(entry, self.card, source, self.redact)
 
 
 def load_predictor(

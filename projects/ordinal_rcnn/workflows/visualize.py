@@ -13,14 +13,16 @@ from ..annotations import load_split
 from ..core.errors import OrdinalRCNNError
 from ..core.folders import claim_pictures
 from ..core.names import photo_name
+from ..core.photo_prediction import PhotoPrediction
 from ..core.photos import PhotoError, locate_photo
-from ..core.predictions import PhotoPrediction, Predictions
+from ..core.predictions import Predictions
 from ..core.records import Sample, Split
 from ..core.storage import PathLike, as_path, atomic_path, locked
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..inference import Predictor
 from ..inference.inputs import find_inputs, split_inputs
 from ..report import drawing
+from ..report.redaction import classes_to_redact, known_boxes, redacted
 from .decide import open_predictions
 
 logger = logging.getLogger(__name__)
@@ -73,11 +75,8 @@ def visualize(
             )
     if truth:
         truth = replace(truth, samples=truth.samples[:limit])
-    hidden = None
-    if redact is not None:
-        known = (truth, run, predictor and predictor.card)
-        classes = [name for each in known if each for name in each.classes]
-        hidden = drawing.classes_to_redact(redact, classes)
+    known = (truth, run, predictor and predictor.card)
+    hidden = classes_to_redact(redact, [name for each in known if each for name in each.classes])
     with locked(folder):
         claim_pictures(folder, ())  # refuses a folder of photos before the model runs
         if predictor:
@@ -144,7 +143,7 @@ def _draw(
     hidden: Collection[str] | None,
 ) -> Image.Image:
     panels, captions, grades = {}, {}, split.grades if split else ()
-    subjects = {"Truth": scene.truth and scene.truth.subject}
+    subjects = {"Truth": scene.truth.subject if scene.truth else None}
     if split and scene.truth:
         panels["Truth"] = drawing.region_marks(scene.truth.regions, split.classes, grades)
         captions["Truth"] = drawing.sample_caption(scene.truth, split.classes, grades)
@@ -161,13 +160,9 @@ def _draw(
             drawing.DEFAULT_MIN_SCORE if threshold is None else threshold,
             predictions.class_thresholds if threshold is None else None,
         )
-    photo = drawing.open_photo(scene.path, min_side=_SMALLEST_SIDE)
-    known = scene.truth or scene.found
-    if known and known.width and (known.width, known.height) != (photo.width, photo.height):
-        sizes = f"{photo.width}x{photo.height}, but its boxes are for {known.width}x{known.height}"
-        raise PhotoError(scene.path, f"it is {sizes}")
+    photo = drawing.open_photo(scene.path, min_side=_SMALLEST_SIDE, like=scene.truth or scene.found)
     if hidden is not None:
-        boxes = drawing.known_boxes(scene.found, scene.truth, split.classes if split else ())
+        boxes = known_boxes(scene.found, scene.truth, split.classes if split else ())
         shown = [mark.bbox for marks in panels.values() for mark in marks]
-        photo = drawing.redacted(photo, shown, boxes, hidden)
+        photo = redacted(photo, shown, boxes, hidden)
     return drawing.picture(photo, panels, grades, captions, subjects)

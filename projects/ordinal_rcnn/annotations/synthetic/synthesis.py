@@ -19,7 +19,7 @@ from ...core import masks
 from ...core.errors import OrdinalRCNNError, suggest
 from ...core.folders import files_below
 from ...core.grades import CLEAN, CLEAN_NAME, level_names
-from ...core.names import photo_name, vehicle_of
+from ...core.names import photo_name
 from ...core.photos import PHOTO_SUFFIXES, photo_size, read_photo
 from ...core.storage import (
     PathLike,
@@ -30,6 +30,7 @@ from ...core.storage import (
     write_json,
     write_text,
 )
+from ...core.vehicle_names import vehicle_of
 from ..writers.new_folder import require_new_folder
 from .cars import VIEWS, Car, draw_car
 from .marks import CLASSES, draw_mark

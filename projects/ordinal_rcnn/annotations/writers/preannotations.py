@@ -12,7 +12,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from ...core.errors import OrdinalRCNNError
 from ...core.grades import CLEAN_NAME, level_names
 from ...core.names import is_outside, photo_name
-from ...core.predictions import Detection, Predictions
+from ...core.photo_prediction import Detection
+from ...core.predictions import Predictions
 from ...core.storage import is_remote
 from ..interpret import PHOTO_GRADE
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from ...workflows.dataset.check import check
+from ..flags import add_redact
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,12 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="where check.html and check.json go (default: output/<name>_check)",
     )
-    parser.add_argument(
-        "--redact",
-        nargs="*",
-        metavar="CLASS",
-        help="blur all but the boxes in the pictures, and blank the classes named here",
-    )
+    add_redact(parser)
 
 
 def run(args: argparse.Namespace) -> int:

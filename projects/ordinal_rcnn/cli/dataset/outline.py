@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...core.errors import first_few
 from ...workflows.dataset import outline as workflow
+from ..flags import add_device
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--detector", default=workflow.DETECTOR, help=f"a DETR {default}")
     parser.add_argument("--segmenter", default=workflow.SEGMENTER, help=f"a SAM {default}")
-    parser.add_argument("--device", default="auto", help="auto, cpu or cuda (default: auto)")
+    add_device(parser)
 
 
 def run(args: argparse.Namespace) -> int:

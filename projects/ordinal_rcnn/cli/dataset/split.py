@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...core.errors import OrdinalRCNNError
 from ...workflows.dataset.split import DEFAULT_SHARES, HELD_OUT_SPLIT, split_dataset
-from .options import named_values
+from ..flags import named_values
 from .outcome import report
 
 _SHARES = " ".join(f"{name}={share:g}" for name, share in DEFAULT_SHARES.items())

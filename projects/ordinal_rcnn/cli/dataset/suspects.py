@@ -7,6 +7,7 @@ from pathlib import Path
 from ...core.errors import first_few
 from ...report.suspects_page import summary
 from ...workflows.dataset.suspects import DEFAULT_CONFIG, DEFAULT_PICTURES, suspects
+from ..flags import add_redact
 
 logger = logging.getLogger(__name__)
 
@@ -38,12 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="how many photos, and how many boxes, the page shows (default: %(default)s)",
     )
-    add(
-        "--redact",
-        nargs="*",
-        metavar="CLASS",
-        help="blur all but the labelled boxes in the pictures, and blank the classes named here",
-    )
+    add_redact(parser)
 
 
 def run(args: argparse.Namespace) -> int:

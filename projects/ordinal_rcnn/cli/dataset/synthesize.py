@@ -7,7 +7,7 @@ from pathlib import Path
 from ...annotations import count_table
 from ...annotations.synthetic import CLASSES
 from ...workflows.dataset.synthesize import synthesize_dataset
-from .options import named_values
+from ..flags import named_values
 
 _COUNTS = "train=200 val=50"
 

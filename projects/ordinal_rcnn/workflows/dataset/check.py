@@ -8,7 +8,7 @@ from ...annotations import Dataset, load_dataset
 from ...annotations.audit import Audit, audit
 from ...core.storage import PathLike, guard_output, locked, write_json
 from ...report.check_page import write_check_page
-from ...report.drawing import classes_to_redact
+from ...report.redaction import classes_to_redact
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def check(
 ) -> Checked:
     """Decode every photo, and write check.html and check.json to `output/<name>_check`."""
     dataset = load_dataset(dataset)
-    hidden = None if redact is None else classes_to_redact(redact, dataset.classes)
+    hidden = classes_to_redact(redact, dataset.classes)
     output = Path(output or Path("output", f"{dataset.name}_check"))
     page, cases = output / "check.html", output / "check.json"
     guard_output(page, signature="<title>Check of ", inputs=dataset.files())

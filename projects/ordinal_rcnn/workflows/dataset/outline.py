@@ -16,8 +16,8 @@ from ...core import masks
 from ...core.card import Preprocessing
 from ...core.coverage import covered_share
 from ...core.errors import OrdinalRCNNError, needs_detectron2
+from ...core.photo_prediction import LEAST_SUBJECT_SHARE
 from ...core.photos import PhotoError, read_photo
-from ...core.predictions import LEAST_SUBJECT_SHARE
 from ...core.records import Sample
 from ...core.storage import PathLike, write_json
 

@@ -19,7 +19,7 @@ from ...evaluation.suspect_grades import (
     rank_box_grades,
     rank_photo_grades,
 )
-from ...report.drawing import classes_to_redact
+from ...report.redaction import classes_to_redact
 from ...report.suspects_page import write_suspects_page, write_suspects_table
 
 DEFAULT_CONFIG = "ordinal_rcnn_vehicles"
@@ -51,7 +51,7 @@ def suspects(
         raise OrdinalRCNNError(f"--max-pictures is {max_pictures}. Give 0 or more.")
     loaded = load_dataset(dataset)
     chosen = {name: loaded.split(name) for name in splits or loaded.split_names}
-    hidden = None if redact is None else classes_to_redact(redact, loaded.classes)
+    hidden = classes_to_redact(redact, loaded.classes)
     output = Path(output or Path("output", f"{loaded.name}_suspects"))
     page, table = output / "suspects.html", output / "suspects.csv"
     guard_output(page, signature="<title>Suspect grades", inputs=loaded.files())

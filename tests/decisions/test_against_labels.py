@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ordinal_rcnn.core.records import Region
-from ordinal_rcnn.decisions.check import check_policy, label_vehicles, outcome
+from ordinal_rcnn.decisions.against_labels import check_policy, label_vehicles, outcome
 from ordinal_rcnn.decisions.policy import Policy
 from ordinal_rcnn.decisions.rules import OverallRule, RegionRule
 from ordinal_rcnn.decisions.vehicles import gather_vehicles

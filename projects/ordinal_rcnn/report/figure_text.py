@@ -1,15 +1,15 @@
 """Figures as text, and tables of them for a terminal or a page."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from .gap import RARE_COUNT
-from .overall import PREFIX
+from ..core.wording import format_share
+from ..evaluation.gap import RARE_COUNT
+from ..evaluation.overall import PREFIX
+from ..evaluation.scores import AP_FIGURES, GRADE_FIGURES
 
-AP_FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
-GRADE_FIGURES = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 PHOTO_FIGURES = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
 _SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
 _COUNTS = ("photos", "vehicles", "boxes", "matched", "dirty")
@@ -26,20 +26,6 @@ class Table(NamedTuple):
     def __str__(self) -> str:
         align = ["left"] + ["right"] * (len(self.header) - 1) if self.rows else None
         return tabulate(self.rows, self.header, disable_numparse=True, colalign=align)
-
-
-def format_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Lay out a table for a terminal."""
-    return str(Table(header, list(rows)))
-
-
-def format_share(share: float | None, decimals: int = 0) -> str:
-    """Write a share in percent, with more decimals where it would round to 0% or to 100%."""
-    if share is None:
-        return "-"
-    while 1e-9 < share < 1 - 1e-9 and round(100 * share, decimals) in (0, 100):
-        decimals += 1
-    return f"{share:.{decimals}%}"
 
 
 def format_figure(name: str, value: float | None, signed: bool = False) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
-from ..core.predictions import PhotoPrediction
+from ..core.photo_prediction import PhotoPrediction
 from ..core.records import Split
 from ..core.tables import fold
+from ..core.wording import warnings_of
 from .costs import price_policy
 from .policy import Policy
-from .reasons import warnings_of
 from .rules import RegionRule
 from .thresholds import Cases, for_recall
 from .vehicles import Vehicle

@@ -1,0 +1,239 @@
+"""One photo's entry in a predictions file: its detections, its grade and its subject."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from .errors import import_extra, suggest
+from .grades import level_names
+from .masks import RunLengths, from_coco
+from .records import Box
+
+LEAST_SUBJECT_SHARE = 0.1
+"""A smaller outline is more likely a failure on a close-up than a distant vehicle."""
+COLUMNS = (
+    *("file_name", "group", "class", "grade", "grade_name", "score"),
+    *("x", "y", "width", "height", "grade_low", "grade_high", "error", "overall"),
+)
+"""Of predictions as a table. A manifest's other columns follow."""
+NO_FILE_NAME = "its row in the manifest has no file_name"
+"""The `error` of the entry that stands for a vehicle of which there is no photo."""
+
+
+def _a_number(value: Any) -> Any:
+    if isinstance(value, bool | str):
+        raise ValueError("a grade is an integer, counted from 0")
+    return value
+
+
+def nfc(text: str) -> str:
+    """Return a name with its letters composed."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _a_mask(mask: RunLengths) -> RunLengths:
+    try:
+        return from_coco(mask)
+    except (KeyError, TypeError, OverflowError):
+        raise ValueError("a mask is COCO's run lengths, with `size` and `counts`") from None
+
+
+_OMITTED: Any = Field(default=None, exclude_if=lambda value: value is None)
+"""The default of a key that only some models give. It is not written as null."""
+_Mask = Annotated[RunLengths, AfterValidator(_a_mask)]
+_Grade = Annotated[int, BeforeValidator(_a_number)]
+Name = Annotated[str, AfterValidator(nfc)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Stored(BaseModel):
+    """A part of a predictions file."""
+
+    model_config = ConfigDict(populate_by_name=True, allow_inf_nan=False)
+
+
+class Detection(Stored):
+    """One found region. `bbox` is x, y, width and height in pixels of the upright photo."""
+
+    bbox: Box
+    class_name: Name = Field(validation_alias="class", serialization_alias="class")
+    score: Share
+    grade: _Grade | None
+    """None for a class that the model cannot grade."""
+    grade_name: Name | None = None
+    grade_probs: list[Share] | None = None
+    grade_interval: tuple[_Grade, _Grade] | None = None
+    segmentation: _Mask | None = _OMITTED
+
+
+class Overall(Stored):
+    """A whole photo's grade. Levels count from 0, which is clean."""
+
+    grade_name: Name
+    probs: list[Share]
+    level: _Grade | None = None
+    grade_interval: tuple[_Grade, _Grade] | None = None
+    """A calibrated model's lowest and highest plausible level."""
+
+
+class Subject(Stored):
+    """The vehicle's outline, and what was set aside for lying off it."""
+
+    segmentation: _Mask
+    share: Share
+    """Of the photo."""
+    outside: list[Detection] = []
+    """They are not among the photo's `detections`."""
+    overall_with_outside: Overall | None = None
+    """The grade that the photo would have if all of it counted."""
+
+    @property
+    def is_used(self) -> bool:
+        """Whether the outline is large enough to be believed. If not, the whole photo counts."""
+        return self.share >= LEAST_SUBJECT_SHARE
+
+
+class PhotoPrediction(Stored):
+    """One photo's result. A photo with an `error` was not read, and is never clean."""
+
+    file_name: str = Field(min_length=1)
+    group: Name | None = None
+    columns: dict[str, str] = {}
+    """The photo's other columns in the manifest, such as `site`, `rental` and `phase`."""
+    width: int | None = Field(default=None, ge=0)
+    height: int | None = Field(default=None, ge=0)
+    error: str | None = None
+    brightness: float | None = None
+    sharpness: float | None = None
+    crispness: float | None = None
+    overexposure: float | None = None
+    glare: float | None = None
+    overall: Overall | None = None
+    unfamiliar: Share | None = _OMITTED
+    """The share of the validation photos that lay closer to the training photos."""
+    features: list[float] | None = _OMITTED
+    """A short summary of what the network saw, for `drift`."""
+    subject: Subject | None = _OMITTED
+    coverage: dict[Name, Share] | None = _OMITTED
+    """By grade, the share of the subject, or else of the photo, that is at least that dirty."""
+    detections: list[Detection] = []
+
+    @property
+    def outline(self) -> RunLengths | None:
+        """The subject's mask, if it is used."""
+        return self.subject.segmentation if self.subject and self.subject.is_used else None
+
+    def with_outside(self) -> Self:
+        """Return the entry with nothing set aside for lying off the subject."""
+        if self.subject is None:
+            return self
+        found = sorted([*self.detections, *self.subject.outside], key=lambda each: -each.score)
+        overall = self.subject.overall_with_outside or self.overall
+        return self.model_copy(update={"detections": found, "overall": overall, "subject": None})
+
+    def rows(self, columns: Sequence[str] = ()) -> list[list[object]]:
+        """Return `COLUMNS` and `columns` for each detection, or once if there is none."""
+        found: list[list[object]] = []
+        for each in self.detections:
+            named = (each.class_name, each.grade, each.grade_name, each.score)
+            found.append([*named, *each.bbox, *(each.grade_interval or (None, None))])
+        level = self.overall and self.overall.grade_name
+        end = (self.error, level, *map(self.columns.get, columns))
+        return [[self.file_name, self.group, *cells, *end] for cells in found or [[None] * 10]]
+
+    def to_dataframe(self) -> Any:
+        """Return a pandas DataFrame with a row for each detection."""
+        return as_dataframe([self]).head(len(self.detections))
+
+
+def as_dataframe(photos: Sequence[PhotoPrediction]) -> Any:
+    """Return a pandas DataFrame of the photos' `rows`."""
+    pandas = import_extra("pandas", "notebook")
+    columns = sorted({name for photo in photos for name in photo.columns}.difference(COLUMNS))
+    rows = [row for photo in photos for row in photo.rows(columns)]
+    grades = dict.fromkeys(("grade", "grade_low", "grade_high"), "Int64")
+    return pandas.DataFrame(rows, columns=[*COLUMNS, *columns]).astype(grades)
+
+
+def implied_levels(detections: Sequence[Detection], num_grades: int) -> np.ndarray:
+    """Return the (K + 1,) probabilities of a photo's levels, given only its regions.
+
+    A photo reaches a level as surely as its likeliest region is there and reaches it. Findings of
+    several classes in one box, as a whole-photo model gives, each add their chance. Regions with
+    no grade do not count.
+    """
+    misses: dict[Box, np.ndarray] = defaultdict(lambda: np.ones(num_grades))
+    for found in detections:
+        if found.grade is not None:
+            probs = np.array(found.grade_probs or np.eye(num_grades)[found.grade])
+            misses[found.bbox] *= 1 - found.score * probs[::-1].cumsum()[::-1] / probs.sum()
+    at_least = np.array([1, *(1 - np.min([np.ones(num_grades), *misses.values()], axis=0)), 0])
+    return (at_least[:-1] - at_least[1:]).clip(0, 1)
+
+
+def check_photo(
+    photo: PhotoPrediction, classes: Sequence[str], grades: Sequence[str], ungraded: Sequence[str]
+) -> None:
+    """Raise ValueError if an entry does not fit a file's classes and grades."""
+    subject, name = photo.subject, repr(photo.file_name)
+    detections = [*photo.detections, *(subject.outside if subject else ())]
+    for number, detection in enumerate(detections, 1):
+        if fault := _detection_fault(detection, classes, grades, ungraded):
+            raise ValueError(f"detection {number} of {name} has {fault}")
+    for overall in (photo.overall, subject and subject.overall_with_outside):
+        if overall and (fault := _overall_fault(overall, grades)):
+            raise ValueError(f"`overall` of {name} has {fault}")
+    for mask in (*(each.segmentation for each in detections), subject and subject.segmentation):
+        if mask and mask["size"] != [photo.height, photo.width]:
+            raise ValueError(
+                f"a mask of {name} has the size {mask['size']}. Give the photo's height and width, "
+                f"which are {[photo.height, photo.width]}."
+            )
+    for grade in (photo.coverage or {}).keys() - grades:
+        raise ValueError(f"`coverage` of {name} names {grade!r}. {suggest(grade, grades)}")
+
+
+def _overall_fault(overall: Overall, grades: Sequence[str]) -> str | None:
+    names = level_names(grades)
+    if overall.grade_name not in names:
+        return f"the grade_name {overall.grade_name!r}. {suggest(overall.grade_name, names)}"
+    if len(overall.probs) != len(names) or abs(sum(overall.probs) - 1) > 0.05:
+        return f"the probs {overall.probs}. Give {len(names)} values, clean first, that add to 1."
+    if (level := overall.level) is not None and names[level : level + 1] != [overall.grade_name]:
+        return f"the level {level}, which is not {overall.grade_name!r}. Clean is level 0."
+    if (span := overall.grade_interval) and not 0 <= span[0] <= span[1] < len(names):
+        return f"the grade_interval {list(span)}. Give two levels from 0 to {len(grades)}."
+    return None
+
+
+def _detection_fault(
+    detection: Detection, classes: Sequence[str], grades: Sequence[str], ungraded: Sequence[str]
+) -> str | None:
+    grade, top = detection.grade, len(grades) - 1
+    if detection.class_name not in classes:
+        return (
+            f"the class {detection.class_name!r}, which is not in `classes`. "
+            f"{suggest(detection.class_name, classes)}"
+        )
+    if min(detection.bbox[2:]) < 0:
+        return f"the bbox {list(detection.bbox)}. Give x, y, width and height."
+    if detection.class_name in ungraded:
+        graded = grade is not None or detection.grade_probs or detection.grade_interval
+        return "a grade, but its class is in `ungraded_classes`. Give null." if graded else None
+    if grade is None or not 0 <= grade <= top:
+        return f"the grade {grade}. Give an integer from 0 to {top}."
+    if detection.grade_name is not None and (
+        detection.grade_name.strip().casefold() != grades[grade].strip().casefold()
+    ):
+        return f"the grade_name {detection.grade_name!r}, but grade {grade} is {grades[grade]!r}."
+    if (probs := detection.grade_probs) is not None and (
+        len(probs) != len(grades) or abs(sum(probs) - 1) > 0.05
+    ):
+        return f"the grade_probs {probs}. Give {len(grades)} values that add up to 1."
+    if (interval := detection.grade_interval) and not 0 <= interval[0] <= interval[1] <= top:
+        return f"the grade_interval {list(interval)}. Give two grades from 0 to {top}, low first."
+    return None
