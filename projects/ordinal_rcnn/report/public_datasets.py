@@ -48,6 +48,8 @@ by vehicle.
 
 Unpack a dataset as `<name>/` in the folder that `DETECTRON2_DATASETS` names (`./datasets` by
 default), and give its name wherever a spec is expected. Nothing is downloaded for you.
+`car_dirt`, `car_damage` and `palm_ripeness`, which this project's figures use, are
+[built from their downloads](../docs/benchmark-data.md).
 
 Training validates on `val` and never touches `test` unasked. For a dataset with no `val`, make one
 with `dataset split`.

@@ -41,14 +41,14 @@
   task: Find broken parts, dents and scratches, and grade each minor < moderate < severe.
   link: https://github.com/heliyahasani/lensor_case_study
   download: >-
-    Copy the Roboflow COCO export out of that repository (commit a7937516), so that
-    `car_damage/train/_annotations.coco.json` lies beside its photos, and likewise `val/` or
-    `valid/`, and `test/`.
-  label_format: COCO, with categories named `{grade}-{class}`.
+    Check out that repository and run `python tools/build_benchmark.py car_damage`, as
+    docs/benchmark-data.md describes.
+  label_format: >-
+    COCO, as `_annotations.coco.json` beside each split's photos, with categories named
+    `{grade}-{class}`.
   splits: >-
-    `train`, `val` and `test`, as the folders on disk are. The published folders share vehicles:
-    divide them again with `dataset split`. The size above is that of the `train` and `val` used
-    for this project's figures, which were divided by vehicle.
+    This project's `train` (1,066 photos) and `val` (148), divided by vehicle, because the published
+    splits share vehicles. Folders named `valid` and `test` are read too.
   preprocessing: >-
     The publisher resized the photos to 640x640 and made about three augmented copies of each
     training photo. The vehicle is the name's first seven digits, or a run of ten.
@@ -68,12 +68,13 @@
   grades: 4 per box
   task: Find bunches and grade each mentah < kurang masak < masak < terlalu masak.
   link: https://universe.roboflow.com/zah/palm-oil-33
-  download: Export version 2 in YOLOv8 format and unpack it as `palm_ripeness/`.
+  download: >-
+    Check out a public copy of version 2 and run `python tools/build_benchmark.py palm_ripeness`,
+    as docs/benchmark-data.md describes.
   label_format: YOLO; the class name is the grade, and some rows are polygons.
   splits: >-
-    `train`, `val` and `test`, as the folders on disk are. The published folders share videos:
-    divide them again with `dataset split`. The size above is that of the `train` and `val` used
-    for this project's figures, which hold every fourth frame at 320x320, divided by video.
+    This project's `train` (975 photos) and `val` (325), which hold every fourth frame at 320x320,
+    divided by video. Roboflow's YOLOv8 export is read as it is too, but its splits share videos.
   preprocessing: Polygons become boxes. The video is the name up to `_mp4`.
   faults: Class ids are alphabetical, not in order of ripeness. The paths in `data.yaml` are wrong.
   licence: CC BY 4.0

@@ -1,0 +1,394 @@
+#!/usr/bin/env python
+"""Build a benchmark's train and val splits from its public downloads.
+
+The lists in datasets/splits/ say which photos each split takes. docs/benchmark-data.md says what
+to download.
+"""
+
+import argparse
+import csv
+import hashlib
+import io
+import os
+import re
+import sys
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from ordinal_rcnn.annotations.catalogue.layout import datasets_folder
+from ordinal_rcnn.annotations.readers.geometry import enclosing_box
+from ordinal_rcnn.annotations.readers.label_files import reading
+from ordinal_rcnn.core.errors import OrdinalRCNNError, first_few
+from ordinal_rcnn.core.folders import files_below
+from ordinal_rcnn.core.photos import read_photo
+from ordinal_rcnn.core.storage import (
+    reaching,
+    read_bytes,
+    read_json,
+    read_text,
+    write_json,
+    write_text,
+)
+
+LISTS = Path(__file__).resolve().parents[1] / "datasets/splits"
+SPLITS = ("train", "val")
+REPOSITORIES = {
+    "dirt-car": ("batyr121/AutoMind-AI-Decentrathon4.0", "b4c60c83"),
+    "dirt-finding": ("a1masssss/decentrathon", "19a1914a"),
+    "fleet": ("heliyahasani/lensor_case_study", "a7937516"),
+    "palms": ("Awaviviana09/Palm-oil-maturity-detection-model-using-YOLOv8", "633cb0db"),
+}
+
+DIRT_SIDE, PALM_SIZE, JPEG_QUALITY = 512, (320, 320), 85
+DIRT_CLASSES = ("droppings", "dust", "mud")
+DIRTY = 1  # in dirt-car's label files, where 0 outlines a clean car
+NO_DIRT = "none"
+# For each `top_was`: how the photo turns, and where that takes a point given in fractions.
+TURNS: dict[str, tuple[Image.Transpose | None, Callable[[float, float], tuple[float, float]]]] = {
+    "top": (None, lambda x, y: (x, y)),
+    "left": (Image.Transpose.ROTATE_270, lambda x, y: (1 - y, x)),
+    "bottom": (Image.Transpose.ROTATE_180, lambda x, y: (1 - x, 1 - y)),
+    "right": (Image.Transpose.ROTATE_90, lambda x, y: (y, 1 - x)),
+}
+
+Row = dict[str, str]
+"""One photo's line in a list."""
+
+
+class CocoPhoto(NamedTuple):
+    """A photo of a COCO export, with the file that labels it."""
+
+    path: Path
+    labels: Path
+    header: dict[str, Any]
+    image: dict[str, Any]
+    annotations: list[dict[str, Any]]
+
+
+class Downloads:
+    """The folders that hold the downloads, at any depth and under any names."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self._files: dict[str, list[Path]] = defaultdict(list)
+        for folder in folders:
+            if not folder.is_dir():
+                raise OrdinalRCNNError(f"{folder} is not a folder. Check --downloads.")
+            for name in files_below(folder, (".jpg", ".json")):
+                path = folder.resolve() / name
+                self._files[path.name].append(path)
+
+    def photos(self, source: str, paths: Iterable[str]) -> dict[str, Path]:
+        """Find photos by name. Of several copies, the one whose path ends most alike is taken."""
+        found = {}
+        for path in (paths := list(paths)):
+            tail = PurePosixPath(path).parts[::-1]
+            if copies := self._files.get(tail[0]):
+                alike = {one: _shared(tail, one.parts[::-1]) for one in copies}
+                found[path] = _best(alike)
+        self._require(source, "photos", [path for path in paths if path not in found])
+        return found
+
+    def coco_photos(self, source: str, names: Iterable[str]) -> dict[str, CocoPhoto]:
+        """Find photos in whichever COCO files list them.
+
+        The copy nearest to the labels is taken: a repository may also hold it with boxes drawn on.
+        """
+        names, found = set(names), {}
+        self._require(source, "photos", sorted(names - self._files.keys()))
+        files = [path for paths in self._files.values() for path in paths if path.suffix == ".json"]
+        for labels in files:
+            listed = re.findall(rb'"file_name":\s*"([^"]+)"', read_bytes(labels))
+            if not (wanted := {name.decode(errors="replace") for name in listed} & names):
+                continue
+            with reading(labels, "the file", "COCO"):
+                header, boxes = read_json(labels), defaultdict(list)
+                for annotation in header.pop("annotations"):
+                    boxes[annotation["image_id"]].append(annotation)
+                for image in header.pop("images"):
+                    if (name := image["file_name"]) in wanted and name not in found:
+                        path = _best({one: -_steps(labels, one) for one in self._files[name]})
+                        found[name] = CocoPhoto(path, labels, header, image, boxes[image["id"]])
+        self._require(source, "COCO labels for", sorted(names - found.keys()))
+        return found
+
+    def _require(self, source: str, what: str, missing: list[str]) -> None:
+        if missing:
+            raise OrdinalRCNNError(
+                f"{first_few(self._folders)} lacks {what} {first_few(missing, 2)}. "
+                f"{_check_out(source)}, unpack any archive in it, and add it to --downloads."
+            )
+
+
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    """Count the leading parts that two paths share."""
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
+
+
+def _steps(one: Path, other: Path) -> int:
+    """Count the steps up and down the folders from one path to another."""
+    return len(one.parts) + len(other.parts) - 2 * _shared(one.parts, other.parts)
+
+
+def _best(scores: dict[Path, int]) -> Path:
+    first, *ties = (path for path, score in scores.items() if score == max(scores.values()))
+    for other in ties:
+        if read_bytes(other) != read_bytes(first):
+            raise OrdinalRCNNError(
+                f"{first} and {other} differ, and either could be the published photo. "
+                "Give --downloads the checkouts alone."
+            )
+    return first
+
+
+def _check_out(source: str) -> str:
+    return "Check out https://github.com/{} at {}".format(*REPOSITORIES[source])
+
+
+def checksum(data: bytes) -> str:
+    """Return the lists' `photo_crc` of a file's bytes."""
+    return f"{zlib.crc32(data):08x}"
+
+
+def labels_checksum(boxes: Iterable[Sequence[float]]) -> str:
+    """Return the lists' `labels_crc` of a photo's boxes, each its class and then its numbers."""
+    return checksum(repr([list(map(float, box)) for box in boxes]).encode())
+
+
+@dataclass
+class Output:
+    """A benchmark as it is written, and where it is not the one behind the published figures."""
+
+    folder: Path
+    photos: int = 0
+    boxes: int = 0
+    other_bytes: list[str] = field(default_factory=list)
+    other_labels: list[str] = field(default_factory=list)
+
+    def add(self, name: str, row: Row, photo: bytes, boxes: Sequence[Sequence[float]]) -> None:
+        """Write a photo, and compare it and its boxes with the list's checksums."""
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_bytes(photo)
+        self.photos += 1
+        self.boxes += len(boxes)
+        if checksum(photo) != row["photo_crc"]:
+            self.other_bytes.append(name)
+        if labels_checksum(boxes) != row["labels_crc"]:
+            self.other_labels.append(name)
+
+
+def _require_boxes(source: str, labels: Path, photo: Path, found: int, listed: int) -> None:
+    if found != listed:
+        raise OrdinalRCNNError(
+            f"{labels}: the number of boxes for {photo.name} is {found}, but the benchmark has "
+            f"{listed}, so this is another version of the download. {_check_out(source)}."
+        )
+
+
+def _yolo_labels(source: str, photo: Path) -> tuple[Path, list[list[float]]]:
+    """Return a photo's label file, and its rows."""
+    path = photo.parents[1] / "labels" / f"{photo.stem}.txt"
+    if not path.is_file():
+        raise OrdinalRCNNError(f"There is no {path}. {_check_out(source)}.")
+    with reading(path, "the file", "YOLO"):
+        rows = [list(map(float, line.split())) for line in read_text(path).splitlines()]
+        if any(row and (len(row) < 5 or len(row) % 2 == 0) for row in rows):
+            raise ValueError("a row is neither a box nor a polygon")
+    return path, [row for row in rows if row]
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+    return file.getvalue()
+
+
+def _write_table(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    writer = csv.DictWriter(text := io.StringIO(), columns, "", "ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    write_text(path, text.getvalue())
+
+
+def car_damage(rows: list[Row], downloads: Downloads, output: Output) -> None:
+    """Copy the photos and their annotations, and number both anew."""
+    found = downloads.coco_photos("fleet", (row["name"] for row in rows))
+    for split in SPLITS:
+        images, annotations = [], []
+        for row in (row for row in rows if row["split"] == split):
+            photo = found[row["name"]]
+            count = len(photo.annotations)
+            _require_boxes("fleet", photo.labels, photo.path, count, int(row["boxes"]))
+            read_photo(photo.path)  # refuses a broken file, which copying would pass on
+            with reading(photo.labels, row["name"], "COCO"):
+                boxes = [[one["category_id"], *one["bbox"]] for one in photo.annotations]
+            output.add(f"{split}/{row['name']}", row, read_bytes(photo.path), boxes)
+            for one in photo.annotations:
+                annotations.append(one | {"id": len(annotations), "image_id": len(images)})
+            images.append(photo.image | {"id": len(images)})
+        document = found[rows[0]["name"]].header | {"images": images, "annotations": annotations}
+        write_json(output.folder / split / "_annotations.coco.json", document, indent=None)
+
+
+def palm_ripeness(rows: list[Row], downloads: Downloads, output: Output) -> None:
+    """Resize the photos, and copy their label files, whose numbers are fractions."""
+    found = downloads.photos("palms", (f"images/{row['name']}" for row in rows))
+    for row in rows:
+        photo, folder = found[f"images/{row['name']}"], row["split"].replace("val", "valid")
+        labels, boxes = _yolo_labels("palms", photo)
+        _require_boxes("palms", labels, photo, len(boxes), int(row["boxes"]))
+        image = read_photo(photo).image.resize(PALM_SIZE, Image.Resampling.LANCZOS)
+        output.add(f"{folder}/images/{photo.name}", row, _jpeg(image), boxes)
+        write_text(output.folder / folder / "labels" / labels.name, read_text(labels))
+    export = next(iter(found.values())).parents[2]
+    write_text(output.folder / "data.yaml", read_text(export / "data.yaml"))
+
+
+def car_dirt(rows: list[Row], downloads: Downloads, output: Output) -> None:
+    """Turn and shrink the photos, and join the publisher's boxes to the list's grades."""
+    found: dict[str, Path] = {}
+    for source in ("dirt-car", "dirt-finding"):
+        found |= downloads.photos(source, (row["path"] for row in rows if row["source"] == source))
+    fleet = {row["path"]: row["path"].partition("/")[2] for row in rows if row["source"] == "fleet"}
+    in_export = downloads.coco_photos("fleet", fleet.values())
+    found |= {path: in_export[name].path for path, name in fleet.items()}
+
+    rows = [row | {"file_name": dirt_name(row["path"])} for row in rows]
+    columns = ("file_name", "split", "source", "path", "top_was")
+    _write_table(output.folder / "sources.csv", columns, rows)
+    write_text(output.folder / "dataset.yaml", read_text(LISTS / "car_dirt.yaml"))
+    rows.sort(key=lambda row: row["file_name"])
+    for split in SPLITS:
+        _dirt_split(split, [row for row in rows if row["split"] == split], found, output)
+
+
+def dirt_name(path: str) -> str:
+    """Return a photo's name in car_dirt, from its path in its source."""
+    return f"{hashlib.sha256(path.encode()).hexdigest()[:10]}.jpg"
+
+
+def _dirt_split(split: str, rows: list[Row], found: dict[str, Path], output: Output) -> None:
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    for row in rows:
+        photo, name = found[row["path"]], row["file_name"]
+        image = read_photo(photo).image
+        if (turn := TURNS[row["top_was"]][0]) is not None:
+            image = image.transpose(turn)
+        image.thumbnail((DIRT_SIDE, DIRT_SIDE), Image.Resampling.LANCZOS, reducing_gap=None)
+        if row["boxes"]:
+            size = {"width": image.width, "height": image.height}
+            images.append({"id": len(images) + 1, "file_name": name} | size)
+        boxes = _dirt_boxes(row, photo, image.size)
+        output.add(f"{split}/{name}", row, _jpeg(image), [[id_, *box] for id_, _, box in boxes])
+        for category, grade, box in boxes:
+            ids = {"id": len(annotations) + 1, "image_id": len(images), "category_id": category}
+            shape = {"bbox": box, "area": round(box[2] * box[3]), "iscrowd": 0}
+            annotations.append(ids | shape | {"attributes": {"grade": grade}})
+    categories = [{"id": id_, "name": name} for id_, name in enumerate(DIRT_CLASSES, 1)]
+    document = {"images": images, "annotations": annotations, "categories": categories}
+    write_json(output.folder / f"{split}_boxes.json", document, indent=None)
+    columns = ("file_name", "grade", "vehicle", "source")
+    _write_table(output.folder / f"{split}_photos.csv", columns, rows)
+
+
+def _dirt_boxes(row: Row, photo: Path, size: tuple[int, int]) -> list[tuple[int, str, list[float]]]:
+    """Return each box's category, grade and place in the upright photo of this size."""
+    if row["boxes"] in ("", NO_DIRT):
+        return []
+    labels, shapes = _yolo_labels(row["source"], photo)
+    shapes = [numbers for class_id, *numbers in shapes if class_id == DIRTY]
+    named = [box.split(":") for box in row["boxes"].split()]
+    _require_boxes(row["source"], labels, photo, len(shapes), len(named))
+    boxes = []
+    for (class_name, grade), numbers in zip(named, shapes, strict=True):
+        if len(numbers) == 4:
+            x, y, width, height = numbers
+            numbers = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        points = map(TURNS[row["top_was"]][1], numbers[0::2], numbers[1::2])
+        pixels = [min(max(point[axis], 0), 1) * size[axis] for point in points for axis in (0, 1)]
+        box = [round(number, 1) for number in enclosing_box(pixels)]
+        boxes.append((DIRT_CLASSES.index(class_name) + 1, grade, box))
+    return boxes
+
+
+BENCHMARKS = {recipe.__name__: recipe for recipe in (car_dirt, car_damage, palm_ripeness)}
+
+
+def listed(name: str) -> list[Row]:
+    """Return a benchmark's list of photos."""
+    return list(csv.DictReader(io.StringIO(read_text(LISTS / f"{name}.csv"))))
+
+
+def build(name: str, downloads: Downloads, datasets: Path) -> Output:
+    """Write `datasets/name` whole or not at all."""
+    with reaching(datasets / name, "write"):
+        datasets.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=f".{name}.", dir=datasets) as temporary:
+            output = Output(Path(temporary, name))
+            BENCHMARKS[name](listed(name), downloads, output)
+            output.folder = output.folder.rename(datasets / name)
+    return output
+
+
+def summary(output: Output) -> str:
+    """Say what was built, and how it compares with the data behind the published figures."""
+    lines = [f"{output.folder}: {output.photos:,} photos, {output.boxes:,} boxes."]
+    if output.other_labels:
+        lines.append(
+            f"  Warning: the boxes of {first_few(output.other_labels, 2)} are not those behind the "
+            "published figures. Check the download's commit."
+        )
+    else:
+        lines.append("  Every box is as in the published figures.")
+    same = output.photos - len(output.other_bytes)
+    lines.append(f"  {same:,} of {output.photos:,} photos are the same byte for byte.")
+    if output.other_bytes:
+        lines.append(
+            "  These differ, as another JPEG library or another download would make them: "
+            f"{first_few(output.other_bytes, 2)}."
+        )
+    return "\n".join(lines)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", choices=BENCHMARKS, help="the benchmarks to build")
+    parser.add_argument(
+        "--downloads",
+        nargs="+",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the checkouts, or a folder that holds them",
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=datasets_folder(),
+        metavar="DIR",
+        help="gets a folder for each benchmark (default: DETECTRON2_DATASETS, or ./datasets)",
+    )
+    args = parser.parse_args(words)
+    try:
+        for name in args.names:
+            if os.path.lexists(folder := args.output / name):
+                raise OrdinalRCNNError(f"{folder} exists. Move it away, or change --output.")
+        downloads = Downloads(args.downloads)
+        for name in dict.fromkeys(args.names):
+            print(summary(build(name, downloads, args.output)), flush=True)
+    except OrdinalRCNNError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
