@@ -22,7 +22,7 @@ from ordinal_rcnn.core import masks
 from ordinal_rcnn.core.photo_prediction import PhotoPrediction
 from ordinal_rcnn.core.photos import read_photo
 from ordinal_rcnn.core.records import Sample
-from ordinal_rcnn.engine.feature_cache import FeatureCache
+from ordinal_rcnn.engine.feature_cache import use_cache
 
 SIZE, WASH_LEVEL = (512, 384), 2
 
@@ -86,9 +86,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args()
     predictor, data = load_predictor(args.weights, device="cpu"), load_dataset(args.dataset)
-    if (cfg := parse_config(predictor.card.config)).INPUT.VIEWS:
-        vit, kept = predictor.backend.model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
-        vit.cache = FeatureCache(vit, kept.DIR, kept.GB)
+    use_cache(predictor.backend.model, parse_config(predictor.card.config))
     args.output.mkdir(parents=True, exist_ok=True)
     val = [(sample, predictor(sample.path)) for sample in data.split("val").samples]
 

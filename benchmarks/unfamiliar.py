@@ -20,7 +20,7 @@ from ordinal_rcnn.core.photos import read_photo
 from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.engine.backbone_maps import BackboneMaps
 from ordinal_rcnn.engine.checkpoint import load_model
-from ordinal_rcnn.engine.feature_cache import FeatureCache
+from ordinal_rcnn.engine.feature_cache import use_cache
 from ordinal_rcnn.engine.torch_backend import TorchBackend
 from ordinal_rcnn.evaluation.batches import Batch, compare_batches
 
@@ -44,9 +44,7 @@ def main() -> None:
     model, card = load_model(args.weights, "cpu")
     cfg, data, rng = parse_config(card.config), load_dataset(args.dataset), np.random.default_rng(0)
     maps, backend = BackboneMaps(cfg, model), TorchBackend(model, card)
-    if maps.is_cached:
-        vit, kept = model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
-        vit.cache = FeatureCache(vit, kept.DIR, kept.GB)
+    use_cache(model, cfg)
 
     def embed(paths: list[Path]) -> np.ndarray:
         images = (np.array(read_photo(path, card.preprocessing.resized).image) for path in paths)

@@ -33,6 +33,4 @@ SOLVER:
   BASE_LR: 0.001
   BACKBONE_MULTIPLIER: 0.02  # for blocks that are not frozen
   MAX_EPOCHS: 20.0
-  MAX_MEGAPIXELS: 2500.0
-  AMP:
-    ENABLED: False
+  MAX_MEGAPIXELS: 1800.0

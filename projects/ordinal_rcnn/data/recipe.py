@@ -232,7 +232,8 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
             pixels = cfg.INPUT.WINDOW.SIZE**2 or max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 * 4 / 3
             pixels = _pixels(cfg, samples) if cfg.INPUT.VIEWS else pixels
             in_16_bits = solver.AMP.ENABLED and mixed_precision_type(torch.device(cfg.MODEL.DEVICE))
-            cost = (pixels + _HEAD_PIXELS) * (1 if in_16_bits else _FP32_COST)
+            cheap = in_16_bits or cfg.INPUT.VIEWS  # with the backbone cached, precision saves little
+            cost = (pixels + _HEAD_PIXELS) * (1 if cheap else _FP32_COST)
             photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / cost)
         solver.MAX_ITER = math.ceil(photos / solver.IMS_PER_BATCH)
     if solver.WARMUP_ITERS == DERIVED or solver.WARMUP_ITERS >= solver.MAX_ITER:

@@ -5,13 +5,16 @@ import logging
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import diskcache
 import safetensors.torch
 import torch
+from detectron2.config import CfgNode
 from torch import Tensor
 
 from ..core.errors import OrdinalRCNNError
+from ..modeling.devices import mixed_precision_type
 from ..modeling.vit import ViT
 
 logger = logging.getLogger(__name__)
@@ -26,9 +29,11 @@ class FeatureCache:
 
     Args:
         gigabytes: past this size, the features that were used least recently go.
+        mixed: compute in mixed precision, on a device where that is faster.
     """
 
-    def __init__(self, vit: ViT, folder: str, gigabytes: float) -> None:
+    def __init__(self, vit: ViT, folder: str, gigabytes: float, mixed: bool = False) -> None:
+        self._mixed = mixed
         self._folder, self._writable = Path(folder).expanduser(), gigabytes > 0
         try:
             self._store = diskcache.Cache(
@@ -51,7 +56,7 @@ class FeatureCache:
 
     def _of(self, compute: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
         device = image.device.type
-        precision = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+        precision = mixed_precision_type(image.device) if self._mixed else None
         digest = self._weights.copy()
         digest.update(repr((image.shape, device, precision)).encode())
         digest.update(image.cpu().contiguous().numpy())
@@ -61,7 +66,8 @@ class FeatureCache:
             except safetensors.SafetensorError:
                 pass  # cut short by a power failure
         limit = torch.finfo(torch.float16).max
-        features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
+        with torch.autocast(device, precision, enabled=precision is not None):
+            features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
         if self._writable:
             try:
                 self._store[digest.hexdigest()] = safetensors.torch.save({"features": features})
@@ -69,3 +75,10 @@ class FeatureCache:
                 self._writable = False
                 logger.warning("No more features are stored in %s: %s.", self._folder, error)
         return features
+
+
+def use_cache(model: Any, cfg: CfgNode) -> None:
+    """Have a model keep its frozen features, if its config gives each photo fixed views."""
+    if cfg.INPUT.VIEWS:
+        vit, kept = model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
+        vit.cache = FeatureCache(vit, kept.DIR, kept.GB, cfg.SOLVER.AMP.ENABLED)

@@ -12,7 +12,7 @@ from ..data.mapper import OrdinalDatasetMapper
 from ..data.recipe import fit_config, preprocessing_of
 from ..data.views import view_augmentations
 from ..modeling.vit import ViT
-from .feature_cache import FeatureCache
+from .feature_cache import use_cache
 
 
 class FrozenFeatures:
@@ -34,10 +34,9 @@ class FrozenFeatures:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # for a backbone that is not pretrained
             self._model = build_model(cfg).eval()
-        self.network = network = self._model.backbone.bottom_up
-        if cfg.INPUT.VIEWS and isinstance(network, ViT):
-            cache = cfg.DATALOADER.FEATURE_CACHE
-            network.cache = FeatureCache(network, cache.DIR, cache.GB)
+        self.network = self._model.backbone.bottom_up
+        if isinstance(self.network, ViT):
+            use_cache(self._model, cfg)
         view = view_augmentations(1, preprocessing_of(cfg), (), ())
         self._mapper = OrdinalDatasetMapper(cfg, True, views=view, level_shape=None, cache_bytes=0)
 

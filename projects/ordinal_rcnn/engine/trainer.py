@@ -40,7 +40,7 @@ from .checks import (
     warn_of_vanishing_boxes,
 )
 from .evaluator import OrdinalCOCOEvaluator
-from .feature_cache import FeatureCache
+from .feature_cache import use_cache
 from .hooks import Progress, Results, Validation
 from .record import data_hash, write_record
 from .solver import SeededStep, build_optimizer
@@ -200,9 +200,7 @@ class OrdinalTrainer(DefaultTrainer):
             *(self.max_iter, cfg.SOLVER.IMS_PER_BATCH, cfg.MODEL.DEVICE),
             *(cfg.INPUT.MIN_SIZE_TEST, cfg.OUTPUT_DIR),
         )
-        if cfg.INPUT.VIEWS:
-            vit, cache = self.checkpointer.model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
-            vit.cache = FeatureCache(vit, cache.DIR, cache.GB)
+        use_cache(self.checkpointer.model, cfg)
         TrainerBase.train(self, self.start_iter, self.max_iter)
         if comm.is_main_process() and self.start_iter < self.max_iter:
             write_record(cfg, self.checkpointer.data_hash, round(self._trainer.seconds, 1))
