@@ -38,7 +38,8 @@ def main() -> None:
     print(f"{len(rows)} photos. The outline's IoU is {np.mean(overlaps):.3f}.")
     for grade, true, own in zip(truth.grades, exact, found, strict=True):
         print(
-            f"{grade} or worse: {true.mean():.1f}% covered, off by {abs(own - true).mean():.1f} points"
+            f"{grade} or worse: {true.mean():.1f}% covered, "
+            f"off by {abs(own - true).mean():.1f} points"
         )
 
 

@@ -13,6 +13,15 @@ from detectron2.structures import Boxes, Instances
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.config import load_config
 
+TINY_VIT = (
+    *("MODEL.TIMM.NAME", "test_vit", "MODEL.TIMM.PRETRAINED", "False"),
+    *("MODEL.VIT.BLOCKS", "[1, 2]", "MODEL.VIT.NECK_DIM", "32", "MODEL.ROI_BOX_HEAD.FC_DIM", "32"),
+    *("INPUT.MIN_SIZE_TEST", "96", "INPUT.VIEWS", "2", "MODEL.TEACHER.START", "0.5"),
+    *("SOLVER.MAX_ITER", "24", "SOLVER.IMS_PER_BATCH", "4", "TEST.EVAL_PERIOD", "0"),
+    *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.0", "TEST.DETECTIONS_PER_IMAGE", "5"),
+)
+"""The recipe for vehicles, shrunk to run in seconds with no download."""
+
 
 def instant_config(*overrides, classes=2, grades=3):
     """The instant config, filled in by hand so that it needs no dataset."""

@@ -82,6 +82,9 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.MODEL.TEACHER = CN()
     cfg.MODEL.TEACHER.START = 1.0
     cfg.MODEL.TEACHER.KEEP = 0.5
+    cfg.MODEL.TEACHER.UNLABELLED = 2.0
+    cfg.MODEL.TEACHER.WEIGHTS = ""
+    cfg.MODEL.TEACHER.MAP_WEIGHT = 1.0
 
     cfg.MODEL.VIT = CN()
     cfg.MODEL.VIT.BLOCKS = []
@@ -95,6 +98,7 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.MODEL.TIMM.NAME = "resnet18.a1_in1k"
     cfg.MODEL.TIMM.PRETRAINED = True
     cfg.MODEL.TIMM.WEIGHTS = ""
+    cfg.MODEL.TIMM.MAP_DIM = 128
 
     cfg.MODEL.RPN.ANCHORS_PER_BOX = 9
     cfg.MODEL.ROI_HEADS.JITTERED_BOXES = 0

@@ -1,7 +1,6 @@
 """Boxes, photo grades and unlabelled photos in one training, on cached features."""
 
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,16 +13,7 @@ from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.engine import runs
 from ordinal_rcnn.modeling.vit import ViT
-from tests.training import scores_of, train, weights_of
-
-RECIPE = Path(__file__).parents[2] / "configs/ordinal_rcnn_vehicles.yaml"
-TINY = (
-    *("MODEL.TIMM.NAME", "test_vit", "MODEL.TIMM.PRETRAINED", "False"),
-    *("MODEL.VIT.BLOCKS", "[1, 2]", "MODEL.VIT.NECK_DIM", "32", "MODEL.ROI_BOX_HEAD.FC_DIM", "32"),
-    *("INPUT.MIN_SIZE_TEST", "96", "INPUT.VIEWS", "2", "MODEL.TEACHER.START", "0.5"),
-    *("SOLVER.MAX_ITER", "24", "SOLVER.IMS_PER_BATCH", "4", "TEST.EVAL_PERIOD", "0"),
-    *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.0", "TEST.DETECTIONS_PER_IMAGE", "5"),
-)
+from tests.training import TINY_VIT, scores_of, train, weights_of
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +24,8 @@ def spec(tmp_path_factory):
 
 
 def trainer_of(spec, output, cache, *more):
-    overrides = [*TINY, "OUTPUT_DIR", output, "DATALOADER.FEATURE_CACHE.DIR", cache, *more]
-    trainer = OrdinalTrainer(runs.set_up(RECIPE, spec, overrides))
+    overrides = [*TINY_VIT, "OUTPUT_DIR", output, "DATALOADER.FEATURE_CACHE.DIR", cache, *more]
+    trainer = OrdinalTrainer(runs.set_up("ordinal_rcnn_vehicles", spec, overrides))
     trainer.resume_or_load(resume=True)
     return trainer
 

@@ -17,6 +17,7 @@ from ..core.errors import OrdinalRCNNError, needs_detectron2
 
 COMMANDS = {
     "train": "Train a model, or score a checkpoint",
+    "distill": "Train a small, fast model from a large one",
     "predict": "Find and grade regions in photos",
     "serve": "Give a verdict for each upload over HTTP, and show the depot its list",
     "depot": "Load a run into the depot's list, or export what staff graded",

@@ -3,7 +3,7 @@
 import argparse
 
 from ..report.figure_text import format_scores
-from ..workflows.train import train
+from ..workflows.train import Scored, train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +36,10 @@ def run(args: argparse.Namespace) -> int:
         machine_rank=args.machine_rank,
         dist_url=args.dist_url,
     )
+    print_scores(results)
+    return 0
+
+
+def print_scores(results: list[Scored]) -> None:
     for path, scores in results:
         print(f"\n{format_scores(scores)}\n\nWrote {path}")
-    return 0

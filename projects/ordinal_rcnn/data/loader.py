@@ -94,15 +94,15 @@ class TrainLoader:
         self._total_batch_size, self._num_workers = total_batch_size, num_workers
 
     @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+    def from_config(cls, cfg: CfgNode, mapper: Any = None) -> dict[str, Any]:
         dicts = [record for name in cfg.DATASETS.TRAIN for record in DatasetCatalog.get(name)]
         if cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
             dicts = [record for record in dicts if record["annotations"] or record.get("level", 0)]
-        if cfg.MODEL.PHOTO_HEAD.ENABLED < 1:
+        if cfg.MODEL.PHOTO_HEAD.ENABLED < 1 and not cfg.MODEL.TEACHER.WEIGHTS:
             dicts = [record for record in dicts if record.get("boxed", True)]
         return {
             "dicts": dicts,
-            "mapper": OrdinalDatasetMapper(cfg, is_train=True),
+            "mapper": mapper or OrdinalDatasetMapper(cfg, is_train=True),
             "total_batch_size": cfg.SOLVER.IMS_PER_BATCH,
             "seed": cfg.SEED,
             "repeat_threshold": cfg.DATALOADER.REPEAT_THRESHOLD,

@@ -146,7 +146,7 @@ class OrdinalDatasetMapper(DatasetMapper):
         return augmented.image, transforms
 
     def _view(self, record: dict[str, Any], corners: np.ndarray) -> tuple[np.ndarray, T.Transform]:
-        view = np.random.randint(len(self.views))
+        view = np.random.randint(record.get("views", len(self.views)))
         if cached := self._cache.get(key := (record["file_name"], view)):
             return cached
         state = np.random.get_state()
@@ -248,7 +248,7 @@ def _blank(image: np.ndarray, ignored: np.ndarray, objects: np.ndarray) -> np.nd
 def _levels(record: dict[str, Any], shape: tuple[int, int], all_shown: bool) -> torch.Tensor:
     """Return the photo head's target. It is unknown if the dirtiest part may be out of sight."""
     rows, count = shape
-    if "level_probs" in record:
+    if "level_probs" in record and rows == 1:
         return torch.tensor(record["level_probs"]).reshape(shape) * bool(all_shown)
     level = record.get("level", UNGRADED)
     levels = np.full(rows, level if all_shown and (rows == 1 or level == CLEAN) else UNGRADED)

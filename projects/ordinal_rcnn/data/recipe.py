@@ -50,8 +50,13 @@ def preprocessing_of(cfg: CfgNode) -> Preprocessing:
         max_size=cfg.INPUT.MAX_SIZE_TEST,
         tile_size=cfg.INPUT.TILE.SIZE,
         tile_overlap=cfg.INPUT.TILE.OVERLAP,
-        multiple=32 if cfg.INPUT.VIEWS else 1,
+        multiple=32 if _has_one_map(cfg) else 1,
     )
+
+
+def _has_one_map(cfg: CfgNode) -> bool:
+    """Tell the recipes for vehicles and for their students, which share sizes and pyramids."""
+    return bool(cfg.INPUT.VIEWS) or cfg.MODEL.BACKBONE.NAME == "build_timm_map_backbone"
 
 
 def box_sizes(samples: list[Sample], preprocessing: Preprocessing) -> np.ndarray:
@@ -63,8 +68,13 @@ def box_sizes(samples: list[Sample], preprocessing: Preprocessing) -> np.ndarray
     return np.array(sizes)
 
 
-def fit_config(cfg: CfgNode) -> None:
-    """Replace each derived value by one that suits DATASETS.TRAIN. Explicit values stay."""
+def fit_config(cfg: CfgNode, teacher: CfgNode | None = None) -> None:
+    """Replace each derived value by one that suits DATASETS.TRAIN. Explicit values stay.
+
+    Args:
+        teacher: the config of a model that teaches this one. The student gets its input size, and
+            learns all that it knows, whatever the labels hold.
+    """
     classes, grades = scale_of(cfg)
     splits = [catalog_split(name) for name in cfg.DATASETS.TRAIN]
     counts = sum((split.counts() for split in splits), np.zeros((1, 1), dtype=int))
@@ -75,6 +85,11 @@ def fit_config(cfg: CfgNode) -> None:
             f"DATASETS.TRAIN is {cfg.DATASETS.TRAIN}, which holds no box and no grade. It needs a "
             "labelled split named `train`; `ordinal-rcnn dataset split` makes one."
         )
+    has_boxes = bool(counts.any())
+    if teacher:
+        _follow(cfg, teacher)
+        has_boxes = not teacher.MODEL.ORDINAL_HEAD.WHOLE_PHOTO
+        counts[:, :-1] = np.maximum(counts[:, :-1], teacher.MODEL.ORDINAL_HEAD.GRADE_COUNTS or 0)
     if cfg.MODEL.DEVICE == "auto":
         cfg.MODEL.DEVICE = choose_device("auto")
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
@@ -83,14 +98,25 @@ def fit_config(cfg: CfgNode) -> None:
     if "timm" in cfg.MODEL.BACKBONE.NAME:
         cfg.INPUT.FORMAT = "RGB"
         cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = pixel_statistics(cfg.MODEL.TIMM.NAME)
-    _fit_masks(cfg, samples)
-    _fit_subject(cfg, samples)
-    _fit_heads(cfg, has_boxes=bool(counts.any()), graded_photos=graded_photos)
-    if not cfg.MODEL.PHOTO_HEAD.ENABLED:
+    _fit_masks(cfg, samples, taught=bool(teacher and teacher.MODEL.MASK_ON))
+    _fit_subject(cfg, samples, taught=bool(teacher and teacher.MODEL.SUBJECT.ENABLED > 0))
+    _fit_heads(cfg, has_boxes=has_boxes, graded_photos=graded_photos)
+    if not cfg.MODEL.PHOTO_HEAD.ENABLED and not teacher:
         samples = [sample for sample in samples if sample.boxed]
     _fit_input(cfg, samples)
     _fit_pyramid(cfg, samples)
     _fit_schedule(cfg, samples)
+
+
+def _follow(cfg: CfgNode, teacher: CfgNode) -> None:
+    sizes, model = cfg.INPUT, cfg.MODEL
+    if sizes.MIN_SIZE_TEST == DERIVED:
+        sizes.MIN_SIZE_TEST = teacher.INPUT.MIN_SIZE_TEST
+        sizes.TILE = sizes.TILE if sizes.TILE.SIZE else teacher.INPUT.TILE.clone()
+        if sizes.MAX_SIZE_TEST == DERIVED:
+            sizes.MAX_SIZE_TEST = teacher.INPUT.MAX_SIZE_TEST
+    if model.PHOTO_HEAD.ENABLED == DERIVED and teacher.MODEL.PHOTO_HEAD.ENABLED > 0:
+        model.PHOTO_HEAD.ENABLED = 1
 
 
 def _fit_heads(cfg: CfgNode, *, has_boxes: bool, graded_photos: bool) -> None:
@@ -104,19 +130,20 @@ def _fit_heads(cfg: CfgNode, *, has_boxes: bool, graded_photos: bool) -> None:
             "and no box. Leave the key out."
         )
     needs_ours = model.PHOTO_HEAD.ENABLED or model.SUBJECT.ENABLED or cfg.INPUT.MAP_CROP < 1
+    needs_ours = needs_ours or model.TEACHER.WEIGHTS
     if needs_ours and model.META_ARCHITECTURE == "GeneralizedRCNN":
         model.META_ARCHITECTURE = "OrdinalRCNN"  # the same network, with a place for that head
 
 
-def _fit_masks(cfg: CfgNode, samples: list[Sample]) -> None:
+def _fit_masks(cfg: CfgNode, samples: list[Sample], taught: bool) -> None:
     head, stock = cfg.MODEL.ROI_MASK_HEAD, get_cfg().MODEL.ROI_MASK_HEAD
     outlined = [bool(r.segmentation) for sample in samples for r in sample.regions if not r.crowd]
-    if head.FROM_LABELS and any(outlined) and np.mean(outlined) >= _OUTLINED_SHARE:
+    if head.FROM_LABELS and (taught or (any(outlined) and np.mean(outlined) >= _OUTLINED_SHARE)):
         cfg.MODEL.MASK_ON = True
     head.FROM_LABELS = False
     if not cfg.MODEL.MASK_ON:
         return
-    if not any(outlined):
+    if not any(outlined) and not taught:
         raise OrdinalRCNNError(
             f"MODEL.MASK_ON is True, but no box of {cfg.DATASETS.TRAIN} has a polygon or a mask. "
             "Leave the key out."
@@ -126,8 +153,8 @@ def _fit_masks(cfg: CfgNode, samples: list[Sample]) -> None:
         head[key] = value if head[key] == stock[key] else head[key]
 
 
-def _fit_subject(cfg: CfgNode, samples: list[Sample]) -> None:
-    subject, outlined = cfg.MODEL.SUBJECT, any(sample.subject for sample in samples)
+def _fit_subject(cfg: CfgNode, samples: list[Sample], taught: bool) -> None:
+    subject, outlined = cfg.MODEL.SUBJECT, taught or any(sample.subject for sample in samples)
     if subject.ENABLED == DERIVED:
         subject.ENABLED = int(outlined)
     if subject.ENABLED and not outlined:
@@ -145,7 +172,7 @@ def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:
         small_box = np.percentile(per_mille, _SMALL_BOX_PERCENTILE) / 1000 if per_mille.size else 1
         if sizes.TILE.SIZE:
             wanted = max(32 / small_box, sizes.TILE.SIZE)
-        elif sizes.VIEWS:
+        elif _has_one_map(cfg):
             wanted = np.clip(144 / math.sqrt(small_box), *_VIEW_SIZE_RANGE)
         elif cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO:
             wanted = 224  # what ImageNet weights have seen
@@ -201,12 +228,12 @@ def _fit_pyramid(cfg: CfgNode, samples: list[Sample]) -> None:
     if not levels:
         sizes = box_sizes(samples, preprocessing_of(cfg))
         fine = sizes.size and np.percentile(sizes, _SMALL_BOX_PERCENTILE) < _FINE_LEVEL_BELOW
-        levels = list(range((4 if cfg.INPUT.VIEWS else 3) - bool(fine), 6))
+        levels = list(range((4 if _has_one_map(cfg) else 3) - bool(fine), 6))
     model.FPN.IN_FEATURES = model.FPN.IN_FEATURES or [f"res{level}" for level in levels]
     if open_heads:
         model.ROI_HEADS.IN_FEATURES = [f"p{level}" for level in levels]
     if open_rpn:
-        if "vit" in model.BACKBONE.NAME:  # which builds no level that the heads do not pool
+        if "fpn" not in model.BACKBONE.NAME:  # the others build no level that the heads do not pool
             levels = _levels(model.ROI_HEADS.IN_FEATURES)
         model.RPN.IN_FEATURES = [f"p{level}" for level in (*levels, levels[-1] + 1)]
     if model.ANCHOR_GENERATOR.SIZES == stock.ANCHOR_GENERATOR.SIZES:
@@ -232,7 +259,9 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
             pixels = cfg.INPUT.WINDOW.SIZE**2 or max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 * 4 / 3
             pixels = _pixels(cfg, samples) if cfg.INPUT.VIEWS else pixels
             in_16_bits = solver.AMP.ENABLED and mixed_precision_type(torch.device(cfg.MODEL.DEVICE))
-            cheap = in_16_bits or cfg.INPUT.VIEWS  # with the backbone cached, precision saves little
+            cheap = (
+                in_16_bits or cfg.INPUT.VIEWS
+            )  # with the backbone cached, precision saves little
             cost = (pixels + _HEAD_PIXELS) * (1 if cheap else _FP32_COST)
             photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / cost)
         solver.MAX_ITER = math.ceil(photos / solver.IMS_PER_BATCH)

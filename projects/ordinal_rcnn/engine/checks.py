@@ -24,7 +24,7 @@ from ..data.dataset_dicts import catalog_split, unlabelled_photos
 from ..data.recipe import box_sizes, preprocessing_of
 from ..modeling.meta_arch import OrdinalRCNN
 from ..modeling.methods import find_method
-from .teacher import self_trains
+from .teacher import has_teacher
 
 logger = logging.getLogger(__name__)
 
@@ -73,6 +73,7 @@ def check_config(cfg: CfgNode) -> None:
         ),
         "MODEL.PHOTO_HEAD.BOX_SHARE": (0 <= model.PHOTO_HEAD.BOX_SHARE <= 1, "0 to 1"),
         "MODEL.TEACHER.START": (0 < model.TEACHER.START <= 1, "above 0 and at most 1"),
+        "MODEL.TEACHER.UNLABELLED": (model.TEACHER.UNLABELLED >= 0, "0 or more"),
         "MODEL.TEACHER.KEEP": (0 <= model.TEACHER.KEEP <= 1, "0 to 1"),
         "DATALOADER.FEATURE_CACHE.GB": (cfg.DATALOADER.FEATURE_CACHE.GB >= 0, "0 or more"),
         "TEST.AUG.ENABLED": (not cfg.TEST.AUG.ENABLED, "False: merging its boxes drops the grades"),
@@ -94,6 +95,18 @@ def check_fitted_config(cfg: CfgNode) -> None:
         "INPUT.CROP.ENABLED": (
             sizes.CROP.ENABLED and (sizes.WINDOW.SIZE or sizes.VIEWS),
             "INPUT.WINDOW.SIZE, INPUT.TILE.SIZE and INPUT.VIEWS are 0",
+        ),
+        "MODEL.TEACHER.START": (
+            model.TEACHER.START < 1 and model.TEACHER.WEIGHTS,
+            "MODEL.TEACHER.WEIGHTS is empty",
+        ),
+        "MODEL.TEACHER.WEIGHTS": (
+            model.TEACHER.WEIGHTS and not sizes.WINDOW.SIZE,
+            "the student trains on windows, with INPUT.WINDOW.SIZE",
+        ),
+        "DATALOADER.NUM_WORKERS": (
+            model.TEACHER.WEIGHTS and cfg.DATALOADER.NUM_WORKERS,
+            "MODEL.TEACHER.WEIGHTS is empty",
         ),
         "INPUT.WINDOW.SIZE": (sizes.WINDOW.SIZE and sizes.VIEWS, "INPUT.VIEWS is 0"),
         "INPUT.VIEWS": (
@@ -141,9 +154,9 @@ def warn_of_unused_photos(cfg: CfgNode) -> None:
     """Say which of the dataset's photos this config does not learn from."""
     model, names = cfg.MODEL, cfg.DATASETS.TRAIN
     unboxed = sum(not sample.boxed for name in names for sample in catalog_split(name).samples)
-    if unboxed and not model.PHOTO_HEAD.ENABLED:
+    if unboxed and not model.PHOTO_HEAD.ENABLED and not has_teacher(cfg):
         logger.warning("%d photos lack boxes, and with no photo head they are not used.", unboxed)
-    if not self_trains(cfg) and (count := len(unlabelled_photos(names))):
+    if not has_teacher(cfg) and (count := len(unlabelled_photos(names))):
         logger.warning(
             "The %d unlabelled photos are not used. That needs MODEL.TEACHER.START below 1, and "
             "some photos with boxes.",

@@ -51,8 +51,8 @@ class FeatureCache:
 
     @torch.no_grad()
     def __call__(self, compute: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        features = [self._of(compute, image) for image in images]
-        return torch.stack(features).to(images.device).float()
+        features = [self._of(compute, image).float() for image in images]
+        return torch.stack(features).to(images.device)
 
     def _of(self, compute: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
         device = image.device.type
@@ -82,3 +82,9 @@ def use_cache(model: Any, cfg: CfgNode) -> None:
     if cfg.INPUT.VIEWS:
         vit, kept = model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
         vit.cache = FeatureCache(vit, kept.DIR, kept.GB, cfg.SOLVER.AMP.ENABLED)
+
+
+def drop_cache(model: Any) -> None:
+    """Have a model compute its features again, as it does when it is loaded from a file."""
+    if isinstance(vit := getattr(model.backbone, "bottom_up", None), ViT):
+        vit.cache = None

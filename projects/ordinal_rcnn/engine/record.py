@@ -13,7 +13,7 @@ from detectron2.utils import comm
 
 from .. import __version__
 from ..core.grades import UNGRADED
-from ..core.storage import write_json, write_text
+from ..core.storage import sha256, write_json, write_text
 from ..data.dataset_dicts import catalog_split
 
 
@@ -64,3 +64,9 @@ def _commit() -> str | None:
         return subprocess.check_output(command, cwd=checkout, text=True).strip()
     except (OSError, subprocess.CalledProcessError):
         return None
+
+
+def training_hash(cfg: CfgNode) -> str:
+    """Identify all that a run learns from: its training data, and any teacher."""
+    teacher = cfg.MODEL.TEACHER.WEIGHTS
+    return data_hash(cfg.DATASETS.TRAIN) + (f"+{sha256(teacher)}" if teacher else "")

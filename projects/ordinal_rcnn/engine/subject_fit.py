@@ -15,7 +15,7 @@ from ..core.records import Sample
 from ..data.views import view_seed
 from .backbone_maps import BackboneMaps
 
-_MOST_PHOTOS = 400
+MOST_PHOTOS = 400
 """Of the outlined photos, and again of those that only have boxes."""
 _PLACES = 100
 """Taken from each view."""
@@ -36,8 +36,8 @@ def fit_subject(maps: BackboneMaps, samples: Sequence[Sample], zooms: int) -> No
         zooms: the number of close-ups of each outlined photo.
     """
     shuffled = [samples[row] for row in np.random.default_rng(0).permutation(len(samples))]
-    outlined = [one for one in shuffled if one.subject][:_MOST_PHOTOS]
-    boxed = [one for one in shuffled if one.regions and not one.subject][:_MOST_PHOTOS]
+    outlined = [one for one in shuffled if one.subject][:MOST_PHOTOS]
+    boxed = [one for one in shuffled if one.regions and not one.subject][:MOST_PHOTOS]
     places, targets = [], []
     for sample in (*outlined, *boxed):
         rng = np.random.default_rng(view_seed(sample.file_name, 0))

@@ -1,4 +1,4 @@
-"""Self-training: partway through a run, the model draws the boxes that the labels lack."""
+"""A model draws the boxes that the labels lack: a teacher at the start, or itself partway."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -26,23 +26,26 @@ Labels = dict[str, dict[str, Any]]
 _NEAR_BEST = 0.8
 """A photo keeps the boxes that score at least this share of its best one."""
 _SURELY_CLEAN = 0.9
-_UNLABELLED_EACH = 2
-"""The most unlabelled photos that are taken for each labelled one."""
 
 
-def self_trains(cfg: CfgNode) -> bool:
-    """Tell whether a filled-in config has the model label photos for itself."""
-    return cfg.MODEL.TEACHER.START < 1 and not cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO
+def has_teacher(cfg: CfgNode) -> bool:
+    """Tell whether a filled-in config has photos labelled by the model itself or by another."""
+    keys = cfg.MODEL.TEACHER
+    return bool(keys.WEIGHTS) or (keys.START < 1 and not cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO)
 
 
-def untaught_photos(names: Sequence[str], seed: int) -> list[Sample]:
+def untaught_photos(cfg: CfgNode) -> list[Sample]:
     """Return the training photos that are dirty in an unknown place, and some unlabelled ones."""
+    names = cfg.DATASETS.TRAIN
     samples = [sample for name in names for sample in catalog_split(name).samples]
     unlabelled = unlabelled_photos(names)
-    taken = np.random.default_rng(seed).permutation(len(unlabelled))
-    taken = sorted(taken[: _UNLABELLED_EACH * len(samples)])
+    taken = np.random.default_rng(cfg.SEED).permutation(len(unlabelled))
+    taken = sorted(taken[: round(cfg.MODEL.TEACHER.UNLABELLED * len(samples))])
     if len(taken) < len(unlabelled):
-        logger.info("Using %d of the %d unlabelled photos.", len(taken), len(unlabelled))
+        logger.info(
+            "Using %d of the %d unlabelled photos; MODEL.TEACHER.UNLABELLED raises that.",
+            *(len(taken), len(unlabelled)),
+        )
     unboxed = [sample for sample in samples if not sample.boxed and not sample.regions]
     return unboxed + [unlabelled[row] for row in taken]
 
@@ -64,9 +67,10 @@ def teach(predictor: Predictor, samples: Sequence[Sample], keep: float) -> Label
             continue
         own = labels[str(sample.path)] = {"width": photo.width, "height": photo.height}
         if sample.level == UNGRADED:
-            own |= {"level_probs": photo.overall.probs}
+            own |= {"level_probs": photo.overall.probs, "views": 1}
             own |= {"boxed": photo.overall.probs[CLEAN] >= _SURELY_CLEAN}
-        if photo.detections and (sample.level > CLEAN or photo.overall.level):
+        is_dirty = sample.level > CLEAN or photo.overall.level
+        if is_dirty and photo.detections and not predictor.card.whole_photo:
             dirty.append((photo.detections[0].score, row))
     for _, row in sorted(dirty, reverse=True)[: round(keep * len(dirty))]:
         boxes = _boxes(photos[row], samples[row].level, predictor.card.classes)
@@ -97,6 +101,7 @@ def _boxes(photo: PhotoPrediction, level: int, classes: list[str]) -> list[dict[
                 "grade_probs": probs.tolist(),
                 "taught": True,
             }
+            | ({"segmentation": found.segmentation} if found.segmentation else {})
         )
     return boxes
 
@@ -108,8 +113,8 @@ def _overlap(first: Sequence[float], second: Sequence[float]) -> float:
     return float(shared / max(sides.prod(1).min(), 1e-9))
 
 
-class SelfTraining(HookBase):
-    """Before step `start`, labels `samples` with the model as it is, and trains on them too.
+class Labelling(HookBase):
+    """Before step `start`, has a model label `samples`, and trains on them too.
 
     The labels are stored in the checkpoints, so that a run resumes exactly.
     """

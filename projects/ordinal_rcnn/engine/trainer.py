@@ -27,6 +27,7 @@ from ..data.loader import TrainLoader
 from ..data.mapper import OrdinalDatasetMapper
 from ..data.recipe import fit_config
 from ..inference import Predictor
+from ..modeling.dense_maps import dense_width
 from ..modeling.devices import choose_device
 from ..modeling.tap import can_tap
 from .backbone_maps import BackboneMaps, fit_familiar
@@ -39,13 +40,14 @@ from .checks import (
     warn_of_unused_photos,
     warn_of_vanishing_boxes,
 )
+from .distillation import Lessons, Teacher
 from .evaluator import OrdinalCOCOEvaluator
-from .feature_cache import use_cache
+from .feature_cache import drop_cache, use_cache
 from .hooks import Progress, Results, Validation
-from .record import data_hash, write_record
+from .record import training_hash, write_record
 from .solver import SeededStep, build_optimizer
 from .subject_fit import fit_subject
-from .teacher import SelfTraining, self_trains, untaught_photos
+from .teacher import Labelling, has_teacher, untaught_photos
 from .torch_backend import TorchBackend
 from .tracking import tracking_hooks
 from .validation import share_buffers, validate
@@ -53,7 +55,7 @@ from .warm_start import warm_start
 
 logger = logging.getLogger(__name__)
 
-_FREE_ON_RESUME = FREE_KEYS | {"MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS"}
+_FREE_ON_RESUME = FREE_KEYS | {"MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.TEACHER.WEIGHTS"}
 
 
 class OrdinalTrainer(DefaultTrainer):
@@ -74,7 +76,8 @@ class OrdinalTrainer(DefaultTrainer):
         cfg = cfg.clone()
         cfg.defrost()
         check_config(cfg)
-        fit_config(cfg)
+        self._teacher = teacher = Teacher(cfg) if cfg.MODEL.TEACHER.WEIGHTS else None
+        fit_config(cfg, teacher and teacher.cfg)
         cfg.MODEL.DEVICE = choose_device(cfg.MODEL.DEVICE)
         if cfg.SEED < 0:
             cfg.SEED = int(comm.all_gather(np.random.default_rng().integers(2**31))[0])
@@ -88,16 +91,22 @@ class OrdinalTrainer(DefaultTrainer):
 
         seed_all_rng(cfg.SEED)
         model = self.build_model(cfg)
+        if teacher:
+            teacher.hand_down(model, cfg)
+            width = dense_width(model.backbone, cfg.MODEL.ROI_HEADS.IN_FEATURES)
+            loader: Iterable = TrainLoader(cfg, mapper=Lessons(teacher, cfg, width))
         optimizer = self.build_optimizer(cfg, model)
         devices = {} if cfg.MODEL.DEVICE.startswith("cuda") else {"device_ids": None}
         wrapped = create_ddp_model(model, broadcast_buffers=False, **devices)
-        self._trainer = SeededStep(wrapped, self.build_train_loader(cfg), optimizer, cfg)
+        self._trainer = SeededStep(
+            wrapped, loader if teacher else self.build_train_loader(cfg), optimizer, cfg
+        )
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = OrdinalCheckpointer(
             model,
             cfg.OUTPUT_DIR,
             card=make_card(cfg, *scale_of(cfg)),
-            data_hash=data_hash(cfg.DATASETS.TRAIN),
+            data_hash=training_hash(cfg),
             trainer=weakref.proxy(self),
         )
         self.max_iter = cfg.SOLVER.MAX_ITER
@@ -141,10 +150,11 @@ class OrdinalTrainer(DefaultTrainer):
             hooks.CallbackHook(after_step=OrdinalTrainer._fit_beside),
             Validation(self.cfg.TEST.EVAL_PERIOD, self._validate),
         ]
-        cfg, teacher = self.cfg, self.cfg.MODEL.TEACHER
-        if self_trains(cfg) and (photos := untaught_photos(cfg.DATASETS.TRAIN, cfg.SEED)):
-            start = round(teacher.START * self.max_iter)
-            built.append(SelfTraining(start, photos, teacher.KEEP, self._predictor))
+        cfg, keys, teacher = self.cfg, self.cfg.MODEL.TEACHER, self._teacher
+        if has_teacher(cfg) and (photos := untaught_photos(cfg)):
+            start = 0 if teacher else round(keys.START * self.max_iter)
+            labeller = (lambda: teacher.predictor) if teacher else self._predictor
+            built.append(Labelling(start, photos, keys.KEEP, labeller))
         if comm.is_main_process():
             built.append(hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2))
             built += [hooks.PeriodicWriter(self.build_writers(), period=20), Progress()]
@@ -180,7 +190,7 @@ class OrdinalTrainer(DefaultTrainer):
     def _differences(self, checkpoint: dict[str, Any], path: PathLike) -> list[str]:
         """Say what makes a checkpoint one of another run."""
         if checkpoint.get("data_hash") != self.checkpointer.data_hash:
-            return ["the training data has changed"]
+            return [f"the training data{' or the teacher' * bool(self._teacher)} has changed"]
         then = flatten(parse_config(card_of(checkpoint, path).config))
         now = flatten(parse_config(self.checkpointer.card.config))
         changed = [key for key in now if key not in _FREE_ON_RESUME and now[key] != then[key]]
@@ -217,7 +227,11 @@ class OrdinalTrainer(DefaultTrainer):
         samples = [sample for name in cfg.DATASETS.TRAIN for sample in catalog_split(name).samples]
         if outlines:
             logger.info("Fitting the vehicle's outline.")
-            fit_subject(maps, samples, cfg.MODEL.SUBJECT.ZOOMS)
+            fit_subject(
+                maps,
+                self._teacher.outlined(samples) if self._teacher else samples,
+                cfg.MODEL.SUBJECT.ZOOMS,
+            )
         if is_last:
             self.checkpointer.card.familiar = fit_familiar(maps, samples)
 
@@ -229,8 +243,7 @@ class OrdinalTrainer(DefaultTrainer):
     def _validate(self, final: bool) -> Results:
         if not final:
             return self._test(self.cfg, self._predictor())
-        if self.cfg.INPUT.VIEWS:  # so that the last scores are those of `predict`, to the digit
-            self.checkpointer.model.backbone.bottom_up.cache = None
+        drop_cache(self.checkpointer.model)  # so that the last scores are those of `predict`
         return self._test(self.cfg, self._predictor(Path(self.cfg.OUTPUT_DIR, "model_final.pth")))
 
     @classmethod

@@ -1,6 +1,5 @@
 """A `GeneralizedRCNN` that learns from boxes and from grades of whole photos together."""
 
-from collections import defaultdict
 from typing import Any
 
 import torch
@@ -13,13 +12,13 @@ from torch.nn import functional as F
 
 from ..core.grades import Decoder, decode
 from .agreement import grade_boxes, grade_classes
+from .dense_maps import dense_maps, dense_width
 from .map_crops import crop_maps
 from .photo_head import PhotoHead
 from .roi_heads import OrdinalROIHeads, grade_targets
 from .simple_pyramid import SimplePyramid
 from .subject_head import SubjectHead, only_subject
 from .tap import tapped, tapped_width
-from .vit import STRIDE
 
 Record = dict[str, Any]
 
@@ -33,7 +32,10 @@ class OrdinalRCNN(GeneralizedRCNN):
 
     A training record may hold `boxed`, which is False if its `instances` are not all there is to
     find; `levels`, a (rows, K + 1) target that is zero where unknown; and `weight`, for the photo
-    head's loss. At inference an output also holds `overall`, the (K + 1,) probabilities of the
+    head's loss. From a teacher it may hold `teacher_map` and `teacher_evidence`, which are what the
+    model's own map and its photo head's evidence should be.
+
+    At inference an output also holds `overall`, the (K + 1,) probabilities of the
     photo's levels. With a subject head it holds `subject`, the (H, W) probabilities of the pixels
     of the network's input; `overall` is then the subject's, beside `overall_with_outside`.
 
@@ -45,6 +47,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         map_crop: the least share of each side that a training crop of a ViT's map keeps.
         loss_weight: a factor on the photo head's loss.
         box_share: the photo head's share in a box's grade, beside the grade head.
+        map_weight: a factor on the loss against a teacher's map.
     """
 
     @configurable
@@ -58,6 +61,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         map_crop: float,
         loss_weight: float,
         box_share: float,
+        map_weight: float,
         decoder: Decoder,
         **kwargs: Any,
     ) -> None:
@@ -65,7 +69,7 @@ class OrdinalRCNN(GeneralizedRCNN):
             kwargs |= {"proposal_generator": None, "roi_heads": None}
         super().__init__(**kwargs)
         self.photo_head, self.whole_photo, self.decoder = photo_head, whole_photo, decoder
-        self.dense_features, self.map_crop = dense_features, map_crop
+        self.dense_features, self.map_crop, self.map_weight = dense_features, map_crop, map_weight
         self.loss_weight, self.subject_head = loss_weight, subject_head
         self.box_share = box_share if isinstance(self.roi_heads, OrdinalROIHeads) else 0.0
         if whole_photo and isinstance(self.backbone, SimplePyramid):
@@ -75,19 +79,18 @@ class OrdinalRCNN(GeneralizedRCNN):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         arguments, head = super().from_config(cfg), cfg.MODEL.PHOTO_HEAD
         backbone, names = arguments["backbone"], cfg.MODEL.ROI_HEADS.IN_FEATURES
-        if isinstance(backbone, SimplePyramid):
-            width = backbone.width
-        else:
-            width = sum(backbone.output_shape()[name].channels for name in names)
         outlines = cfg.MODEL.SUBJECT.ENABLED > 0
         return arguments | {
             "subject_head": SubjectHead(tapped_width(backbone)) if outlines else None,
-            "photo_head": PhotoHead(cfg, width) if head.ENABLED > 0 else None,
+            "photo_head": PhotoHead(cfg, dense_width(backbone, names))
+            if head.ENABLED > 0
+            else None,
             "whole_photo": cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO,
             "dense_features": names,
             "map_crop": cfg.INPUT.MAP_CROP,
             "loss_weight": head.LOSS_WEIGHT,
             "box_share": head.BOX_SHARE,
+            "map_weight": cfg.MODEL.TEACHER.MAP_WEIGHT,
             "decoder": cfg.MODEL.ORDINAL_HEAD.DECODER,
         }
 
@@ -97,9 +100,11 @@ class OrdinalRCNN(GeneralizedRCNN):
         targets = [x["instances"].to(self.device) for x in batched_inputs]
         maps, features = self._look(batched_inputs)
         losses = {}
-        if self.photo_head:
-            with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast(self.device.type, enabled=False):
+            if self.photo_head:
                 losses["loss_photo"] = self._photo_loss(self.photo_head, maps, batched_inputs)
+            if "teacher_map" in batched_inputs[0]:
+                losses |= self._teacher_losses(torch.stack(maps).float(), batched_inputs)
         if self.whole_photo:
             return losses
 
@@ -175,33 +180,7 @@ class OrdinalRCNN(GeneralizedRCNN):
             return [self._grade(self.photo_head, *photo) for photo in photos]
 
     def _look(self, inputs: list[Record]) -> tuple[list[Tensor], dict[str, Tensor]]:
-        """Return each image's (channels, H, W) map of stride 16, and a CNN's pyramid."""
-        if isinstance(self.backbone, SimplePyramid):
-            # A ViT's tokens would change with the padding, so only equal sizes share a batch.
-            by_size = defaultdict(list)
-            for row, x in enumerate(inputs):
-                by_size[x["image"].shape if len(inputs) > 1 else None].append(row)
-            batches = [
-                self.preprocess_image([inputs[i] for i in rows]) for rows in by_size.values()
-            ]
-            narrowed = self.backbone.narrow([self.backbone.bottom_up(x.tensor) for x in batches])
-            maps = {
-                row: dense
-                for rows, batch in zip(by_size.values(), narrowed, strict=True)
-                for row, dense in zip(rows, batch.unbind(), strict=True)
-            }
-            return [maps[row] for row in range(len(inputs))], {}
-
-        images = self.preprocess_image(inputs)
-        features = self.backbone(images.tensor)
-        size = [side // STRIDE for side in images.tensor.shape[2:]]
-        levels = [
-            F.interpolate(features[name], size, mode="bilinear") for name in self.dense_features
-        ]
-        return [
-            dense[:, : (height + STRIDE - 1) // STRIDE, : (width + STRIDE - 1) // STRIDE]
-            for dense, (height, width) in zip(cat(levels, 1), images.image_sizes, strict=True)
-        ], features
+        return dense_maps(self, inputs, self.dense_features)
 
     def _pyramid(self, maps: list[Tensor]) -> dict[str, Tensor]:
         if len(maps) == 1:
@@ -229,6 +208,19 @@ class OrdinalRCNN(GeneralizedRCNN):
                 targets.append(F.pad(grade_targets(boxes, count - 1), (1, 0)))
                 weights += [_BOX_WEIGHT * weight / len(boxes)] * len(boxes)
         return self.loss_weight * head.loss(areas, cat(targets), evidence.new_tensor(weights))
+
+    def _teacher_losses(self, maps: Tensor, inputs: list[Record]) -> dict[str, Tensor]:
+        """Each is the share of the teacher's variance that the student misses."""
+
+        def missed(own: Tensor, key: str) -> Tensor:
+            wanted = torch.stack([x[key] for x in inputs]).to(own)
+            return F.mse_loss(own, wanted) / (wanted.var((0, 2, 3)).mean() + 1e-8)
+
+        losses = {"loss_map": self.map_weight * missed(maps, "teacher_map")}
+        if self.photo_head and "teacher_evidence" in inputs[0]:
+            own = self.photo_head.evidence(maps)
+            losses["loss_evidence"] = self.map_weight * missed(own, "teacher_evidence")
+        return losses
 
     def _grade(self, head: PhotoHead, dense: Tensor, found: Any, size: Any) -> Record:
         if self.whole_photo:

@@ -1,5 +1,7 @@
 """A pyramid made from a ViT's one map (Li et al., arXiv 2203.16527)."""
 
+from typing import Any, Self
+
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import Conv2d, ShapeSpec, get_norm
@@ -28,6 +30,7 @@ class Neck(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, dropout: float) -> None:
         super().__init__()
         self.linear, self.dropout = nn.Linear(in_channels, out_channels), dropout
+        self.width = out_channels
         self.register_buffer("mean", torch.zeros(in_channels))
         self.register_buffer("scale", torch.zeros(in_channels))
 
@@ -61,11 +64,11 @@ class SimplePyramid(Backbone):
     """
 
     def __init__(
-        self, bottom_up: ViT, *, levels: list[int], channels: int, norm: str, neck: Neck | None
+        self, bottom_up: Any, *, levels: list[int], channels: int, norm: str, neck: Neck | None
     ) -> None:
         super().__init__()
         self.bottom_up, self.neck = bottom_up, neck
-        self.width = width = neck.linear.out_features if neck else bottom_up.width
+        self.width = width = neck.width if neck else bottom_up.width
         self.stages = nn.ModuleDict()
         resample: list[nn.Module]
         for level in levels:
@@ -79,6 +82,12 @@ class SimplePyramid(Backbone):
         self._out_features = [*self.stages, f"p{levels[-1] + 1}"]
         self._out_feature_strides = {name: 2 ** int(name[1]) for name in self._out_features}
         self._out_feature_channels = dict.fromkeys(self._out_features, channels)
+
+    @classmethod
+    def of(cls, cfg: CfgNode, bottom_up: nn.Module, neck: Any) -> Self:
+        """Build the levels that the config's heads pool."""
+        levels, keys = [int(name[1]) for name in cfg.MODEL.ROI_HEADS.IN_FEATURES], cfg.MODEL.FPN
+        return cls(bottom_up, levels=levels, channels=keys.OUT_CHANNELS, norm=keys.NORM, neck=neck)
 
     @property
     def size_divisibility(self) -> int:
@@ -119,10 +128,5 @@ def build_timm_vit_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> SimplePyram
             f"the depth of {cfg.MODEL.TIMM.NAME}."
         )
     vit = ViT(network, freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT, blocks=keys.BLOCKS)
-    return SimplePyramid(
-        vit,
-        levels=[int(name[1]) for name in cfg.MODEL.ROI_HEADS.IN_FEATURES],
-        channels=cfg.MODEL.FPN.OUT_CHANNELS,
-        norm=cfg.MODEL.FPN.NORM,
-        neck=Neck(vit.width, keys.NECK_DIM, keys.DROPOUT) if keys.NECK_DIM else None,
-    )
+    neck = Neck(vit.width, keys.NECK_DIM, keys.DROPOUT) if keys.NECK_DIM else None
+    return SimplePyramid.of(cfg, vit, neck)

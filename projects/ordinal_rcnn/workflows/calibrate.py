@@ -98,7 +98,7 @@ def _familiar(predictor: Predictor, data: Dataset) -> Familiar | None:
     """Describe the training photos for a model that was saved before the end of its training."""
     from ..config import parse_config
     from ..engine.backbone_maps import BackboneMaps, fit_familiar
-    from ..engine.feature_cache import FeatureCache
+    from ..engine.feature_cache import drop_cache, use_cache
     from ..modeling.tap import can_tap
 
     model, cfg = predictor.backend.model, parse_config(predictor.card.config)  # type: ignore[attr-defined]
@@ -107,13 +107,8 @@ def _familiar(predictor: Predictor, data: Dataset) -> Familiar | None:
         return None
     if not (samples := [one for one in data.split("train").samples if one.path.is_file()]):
         return None
-    maps, vit, kept = (
-        BackboneMaps(cfg, model),
-        model.backbone.bottom_up,
-        cfg.DATALOADER.FEATURE_CACHE,
-    )
-    if maps.is_cached and as_path(kept.DIR).expanduser().is_dir():
-        vit.cache = FeatureCache(vit, kept.DIR, kept.GB)
-    familiar = fit_familiar(maps, samples)
-    vit.cache = None
+    if as_path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():
+        use_cache(model, cfg)
+    familiar = fit_familiar(BackboneMaps(cfg, model), samples)
+    drop_cache(model)
     return familiar

@@ -20,7 +20,8 @@ from ...inference import Predictor
 from .. import runs
 from ..checkpoint import card_of, load_model, read_checkpoint
 from ..cost import network_cost
-from ..record import data_hash
+from ..feature_cache import drop_cache, use_cache
+from ..record import data_hash, training_hash
 from ..torch_backend import TorchBackend
 from .arms import Arm, effective_values
 
@@ -68,7 +69,7 @@ class Run:
             then["the training data"] = checkpoint.get("data_hash")
             then["the scored data"] = self.record.get("data_hash", {}).get("test")
             now = effective_values(self.cfg)
-            now["the training data"] = data_hash(self.cfg.DATASETS.TRAIN)
+            now["the training data"] = training_hash(self.cfg)
             now["the scored data"] = data_hash(self.cfg.DATASETS.TEST)
             require_same(self.folder, then, now)
 
@@ -129,7 +130,9 @@ def _entry(name: str, arm: Arm, overrides: Sequence[str], by_seed: Mapping[int, 
         made_by = Predictions.load(path).model if path.is_file() else None
         if not made_by or made_by.sha256 != sha256(run.weights):
             logger.info("Scoring %s as %s.", run.weights, name)
+            use_cache(model, run.cfg)
             predictor.predict_split(truth).save(path)
+            drop_cache(model)
         entry.predictions[seed] = path
         if not entry.cost:
             seconds = [other.record.get("seconds") for other in by_seed.values()]
