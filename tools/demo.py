@@ -1,7 +1,9 @@
 #!/usr/bin/env python
 """Draw cars with graded dirt, train on them, score the model and draw its predictions."""
 
+import io
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 
 from ordinal_rcnn.annotations.synthetic import synthesize
@@ -18,7 +20,9 @@ For your own photos, write a dataset spec from your labels, with your grades in 
 
     export PATH="$PWD/.venv/bin:$PATH"
     ordinal-rcnn dataset init path/to/export --output fleet.yaml --grades light moderate heavy
-    ordinal-rcnn train --config-file configs/ordinal_rcnn_R18_cpu.yaml --dataset fleet.yaml
+    ordinal-rcnn train --config-file configs/ordinal_rcnn_vehicles.yaml --dataset fleet.yaml
+
+docs/vehicles.md describes that recipe. To see the depot's list on these cars, run `make serve`.
 """
 
 
@@ -29,14 +33,14 @@ def run_demo() -> int:
     )
     predictions = OUTPUT / "inference/synthetic_val/predictions.json"
     scored = f"--dataset {spec} --split val --predictions {predictions}"
-    for command in (
-        f"train --config-file ordinal_rcnn_demo --dataset {spec} OUTPUT_DIR {OUTPUT}",
-        f"evaluate {scored} --output {OUTPUT}",
-        f"visualize {scored} --output {OUTPUT}/pictures",
-    ):
+    train = f"train --config-file ordinal_rcnn_demo --dataset {spec} OUTPUT_DIR {OUTPUT}"
+    evaluate = f"evaluate {scored} --output {OUTPUT}"
+    for command in (train, evaluate, f"visualize {scored} --output {OUTPUT}/pictures"):
         print(f"\n$ ordinal-rcnn {command}", flush=True)
-        if code := main(command.split()):
-            return code
+        # Training logs its progress to stderr. It prints only the tables that `evaluate` does.
+        with redirect_stdout(io.StringIO() if command == train else sys.stdout):
+            if code := main(command.split()):
+                return code
     print(CLOSING)
     return 0
 

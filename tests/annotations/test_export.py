@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from pycocotools.coco import COCO
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.annotations.writers.preannotations import Task, label_studio_files, review_queue
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.core import masks
 from ordinal_rcnn.core.photo_prediction import Detection
 from ordinal_rcnn.core.predictions import Predictions
 from tests.annotations.scenes import GRADES, HEIGHT, SCENE, WIDTH, export, photos, read, spec, write
@@ -127,6 +129,35 @@ def test_label_studio_preannotations_read_back_once_accepted(tmp_path, predictio
     assert read(path) == DRAWN
     config = ElementTree.parse(tmp_path / "review.config.xml")
     assert [choice.get("value") for choice in config.iter("Choice")] == GRADES
+
+
+@pytest.mark.parametrize(
+    ("tool", "name"), [("cvat", "review.xml"), ("label_studio", "review.json")]
+)
+def test_masks_come_back_from_preannotations(tmp_path, predictions, tool, name):
+    size, content = (WIDTH, HEIGHT), json.loads(predictions.read_bytes())
+    two_parts = masks.union([[[4, 4, 24, 4, 4, 24]], masks.box_outline((34, 6, 12, 20))], size)
+    outlined, boxed = content["images"][-1]["detections"]
+    outlined["segmentation"] = two_parts
+    boxed["segmentation"] = masks.from_patch(np.zeros((1, 1), bool), 0, 0, size)  # it has no pixel
+    output = tmp_path / name
+    assert (
+        run("--predictions", write(predictions, content), "--format", tool, "--output", output) == 0
+    )
+    if tool == "label_studio":
+        assert (
+            ElementTree.parse(tmp_path / "review.config.xml").find("PolygonLabels/Label")
+            is not None
+        )
+        tasks = json.loads(output.read_bytes())
+        write(output, [task | {"annotations": task["predictions"]} for task in tasks])
+    first, second = (
+        load_split(spec(tmp_path, tool, name, grade_from=None), "train").samples[-1].regions
+    )
+    assert (first.grade, second.grade, second.segmentation) == (2, 1, None)
+    sent, back = (masks.pixels(each, size) for each in (two_parts, first.segmentation))
+    assert (sent & back).sum() > 0.85 * (sent | back).sum()
+    assert not back[:, 26:33].any()
 
 
 def test_an_unread_photo_is_not_sent_as_clean(tmp_path, predictions):

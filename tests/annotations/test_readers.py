@@ -417,3 +417,12 @@ def _mutations(value):
             yield from (value | {key: changed} for changed in _mutations(item))
     elif isinstance(value, list) and value:
         yield from ([changed, *value[1:]] for changed in _mutations(value[0]))
+
+
+def test_a_coco_category_with_a_null_name_is_no_class(tmp_path):
+    path = export(tmp_path, "coco")
+    document = json.loads((tmp_path / "labels.json").read_bytes())
+    next(each for each in document["categories"] if each["name"] == "mud")["name"] = None
+    write(tmp_path / "labels.json", document)
+    split = load_split(path, "train")
+    assert split.classes == ("water stain",) and "they have no class" in "".join(split.notes)

@@ -95,7 +95,7 @@ def test_a_new_photo_that_joins_two_splits_is_left_out_and_named(split, tmp_path
 def test_a_held_out_site_is_the_test_split_now_and_later(split, capsys):
     visitor = photo("visit.jpg", vehicle="van0", columns={"site": "depot"})
     split([*fleet(range(8)), visitor], "--hold-out", "Site=Harbour")
-    assert "1 photos that were not held out" in capsys.readouterr().out
+    assert "1 photo not held out" in capsys.readouterr().out
     _, places = split([*fleet(range(12)), visitor])
     expected = {name for name, *_ in fleet([0, 5, 10])} | {"visit.jpg"}
     assert {name for name, place in places.items() if place == "test"} == expected
@@ -140,7 +140,7 @@ def test_labels_are_never_overwritten(split, tmp_path, capsys):
         (["--shares", "train"], "train=70"),
         (["--shares", "train=1", "val=0"], "val=0"),
         (["--shares", "../up=1"], "plain word"),
-        (["--shares", "a=1", "b=1", "c=1", "d=1"], "3 group(s)"),
+        (["--shares", "a=1", "b=1", "c=1", "d=1"], "3 groups"),
         (["--hold-out", "site=harbor"], "'harbour'"),
         (["--hold-out", "sight=harbour"], "'site'"),
         (["--keep", "al"], "'all'"),

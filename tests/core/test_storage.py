@@ -75,3 +75,9 @@ def test_a_pipe_that_the_shell_passes_is_read():
         os.write(into, b"text")
         os.close(into)
         assert read_text(f"/dev/fd/{out}") == "text"
+
+
+def test_an_archive_past_the_limit_is_named_as_an_archive(tmp_path):
+    (path := tmp_path / "export.zip").write_bytes(b"PK\x03\x04" + bytes(MAX_YAML_BYTES))
+    with pytest.raises(OrdinalRCNNError, match="a zip archive"):
+        read_yaml(path)

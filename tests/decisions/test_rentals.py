@@ -3,7 +3,7 @@ import pytest
 
 from ordinal_rcnn.core.errors import MISSING
 from ordinal_rcnn.decisions.policy import Policy
-from ordinal_rcnn.decisions.rentals import compare_rental
+from ordinal_rcnn.decisions.rentals import compare_rental, time_of
 from ordinal_rcnn.decisions.rules import OverallRule
 from ordinal_rcnn.workflows.decide import decide
 from tests.decisions.builders import graded, mud, photo, predicted
@@ -109,3 +109,15 @@ def test_the_probability_is_that_of_drawing_a_higher_level():
         before, after = (rng.choice(4, 100_000, p=probs) for probs in (start, end))
         change = compare_rental([graded("a", *start)], [graded("b", *end)], POLICY)
         assert change.probability == pytest.approx((after > before).mean(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "day"),
+    [
+        *[(each, 3) for each in ("2026-05-03T08:30", "2026/05/03 08:30:00", "2026.5.3 8:30")],
+        *[(each, None) for each in ("03/05/2026 08:30", "46145.35", "2026-13-03", "")],
+    ],
+)
+def test_a_time_is_read_only_with_its_year_first(text, day):
+    time = time_of(photo("a.jpg", columns={"time": text}))
+    assert (time and time.timetuple()[:5]) == (day and (2026, 5, day, 8, 30))

@@ -1,5 +1,6 @@
 import pytest
 
+from ordinal_rcnn.core.calibration import Calibration
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.core.folders import EMPTY_FOLDER
 from ordinal_rcnn.core.manifest import read_manifest
@@ -142,9 +143,9 @@ def test_a_manifest_that_could_misplace_a_photo_is_refused(run, rows, message):
     ("photos", "expected"),
     [
         ([photo("a", mud(0))], []),
-        ([photo("a", found(BOX, 0))], ["not calibrated, so `review` is off"]),
+        ([photo("a", found(BOX, 0))], ["not calibrated, so it gives no grade intervals"]),
         ([photo("a")], ["not calibrated"]),
-        ([photo("a", mud(0), found(BOX, 0))], ["off for the 1 region with"]),
+        ([photo("a", mud(0), found(BOX, 0))], ["no grade interval, 1 region"]),
         ([photo("a", mud(0), brightness=None)], ["cannot be found too dark (1): a"]),
     ],
 )
@@ -224,3 +225,12 @@ def test_reasons_are_structured_and_in_plain_words(run):
 def test_a_photo_grade_that_no_rule_reads_is_a_blind_spot(run):
     run(graded("v/a", 0, 0, 0, 1), **GRADING)
     assert any("Add a rule with `overall_at_least`" in note for note in run.notes)
+
+
+def test_overall_grades_that_were_left_uncalibrated_are_warned_of(tmp_path):
+    boxes = Calibration(temperature=1, coverage=0.9, cutoffs=[0.1] * 3)
+    for overall, warned in ((None, True), (boxes, False)):
+        calibration = boxes.model_copy(update={"overall": overall})
+        run = predicted(model=ModelInfo(grades_photos=True, calibration=calibration))
+        notes = blind_spots(run, policy_for(tmp_path, run, "off_subject: Review\n" + OVERALL))
+        assert ["overall grades are not calibrated" in note for note in notes] == [True] * warned

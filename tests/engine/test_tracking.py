@@ -8,9 +8,11 @@ import pytest
 from detectron2.config import CfgNode
 from detectron2.engine import TrainerBase
 
+from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.core.errors import OrdinalRCNNError
 from ordinal_rcnn.engine import tracking
 from ordinal_rcnn.engine.tracking import Tracking
+from tests.training import scores_of, train
 
 
 class Counting(TrainerBase):
@@ -63,6 +65,18 @@ def test_a_crashed_run_is_resumed_in_mlflow(tmp_path):
     (tmp_path / "run7/tracking.json").write_text('{"mlflow": "gone"}', encoding="utf-8")
     with pytest.raises(OrdinalRCNNError, match=r"Cannot log to mlflow.*delete .*tracking\.json"):
         Counting("mlflow", tmp_path).train(20, 50)
+
+
+def test_a_real_training_logs_its_config_losses_and_scores(tmp_path):
+    client = pytest.importorskip("mlflow").MlflowClient()
+    spec = synthesize(tmp_path / "data", counts={"train": 4, "val": 4}, size=(128, 96))
+    assert train(spec, tmp_path / "run", "TRACKER", "mlflow", "SOLVER.MAX_ITER", 2) == 0
+    run = client.get_run(json.loads((tmp_path / "run/tracking.json").read_bytes())["mlflow"])
+    assert (run.info.status, run.data.params["SOLVER.MAX_ITER"]) == ("FINISHED", "2")
+    assert run.data.metrics["total_loss"] > 0
+    assert run.data.metrics["overall/MAE"] == pytest.approx(
+        scores_of(tmp_path / "run")["overall"]["MAE"]
+    )
 
 
 def test_an_offline_run_in_wandb(tmp_path):

@@ -11,7 +11,9 @@ from werkzeug.serving import make_server
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions, load_predictor
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.core.folders import EMPTY_FOLDER
 from ordinal_rcnn.inference import journal
+from ordinal_rcnn.inference.inputs import find_inputs
 from tests.inference.stub import ONNX, PHOTOS, RELEASED, StubBackend, run_with, write_photos
 
 
@@ -138,3 +140,11 @@ def test_a_missing_bucket_or_folder_is_refused(bucket, tmp_path):
         run_with(StubBackend(), tmp_path / "out", f"{bucket}/photo")
     with pytest.raises(OrdinalRCNNError, match="Cannot write"):
         run_with(StubBackend(), f"{bucket}-typo/out", f"{bucket}/photos")
+
+
+def test_an_empty_folder_is_accounted_for(bucket):
+    for key in ("photos/", "photos/van0/", "photos/van9/"):  # as a console makes folders
+        fsspec.filesystem("s3").call_s3("put_object", Bucket=bucket[5:], Key=key, Body=b"")
+    found = find_inputs([f"{bucket}/photos"])
+    assert len(found.photos) == 12
+    assert [(x.file_name, x.reason) for x in found.passed_over] == [("van9/", EMPTY_FOLDER)]

@@ -7,7 +7,7 @@ from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.core.folders import claim_pictures
 from ordinal_rcnn.core.photos import locate_photo
 from ordinal_rcnn.inference.inputs import find_inputs
-from tests.inference.stub import paint
+from tests.inference.stub import paint, write_photos
 
 
 def touch(folder, *names):
@@ -134,3 +134,9 @@ def test_a_name_that_is_not_utf8_is_spelled_out(tmp_path):
 def test_bad_inputs_are_refused(tmp_path, name, patterns, message):
     with pytest.raises(OrdinalRCNNError, match=message):
         find_inputs([tmp_path / name], patterns)
+
+
+def test_a_workbook_is_refused_as_a_manifest(tmp_path):
+    (sheet := tmp_path / "fleet.xlsx").write_bytes(b"PK\x03\x04")
+    with pytest.raises(OrdinalRCNNError, match="save the sheet as CSV"):
+        find_inputs([write_photos(tmp_path / "photos", 1), sheet])

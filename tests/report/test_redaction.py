@@ -1,4 +1,4 @@
-"""`--redact` on the check's page, in a notebook and in the service's pictures."""
+"""`--redact` on the pages, in a notebook and in the service's pictures."""
 
 import io
 import re
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn import OrdinalRCNNError, Predictions, decide, evaluate
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.workflows.models import NotebookPredictor
 from tests.annotations.textures import photo, write_dataset
@@ -63,6 +63,37 @@ def test_the_check_page(tmp_path, words, sharp):
         tmp_path, {"train": [photo("a.jpg", Image.fromarray(PIXELS), outside)]}, ("mud",)
     )
     main(["dataset", "check", str(spec), "--output", str(tmp_path / "check"), *words])
-    page = (tmp_path / "check/check.html").read_text(encoding="utf-8")
-    (picture,) = re.findall(r"data:image/jpeg;base64,([^\"]+)", page)
-    assert stripes(Image.open(io.BytesIO(b64decode(picture))))[0] == sharp
+    (picture,) = embedded(tmp_path / "check/check.html")
+    assert stripes(picture)[0] == sharp
+
+
+def embedded(page):
+    pictures = re.findall(r"data:image/jpeg;base64,([^\"]+)", page.read_text(encoding="utf-8"))
+    return [Image.open(io.BytesIO(b64decode(each))) for each in pictures]
+
+
+def run_of(root, *boxes, width=320):
+    found = [{"bbox": box, "class": name, "score": 0.9, "grade": 2} for name, box in boxes]
+    entry = {"file_name": "a.jpg", "width": width, "height": 240, "detections": found}
+    grades = ["light", "moderate", "heavy"]
+    return Predictions(classes=["mud", "plate"], grades=grades, images=[entry], root=root)
+
+
+@pytest.mark.parametrize(("width", "pictures"), [(320, 1), (640, 0)])
+def test_a_photo_that_has_changed_size_is_not_shown(tmp_path, width, pictures):
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg")
+    run = run_of(tmp_path, ("mud", (200, 120, 100, 80)), width=width)
+    decide(run, {"rules": [{"class": "mud", "min_score": 0.5}]}, output=tmp_path, redact=["plate"])
+    assert len(embedded(tmp_path / "decisions.html")) == pictures
+
+
+def test_a_plate_that_only_the_other_model_finds_is_blanked(tmp_path):
+    mud, plate = (200, 120, 100, 80), (20, 30, 120, 80)
+    photos = [photo("a.jpg", Image.fromarray(PIXELS), [("mud", "heavy", mud)])]
+    spec = write_dataset(tmp_path, {"val": photos}, ("mud", "plate"))
+    ours, theirs = run_of(None, ("mud", mud)), run_of(None, ("plate", plate))
+    evaluate(
+        spec, "val", ours, against=theirs, redact=["plate"], output=tmp_path / "out", resamples=0
+    )
+    (panels,) = [each for each in embedded(tmp_path / "out/report.html") if each.width > 1000]
+    assert stripes(panels.crop((0, 33, 340, 288))) == (False, True)

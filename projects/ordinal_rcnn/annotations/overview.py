@@ -11,6 +11,7 @@ from ..core.errors import OrdinalRCNNError
 from ..core.grades import CLEAN, UNGRADED, level_names
 from ..core.photos import PhotoError, photo_size
 from ..core.records import Split
+from ..core.wording import counted
 
 _FAULTS_SHOWN = 5
 _FEW_VALUES = 12
@@ -33,13 +34,14 @@ def count_table(split: Split) -> str:
     """Return a split's boxes by class and grade, its photos by level, and its notes beneath."""
     samples, levels = split.samples, split.level_counts()
     groups = len({sample.group for sample in samples})
-    title = f"{split.name}: {len(samples):,} photos in {groups:,} groups, {levels[CLEAN]:,} clean"
+    title = f"{split.name}: {counted(len(samples), 'photo')} in {counted(groups, 'group')}"
+    title += f", {levels[CLEAN]:,} clean"
     if graded_only := sum(not (sample.boxed or sample.regions) for sample in samples):
         with_boxes = sum(bool(sample.regions) for sample in samples)
         title += f", {with_boxes:,} with boxes" if with_boxes else ""
         title += f", {graded_only:,} labelled only as whole photos"
     if crowds := sum(region.crowd for sample in samples for region in sample.regions):
-        title += f", {crowds:,} crowd regions not counted"
+        title += f", {counted(crowds, 'crowd region')} not counted"
 
     counts = label_counts(split)
     rows = [[name, *row, row.sum()] for name, row in zip(split.classes, counts, strict=True)]

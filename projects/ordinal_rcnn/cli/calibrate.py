@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from ..core.wording import format_share
+from ..core.wording import counted, format_share
 from ..evaluation import calibration_fit as fitting
 from ..report.figure_text import Table, figure_table
 from ..workflows.calibrate import calibrate
@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     )
     for fit in result.fits:
         print(
-            f"{sum(fit.counts)} {fit.name} of {fit.vehicles} vehicles: temperature "
+            f"{sum(fit.counts)} {fit.name} of {counted(fit.vehicles, 'vehicle')}: temperature "
             f"{fit.calibration.temperature:.2f}",
             figure_table("Probabilities", fit.probabilities, ("NLL", "Brier", "ECE")),
             _coverage(fit),
@@ -90,4 +90,6 @@ def _thresholds(thresholds: list[fitting.ClassThreshold], target: float) -> Tabl
         shares = (format_share(share, 1) for share in (row.recall, row.precision))
         rows.append([row.name, row.boxes, threshold, *shares, note])
     title = f"Class (target recall {format_share(target, 1)})"
-    return Table([title, "boxes", "threshold", "recall", "precision", ""], rows)
+    header = [title, "boxes", "threshold", "recall", "precision"]
+    header += ["note"] * any(row[-1] for row in rows)
+    return Table(header, [row[: len(header)] for row in rows])

@@ -3,6 +3,7 @@
 import argparse
 from collections import Counter
 
+from ..core.wording import counted
 from ..decisions.verdicts import VERDICTS
 from ..report.policy_check import check_tables
 from ..workflows.decide import DEFAULT_MAX_PICTURES, DEFAULT_TARGET_RECALL, decide
@@ -61,9 +62,14 @@ def run(args: argparse.Namespace) -> int:
         redact=args.redact,
     )
     counts = Counter(result.verdicts.values())
-    print(f"{counts.total()} vehicles: " + ", ".join(f"{counts[v]} {v}" for v in VERDICTS))
+    print(
+        f"{counted(counts.total(), 'vehicle')}: " + ", ".join(f"{counts[v]} {v}" for v in VERDICTS)
+    )
     if changes := Counter(each.change for each in result.rentals.values()):
-        print(f"{changes.total()} rentals: " + ", ".join(f"{n} {c}" for c, n in changes.items()))
+        print(
+            f"{counted(changes.total(), 'rental')}: "
+            + ", ".join(f"{n} {c}" for c, n in changes.items())
+        )
     if result.check:
         for table, remark in check_tables(result.check, result.policy):
             print(f"\n{table}\n{remark}".rstrip())

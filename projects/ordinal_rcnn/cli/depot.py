@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import OrdinalRCNNError
+from ..core.wording import counted
 from ..decisions.verdicts import VERDICTS
 from ..service import needs_extra
 from .flags import add_group
@@ -73,7 +74,8 @@ def _load(store: "Store", args: argparse.Namespace) -> None:
     for note in loaded.notes:
         logger.warning(note)
     counts = ", ".join(f"{loaded.verdicts[verdict]} {verdict}" for verdict in VERDICTS)
-    print(f"Added {loaded.verdicts.total()} vehicles: {counts}. {loaded.known} were there already.")
+    added = counted(loaded.verdicts.total(), "vehicle")
+    print(f"Added {added}: {counts}. {loaded.known} were there already.")
 
 
 def _export(store: "Store", args: argparse.Namespace) -> None:

@@ -10,6 +10,7 @@ from ..core.errors import first_few
 from ..core.grades import level_names
 from ..core.run_folder import FILE_NAME
 from ..core.storage import as_path
+from ..core.wording import counted
 from ..inference.long_run import CSV_NAME, Summary
 from ..workflows.predict import predict
 from .flags import add_group, add_predictor
@@ -83,7 +84,7 @@ def _print_summary(summary: Summary) -> None:
     header = summary.header
     earlier = f", {summary.resumed} of them from the earlier run" if summary.resumed else ""
     levels = (f"{summary.levels[name]} {name}" for name in level_names(header.grades))
-    print(f"{summary.photos} photos{earlier}: {', '.join(levels)}.")
+    print(f"{counted(summary.photos, 'photo')}{earlier}: {', '.join(levels)}.")
     print(f"Regions that score {header.score_threshold:g} or more:")
     grades: dict[int | None, str] = dict(enumerate(header.grades))
     if header.ungraded_classes:

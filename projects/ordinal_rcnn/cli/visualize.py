@@ -5,6 +5,7 @@ import argparse
 from ..api import load_predictor
 from ..core.errors import OrdinalRCNNError
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD
+from ..core.wording import counted
 from ..report import drawing
 from ..workflows.visualize import visualize
 from .flags import add_device, add_redact
@@ -58,5 +59,7 @@ def run(args: argparse.Namespace) -> int:
         limit=args.limit,
         redact=args.redact,
     )
-    print(f"Drew {len(pictures)} of {len(pictures) + len(failed)} photos in {args.output}")
+    print(
+        f"Drew {len(pictures)} of {counted(len(pictures) + len(failed), 'photo')} in {args.output}"
+    )
     return 1 if failed else 0

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ PICTURES_NAME = ".ordinal-rcnn-pictures.json"
 """Lists the pictures that were drawn into its folder, so that they are not read back as photos."""
 
 EMPTY_FOLDER = "it is an empty folder"
+_LITTER = {".ds_store", ".gitkeep", ".keep", "thumbs.db", "desktop.ini"}
+"""A folder that holds only these is empty to its owner."""
 
 _HIDDEN = (".", "__MACOSX")
 _HIDDEN_REASON = "it is a hidden folder"
@@ -101,7 +104,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]
             found = {each.name: _is_folder(each) for each in os.scandir(folder)}
         except (FileNotFoundError, NotADirectoryError):
             return
-    if prefix and not found:
+    if prefix and all(name.lower() in _LITTER or name.startswith("._") for name in found):
         yield Entry(prefix, EMPTY_FOLDER)
     above = (*above, folder.resolve())
     names = sorted(found, key=_in_order)
@@ -129,12 +132,15 @@ def _list_remote(folder: Any) -> Iterator[Entry]:
         found = folder.fs.find(folder.path, detail=True)
     start = len(folder.path.rstrip("/"))
     files = {path[start:].lstrip("/"): info for path, info in found.items()}
-    hidden = set()
+    hidden, keys = set(), sorted(files)
+    holders = {key for key, following in pairwise(keys) if following.startswith(key)}
     for name in sorted(files, key=_in_order):
         *folders, base = name.split("/")
         depth = next((n for n, each in enumerate(folders, 1) if each.startswith(_HIDDEN)), 0)
         if not depth and base:  # a key that ends in a slash stands for a folder
             yield Entry(name, stamp=_remote_stamp(files[name]))
+        elif not depth and name and name not in holders:
+            yield Entry(name, EMPTY_FOLDER)
         elif depth and (top := "/".join(folders[:depth])) not in hidden:
             hidden.add(top)
             yield Entry(f"{top}/", _HIDDEN_REASON)

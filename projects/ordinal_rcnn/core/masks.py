@@ -77,6 +77,17 @@ def polygons(mask: RunLengths) -> list[list[float]]:
     return [each.round(1).ravel().tolist() for each in corners if len(each) >= 3]
 
 
+def one_polygon(mask: RunLengths) -> np.ndarray:
+    """Return a mask's border as (P, 2) corners. Paths of no width join its parts."""
+    parts = [np.reshape(each, (-1, 2)) for each in polygons(mask)]
+    whole = parts[0] if parts else np.zeros((0, 2))
+    for part in parts[1:]:
+        gaps = np.linalg.norm(whole[:, None] - part, axis=2)
+        leave, enter = np.unravel_index(gaps.argmin(), gaps.shape)
+        whole = np.vstack([whole[: leave + 1], part[enter:], part[: enter + 1], whole[leave:]])
+    return whole
+
+
 def _simplified(line: np.ndarray) -> np.ndarray:
     """Drop the (P, 2) points that lie within a pixel of the line without them (Douglas-Peucker)."""
     step, offsets = line[-1] - line[0], line - line[0]

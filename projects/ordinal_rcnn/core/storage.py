@@ -91,7 +91,7 @@ def reaching(
         raise OrdinalRCNNError(f"Cannot {verb} {path}: {reason_of(error)}. {fix}.") from None
 
 
-def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES) -> bytes:
+def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES, *, as_text: bool = False) -> bytes:
     """Read a file, unless it is past the limit or is a pipe or a device, which may never end."""
     path = as_path(path)
     with reaching(path):
@@ -101,6 +101,9 @@ def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES) -> bytes:
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
             raise OrdinalRCNNError(f"Cannot read {path}: it is {kind}. Give a file.")
         if status.st_size > limit:
+            if as_text:  # that it is an archive says more than its size
+                with path.open("rb") as file:
+                    _require_text(path, file.read(8))
             raise OrdinalRCNNError(
                 f"{path} is larger than the limit of {limit / 1024**2:,.0f} MB. Check that it is "
                 "the file that you meant, or split it."
@@ -110,10 +113,8 @@ def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 def read_text(path: PathLike, encoding: str = "utf-8-sig", limit: int = MAX_TEXT_BYTES) -> str:
     """Read a text file. The default encoding is UTF-8, with or without a byte order mark."""
-    data = read_bytes(path, limit)
-    for start, kind in _NOT_TEXT.items():
-        if data.startswith(start):
-            raise OrdinalRCNNError(f"{path} is not text but {kind}.")
+    data = read_bytes(path, limit, as_text=True)
+    _require_text(path, data)
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read()
     except UnicodeError:
@@ -121,6 +122,12 @@ def read_text(path: PathLike, encoding: str = "utf-8-sig", limit: int = MAX_TEXT
             f"{path} is not {encoding.removesuffix('-sig')} text. Save it as UTF-8; a dataset "
             "spec can also name its labels' `encoding`."
         ) from None
+
+
+def _require_text(path: PathLike, data: bytes) -> None:
+    for start, kind in _NOT_TEXT.items():
+        if data.startswith(start):
+            raise OrdinalRCNNError(f"{path} is not text but {kind}.")
 
 
 def read_json(path: PathLike, encoding: str = "utf-8-sig") -> Any:

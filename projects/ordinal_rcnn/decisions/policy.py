@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from ..core.coverage import COVERAGE_SCORE
 from ..core.errors import OrdinalRCNNError, suggest, validating
@@ -16,6 +16,7 @@ from ..core.tables import fold
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, grades_photos, grades_regions
 
 _Share = Annotated[float, Field(ge=0, lt=1)]
+_Folded = BeforeValidator(lambda value: fold(str(value)))
 
 
 class _Strict(BaseModel):
@@ -54,7 +55,7 @@ class _PolicyFile(_Strict):
     min_sharpness: float | None = Field(default=None, ge=0)
     min_crispness: float | None = Field(default=None, ge=0)
     max_unfamiliar: float | None = Field(default=None, gt=0, le=1)
-    off_subject: Literal["ignore", "review"] = "ignore"
+    off_subject: Annotated[Literal["ignore", "review"], _Folded] = "ignore"
     rules: list[_RuleEntry] = Field(min_length=1)
     costs: Costs | None = None
 

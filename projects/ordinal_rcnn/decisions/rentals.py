@@ -81,11 +81,11 @@ def find_rentals(
             rental.latest = place == last
         return [rentals[index] for index in sorted(range(len(places)), key=places.__getitem__)]
 
-    try:
-        return ranked([(max(map(_time, each.end or each.start)),) for each in rentals]), "time"
-    except (KeyError, ValueError, OverflowError, OSError):
-        if any(photo.columns.get("time") for photo in photos):
-            return rentals, "unknown"
+    times = [[time_of(photo) for photo in each.end or each.start] for each in rentals]
+    if all(map(all, times)):
+        return ranked([(max(x.timestamp() for x in each if x),) for each in times]), "time"
+    if any(photo.columns.get("time") for photo in photos):
+        return rentals, "unknown"
     numbers = [tuple(map(int, re.findall(r"\d{1,30}", name))) for name in named]
     lines = [max(rows.get(p.file_name, 0) for p in each.end or each.start) for each in rentals]
     serial = len({re.sub(r"\d+", "0", name) for name in named}) == 1
@@ -94,8 +94,17 @@ def find_rentals(
     return rentals, "unknown"
 
 
-def _time(photo: PhotoPrediction) -> float:
-    return datetime.fromisoformat(photo.columns["time"]).timestamp()
+def time_of(photo: PhotoPrediction) -> datetime | None:
+    """Return a photo's `time`, if it has one with the year first. 01/02 could be either month."""
+    text = re.sub(
+        r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T](\d\d?)(?=:))?",
+        lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}" + (f"T{m[4]:0>2}" if m[4] else ""),
+        photo.columns.get("time", ""),
+    )
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError, OSError):
+        return None
 
 
 def compare_rental(

@@ -138,13 +138,19 @@ def blind_spots(predictions: Predictions, policy: Policy) -> list[str]:
     bare = sum(region.grade_interval is None for region in regions)
     overall = any(isinstance(rule, OverallRule) for rule in policy.rules)
     notes = []
-    if bare == len(regions) and not (predictions.model and predictions.model.calibration):
+    calibration = predictions.model and predictions.model.calibration
+    if bare == len(regions) and not calibration:
         notes.append(
-            "The model is not calibrated, so `review` is off and a doubtful grade can pass as "
-            "`ok`. Run `ordinal-rcnn calibrate` and predict again."
+            "The model is not calibrated, so it gives no grade intervals, and a doubtful grade can "
+            "pass as `ok` with no `review`. Run `ordinal-rcnn calibrate` and predict again."
         )
     elif bare:
-        notes.append(f"`review` is off for the {counted(bare, 'region')} with no grade interval.")
+        notes.append(f"With no grade interval, {counted(bare, 'region')} cannot be found doubtful.")
+    if overall and calibration and not calibration.overall and grades_photos(predictions):
+        notes.append(
+            "The model's overall grades are not calibrated, so a doubtful one can pass as `ok` "
+            "with no `review`. Calibrate it on more photos."
+        )
     if not overall and grades_photos(predictions):
         notes.append(
             "The model grades whole photos, but no rule reads that grade, so a dirty photo can "

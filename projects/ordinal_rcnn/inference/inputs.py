@@ -17,11 +17,12 @@ from ..core.records import Split
 from ..core.storage import PathLike, as_path, is_remote, reaching
 from ..core.vehicle_names import assign_vehicles, check_patterns
 
-_MANIFESTS = (".csv", ".tsv", ".txt")
+_MANIFESTS = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods")
+"""A workbook is meant as one, and is refused as one."""
 _DOCUMENTS = (
     *_MANIFESTS,
     *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".md", ".html", ".log"),
-    *(".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ods", ".db", ".xmp", ".aae", ".gpx", ".cache"),
+    *(".pdf", ".doc", ".docx", ".db", ".xmp", ".aae", ".gpx", ".cache"),
     *(".py", ".ipynb", ".sh", ".onnx", ".pth", ".unfinished", ":zone.identifier"),
 )
 _DOCUMENT_NAMES = ("readme", "license", "makefile", "_success")

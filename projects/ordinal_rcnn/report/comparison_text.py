@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .figure_text import Table, figure_table, format_figure
+from .figure_text import Table, figure_table, format_figure, split_title
 
 _COSTS = {  # key: heading, unit, decimals
     "parameters": ("parameters (M)", 1e6, 2),
@@ -71,6 +71,7 @@ def headline(comparison: Contents) -> str:
     for figure in (name for name in judged_figures(comparison) if name in ("gAP", "overall_QWK")):
         sentences.append(f"{figure} against {comparison['baseline']}.")
         rows = [row for row in comparison["rows"] if figure in (row["difference"] or ())]
+        rows = [row for row in rows if row["difference"][figure]["value"] is not None]
         for verdict in ("better", "no clear difference", "worse"):
             if names := [x["name"] for x in rows if x["difference"][figure]["verdict"] == verdict]:
                 sentences.append(f"{verdict.capitalize()}: {'; '.join(names)}.")
@@ -82,8 +83,7 @@ def format_comparison(comparison: Contents) -> str:
     seeds, judged = comparison["seeds"], judged_figures(comparison)
     shared = comparison["shared_detector"]
     parts = [
-        f"{comparison['split']}: {comparison['photos']} photos of {comparison['vehicles']} "
-        f"vehicles; seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}",
+        f"{split_title(comparison)}; seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}",
         mean_table(comparison),
         *(difference_table(comparison, judged[n : n + 2]) for n in range(0, len(judged), 2)),
         cost_table(comparison),

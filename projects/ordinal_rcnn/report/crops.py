@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageDraw
 
+from ..core.photo_prediction import PhotoPrediction
 from ..core.photos import Photo, PhotoError, locate_photo
 from ..core.records import Box
 from ..evaluation.analysis import Analysis
@@ -97,16 +98,25 @@ class Pictures:
                     "This model": marks(analysis.matches.found, index),
                     "The other model": marks(analysis.other.found, index),
                 }
-                uris[row["file_name"]] = self._side_by_side(index, panels)
+                uris[row["file_name"]] = self._side_by_side(
+                    index, panels, analysis.other.levels.photos[index]
+                )
         return uris
 
-    def _side_by_side(self, index: int, panels: dict[str, list[Mark]]) -> str | None:
+    def _side_by_side(
+        self, index: int, panels: dict[str, list[Mark]], other: PhotoPrediction | None
+    ) -> str | None:
         boxes = [mark.bbox for marks in panels.values() for mark in marks]
-        photo = self._open(index, boxes, _PANEL_SIDE, _PANEL_SIDE)
+        photo = self._open(index, boxes, _PANEL_SIDE, _PANEL_SIDE, other)
         return image_uri(picture(photo, panels, self._matches.split.grades)) if photo else None
 
     def _open(
-        self, index: int, sharp: Sequence[Box], max_side: int, min_side: int = 0
+        self,
+        index: int,
+        sharp: Sequence[Box],
+        max_side: int,
+        min_side: int = 0,
+        other: PhotoPrediction | None = None,
     ) -> Photo | None:
         if self.mode == "none":
             return None
@@ -122,7 +132,7 @@ class Pictures:
                 continue
             if self.mode == "plain":
                 return photo
-            known = known_boxes(predicted, sample, self._matches.split.classes)
+            known = known_boxes(predicted, sample, self._matches.split.classes) + known_boxes(other)
             return redacted(photo, sharp, known, self._hidden)
         self.unreadable.add(index)
         return None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from ..core.wording import format_share
+from ..core.wording import counted, format_share
 from ..evaluation.gap import RARE_COUNT
 from ..evaluation.overall import PREFIX
 from ..evaluation.scores import AP_FIGURES, GRADE_FIGURES
@@ -92,18 +92,23 @@ def true_box_table(scores: Scores) -> Table:
     return Table(["true boxes", *scores["grades"], "ungraded"], rows)
 
 
+def split_title(scores: Scores) -> str:
+    """Name a split, with its numbers of photos and vehicles."""
+    photos, vehicles = counted(scores["photos"], "photo"), counted(scores["vehicles"], "vehicle")
+    return f"{scores['split']}: {photos} of {vehicles}"
+
+
 def format_scores(scores: Scores) -> str:
     """Lay out what `score` returned."""
-    parts: list[object] = [
-        f"{scores['split']}: {scores['photos']} photos of {scores['vehicles']} vehicles"
-    ]
+    parts: list[object] = [split_title(scores)]
     if (overall := scores["overall"])["photos"]:
         parts += [
             figure_table("", {"whole photos": overall}, ("photos", "dirty", *PHOTO_FIGURES)),
             confusion_cells(overall["levels"], overall["confusion"]),
         ]
     if scores["AP"] is not None:
-        parts += [f"Boxes, in {scores['boxed_photos']} photos:\n{class_table(scores, AP_FIGURES)}"]
+        photos = counted(scores["boxed_photos"], "photo")
+        parts += [f"Boxes, in {photos}:\n{class_table(scores, AP_FIGURES)}"]
     if scores["gAP_constant"] is not None:
         parts.append(
             f"The same boxes, all graded {scores['grades'][scores['constant_grade']]} (the best "

@@ -13,8 +13,9 @@ from ..core.photo_prediction import PhotoPrediction
 from ..core.photos import MAX_PHOTO_BYTES, locate_photo
 from ..core.predictions import Predictions
 from ..core.storage import PathLike, read_bytes
+from ..core.wording import warnings_of
 from ..decisions.policy import Policy
-from ..decisions.rentals import phase_of
+from ..decisions.rentals import phase_of, time_of
 from ..decisions.verdicts import Decision
 from ..workflows.decide import decide, open_predictions
 from .intake import Occasion, describe_setup, digest, new_inspection, relate_to_rental
@@ -71,11 +72,14 @@ def load_run(
             f"The list has no picture of photos that cannot be read under {run.root} "
             f"({len(lost)}): {first_few(lost)}. If they have moved, pass --images."
         )
-    if outdated:
-        loaded.notes.append(
-            f"The list has newer photos of these vehicles, and keeps to them ({len(outdated)}): "
-            f"{first_few(outdated)}."
-        )
+    photos = (photo for each in decided.decisions for photo in each.vehicle.photos)
+    notes = {
+        "The list has newer photos of these vehicles, and keeps to them": outdated,
+        "Photos whose `time` is not like 2026-05-31T18:30 are dated by their files": [
+            each.file_name for each in photos if each.columns.get("time") and not time_of(each)
+        ],
+    }
+    loaded.notes += warnings_of(notes)
     return loaded
 
 
@@ -126,10 +130,7 @@ def _copy(
         content = read_bytes(path, MAX_PHOTO_BYTES)
     except OrdinalRCNNError:
         return None
-    try:
-        taken_at = datetime.fromisoformat(photo.columns.get("time", "")).astimezone()
-    except ValueError:
-        taken_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+    taken_at = time_of(photo) or datetime.fromtimestamp(path.stat().st_mtime, UTC)
     return store.files.keep(receipt, number, content), taken_at
 
 

@@ -176,5 +176,6 @@ def _write(
             write_json(scores, result.check)
         if result.rentals:
             write_rentals(rentals, result.rentals)
-        elif rentals.exists():
-            logger.warning("%s is not from this run, which has no rentals.", rentals)
+        for path in (rentals, scores):
+            if path not in result.files and path.exists():
+                logger.warning("%s is from an earlier run; this one writes none.", path)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...core.records import Region, Sample, Split
+from ...core.wording import counted
 from ..overview import count_table
 
 FORMAT_VERSION = 1
@@ -149,13 +150,13 @@ class Audit:
     def verdict(self) -> str:
         """Return the result in one line."""
         counts = {"photo": self.photos, "error": self.errors, "warning": self.warnings}
-        words = [f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items()]
+        words = [counted(count, noun) for noun, count in counts.items()]
         return "Checked {}: {}, {}.".format(*words)
 
     def to_text(self) -> str:
         """Return each split's counts, then the first cases of each kind, errors last."""
         blocks = [count_table(split) for split in self.splits.values()]
-        blocks += [f"{UNLABELLED}: {self.unlabelled:,} photos"] if self.unlabelled else []
+        blocks += [f"{UNLABELLED}: {counted(self.unlabelled, 'photo')}"] if self.unlabelled else []
         for _, kind, cases in sorted(self.findings, key=lambda each: each.kind.is_error):
             if not cases:
                 continue

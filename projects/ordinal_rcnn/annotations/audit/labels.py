@@ -7,6 +7,7 @@ from pycocotools import mask as coco_mask
 
 from ...core.grades import UNGRADED, level_names
 from ...core.records import Box, Region, Split
+from ...core.wording import counted
 from ..overview import has_own_levels, label_counts
 from .findings import Case, Shot
 
@@ -80,7 +81,7 @@ def check_cells(splits: Mapping[str, Split]) -> Iterator[Case]:
             continue
         for level, count in zip(level_names(split.grades), split.level_counts(), strict=False):
             if has_levels and count < RARE_BELOW:
-                yield Case("rare_cell", f"{name}: {count} {level} photos")
+                yield Case("rare_cell", f"{name}: {counted(count, f'{level} photo')}")
         for label, graded, row in zip(split.classes, is_graded, counts[name], strict=True):
             cells = zip(split.grades, row[:-1], strict=True) if graded else [("ungraded", row[-1])]
             for grade, count in cells:

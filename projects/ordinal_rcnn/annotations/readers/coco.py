@@ -52,7 +52,8 @@ def _read_file(path: Path, document: Any, labels: Labels) -> None:
                 raise ValueError(f"two images have the id {image['id']!r}")
         names: dict[str, str] = {}
         for category in _records(document["categories"]):
-            if isinstance(name := category.get("name", ""), list | dict):
+            name = "" if category.get("name") is None else category["name"]
+            if isinstance(name, list | dict):
                 raise ValueError(f"the category {category['id']!r} has several names, {name}")
             if names.setdefault(_id(category["id"]), str(name)) != str(name):
                 raise ValueError(f"two categories have the id {category['id']!r}")

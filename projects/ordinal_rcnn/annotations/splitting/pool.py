@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...core.errors import OrdinalRCNNError, first_few
 from ...core.photos import PhotoError
 from ...core.records import Sample
+from ...core.wording import counted
 from ..audit.findings import UNLABELLED, Shot
 from ..audit.leaks import check_unlabelled
 from ..copies import Fingerprint, read_fingerprints
@@ -71,7 +72,7 @@ def read_pool(samples: Mapping[str, tuple[str, Sample]], outcome: Outcome) -> li
             photos.append(Pooled(path, source, sample, result))
     if faults:
         outcome.problems.append(
-            f"Left out {len(faults):,} missing or broken photos: {first_few(faults, 20)}."
+            f"Left out {counted(len(faults), 'missing or broken photo')}: {first_few(faults, 20)}."
         )
     return photos
 

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ...core.errors import OrdinalRCNNError
 from ...core.grades import CLEAN_NAME, level_names
+from ...core.masks import one_polygon
 from ...core.names import is_outside, photo_name
 from ...core.photo_prediction import Detection
 from ...core.predictions import Predictions
@@ -101,12 +103,8 @@ def cvat_files(path: Path, tasks: list[Task], predictions: Predictions) -> list[
             root, "image", {"id": str(_NO_FRAME + rank), "name": task.file_name, **size}
         )
         for found in task.detections:
-            x, y, width, height = found.bbox
-            corners = {"xtl": x, "ytl": y, "xbr": x + width, "ybr": y + height}
-            box = SubElement(image, "box", label=found.class_name, source="auto", occluded="0")
-            box.attrib |= {name: str(round(value, 4)) for name, value in corners.items()}
             grade = _CVAT_BLANK if found.grade is None else predictions.grades[found.grade]
-            SubElement(box, "attribute", name=GRADE).text = grade
+            SubElement(_cvat_shape(image, found), "attribute", name=GRADE).text = grade
         if task.level:
             # Clean is never filled in, so that only a person can call a photo so.
             tag = SubElement(image, "tag", label=_CVAT_TAG, source="auto")
@@ -139,6 +137,21 @@ def cvat_files(path: Path, tasks: list[Task], predictions: Predictions) -> list[
             'the photos in order, for a task with the sorting method "predefined"',
         ),
     ]
+
+
+def _cvat_shape(image: Element, found: Detection) -> Element:
+    common = {"label": found.class_name, "source": "auto", "occluded": "0"}
+    if corners := _outline(found):
+        points = ";".join(f"{x:g},{y:g}" for x, y in corners)
+        return SubElement(image, "polygon", common, points=points)
+    x, y, width, height = found.bbox
+    edges = {"xtl": x, "ytl": y, "xbr": x + width, "ybr": y + height}
+    return SubElement(image, "box", common | {k: str(round(v, 4)) for k, v in edges.items()})
+
+
+def _outline(found: Detection) -> list[list[float]]:
+    """Return the corners of a detection's mask: one shape, so that it has one grade to correct."""
+    return one_polygon(found.segmentation).tolist() if found.segmentation else []
 
 
 def _attribute(name: str, kind: str, values: list[str]) -> dict[str, Any]:
@@ -182,10 +195,12 @@ def label_studio_files(
     ]
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image")
-    boxes = SubElement(view, "RectangleLabels", name="label", toName="image")
+    tools = [SubElement(view, "RectangleLabels", name="label", toName="image")]
+    if any(found.segmentation for task in tasks for found in task.detections):
+        tools.append(SubElement(view, "PolygonLabels", name="outline", toName="image"))
     choices = SubElement(view, "Choices", name=GRADE, toName="image", perRegion="true")
-    for name in predictions.classes:
-        SubElement(boxes, "Label", value=name)
+    for tool, name in product(tools, predictions.classes):
+        SubElement(tool, "Label", value=name)
     for name in predictions.grades:
         SubElement(choices, "Choice", value=name)
     if any(task.level for task in tasks):
@@ -237,10 +252,17 @@ def _serving(folder: Path | None) -> str:
 def _results(task: Task, grades: list[str]) -> list[dict[str, Any]]:
     results = []
     for number, found in enumerate(task.detections):
-        x, width = _percentages(found.bbox[0], found.bbox[2], task.width)
-        y, height = _percentages(found.bbox[1], found.bbox[3], task.height)
-        box = {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
-        answers = [("label", "rectanglelabels", found.class_name)]
+        shape: dict[str, Any]
+        if corners := _outline(found):
+            points = [[_percent(x, task.width), _percent(y, task.height)] for x, y in corners]
+            shape = {"points": points, "closed": True}
+            answers = [("outline", "polygonlabels", found.class_name)]
+        else:
+            left, top, width, height = found.bbox
+            x, y = _percent(left, task.width), _percent(top, task.height)
+            right, bottom = _percent(left + width, task.width), _percent(top + height, task.height)
+            shape = {"x": x, "y": y, "width": right - x, "height": bottom - y, "rotation": 0}
+            answers = [("label", "rectanglelabels", found.class_name)]
         answers += [] if found.grade is None else [(GRADE, "choices", grades[found.grade])]
         results += [
             {
@@ -252,7 +274,7 @@ def _results(task: Task, grades: list[str]) -> list[dict[str, Any]]:
                 "original_height": task.height,
                 "image_rotation": 0,
                 "score": found.score,
-                "value": {**box, kind: [answer]},
+                "value": {**shape, kind: [answer]},
             }
             for control, kind, answer in answers
         ]
@@ -262,12 +284,10 @@ def _results(task: Task, grades: list[str]) -> list[dict[str, Any]]:
     return results
 
 
-def _percentages(start: float, length: float, side: int) -> tuple[float, float]:
-    """Return a span within the photo. Label Studio refuses one that ends a hair past 100."""
-    first, last = (min(max(100 * edge / side, 0.0), 100.0) for edge in (start, start + length))
+def _percent(edge: float, side: int) -> float:
+    """Return a place within the photo. Label Studio refuses a box that ends a hair past 100."""
     # Multiples of a power of two add up exactly.
-    first, last = (round(edge * 2**24) / 2**24 for edge in (first, last))
-    return first, last - first
+    return round(min(max(100 * edge / side, 0.0), 100.0) * 2**24) / 2**24
 
 
 def _as_text(root: Element) -> str:

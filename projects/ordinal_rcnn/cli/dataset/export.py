@@ -8,6 +8,7 @@ from ...annotations import count_table
 from ...annotations.writers import preannotations
 from ...core.errors import OrdinalRCNNError, first_few
 from ...core.names import photo_name
+from ...core.wording import counted
 from ...workflows.dataset.export import export_split, export_tasks
 
 logger = logging.getLogger(__name__)
@@ -69,10 +70,11 @@ def _export_predictions(args: argparse.Namespace) -> int:
     result = export_tasks(args.predictions, args.output, args.format, **options)
     boxes = sum(len(task.detections) for task in result.tasks)
     _print_files(
-        f"{boxes:,} boxes on {len(result.tasks):,} of {result.photos:,} photos:", result.files
+        f"{counted(boxes, 'box')} on {len(result.tasks):,} of {counted(result.photos, 'photo')}:",
+        result.files,
     )
     if args.labelled:
-        print(f"Left out {result.labelled:,} photos that {args.labelled} has labels for.")
+        print(f"Left out {counted(result.labelled, 'photo')} that {args.labelled} has labels for.")
     verb = "Left out" if args.limit else "Put last"
     for reason, names in result.set_aside.items():
         print(f"{verb}, as {reason}: {first_few(names)}.")

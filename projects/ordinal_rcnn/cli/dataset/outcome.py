@@ -5,6 +5,7 @@ import shlex
 
 from ...annotations import count_table, load_dataset
 from ...annotations.splitting.pool import Outcome
+from ...core.wording import counted
 
 logger = logging.getLogger(__name__)
 
@@ -15,7 +16,7 @@ def report(outcome: Outcome) -> int:
     for name in written.split_names:
         print(count_table(written.split(name)), end="\n\n")
     if written.unlabelled_folders:
-        print(f"unlabelled: {len(written.unlabelled()):,} photos", end="\n\n")
+        print(f"unlabelled: {counted(len(written.unlabelled()), 'photo')}", end="\n\n")
     print(*outcome.notes, sep="\n")
     print(f"Use it with --dataset {shlex.quote(str(outcome.spec))}")
     for problem in outcome.problems:

@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from ...core.errors import first_few
+from ...core.wording import counted
 from ...workflows.dataset import outline as workflow
 from ..flags import add_device
 
@@ -41,10 +42,13 @@ def run(args: argparse.Namespace) -> int:
     """Write the outlines. Returns 1 if some photos could not be read."""
     options = ("split", "photos", "classes", "size", "detector", "segmenter", "device")
     result = workflow.outline(args.dataset, args.output, **{x: getattr(args, x) for x in options})
-    print(f"Wrote model-labelled outlines of {len(result.outlined)} photos to {args.output}.")
+    photos = counted(len(result.outlined), "photo")
+    print(f"Wrote model-labelled outlines of {photos} to {args.output}.")
     if result.empty:
         print(f"Left out, with no sound outline ({len(result.empty)}): {first_few(result.empty)}.")
     if result.failed:
-        logger.warning("Cannot read %d photos: %s.", len(result.failed), first_few(result.failed))
+        logger.warning(
+            "Left out, as unreadable or of the wrong size: %s.", first_few(result.failed)
+        )
     print(f"Correct them in your labelling tool, and add to the spec:\n  {result.spec_line}")
     return 1 if result.failed else 0

@@ -25,6 +25,7 @@ from ...core.storage import (
     write_text,
 )
 from ...core.tables import column_key
+from ...core.wording import counted
 from ...decisions.policy import load_policy
 from ...evaluation.worth_labelling import choose
 
@@ -62,12 +63,14 @@ def export_split(
     guard_output(output, signature=graded_coco.SIGNATURE, inputs=dataset.files())
     split = dataset.split(name or dataset.split_names[0])
     document, table = coco_document(split), output.with_suffix(".photos.csv")
-    files = {output: f"the labels of {len(document['images']):,} photos, as COCO"}
+    files = {output: f"the labels of {counted(len(document['images']), 'photo')}, as COCO"}
     if has_own_levels(split) and not document["whole_photo"]:
         guard_output(table, signature=_side_file(output), inputs=dataset.files())
         _write_levels(table, split)
         files[output] += "; a dirty photo with no box is not in it"
-        files[table] = f"all {len(split.samples):,} photos and their own grades, which COCO lacks"
+        files[table] = (
+            f"all {counted(len(split.samples), 'photo')} and their own grades, which COCO lacks"
+        )
     write_json(output, document, indent=None)
     return ExportedSplit(split, files)
 

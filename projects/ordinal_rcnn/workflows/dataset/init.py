@@ -23,6 +23,7 @@ from ...annotations.spec import DEFAULT_ENCODING, Encoding, parse_spec
 from ...core.errors import OrdinalRCNNError, first_few, validating
 from ...core.records import Split
 from ...core.storage import write_text
+from ...core.wording import counted
 
 _FAULTS_SHOWN = 5
 
@@ -91,7 +92,7 @@ def init_dataset(
         *divider.findings,
         *_split_warnings(portions),
         *(
-            f"unlabelled: {len(one.files):,} photos in {relative(one.path, export.root)}"
+            f"unlabelled: {counted(len(one.files), 'photo')} in {relative(one.path, export.root)}"
             for one in spare
         ),
         *(f"Passed over: {reason}" for reason in export.passed_over[:_FAULTS_SHOWN]),
@@ -105,7 +106,7 @@ def _describe(portion: Portion) -> str:
     chosen = [f"subset {source.subset}"] if source.subset else []
     chosen += [f"by {relative(source.only, source.root)}"] if source.only else []
     return (
-        f"{portion.split}: {count:,} photos in {relative(source.annotations, source.root)}"
+        f"{portion.split}: {counted(count, 'photo')} in {relative(source.annotations, source.root)}"
         + (f" ({', '.join(chosen)})" if chosen else "")
         + f", {len(portion.files):,} of them found in {relative(source.images, source.root)}"
         + ("" if count == len(portion.files) else "; correct `images` in the spec")

@@ -20,6 +20,7 @@ from ...core.errors import OrdinalRCNNError, first_few
 from ...core.records import Sample, Split
 from ...core.storage import PathLike, locked, write_text
 from ...core.tables import fold
+from ...core.wording import counted
 
 
 def merge(
@@ -63,11 +64,13 @@ def merge(
     added = Counter(
         place for one, place in zip(photos, places, strict=True) if place and not one.source
     )
-    outcome.notes += [f"Added {count:,} new photos to {name}." for name, count in added.items()]
+    outcome.notes += [
+        f"Added {counted(count, 'new photo')} to {name}." for name, count in added.items()
+    ]
     if torn := [one.path for one, place in zip(photos, places, strict=True) if not place]:
         outcome.problems.append(
-            f"Left out {len(torn):,} new photos whose vehicles or copies are in several splits: "
-            f"{first_few(torn, 20)}."
+            f"Left out {counted(len(torn), 'new photo')} whose vehicles or copies are in several "
+            f"splits: {first_few(torn, 20)}."
         )
     outcome.notes += _unvalidated(classes, splits)
 
@@ -132,7 +135,9 @@ def _joined(old: Sequence[Pooled], new: Sequence[Pooled], outcome: Outcome) -> l
             photos[index] = old[index]._replace(sample=corrected(old[index].sample, photo.sample))
         photos += [] if same else [photo]
     changed = Counter(a.source for a, b in zip(old, photos, strict=False) if a.sample != b.sample)
-    outcome.notes += [f"Corrected {count:,} photos of {name}." for name, count in changed.items()]
+    outcome.notes += [
+        f"Corrected {counted(count, 'photo')} of {name}." for name, count in changed.items()
+    ]
     return photos
 
 

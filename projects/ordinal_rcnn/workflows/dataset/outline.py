@@ -39,6 +39,7 @@ class Outlines:
     empty: list[str]
     """The photos in which no plausible subject was found. They are left out."""
     failed: list[str]
+    """Those that cannot be read, or are not the size that their labels say."""
     spec_line: str
 
 
@@ -80,6 +81,9 @@ def outline(
         try:
             photo = read_photo(sample.path, resized)
         except PhotoError:
+            photo = None
+        # The spec would refuse an outline of another size than the photo's labels.
+        if not photo or (photo.width, photo.height) != (sample.width, sample.height):
             result.failed.append(sample.file_name)
             continue
         probs = outliner(photo.image)
@@ -90,10 +94,14 @@ def outline(
             named = {"id": len(images) + 1, "file_name": sample.file_name}
             images.append(named | {"width": photo.width, "height": photo.height})
             parts += [{"image_id": len(images), **part} for part in found]
+    if not (images or result.empty):
+        raise OrdinalRCNNError(
+            f"No photo of {source.name} can be read in {source.root}. Check `images` in the spec."
+        )
     if not images:
         raise OrdinalRCNNError(
-            f"{detector} finds no {' or '.join(classes)} in the photos of {source.name}. Raise "
-            "--photos, change --classes, or draw the outlines in a labelling tool."
+            f"{detector} finds no {' or '.join(classes)} with a sound outline in {source.name}. "
+            "Raise --photos, change --classes, or draw the outlines in a labelling tool."
         )
     document = {
         "info": {"description": f"Outlines, model-labelled by {detector} and {segmenter}"},

@@ -24,6 +24,7 @@ from ...core.grades import CLEAN
 from ...core.records import Sample
 from ...core.storage import PathLike
 from ...core.tables import fold
+from ...core.wording import counted
 
 DEFAULT_SHARES = {"train": 70.0, "val": 15.0, "test": 15.0}
 HELD_OUT_SPLIT = "test"
@@ -85,8 +86,10 @@ def split_dataset(
             placements[photo.path, pixels] = placement
     record.photos = sorted(placements.values(), key=lambda placement: placement.path)
     if empty := [name for name, members in splits.items() if not members]:
-        lack = f"No vehicle is left for {first_few(empty)}: the {len(photos):,} photos form "
-        lack += f"{result.groups:,} group(s) of vehicles and copies."
+        lack = (
+            f"No vehicle is left for {first_few(empty)}: the {counted(len(photos), 'photo')} form "
+        )
+        lack += f"{counted(result.groups, 'group')} of vehicles and copies."
         if not any(item.placed for item in items):
             raise OrdinalRCNNError(f"{lack} Give fewer --shares, or check `group` in the spec.")
         outcome.problems.append(f"{lack} Old photos never move; a new folder starts afresh.")
@@ -98,8 +101,9 @@ def split_dataset(
     kept = sum(item.placed is not None for item in items)
     added = sum(split is not None for split in result.splits) - kept
     outcome.notes.append(
-        f"Placed {added:,} new photos and kept {kept:,} where they were. Vehicles and "
-        f"{len(copies):,} pairs of copies join them into {result.groups:,} groups."
+        f"Placed {counted(added, 'new photo')} and kept {kept:,} where they were. Vehicles and "
+        f"{counted(len(copies), 'pair')} of copies join them into "
+        f"{counted(result.groups, 'group')}."
     )
     followers = sum(
         split == HELD_OUT_SPLIT and not item.reserved
@@ -107,7 +111,7 @@ def split_dataset(
     )
     if record.hold_out and followers:
         outcome.notes.append(
-            f"{HELD_OUT_SPLIT} also has {followers:,} photos that were not held out, because "
+            f"{HELD_OUT_SPLIT} also has {counted(followers, 'photo')} not held out, because "
             "their vehicles or copies are there."
         )
     return outcome
@@ -193,6 +197,7 @@ def _torn(
     text += " No old photo was moved, so a leak may remain; a new --output folder starts afresh."
     if left_out := [photos[index].path for index in group if splits[index] is None]:
         text += (
-            f" Left out {len(left_out):,} new photo(s) that would leak: {first_few(left_out, 20)}."
+            f" Left out {counted(len(left_out), 'new photo')} that would leak: "
+            f"{first_few(left_out, 20)}."
         )
     return text
