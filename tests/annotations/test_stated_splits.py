@@ -57,7 +57,7 @@ def test_yolo_lists(tmp_path, file, line, settings):
     write(tmp_path / "fleet.yaml", NAMES + settings)
     lists(tmp_path, file, line)
     splits, said = drafted(tmp_path)
-    assert splits == SPLITS and "1 photos of labels are in no split's list" in said
+    assert splits == SPLITS and "1 photo of labels that no split's list" in said
 
 
 def test_yolo_lists_beat_folders_and_tell_photos_of_one_name_apart(tmp_path):

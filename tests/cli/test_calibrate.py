@@ -1,11 +1,13 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.cli.calibrate import _thresholds
 from ordinal_rcnn.core.storage import write_csv
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
@@ -90,3 +92,10 @@ def test_too_few_boxes_write_nothing(trained, spec, tmp_path, capsys):
 def test_refusals(weights, output, flags, message, capsys):
     assert calibrate(weights, "spec.yaml", output, *flags) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("recall", "last"), [(0.95, "precision"), (0.5, "note")])
+def test_the_table_of_classes_has_no_empty_column(recall, last):
+    row = SimpleNamespace(name="mud", boxes=40, threshold=0.3, recall=recall, precision=0.8)
+    table = _thresholds([row], 0.9)
+    assert table.header[-1] == last and table.rows[0][len(table.header) - 1]

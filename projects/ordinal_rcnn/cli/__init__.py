@@ -87,6 +87,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (OrdinalRCNNError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except RuntimeError as error:
+        if not str(error).startswith("Symlink loop"):  # from `Path.resolve`, before Python 3.13
+            raise
+        print(f"error: {error}. Correct the link.", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

@@ -2,23 +2,24 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from ..core.wording import counted, format_share
 from ..evaluation import calibration_fit as fitting
 from ..report.figure_text import Table, figure_table
 from ..workflows.calibrate import calibrate
-from .flags import add_device
+from .flags import add_device, local_path
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
-    parser.add_argument("--weights", required=True, help="a checkpoint (.pth)")
+    parser.add_argument("--weights", type=local_path, required=True, help="a checkpoint (.pth)")
     parser.add_argument("--dataset", required=True, help="a spec file or a built-in name")
     parser.add_argument("--split", required=True, help="a split that the model was not trained on")
-    parser.add_argument("--output", type=Path, required=True, help="the calibrated checkpoint")
+    parser.add_argument(
+        "--output", type=local_path, required=True, help="the calibrated checkpoint"
+    )
     parser.add_argument(
         "--coverage",
         type=float,

@@ -3,12 +3,12 @@
 import argparse
 import re
 import shlex
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import OrdinalRCNNError
 from ..report.comparison_text import format_comparison
 from ..workflows.compare import HEAD_STEPS, compare
+from .flags import local_path
 
 _CONFIG_KEY = re.compile(r"[A-Z][A-Z0-9_]*(\.[A-Z0-9_]+)+|SEED|OUTPUT_DIR")
 
@@ -30,7 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--seeds", type=int, default=3, metavar="N", help="how many seeds to run (default: 3)"
     )
     parser.add_argument(
-        "--output", required=True, type=Path, metavar="DIR", help="for the runs and the results"
+        "--output",
+        required=True,
+        type=local_path,
+        metavar="DIR",
+        help="for the runs and the results",
     )
     parser.add_argument(
         "--sweep",
@@ -55,7 +59,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--quick", action="store_true", help="share one detector, and train only the grade heads"
     )
     parser.add_argument(
-        "--weights", type=Path, metavar="FILE", help="with --quick: a trained detector to share"
+        "--weights",
+        type=local_path,
+        metavar="FILE",
+        help="with --quick: a trained detector to share",
     )
     parser.add_argument(
         "--head-steps",

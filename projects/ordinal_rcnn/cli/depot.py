@@ -3,14 +3,13 @@
 import argparse
 import logging
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..core.errors import OrdinalRCNNError
 from ..core.wording import counted
 from ..decisions.verdicts import VERDICTS
 from ..service import needs_extra
-from .flags import add_group
+from .flags import add_group, local_path
 from .serve import add_store_arguments
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     export.set_defaults(act=_export)
     add_store_arguments(export)
-    export.add_argument("--output", type=Path, required=True, metavar="DIR")
+    export.add_argument("--output", type=local_path, required=True, metavar="DIR")
     export.add_argument(
         "--val-share",
         type=float,

@@ -2,10 +2,10 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from ..report.figure_text import Table, format_figure
 from ..workflows.export import FLOAT32, INT8, Exported, export
+from .flags import local_path
 
 logger = logging.getLogger(__name__)
 
@@ -15,8 +15,8 @@ _MOST_GAP_LOST = 1.0
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
-    parser.add_argument("--weights", type=Path, required=True, help="a checkpoint (.pth)")
-    parser.add_argument("--output", type=Path, required=True, help="the .onnx file to write")
+    parser.add_argument("--weights", type=local_path, required=True, help="a checkpoint (.pth)")
+    parser.add_argument("--output", type=local_path, required=True, help="the .onnx file to write")
     parser.add_argument("--int8", action="store_true", help="quantise; needs --dataset")
     parser.add_argument(
         "--dataset", help="score the export on it; --int8 takes its ranges from the training photos"

@@ -1,13 +1,22 @@
 """Flags that several commands share."""
 
-from argparse import ArgumentParser
+import re
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from ..core.errors import OrdinalRCNNError
 from ..core.predictions import DEFAULT_SCORE_THRESHOLD
 
 Value = TypeVar("Value")
+
+
+def local_path(text: str) -> Path:
+    """Read a flag that takes no URL. `Path` would turn `s3://fleet` into a folder named `s3:`."""
+    if re.match(r"\w\w+://", text):
+        raise ArgumentTypeError(f"{text} is a URL. Give a path on this machine")
+    return Path(text)
 
 
 def add_redact(parser: ArgumentParser) -> None:

@@ -5,12 +5,11 @@ import logging
 import os
 import threading
 import webbrowser
-from pathlib import Path
 
 from ..service import needs_extra
 from ..service.settings import DATABASE_VARIABLE, PASSWORD_VARIABLE, TOKEN_VARIABLE, Settings
 from ..workflows.models import load_predictor
-from .flags import add_predictor, add_redact
+from .flags import add_predictor, add_redact, local_path
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +24,11 @@ _LIMITS = {
 def add_store_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the flags that say where the inspections are kept."""
     parser.add_argument(
-        "--data", type=Path, required=True, metavar="DIR", help="the folder of the stored photos"
+        "--data",
+        type=local_path,
+        required=True,
+        metavar="DIR",
+        help="the folder of the stored photos",
     )
     parser.add_argument(
         "--database",

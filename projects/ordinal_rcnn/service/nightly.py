@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from tqdm import tqdm
@@ -103,7 +103,9 @@ def _load(
         phase=phase_of(vehicle.photos[0]) if {"rental", "phase"} <= {*columns} else None,
     )
     new = new_inspection(receipt, occasion, decision, hashes, policy, setup)
-    predicted_at = min(run.predicted_at or receipt.received_at, receipt.received_at)
+    # The run's time is rounded down to the second, and could fall before an earlier upload.
+    predicted_at = (run.predicted_at or receipt.received_at) + timedelta(seconds=1)
+    predicted_at = min(predicted_at, receipt.received_at)
     new.taken_at = min(predicted_at, max((file[1] for file in files if file), default=predicted_at))
     if not any(files):
         new.photos_sha256 = digest(str(run.predicted_at), [each.entry for each in new.photos])

@@ -119,7 +119,7 @@ def _scenes(split: Split | None, predictions: Predictions | None) -> list[_Scene
 
 def _picture_names(folder: Path, scenes: Sequence[_Scene]) -> list[str]:
     """Name each picture after its photo: once, and below `folder` whatever the name holds."""
-    photos = {scene.path.resolve() for scene in scenes}
+    photos = {scene.path.resolve() for scene in scenes if scene.path.exists()}
     names: dict[str, str] = {}
     for scene in scenes:
         parts = photo_name(scene.file_name).replace(":", "_").split("/")

@@ -9,6 +9,7 @@ from pathlib import Path
 from ...core.errors import OrdinalRCNNError
 from ...core.folders import files_below
 from ...core.storage import read_text
+from ...core.wording import counted
 from ..photo_folder import PhotoFolder
 from ..raw import Labels
 from ..readers import read_source
@@ -159,8 +160,8 @@ class Divider:
                     {id(x) for p in parts for x in p.labels.photos}
                 ):
                     self.findings.append(
-                        f"{left:,} photos of {self._below(source.annotations)} are in no split's "
-                        "list or folder, and are left out"
+                        f"Left out {counted(left, 'photo')} of {self._below(source.annotations)} "
+                        "that no split's list or folder holds"
                     )
                 return parts
         return [whole]

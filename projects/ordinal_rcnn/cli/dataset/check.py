@@ -1,10 +1,9 @@
 """`dataset check`: find broken photos, doubtful labels and leaks between splits."""
 
 import argparse
-from pathlib import Path
 
 from ...workflows.dataset.check import check
-from ..flags import add_redact
+from ..flags import add_redact, local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", help="a spec file or a built-in name")
     parser.add_argument(
         "--output",
-        type=Path,
+        type=local_path,
         metavar="DIR",
         help="where check.html and check.json go (default: output/<name>_check)",
     )

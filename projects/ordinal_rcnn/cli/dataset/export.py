@@ -10,6 +10,7 @@ from ...core.errors import OrdinalRCNNError, first_few
 from ...core.names import photo_name
 from ...core.wording import counted
 from ...workflows.dataset.export import export_split, export_tasks
+from ..flags import local_path
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("dataset", nargs="?", help="a spec file or a built-in name")
     source.add_argument("--predictions", nargs="+", metavar="P", help="what `predict` wrote")
     parser.add_argument("--split", help="the dataset's split to write as COCO")
-    parser.add_argument("--output", type=Path, required=True, metavar="F", help="the file to write")
+    parser.add_argument(
+        "--output", type=local_path, required=True, metavar="F", help="the file to write"
+    )
     flags = parser.add_argument_group("with --predictions")
     flags.add_argument("--format", choices=["cvat", "label_studio"], help="the tool to write for")
     flags.add_argument(
@@ -34,7 +37,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_argument(
         "--limit", type=int, metavar="N", help="keep the N photos most worth labelling"
     )
-    flags.add_argument("--gather", type=Path, metavar="DIR", help="copy the photos to a new folder")
+    flags.add_argument(
+        "--gather", type=local_path, metavar="DIR", help="copy the photos to a new folder"
+    )
     flags.add_argument("--labelled", metavar="DATASET", help="leave out this dataset's photos")
     flags.add_argument("--policy", metavar="F", help="take the limits of a usable photo from it")
     flags.add_argument(

@@ -2,21 +2,24 @@
 
 import argparse
 import shlex
-from pathlib import Path
 from typing import get_args
 
 from ...annotations import count_table
 from ...annotations.loading import SPEC_NAME
 from ...annotations.spec import DEFAULT_ENCODING, Format
 from ...workflows.dataset.init import init_dataset
+from ..flags import local_path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "path", type=Path, help="an unpacked export's folder, its label file or its YAML"
+        "path", type=local_path, help="an unpacked export's folder, its label file or its YAML"
     )
     parser.add_argument(
-        "--output", type=Path, metavar="F", help=f"the spec to write (default: {SPEC_NAME} there)"
+        "--output",
+        type=local_path,
+        metavar="F",
+        help=f"the spec to write (default: {SPEC_NAME} there)",
     )
     parser.add_argument(
         "--grades",
@@ -42,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an attribute's name, or a pattern of class names such as '{grade}-{class}'",
     )
     parser.add_argument("--format", choices=get_args(Format), help="if the folder holds several")
-    parser.add_argument("--images", type=Path, metavar="DIR", help="the photos, if elsewhere")
+    parser.add_argument("--images", type=local_path, metavar="DIR", help="the photos, if elsewhere")
     parser.add_argument("--encoding", default=DEFAULT_ENCODING, help="of the labels, if not UTF-8")
 
 

@@ -1,27 +1,31 @@
 """`dataset merge`: merge a labelling tool's corrected export into a dataset."""
 
 import argparse
-from pathlib import Path
 from typing import get_args
 
 from ...annotations.spec import Format
 from ...workflows.dataset.merge import merge
+from ..flags import local_path
 from .outcome import report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
     parser.add_argument("dataset", help="a spec file or a built-in name; it is left as it is")
-    parser.add_argument("labels", type=Path, help="the export")
+    parser.add_argument("labels", type=local_path, help="the export")
     parser.add_argument(
         "--images",
-        type=Path,
+        type=local_path,
         required=True,
         metavar="DIR",
         help="the folder of the export's photos",
     )
     parser.add_argument(
-        "--output", type=Path, required=True, metavar="DIR", help="a new folder for the result"
+        "--output",
+        type=local_path,
+        required=True,
+        metavar="DIR",
+        help="a new folder for the result",
     )
     parser.add_argument(
         "--format", choices=get_args(Format), help="the export's (default: told from the file)"

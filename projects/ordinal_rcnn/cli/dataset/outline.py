@@ -2,12 +2,11 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from ...core.errors import first_few
 from ...core.wording import counted
 from ...workflows.dataset import outline as workflow
-from ..flags import add_device
+from ..flags import add_device, local_path
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
     default = "(default: %(default)s)"
     parser.add_argument("dataset", help="a spec file or a built-in name")
-    parser.add_argument("--output", type=Path, required=True, help="a new COCO file")
+    parser.add_argument("--output", type=local_path, required=True, help="a new COCO file")
     parser.add_argument("--split", default="train", help=default)
     parser.add_argument(
         "--photos", type=int, default=workflow.DEFAULT_PHOTOS, help=f"how many to try {default}"

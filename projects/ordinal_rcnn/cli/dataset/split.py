@@ -1,11 +1,10 @@
 """`dataset split`: split a dataset so that no vehicle or copy is on both sides."""
 
 import argparse
-from pathlib import Path
 
 from ...core.errors import OrdinalRCNNError
 from ...workflows.dataset.split import DEFAULT_SHARES, HELD_OUT_SPLIT, split_dataset
-from ..flags import named_values
+from ..flags import local_path, named_values
 from .outcome import report
 
 _SHARES = " ".join(f"{name}={share:g}" for name, share in DEFAULT_SHARES.items())
@@ -16,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dataset", help="a spec file or a built-in name; all its splits are pooled")
     parser.add_argument(
         "--output",
-        type=Path,
+        type=local_path,
         metavar="DIR",
         help="keep this folder, and no photo ever moves (default: output/<name>_split)",
     )

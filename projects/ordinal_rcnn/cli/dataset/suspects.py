@@ -2,12 +2,11 @@
 
 import argparse
 import logging
-from pathlib import Path
 
 from ...core.errors import first_few
 from ...report.suspects_page import summary
 from ...workflows.dataset.suspects import DEFAULT_CONFIG, DEFAULT_PICTURES, suspects
-from ..flags import add_redact
+from ..flags import add_redact, local_path
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
     add = parser.add_argument
     add("dataset", help="a spec file or a built-in name")
-    add("--output", type=Path, metavar="DIR", help="default: output/<name>_suspects")
+    add("--output", type=local_path, metavar="DIR", help="default: output/<name>_suspects")
     add("--split", action="append", default=[], help="repeat it for several (default: all)")
     add(
         "--config-file",

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...annotations import count_table
 from ...annotations.synthetic import CLASSES
 from ...workflows.dataset.synthesize import synthesize_dataset
-from ..flags import named_values
+from ..flags import local_path, named_values
 
 _COUNTS = "train=200 val=50"
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the command's flags."""
     parser.add_argument(
         "--output",
-        type=Path,
+        type=local_path,
         default=Path("output/synthetic"),
         metavar="DIR",
         help="a new folder, or one that this command wrote (default: %(default)s)",
@@ -51,7 +51,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a mark's side as a share of the photo's shorter side (default: %(default)s)",
     )
     parser.add_argument(
-        "--photos", type=Path, metavar="DIR", help="clean photos to paint on in place of drawn cars"
+        "--photos",
+        type=local_path,
+        metavar="DIR",
+        help="clean photos to paint on in place of drawn cars",
     )
     parser.add_argument(
         "--boxed-share",

@@ -134,9 +134,13 @@ def export_tasks(
     if labelled:
         dataset = load_dataset(labelled)
         splits = map(dataset.split, dataset.split_names)
-        known = {one.path.resolve() for split in splits for one in split.samples}
+        known = {
+            one.path.resolve() for split in splits for one in split.samples if one.path.exists()
+        }
         run.images = [
-            x for x in run.images if locate_photo(root, x.file_name).resolve() not in known
+            x
+            for x in run.images
+            if x.error or locate_photo(root, x.file_name).resolve() not in known
         ]
 
     choice = choose(run, limit, score_threshold=score_threshold, policy=limits)
