@@ -90,7 +90,7 @@ def test_a_manifest_says_when_a_run_s_photos_were_taken(start, depot, tmp_path):
 
 def test_a_run_whose_photos_have_moved_keeps_its_verdicts(start, depot, tmp_path, caplog):
     service = start()
-    predict(tmp_path, {"van/a.png": HEAVY})
+    predict(tmp_path, {"van/a.png": HEAVY}, hours_ago=5)
     (tmp_path / "photos").rename(tmp_path / "moved")
     assert depot("load") == 0
     assert service.states() == {"van": "act"} and "pass --images" in caplog.text

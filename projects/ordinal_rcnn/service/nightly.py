@@ -103,14 +103,17 @@ def _load(
         phase=phase_of(vehicle.photos[0]) if {"rental", "phase"} <= {*columns} else None,
     )
     new = new_inspection(receipt, occasion, decision, hashes, policy, setup)
-    # The run's time is rounded down to the second, and could fall before an earlier upload.
-    predicted_at = (run.predicted_at or receipt.received_at) + timedelta(seconds=1)
-    predicted_at = min(predicted_at, receipt.received_at)
-    new.taken_at = min(predicted_at, max((file[1] for file in files if file), default=predicted_at))
+    predicted_at = min(run.predicted_at or receipt.received_at, receipt.received_at)
+    # A run's time is rounded down to the second, so its photos may be that much later.
+    latest = min(predicted_at + timedelta(seconds=1), receipt.received_at)
+    new.taken_at = min(latest, max((file[1] for file in files if file), default=predicted_at))
+    # A vehicle whose photos are out of reach is known by its entries, also once they are found.
+    by_entries = digest(str(run.predicted_at), [each.entry for each in new.photos])
     if not any(files):
-        new.photos_sha256 = digest(str(run.predicted_at), [each.entry for each in new.photos])
-    if earlier := store.with_photos(vehicle.name, new.photos_sha256):
-        if (earlier.setup_id, earlier.reason) == (setup.id, new.reason):
+        new.photos_sha256 = by_entries
+    same = store.with_photos(vehicle.name, new.photos_sha256)
+    if earlier := same or store.with_photos(vehicle.name, by_entries):
+        if same and (same.setup_id, same.reason) == (setup.id, new.reason):
             store.files.delete(receipt)
             return None
         _inherit(new, earlier, setup)
