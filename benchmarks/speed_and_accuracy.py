@@ -1,54 +1,106 @@
-"""gAP against time for torch, ONNX, int8 and fewer proposals, from file to result.
+"""Accuracy against time a photo, for checkpoints and for YOLO26n, in float32 and in int8.
 
-    python benchmarks/speed_and_accuracy.py model_final.pth --dataset palm_ripeness
+    python benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo yolo26n.pt --chart chart.svg \
+        student=student/model_final.pth teacher=teacher/model_final.pth
 
-Run it on a checkpoint with a shorter backbone to add that to the comparison.
+Times are from file to result, one photo at a time, in ONNX Runtime on the same cores. The models
+take turns, and YOLO gets the first one's input size. --yolo needs Ultralytics; see yolo.py.
 """
 
+import argparse
 import tempfile
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from inference_common import export, limit_cores, make_parser, print_table, to_int8
+import torch
+import yolo
+from inference_common import export, limit_cores, median_seconds, print_table, to_int8
+from matplotlib.axes import Axes
 
-from ordinal_rcnn import load_predictor
+from ordinal_rcnn import Predictions, load_predictor
 from ordinal_rcnn.annotations import load_dataset
+from ordinal_rcnn.core.records import Split
+from ordinal_rcnn.engine.onnx_export import network_inputs
+from ordinal_rcnn.engine.quantization import RANGE_PHOTOS
 from ordinal_rcnn.evaluation import score
-from ordinal_rcnn.inference.inputs import split_inputs
+from ordinal_rcnn.report.charts import chart
 from ordinal_rcnn.report.figure_text import format_figure
 
-_FIGURES = ("gAP", "gAP50", "AP", "MAE")
+PEER, PRECISIONS = "YOLO26n", ("float32", "int8")
+_PHOTOS = 16
+
+
+class Arm(NamedTuple):
+    predict: Callable[[Path], object]
+    predictions: Callable[[Split], Predictions]
+
+
+def draw(axes: Axes, times: dict[tuple, float], scores: dict[tuple, Any]) -> None:
+    for name in dict.fromkeys(name for name, _ in times):
+        x, y = zip(*((times[name, p], scores[name, p]["gAP50"]) for p in PRECISIONS), strict=True)
+        (line,) = axes.plot(x, y, "o-", markevery=[0], label=name)
+        axes.plot(x[1], y[1], "o", color=line.get_color(), markerfacecolor="white")
+    axes.set(xscale="log", ylim=(0, None), ylabel="gAP50")
+    axes.set_xlabel("ms a photo (filled: float32, hollow: int8)")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend()
 
 
 def main() -> None:
-    parser = make_parser(__doc__)
-    parser.add_argument("--proposals", type=int, nargs="*", default=[20], help="caps to try")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("models", nargs="+", metavar="NAME=WEIGHTS")
+    parser.add_argument("--dataset", required=True)
+    parser.add_argument("--yolo", type=Path, help="the weights that yolo.py trained")
+    parser.add_argument("--chart", type=Path, help="an SVG file")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     limit_cores(args.threads)
-    dataset = load_dataset(args.dataset)
-    split = dataset.split(args.split)
+    data = load_dataset(args.dataset)
+    train, val = data.split("train"), data.split("val")
+    size = val.samples[0].width, val.samples[0].height
+    paths = [x.path for x in val.samples if (x.width, x.height) == size][:_PHOTOS]
 
-    rows = []
-    with tempfile.TemporaryDirectory() as folder:
-        models = {"torch": args.weights}
-        for cap in (None, *args.proposals):
-            label = f", {cap} proposals" if cap else ""
-            overrides = ["MODEL.RPN.POST_NMS_TOPK_TEST", cap] if cap else []
-            path = export(args.weights, Path(folder, f"{cap}.onnx"), overrides)
-            models[f"ONNX float32{label}"] = path
-            models[f"ONNX int8{label}"] = to_int8(path, dataset.split("train"))
-        for label, path in models.items():
-            predictor = load_predictor(path, device="cpu", threads=args.threads)
-            inputs = split_inputs(split)
-            list(predictor.stream(inputs.photos[: 2 * args.threads]))
-            predictions = predictor.header(inputs.root)
-            start = time.perf_counter()
-            predictions.images += predictor.stream(inputs.photos)
-            milliseconds = 1000 * (time.perf_counter() - start) / len(split.samples)
-            scores = score(split, predictions)
-            figures = [format_figure(name, scores[name]) for name in _FIGURES]
-            rows.append([label, *figures, f"{milliseconds:.1f}"])
-    print_table([f"{split.name}, {args.threads} cores", *_FIGURES, "ms a photo"], rows)
+    arms, sizes = {}, []
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        for name, _, weights in (model.partition("=") for model in args.models):
+            path = export(Path(weights), folder / f"{len(arms)}.onnx")
+            for precision, file in zip(PRECISIONS, (path, to_int8(path, train)), strict=True):
+                ours = load_predictor(file, threads=args.threads)
+                arms[name, precision] = Arm(ours, ours.predict_split)
+            sizes.append(ours.card.preprocessing)
+        if args.yolo:
+            shape = [32 * -(-side // 32) for side in sizes[0].resized(*size)[::-1]]
+            images = network_inputs(train, sizes[0], RANGE_PHOTOS)
+            path = yolo.to_onnx(args.yolo, shape, folder)
+            int8 = yolo.to_int8(path, (x for x in images if list(x.shape[:2]) == shape))
+            for precision, file in zip(PRECISIONS, (path, int8), strict=True):
+                peer = yolo.predictor(file, shape, args.threads, paths[0])
+                arms[PEER, precision] = Arm(peer, partial(yolo.predictions_of, peer))
+    torch.set_num_threads(1)  # its idle threads would take cores from YOLO's network
+
+    calls = {key: lambda p=arm.predict: list(map(p, paths)) for key, arm in arms.items()}
+    times = {key: 1000 * x / len(paths) for key, x in median_seconds(calls, args.rounds).items()}
+    scores = {key: score(val, arm.predictions(val)) for key, arm in arms.items()}
+    print_table(
+        [f"{val.name}, {args.threads} cores", "", "gAP50", "photo QWK", "ms", f"to {PEER}"],
+        (
+            [
+                *key,
+                format_figure("gAP50", scores[key]["gAP50"]),
+                format_figure("QWK", scores[key]["overall"]["QWK"]),
+                f"{time:.1f}",
+                f"{time / times[PEER, key[1]]:.2f}" if args.yolo else "",
+            ]
+            for key, time in times.items()
+        ),
+    )
+    if args.chart:
+        svg = chart(partial(draw, times=times, scores=scores), "gAP50 against time", (6, 3.4))
+        args.chart.write_text(svg, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Static int8 quantisation of an exported model's backbone."""
+"""Quantisation of an exported model to int8."""
 
 import logging
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ import onnx
 from ..inference.onnx_backend import INPUT_NAMES  # which turns off ONNX Runtime's telemetry
 
 # isort: split
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
 
 RANGE_PHOTOS = 64
 """How many photos are enough to set the activations' ranges."""
@@ -29,22 +29,30 @@ class _Images(CalibrationDataReader):
 def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> None:
     """Write `source` with its backbone in int8. Boxes, scores and grades stay in float32.
 
+    A transformer's activations vary too much for fixed ranges, so it finds them as it runs.
+
     Args:
-        images: (H, W, 3) uint8 network inputs, which set the range of each activation.
+        images: (H, W, 3) uint8 network inputs, which set the ranges of any other backbone.
     """
-    nodes = [node.name for node in onnx.load(source).graph.node if "/bottom_up/" in node.name]
+    nodes = [node for node in onnx.load(source).graph.node if "/network/" in node.name]
+    options = {
+        "nodes_to_quantize": [node.name for node in nodes],
+        "weight_type": QuantType.QInt8,
+        "per_channel": True,
+        "reduce_range": True,  # without VNNI, a CPU overflows on 8-bit weights
+    }
     logging.disable(logging.WARNING)  # advice to pre-process, which the export has done
     try:
-        quantize_static(
-            source,
-            destination,
-            _Images(images),
-            op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu", "Clip"],
-            nodes_to_quantize=nodes,
-            activation_type=QuantType.QUInt8,
-            weight_type=QuantType.QInt8,
-            per_channel=True,
-            reduce_range=True,  # without VNNI, a CPU overflows on 8-bit weights
-        )
+        if sum(node.op_type == "Conv" for node in nodes) <= 1:
+            quantize_dynamic(source, destination, ["MatMul"], **options)
+        else:
+            quantize_static(
+                source,
+                destination,
+                _Images(images),
+                op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu", "Clip"],
+                activation_type=QuantType.QUInt8,
+                **options,
+            )
     finally:
         logging.disable(logging.NOTSET)

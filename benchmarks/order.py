@@ -1,0 +1,124 @@
+"""What the order is worth: ordinal methods, a softmax head and flat classes, by the labels' number.
+
+    python benchmarks/order.py palm_ripeness --output output/results/order
+
+Every arm trains its own neck, pyramid and heads from the start, for the same steps, on a frozen
+DINOv2-S. A seed also draws the vehicles whose labels are kept. Finished runs are not repeated, and
+several copies of this command share the rest.
+"""
+
+import argparse
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.engine import hooks
+from filelock import FileLock, Timeout
+from tabulate import tabulate
+
+from ordinal_rcnn import OrdinalTrainer
+from ordinal_rcnn.annotations import load_dataset
+from ordinal_rcnn.core.records import Split
+from ordinal_rcnn.data.dataset_dicts import as_record
+from ordinal_rcnn.engine import runs
+from ordinal_rcnn.evaluation.comparison import Entry, compare_entries
+
+METHODS = "softmax flat corn coral sord clm ornn emd ord2seq regression"
+SHARES = (0.1, 0.3, 1.0)
+SMALL = {
+    "MODEL.TIMM.NAME": "vit_small_patch14_dinov2.lvd142m",
+    "MODEL.TIMM.WEIGHTS": "hf-hub:facebook/dinov2-small",
+    "MODEL.BACKBONE.FREEZE_AT": 13,
+    "MODEL.VIT.BLOCKS": [8, 12],
+    "MODEL.VIT.NECK_DIM": 64,
+    "MODEL.FPN.OUT_CHANNELS": 48,
+    "MODEL.ROI_BOX_HEAD.FC_DIM": 128,
+    "MODEL.PHOTO_HEAD.BOX_SHARE": 0.0,  # or the photo head would grade every arm's boxes
+    "MODEL.TEACHER.START": 1.0,
+    "MODEL.RPN.POST_NMS_TOPK_TEST": 24,
+    "INPUT.MIN_SIZE_TEST": 192,
+    "INPUT.VIEWS": 1,
+    "SOLVER.IMS_PER_BATCH": 4,
+    "SOLVER.BASE_LR": 0.002,
+    "SOLVER.AMP.ENABLED": False,
+    "DATASETS.TEST": (),
+}
+
+
+class BareTrainer(OrdinalTrainer):
+    """Trains, and neither validates nor saves."""
+
+    def build_hooks(self) -> list[hooks.HookBase]:
+        return [hooks.LRScheduler()]
+
+
+def register_part(train: Split, share: float, seed: int) -> str:
+    """Register a share of a split's vehicles, and return its name."""
+    vehicles = np.random.default_rng(seed).permutation(sorted({x.group for x in train.samples}))
+    kept = set(vehicles[: round(share * len(vehicles))])
+    part = replace(train, samples=tuple(x for x in train.samples if x.group in kept))
+    if (name := f"{train.name}_{share}_{seed}") not in DatasetCatalog:
+        DatasetCatalog.register(name, lambda: [as_record(x) for x in part.samples])
+        MetadataCatalog.get(name).set(load_split=partial(replace, part))
+    return name
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("dataset")
+    parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--methods", nargs="+", default=METHODS.split())
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=200)
+    args = parser.parse_args()
+    data = load_dataset(args.dataset)
+    train, val, folder = data.split("train"), data.split("val"), args.output / data.name
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def path(method: str, share: float, seed: int) -> Path:
+        return folder / f"{method}_{share}_{args.steps}_{seed}.json"
+
+    def run(method: str, share: float, seed: int) -> None:
+        keys = SMALL | {"SEED": seed, "SOLVER.MAX_ITER": args.steps, "OUTPUT_DIR": folder / "run"}
+        keys["DATASETS.TRAIN"] = (register_part(train, share, seed),)
+        keys["MODEL.ORDINAL_HEAD.METHOD"] = "softmax" if method == "flat" else method
+        keys["MODEL.ROI_HEADS.NAME"] = "FlatROIHeads" if method == "flat" else "OrdinalROIHeads"
+        words = [str(word) for pair in keys.items() for word in pair]
+        trainer = BareTrainer(runs.set_up("ordinal_rcnn_vehicles", data, words))
+        trainer.train()
+        trainer.model.eval()
+        trainer._predictor().predict_split(val).save(path(method, share, seed))
+
+    plan = [(m, share, seed) for seed, share, m in product(range(args.seeds), SHARES, args.methods)]
+    for wait in (0, -1):  # first pass over what another copy is running, and then wait for it
+        for arm in plan:
+            try:
+                with FileLock(path(*arm).with_suffix(".lock"), timeout=wait):
+                    if not path(*arm).exists():
+                        run(*arm)
+            except Timeout:
+                continue
+
+    rows = []
+    for share in SHARES:
+        entries = [
+            Entry(method, {seed: path(method, share, seed) for seed in range(args.seeds)})
+            for method in args.methods
+        ]
+        for row in compare_entries(val, entries, args.methods[0])["rows"]:
+            cells = [f"{share:.0%}", row["name"]]
+            for name, digits in (("gAP", 1), ("gAP50", 1), ("MAE", 3), ("overall_QWK", 3)):
+                own, gap = row["figures"].get(name, {}), (row["difference"] or {}).get(name, {})
+                cells.append("" if own.get("value") is None else f"{own['value']:.{digits}f}")
+                if gap.get("low") is not None:
+                    cells[-1] += " ({low:+.{0}f} to {high:+.{0}f})".format(digits, **gap)
+            rows.append(cells)
+    print(f"In brackets, the 95% interval of the difference from {args.methods[0]}.")
+    print(tabulate(rows, ["labels", data.name, "gAP", "gAP50", "MAE", "photo QWK"], "github"))
+
+
+if __name__ == "__main__":
+    main()
