@@ -27,14 +27,13 @@ from ordinal_rcnn.engine import runs
 from ordinal_rcnn.evaluation.comparison import Entry, compare_entries
 
 METHODS = "softmax flat corn coral sord clm ornn emd ord2seq regression"
-SHARES = (0.1, 0.3, 1.0)
 SMALL = {
     "MODEL.TIMM.NAME": "vit_small_patch14_dinov2.lvd142m",
     "MODEL.TIMM.WEIGHTS": "hf-hub:facebook/dinov2-small",
     "MODEL.BACKBONE.FREEZE_AT": 13,
     "MODEL.VIT.BLOCKS": [8, 12],
     "MODEL.VIT.NECK_DIM": 64,
-    "MODEL.FPN.OUT_CHANNELS": 48,
+    "MODEL.FPN.OUT_CHANNELS": 32,
     "MODEL.ROI_BOX_HEAD.FC_DIM": 128,
     "MODEL.PHOTO_HEAD.BOX_SHARE": 0.0,  # or the photo head would grade every arm's boxes
     "MODEL.TEACHER.START": 1.0,
@@ -71,6 +70,7 @@ def main() -> None:
     parser.add_argument("dataset")
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--methods", nargs="+", default=METHODS.split())
+    parser.add_argument("--shares", type=float, nargs="+", default=[0.1, 0.3, 1.0])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=200)
     args = parser.parse_args()
@@ -92,7 +92,9 @@ def main() -> None:
         trainer.model.eval()
         trainer._predictor().predict_split(val).save(path(method, share, seed))
 
-    plan = [(m, share, seed) for seed, share, m in product(range(args.seeds), SHARES, args.methods)]
+    plan = [
+        (m, share, seed) for seed, share, m in product(range(args.seeds), args.shares, args.methods)
+    ]
     for wait in (0, -1):  # first pass over what another copy is running, and then wait for it
         for arm in plan:
             try:
@@ -103,7 +105,7 @@ def main() -> None:
                 continue
 
     rows = []
-    for share in SHARES:
+    for share in args.shares:
         entries = [
             Entry(method, {seed: path(method, share, seed) for seed in range(args.seeds)})
             for method in args.methods

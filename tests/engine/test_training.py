@@ -315,3 +315,10 @@ def test_a_diverged_run_says_so_and_leaves_no_model(trained, tmp_path, capsys):
     assert train(trained.spec, tmp_path, "SOLVER.BASE_LR", 1e12) == 2
     assert "Training diverged at step" in capsys.readouterr().err
     assert not (tmp_path / "model_final.pth").exists()
+
+
+def test_a_users_own_config_in_the_output_folder_is_kept(trained, tmp_path, capsys):
+    (own := tmp_path / "config.yaml").write_text("SEED: 3\n", encoding="utf-8")
+    assert train(trained.spec, tmp_path) == 2
+    assert "would be lost" in capsys.readouterr().err
+    assert own.read_text(encoding="utf-8") == "SEED: 3\n"

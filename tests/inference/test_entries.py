@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 from ordinal_rcnn.core import masks
 from ordinal_rcnn.core.calibration import Calibration
 from ordinal_rcnn.core.card import ModelCard
+from ordinal_rcnn.core.detections import Detections, Findings
 from ordinal_rcnn.core.familiar import Familiar, distance_scale
 from ordinal_rcnn.inference import Predictor
 from tests.inference.stub import StubBackend, make_card, paint
@@ -70,3 +73,18 @@ def test_unfamiliar_is_the_share_of_held_out_photos_that_lay_closer():
     strange, *usual = (predictor(each).unfamiliar for each in photos)
     assert strange == 1
     assert np.quantile(usual, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.12)
+
+
+@given(st.integers(0, 10**6), st.integers(0, 4))
+def test_a_photo_is_as_dirty_as_its_own_head_or_any_of_its_boxes_says(seed, count):
+    rng = np.random.default_rng(seed)
+    scores, probs = rng.uniform(0.05, 1, count), rng.dirichlet([0.5] * 3, count)
+    boxes, own = np.tile([1.0, 1, 9, 9], (count, 1)), rng.dirichlet([2, 0.5, 0.5, 0.5])
+    backend = StubBackend(make_card().model_copy(update={"grades_photos": True}))
+    backend.detect = lambda *_: Findings(
+        Detections(boxes, scores, np.zeros(count, int), probs), own
+    )
+    overall = Predictor(backend)(np.zeros((60, 60, 3), np.uint8)).overall
+    for grade in range(3):
+        surest = max([own[grade + 1 :].sum(), *(scores * probs[:, grade:].sum(1))])
+        assert sum(overall.probs[grade + 1 :]) == pytest.approx(surest, abs=1e-5)

@@ -6,6 +6,7 @@ from detectron2.utils.events import EventStorage
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ordinal_rcnn.modeling.agreement import grade_boxes
 from ordinal_rcnn.modeling.map_crops import crop_maps
 from ordinal_rcnn.modeling.methods import METHODS
 from ordinal_rcnn.modeling.methods.base import expected_loss
@@ -79,6 +80,23 @@ def test_a_cropped_map_keeps_each_box_on_its_mark(seed, side):
 @pytest.mark.parametrize("method", sorted(METHODS))
 def test_more_evidence_means_a_higher_level_from_the_start(method):
     head = PhotoHead(instant_config("MODEL.ORDINAL_HEAD.METHOD", method), 4).eval()
-    probs = torch.cat([head.probs(head.of_photo(torch.full((1, 4, 4), x))) for x in (-4.0, 0, 4)])
+    probs = torch.cat([head.probs(head.of_photo(torch.ones(1, 4, 4) * x)) for x in (-4, 0, 4)])
     low, middle, high = probs @ torch.arange(4.0)
     assert low + 0.5 < middle < high - 0.5
+
+
+@torch.no_grad()
+def test_a_photo_sways_its_worst_box_and_spares_a_lighter_one():
+    head = PhotoHead(instant_config(), 1).eval()
+    head.evidence = torch.nn.Identity()
+
+    def seen_in(dense):
+        boxes = Boxes(torch.tensor([[0.0, 0, 64, 64], [96, 96, 160, 160]]))
+        fields = {"scores": torch.tensor([0.8, 0.7]), "pred_grade_probs": torch.eye(3)[[1, 0]]}
+        return grade_boxes(head, dense, Instances((160, 160), pred_boxes=boxes, **fields), 0.5)[0]
+
+    dense = torch.full((1, 10, 10), -1.5)
+    dense[:, :4, :4] = 8
+    assert seen_in(dense).pred_grade_probs.argmax(1).tolist() == [2, 0]
+    assert seen_in(dense).scores.tolist() == pytest.approx([0.8, 0.7], abs=0.01)
+    assert seen_in(torch.full_like(dense, -8)).scores.max() < 0.15

@@ -16,7 +16,7 @@ from ..core import masks
 from ..core.card import Preprocessing
 from ..core.errors import OrdinalRCNNError
 from ..core.grades import CLEAN, UNGRADED
-from ..core.photos import read_photo
+from ..core.photos import Resized, read_photo
 from ..modeling.map_crops import MIN_VISIBLE
 from .recipe import preprocessing_of
 from .views import RandomView, view_augmentations, view_seed
@@ -133,10 +133,13 @@ class OrdinalDatasetMapper(DatasetMapper):
         return record
 
     def _augment(
-        self, record: dict[str, Any], corners: np.ndarray, how: T.AugmentationList | None = None
+        self, record: dict[str, Any], corners: np.ndarray, how: Any = None
     ) -> tuple[np.ndarray, T.Transform]:
         """Return the network's input, and what takes the photo's own pixels to it."""
-        image, width, height = self._read(record)
+        # The first view is the photo to the pixel as it is tested, so the two share features.
+        as_tested = self.views and how is self.views[0]
+        resized = how.augs[0].preprocessing.resized if as_tested else self._size_to_read
+        image, width, height = self._read(record, resized)
         if how is None:
             whole = (self.is_train and not record.get("boxed", True)) or self.whole_photo
             how = self.uncropped if whole and self.uncropped.augs else self.augmentations
@@ -190,12 +193,12 @@ class OrdinalDatasetMapper(DatasetMapper):
                 instances.gt_boxes.tensor[outlined] = around.tensor[outlined]
         dataset_dict["instances"] = utils.filter_empty_instances(instances, by_mask=False)
 
-    def _read(self, dataset_dict: dict[str, Any]) -> tuple[np.ndarray, int, int]:
-        """Return the photo's RGB pixels at the read size, and its own width and height."""
+    def _read(self, dataset_dict: dict[str, Any], resized: Resized) -> tuple[np.ndarray, int, int]:
+        """Return the photo's RGB pixels at a size, and its own width and height."""
         path = dataset_dict["file_name"]
         if path in self._cache:
             return self._cache[path]
-        photo = read_photo(path, self._size_to_read, measure=not self.is_train)
+        photo = read_photo(path, resized, measure=not self.is_train)
         size = photo.width, photo.height
         stated = (
             dataset_dict.setdefault("width", size[0]),

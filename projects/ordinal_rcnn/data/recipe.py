@@ -1,5 +1,6 @@
 """Fills in the parts of a config that depend on the training data."""
 
+import logging
 import math
 import re
 from collections import defaultdict
@@ -16,6 +17,8 @@ from ..core.records import Sample
 from ..modeling.devices import choose_device, mixed_precision_type
 from ..modeling.timm_weights import pixel_statistics
 from .dataset_dicts import catalog_split, scale_of
+
+logger = logging.getLogger(__name__)
 
 _SMALL_BOX_PERCENTILE = 25
 _SIZE_RANGE = (192, 512)
@@ -96,8 +99,7 @@ def fit_config(cfg: CfgNode, teacher: CfgNode | None = None) -> None:
     cfg.MODEL.ORDINAL_HEAD.NUM_GRADES = len(grades)
     cfg.MODEL.ORDINAL_HEAD.GRADE_COUNTS = counts[:, :-1].tolist()
     if "timm" in cfg.MODEL.BACKBONE.NAME:
-        cfg.INPUT.FORMAT = "RGB"
-        cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD = pixel_statistics(cfg.MODEL.TIMM.NAME)
+        _fit_pixels(cfg)
     _fit_masks(cfg, samples, taught=bool(teacher and teacher.MODEL.MASK_ON))
     _fit_subject(cfg, samples, taught=bool(teacher and teacher.MODEL.SUBJECT.ENABLED > 0))
     _fit_heads(cfg, has_boxes=has_boxes, graded_photos=graded_photos)
@@ -106,6 +108,18 @@ def fit_config(cfg: CfgNode, teacher: CfgNode | None = None) -> None:
     _fit_input(cfg, samples)
     _fit_pyramid(cfg, samples)
     _fit_schedule(cfg, samples)
+
+
+def _fit_pixels(cfg: CfgNode) -> None:
+    """Normalise as the timm model's weights expect. Only random weights can take other values."""
+    stock, timm = get_cfg().MODEL, cfg.MODEL.TIMM
+    cfg.INPUT.FORMAT = "RGB"
+    for key, needed in zip(("PIXEL_MEAN", "PIXEL_STD"), pixel_statistics(timm.NAME), strict=True):
+        is_set = cfg.MODEL[key] not in (stock[key], needed)
+        if is_set and timm.PRETRAINED:
+            logger.warning("MODEL.%s becomes %s, which %s's weights need.", key, needed, timm.NAME)
+        if timm.PRETRAINED or not is_set:
+            cfg.MODEL[key] = needed
 
 
 def _follow(cfg: CfgNode, teacher: CfgNode) -> None:
@@ -265,7 +279,8 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
             cost = (pixels + _HEAD_PIXELS) * (1 if cheap else _FP32_COST)
             photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / cost)
         solver.MAX_ITER = math.ceil(photos / solver.IMS_PER_BATCH)
-    if solver.WARMUP_ITERS == DERIVED or solver.WARMUP_ITERS >= solver.MAX_ITER:
+    outlasts = get_cfg().SOLVER.WARMUP_ITERS == solver.WARMUP_ITERS >= solver.MAX_ITER
+    if solver.WARMUP_ITERS == DERIVED or outlasts:
         solver.WARMUP_ITERS = solver.MAX_ITER // 20
     if solver.CHECKPOINT_PERIOD == DERIVED:
         solver.CHECKPOINT_PERIOD = math.ceil(solver.MAX_ITER / 10)

@@ -57,6 +57,7 @@ def check_config(cfg: CfgNode) -> None:
     model, head, solver = cfg.MODEL, cfg.MODEL.ORDINAL_HEAD, cfg.SOLVER
     rules = {
         "SOLVER.MAX_ITER": (solver.MAX_ITER > 0 or solver.MAX_ITER == -1, "1 or more, or -1"),
+        "OUTPUT_DIR": ("://" not in cfg.OUTPUT_DIR, "a folder on this machine"),
         "SOLVER.IMS_PER_BATCH": (solver.IMS_PER_BATCH > 0, "1 or more"),
         "MODEL.ORDINAL_HEAD.NUM_FC": (head.NUM_FC > 0, "1 or more"),
         "INPUT.TILE.OVERLAP": (0 <= cfg.INPUT.TILE.OVERLAP < 1, "at least 0 and under 1"),

@@ -10,7 +10,12 @@ import onnx
 from ..inference.onnx_backend import INPUT_NAMES  # which turns off ONNX Runtime's telemetry
 
 # isort: split
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
+from onnxruntime.quantization import (
+    CalibrationDataReader,
+    QuantType,
+    quantize_dynamic,
+    quantize_static,
+)
 
 RANGE_PHOTOS = 64
 """How many photos are enough to set the activations' ranges."""

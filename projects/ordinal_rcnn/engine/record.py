@@ -13,7 +13,7 @@ from detectron2.utils import comm
 
 from .. import __version__
 from ..core.grades import UNGRADED
-from ..core.storage import sha256, write_json, write_text
+from ..core.storage import guard_output, sha256, write_json, write_text
 from ..data.dataset_dicts import catalog_split
 
 
@@ -31,6 +31,12 @@ def data_hash(names: list[str]) -> str:
             if sample.subject:
                 digest.update(sample.subject["counts"].encode())
     return digest.hexdigest()
+
+
+def guard_record(folder: str) -> None:
+    """Refuse a folder in which a file of the user's own has the name of a record."""
+    guard_output(Path(folder, "config.yaml"), signature=r"(?m)^CUDNN_BENCHMARK: .*\nDATALOADER:")
+    guard_output(Path(folder, "run.json"), signature='"command": ')
 
 
 def write_record(cfg: CfgNode, train_hash: str, seconds: float | None = None) -> None:
@@ -68,5 +74,11 @@ def _commit() -> str | None:
 
 def training_hash(cfg: CfgNode) -> str:
     """Identify all that a run learns from: its training data, and any teacher."""
-    teacher = cfg.MODEL.TEACHER.WEIGHTS
-    return data_hash(cfg.DATASETS.TRAIN) + (f"+{sha256(teacher)}" if teacher else "")
+    parts = [data_hash(names := cfg.DATASETS.TRAIN)]
+    if cfg.MODEL.ROI_MASK_HEAD.NAME == "OptionalMaskHead":
+        samples = (sample for split in map(catalog_split, names) for sample in split.samples)
+        masks = [region.segmentation for sample in samples for region in sample.regions]
+        parts.append(hashlib.sha256(repr(masks).encode()).hexdigest())
+    if cfg.MODEL.TEACHER.WEIGHTS:
+        parts.append(sha256(cfg.MODEL.TEACHER.WEIGHTS))
+    return "+".join(parts)

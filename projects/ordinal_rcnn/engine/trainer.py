@@ -44,7 +44,7 @@ from .distillation import Lessons, Teacher
 from .evaluator import OrdinalCOCOEvaluator
 from .feature_cache import drop_cache, use_cache
 from .hooks import Progress, Results, Validation
-from .record import training_hash, write_record
+from .record import guard_record, training_hash, write_record
 from .solver import SeededStep, build_optimizer
 from .subject_fit import fit_subject
 from .teacher import Labelling, has_teacher, untaught_photos
@@ -199,6 +199,7 @@ class OrdinalTrainer(DefaultTrainer):
     def train(self) -> None:
         cfg = self.cfg
         if comm.is_main_process():
+            guard_record(cfg.OUTPUT_DIR)
             if not self.start_iter and self.checkpointer.has_checkpoint():
                 _replace_run(Path(cfg.OUTPUT_DIR))
             if self.start_iter < self.max_iter:

@@ -60,7 +60,18 @@ def _overall(levels: np.ndarray | None, raw: Detections, card: ModelCard, floor:
         if card.calibration and card.calibration.overall:  # which was fitted on raw output
             implying = card.model_copy(update={"calibration": None})
         levels = implied_levels(to_detections(raw, implying, floor), len(card.grades))
+    elif not card.whole_photo:
+        levels = _no_cleaner_than_boxes(levels, raw, card)
     return to_overall(levels, card)
+
+
+def _no_cleaner_than_boxes(levels: np.ndarray, raw: Detections, card: ModelCard) -> np.ndarray:
+    """Make a photo reach each grade at least as surely as any one of its regions does."""
+    graded = np.array([name not in card.ungraded_classes for name in card.classes])
+    raw = raw.select(graded[raw.classes] & (raw.scores >= DEFAULT_SCORE_THRESHOLD))
+    by_boxes = (raw.scores[:, None] * raw.grade_probs[:, ::-1].cumsum(1)).max(0, initial=0)
+    at_least = np.maximum(levels[:0:-1].cumsum(), by_boxes)
+    return np.diff(at_least, prepend=0, append=1)[::-1]
 
 
 def _subject(probs: np.ndarray, size: masks.Size) -> Subject:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..core.grades import Decoder, decode
-from .agreement import grade_boxes, grade_classes
+from .agreement import grade_boxes, grade_classes, worst_row
 from .dense_maps import dense_maps, dense_width
 from .map_crops import crop_maps
 from .photo_head import PhotoHead
@@ -47,6 +47,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         map_crop: the least share of each side that a training crop of a ViT's map keeps.
         loss_weight: a factor on the photo head's loss.
         box_share: the photo head's share in a box's grade, beside the grade head.
+        test_score_thresh: the least score of a detection, once its photo has had its say.
         map_weight: a factor on the loss against a teacher's map.
     """
 
@@ -61,6 +62,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         map_crop: float,
         loss_weight: float,
         box_share: float,
+        test_score_thresh: float,
         map_weight: float,
         decoder: Decoder,
         **kwargs: Any,
@@ -71,6 +73,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         self.photo_head, self.whole_photo, self.decoder = photo_head, whole_photo, decoder
         self.dense_features, self.map_crop, self.map_weight = dense_features, map_crop, map_weight
         self.loss_weight, self.subject_head = loss_weight, subject_head
+        self.test_score_thresh = test_score_thresh
         self.box_share = box_share if isinstance(self.roi_heads, OrdinalROIHeads) else 0.0
         if whole_photo and isinstance(self.backbone, SimplePyramid):
             self.backbone.stages.requires_grad_(False)
@@ -90,6 +93,7 @@ class OrdinalRCNN(GeneralizedRCNN):
             "map_crop": cfg.INPUT.MAP_CROP,
             "loss_weight": head.LOSS_WEIGHT,
             "box_share": head.BOX_SHARE,
+            "test_score_thresh": cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
             "map_weight": cfg.MODEL.TEACHER.MAP_WEIGHT,
             "decoder": cfg.MODEL.ORDINAL_HEAD.DECODER,
         }
@@ -150,11 +154,9 @@ class OrdinalRCNN(GeneralizedRCNN):
             subject = output["subject"] = head(seen[-1], record["image"].shape[-2:])
             if self.photo_head:
                 dense = only_subject(maps[0], self.photo_head(maps[0]), subject)
-                found, size = output["instances"], output["instances"].image_size
-                twin_boxes = None if self.whole_photo else Instances(size, **found.get_fields())
-                graded = self._grade(self.photo_head, dense, twin_boxes, size)
+                levels = self.photo_head.probs(self.photo_head.of_photo(self.photo_head(dense)))
                 output["overall_with_outside"] = output["overall"]
-                output["overall"] = graded["overall"]
+                output["overall"] = worst_row(levels)
         return output
 
     def _findings(
@@ -228,4 +230,6 @@ class OrdinalRCNN(GeneralizedRCNN):
         else:
             found, levels = grade_boxes(head, dense, found, self.box_share)
         found.pred_grades = decode(found.pred_grade_probs, self.decoder)
+        if found.has("scores"):
+            found = found[found.scores > self.test_score_thresh]
         return {"instances": found, "overall": levels}
