@@ -7,7 +7,7 @@ BIN := .venv/bin
 # The service's tests start PostgreSQL: the machine's own, or else one in .venv/postgres.
 HAS_POSTGRES := $(shell command -v initdb)$(wildcard /usr/lib/postgresql/*/bin/initdb)
 
-.PHONY: env demo serve lint test
+.PHONY: env demo serve results lint test
 ifneq ($(MADE_FROM),$(ENV_FILE))
 .PHONY: .venv/.conda
 endif
@@ -44,6 +44,9 @@ demo: env
 
 serve: env
 	$(BIN)/python tools/serve_demo.py $(FLAGS)
+
+results: env
+	$(MAKE) -f benchmarks/results.mk
 
 lint: env
 	$(BIN)/ruff check .

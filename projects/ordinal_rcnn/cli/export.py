@@ -10,7 +10,7 @@ from .flags import local_path
 logger = logging.getLogger(__name__)
 
 _LEAST_SPEEDUP = 1.05
-_MOST_GAP_LOST = 1.0
+_MOST_GAP_LOST, _MOST_QWK_LOST = 1.0, 0.02
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,3 +64,6 @@ def _judge_int8(result: Exported) -> None:
         )
     if change < -_MOST_GAP_LOST:
         logger.warning("int8 costs more than %g gAP here. Consider float32.", _MOST_GAP_LOST)
+    before, after = (result.scores[name]["overall"]["QWK"] for name in (FLOAT32, INT8))
+    if before is not None and before - (after or 0) > _MOST_QWK_LOST:
+        logger.warning("int8 costs more than %g photo QWK here. Consider float32.", _MOST_QWK_LOST)

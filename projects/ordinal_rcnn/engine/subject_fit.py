@@ -46,7 +46,7 @@ def fit_subject(maps: BackboneMaps, samples: Sequence[Sample], zooms: int) -> No
             dense, (height, width) = seen.joined()[0].cpu(), seen.size
             margins = 0, width - truth.shape[1], 0, height - truth.shape[0]
             padded = F.pad(torch.from_numpy(truth)[None], margins, "replicate")
-            shares = F.adaptive_avg_pool2d(padded, tuple(dense.shape[1:])).flatten()
+            shares = F.adaptive_avg_pool2d(padded, (dense.shape[1], dense.shape[2])).flatten()
             rows = rng.permutation(np.flatnonzero(shares.isfinite()))[:_PLACES]
             places.append(dense.flatten(1).T[rows].bfloat16())
             targets.append(shares[rows])
@@ -81,7 +81,9 @@ def _close_ups(
         return
     for _ in range(count):
         side = min(photo.size) * np.exp(rng.uniform(*np.log(_ZOOM_SIDES)))
-        left, top = np.clip(rng.choice(inside)[::-1] - side / 2, 0, np.subtract(photo.size, side))
+        left, top = np.clip(
+            inside[rng.integers(len(inside)), ::-1] - side / 2, 0, np.subtract(photo.size, side)
+        )
         right, bottom = np.minimum([left + side, top + side], photo.size)
         rgb, truth = (
             np.array(

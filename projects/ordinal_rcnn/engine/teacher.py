@@ -39,8 +39,8 @@ def untaught_photos(cfg: CfgNode) -> list[Sample]:
     names = cfg.DATASETS.TRAIN
     samples = [sample for name in names for sample in catalog_split(name).samples]
     unlabelled = unlabelled_photos(names)
-    taken = np.random.default_rng(cfg.SEED).permutation(len(unlabelled))
-    taken = sorted(taken[: round(cfg.MODEL.TEACHER.UNLABELLED * len(samples))])
+    order = np.random.default_rng(cfg.SEED).permutation(len(unlabelled))
+    taken = sorted(order[: round(cfg.MODEL.TEACHER.UNLABELLED * len(samples))])
     if len(taken) < len(unlabelled):
         logger.info(
             "Using %d of the %d unlabelled photos; MODEL.TEACHER.UNLABELLED raises that.",

@@ -56,13 +56,13 @@ def _crop(
         masks = target.gt_masks.tensor
         # Pixels of the window, of which the last may lie in the padding.
         x, y = (
-            (
-                STRIDE * start[axis]
-                + (torch.arange(STRIDE * size[axis]) + 0.5) * window[axis] / size[axis]
-            )
-            .long()
-            .clamp(max=masks.shape[2 - axis] - 1)
-            for axis in (0, 1)
+            _pixels(int(start[i]), int(window[i]), int(size[i]), masks.shape[2 - i]) for i in (0, 1)
         )
         cropped.gt_masks = BitMasks(masks[:, y][:, :, x.flip(0) if mirrored else x])
     return dense, cropped[boxes.area() >= MIN_VISIBLE * areas]
+
+
+def _pixels(start: int, window: int, size: int, limit: int) -> Tensor:
+    """Return the pixel that each one of `size` cells shows, of a window of cells from `start`."""
+    places = STRIDE * start + (torch.arange(STRIDE * size) + 0.5) * window / size
+    return places.long().clamp(max=limit - 1)

@@ -70,12 +70,12 @@ class OrdinalROIHeads(BoxROIHeads):
         features = self.poolable(features)
         instances, losses = super().forward(images, features, proposals, targets)
         if self.training:
-            *regions, grades = self.training_regions(features, instances)
+            maps, boxes, classes, grades = self.training_regions(features, instances)
             if any(x.has("gt_grade_probs") for x in instances):
                 foreground, _ = select_foreground_proposals(instances, self.num_classes)
                 count = self.grade_head.method.num_grades
                 grades = cat([grade_targets(x, count) for x in foreground])
-            losses["loss_grade"] = self.grade_head.loss(*regions, grades)
+            losses["loss_grade"] = self.grade_head.loss(maps, boxes, classes, grades)
         return instances, losses
 
     def forward_with_given_boxes(

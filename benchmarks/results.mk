@@ -1,0 +1,106 @@
+# `make results` rebuilds the docs' figures into output/results, one file a table. It takes about a
+# day on 2 cores, and goes on where it stopped. For one table, name its file:
+#
+#     make -f benchmarks/results.mk output/results/speed.md
+#
+# Several are timings, so run nothing beside it. docs/benchmark-data.md says what to download.
+DOWNLOADS ?= ../downloads
+export DETECTRON2_DATASETS ?= datasets
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+DATA := $(DETECTRON2_DATASETS)
+OUT := output/results
+DIRT := $(OUT)/dirt/model_final.pth
+STUDENT := $(OUT)/student/model_final.pth
+PALMS := $(OUT)/palms/model_final.pth
+PEER := $(OUT)/peer/bin/python
+
+.NOTPARALLEL:
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+TABLES := dirt damage student alone student_damage palms parts flat order speed service subject \
+	unfamiliar coverage labelling quality drift intervals scale
+all: $(TABLES:%=$(OUT)/%.md)
+
+BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness)
+$(BENCHMARKS):
+	python tools/build_benchmark.py $(@F) --downloads $(DOWNLOADS) --output $(DATA)
+$(OUT): | $(BENCHMARKS)
+	mkdir -p $@
+
+# Models. A run that stopped is resumed.
+train = ordinal-rcnn train --resume --config-file ordinal_rcnn_$(1) --dataset $(2) OUTPUT_DIR $(@D)
+distill = ordinal-rcnn distill --resume --weights $< --dataset $(1) --output $(@D)
+$(DIRT): | $(OUT)
+	$(call train,vehicles,car_dirt)
+$(OUT)/damage/model_final.pth: | $(OUT)
+	$(call train,vehicles,car_damage)
+$(OUT)/resnet/model_final.pth: | $(OUT)
+	$(call train,R18_cpu,car_dirt)
+$(PALMS): | $(OUT)
+	$(call train,R18_cpu,palm_ripeness)
+$(OUT)/alone/model_final.pth: | $(OUT)
+	$(call train,student,car_dirt)
+$(STUDENT): $(DIRT)
+	python benchmarks/dirt_spec.py $(OUT)/unlabelled.yaml --unlabelled $(DATA)/car_damage/train
+	$(call distill,$(OUT)/unlabelled.yaml)
+$(OUT)/student_damage/model_final.pth: $(OUT)/damage/model_final.pth
+	$(call distill,car_damage)
+
+# Ultralytics is AGPL-licensed, and gets an environment of its own.
+$(PEER): | $(OUT)
+	python -m venv --system-site-packages $(OUT)/peer
+	$@ -m pip install --no-deps ultralytics ultralytics-thop polars polars-runtime-32
+$(OUT)/yolo/yolo26n.pt: | $(PEER)
+	$(PEER) benchmarks/yolo.py car_dirt --output $(@D)
+
+# Tables.
+evaluate = ordinal-rcnn evaluate --dataset $(1) --split val --output $(<D)/report \
+	--predictions $(<D)/inference/$(1)_val/predictions.json > $@
+compare = ordinal-rcnn compare --config-file ordinal_rcnn_$(1) --dataset $(2) --output $(OUT)/$(3)
+$(OUT)/dirt.md $(OUT)/student.md $(OUT)/alone.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
+	$(call evaluate,car_dirt)
+$(OUT)/damage.md $(OUT)/student_damage.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
+	$(call evaluate,car_damage)
+$(OUT)/palms.md: $(PALMS)
+	$(call evaluate,palm_ripeness)
+$(OUT)/flat.md: | $(OUT)
+	$(call compare,R18_cpu,palm_ripeness,flat) --methods corn flat --seeds 3 > $@
+$(OUT)/parts.md: | $(OUT)
+	PARTS
+$(OUT)/order.md: | $(OUT)
+	ORDER
+$(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yolo26n.pt
+	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo $(word 4,$^) \
+		--chart $(OUT)/speed.svg student=$(STUDENT) teacher=$(DIRT) R18_cpu=$(word 3,$^) > $@
+$(OUT)/service.md: $(STUDENT)
+	ordinal-rcnn export --weights $< --output $(OUT)/student.onnx
+	python benchmarks/service.py --weights $(OUT)/student.onnx --photos $(DATA)/car_dirt/val > $@
+$(OUT)/outlines_%.json: | $(OUT)
+	ordinal-rcnn dataset outline car_dirt --split $* --photos $(if $(filter val,$*),60,150) --output $@
+$(OUT)/subject.md: $(DIRT) $(OUT)/outlines_train.json $(OUT)/outlines_val.json
+	python benchmarks/dirt_spec.py $(OUT)/outlined.yaml --outlines $(wordlist 2,3,$^)
+	ordinal-rcnn train --config-file ordinal_rcnn_vehicles --dataset $(OUT)/outlined.yaml \
+		MODEL.WEIGHTS $< SOLVER.MAX_ITER 1 SOLVER.BASE_LR 0 OUTPUT_DIR $(OUT)/outlined
+	python benchmarks/subject.py $(OUT)/outlined/model_final.pth $(OUT)/outlined.yaml \
+		--output $(OUT)/outlined/sheets > $@
+$(OUT)/unfamiliar.md: $(DIRT)
+	python benchmarks/unfamiliar.py $< car_dirt $(DATA)/palm_ripeness/valid/images > $@
+$(OUT)/drawn/dataset.yaml: | $(OUT)
+	ordinal-rcnn dataset synthesize --output $(@D) --outlines --size 256 192
+$(OUT)/coverage.md: $(OUT)/drawn/dataset.yaml
+	ordinal-rcnn train --config-file ordinal_rcnn_demo --dataset $< OUTPUT_DIR $(OUT)/coverage
+	python benchmarks/coverage_error.py $(OUT)/coverage/inference/synthetic_val $< > $@
+$(OUT)/labelling.md: | $(OUT)
+	python benchmarks/labelling.py --dataset car_dirt --chart $(OUT)/labelling.svg > $@
+$(OUT)/quality.md: | $(OUT)
+	python benchmarks/photo_quality.py --dataset car_dirt --split val > $@
+$(OUT)/drift.md: $(DIRT)
+	python benchmarks/drift_alarms.py --predictions $(<D)/inference/car_dirt_val > $@
+$(OUT)/intervals.md: $(PALMS)
+	python benchmarks/grade_intervals.py --dataset palm_ripeness --split val \
+		--predictions $(<D)/inference/palm_ripeness_val/predictions.json > $@
+	python benchmarks/bootstrap_coverage.py >> $@
+	python benchmarks/seed_intervals.py >> $@
+$(OUT)/scale.md: $(PALMS)
+	SCALE
