@@ -3,7 +3,7 @@ _BASE_: ordinal_rcnn_vehicles.yaml
 MODEL:
   BACKBONE:
     NAME: build_timm_map_backbone
-    FREEZE_AT: 2
+    FREEZE_AT: 3
   TIMM:
     NAME: mobilenetv3_large_100.ra_in1k
     WEIGHTS: ""
@@ -12,7 +12,6 @@ MODEL:
     NECK_DIM: 0
     DROPOUT: 0.0
   TEACHER:
-    START: 1.0
     KEEP: 0.8
     UNLABELLED: 4.0
     MAP_WEIGHT: 4.0
@@ -24,10 +23,12 @@ INPUT:
   MAP_CROP: 1.0
   LIGHT_JITTER: 0.15
   WINDOW:
-    SIZE: -1
-    SCALE: (0.8, 1.2)
+    SIZE: 224
+    SCALE: (0.85, 1.2)
 SOLVER:
   BASE_LR: 0.002
   BACKBONE_MULTIPLIER: 0.5
   MAX_EPOCHS: 60.0
-  MAX_MEGAPIXELS: 2400.0
+  MAX_MEGAPIXELS: 1900.0
+  AMP:
+    ENABLED: False  # on a CPU, depthwise layers learn more slowly in bf16

@@ -1,5 +1,6 @@
 """Creating timm networks with their pretrained weights."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,11 @@ from huggingface_hub import hf_hub_download
 from ..core.errors import OrdinalRCNNError, suggest
 
 _HUB = "hf-hub:"
+
+# It warns that the classifier's weights go unused, which is what a backbone is.
+logging.getLogger("timm.models._builder").addFilter(
+    lambda x: "Unexpected keys" not in x.getMessage()
+)
 
 _DINOV2_NAMES = {
     "embeddings.cls_token": "cls_token",
