@@ -5,12 +5,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import onnx
 import torch
-from detectron2.modeling.roi_heads import fast_rcnn, mask_head
 from PIL import Image
 from torch import Tensor, nn
 
@@ -22,6 +20,7 @@ from ..core.records import Split
 from ..core.storage import atomic_path
 from ..inference.onnx_backend import INPUT_NAMES, OUTPUT_NAMES, OnnxBackend
 from ..inference.tiling import tile_boxes
+from .lean_graph import lean_tracing
 from .torch_backend import TorchBackend, run_network
 
 OPSET = 17
@@ -99,9 +98,7 @@ def _trace(backend: TorchBackend) -> onnx.ModelProto:
     with (
         torch.no_grad(),
         warnings.catch_warnings(action="ignore"),  # the tracer's; `_check` tests what they fear
-        # len() would freeze the number of proposals in Detectron2's own heads.
-        mock.patch.object(fast_rcnn, "len", lambda items: items.__len__(), create=True),
-        mock.patch.object(mask_head, "len", lambda items: items.__len__(), create=True),
+        lean_tracing(backend.model),
     ):
         try:
             torch.onnx.export(

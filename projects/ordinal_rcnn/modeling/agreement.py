@@ -27,7 +27,7 @@ def grade_boxes(
     levels = head.probs(head.of_photo(evidence))
     if box_share:
         own = _given_dirty(head.probs(head.of_boxes(evidence, found.pred_boxes.tensor)))
-        probs = torch.lerp(found.pred_grade_probs, own, box_share)
+        probs = (1 - box_share) * found.pred_grade_probs + box_share * own
         if found.has("scores"):
             share = box_share * _nearness_to_worst(probs, found.scores)
             probs = probs + share[:, None] * (_given_dirty(levels) - probs)

@@ -231,5 +231,5 @@ class OrdinalRCNN(GeneralizedRCNN):
             found, levels = grade_boxes(head, dense, found, self.box_share)
         found.pred_grades = decode(found.pred_grade_probs, self.decoder)
         if found.has("scores"):
-            found = found[found.scores > self.test_score_thresh]
+            found = found[(found.scores > self.test_score_thresh).nonzero()[:, 0]]
         return {"instances": found, "overall": levels}
