@@ -38,24 +38,34 @@ ARGUMENTS = {
 
 FLAGS = {
     "train": "config-file dataset eval-only resume num-gpus num-machines machine-rank dist-url",
+    "distill": "weights dataset output config-file resume num-gpus",
     "predict": "weights output input dataset split score-threshold group resume shard device "
-    "threads",
+    "threads ray",
+    "serve": "weights policy data database host port open redact keep-days max-photos "
+    "max-megabytes max-queue score-threshold device threads",
+    "depot": "predictions policy data database manifest group images site output val-share",
     "visualize": "output weights predictions input dataset images split score-threshold limit "
-    "device",
+    "device redact",
     "evaluate": "dataset split predictions output against weights images coco-labels "
-    "score-threshold grade-tolerance resamples crops robustness-photos device",
+    "score-threshold grade-tolerance resamples crops robustness-photos device redact",
     "compare": "config-file dataset methods seeds output sweep baseline score-threshold quick "
     "weights head-steps",
     "calibrate": "weights dataset split output coverage per-grade target-recall device",
     "decide": "predictions policy output manifest group images max-pictures dataset split "
-    "target-recall",
+    "target-recall redact",
+    "drift": "predictions against output manifest group min-shift redact",
     "export": "weights output int8 dataset split",
     "dataset.list": "",
-    "dataset.init": "output grades grade-from format images encoding",
-    "dataset.check": "output",
+    "dataset.init": "output grades grade-from format images encoding clean aliases",
+    "dataset.check": "output redact",
+    "dataset.suspects": "output split config-file set max-pictures redact",
     "dataset.split": "output shares hold-out keep seed",
-    "dataset.export": "predictions split output format score-threshold limit url-prefix",
-    "dataset.synthesize": "output counts size classes mark-size photos seed",
+    "dataset.export": "predictions split output format score-threshold limit url-prefix gather "
+    "labelled policy",
+    "dataset.merge": "images output format split all-reviewed",
+    "dataset.outline": "output split photos classes size detector segmenter device",
+    "dataset.synthesize": "output counts size classes mark-size photos seed boxed-share "
+    "unlabelled outlines",
 }
 
 # A stored model's config lacks the keys that are added later, and takes their defaults. So the
@@ -146,7 +156,9 @@ def test_the_commands_and_the_methods():
 def test_the_flags_are_kept_and_documented(command):
     parser = argparse.ArgumentParser(add_help=False)
     import_module(f"ordinal_rcnn.cli.{command}").add_arguments(parser)
-    flags = set(re.findall(r"--([\w-]+)", parser.format_usage()))
+    actions = [x for x in parser._actions if isinstance(x, argparse._SubParsersAction)]
+    parsers = [parser, *(each for action in actions for each in action.choices.values())]
+    flags = set(re.findall(r"--([\w-]+)", "".join(each.format_usage() for each in parsers)))
     assert flags == set(FLAGS[command].split())
     manual = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
     assert not [flag for flag in flags if f"--{flag}" not in manual]

@@ -94,9 +94,10 @@ class Progress(HookBase):
 
     _SECONDS = 10
 
-    def before_train(self) -> None:
-        self._last = time.perf_counter()
-        self._recent = deque([(self._last, self.trainer.start_iter)], maxlen=7)
+    def before_step(self) -> None:
+        if self.trainer.iter == self.trainer.start_iter:  # a teacher has labelled by now
+            self._last = time.perf_counter()
+            self._recent = deque([(self._last, self.trainer.iter)], maxlen=7)
 
     def after_step(self) -> None:
         now, trainer = time.perf_counter(), self.trainer

@@ -30,6 +30,7 @@ class Outliner:
         self, detector: str, segmenter: str, classes: list[str], size: int, device: str = "auto"
     ) -> None:
         library = import_extra("transformers", "outline")
+        library.logging.set_verbosity_error()  # it lists weights that its own DETR leaves unused
         self.size, self.device = size, choose_device(device)
         self._detector = _load(library.DetrForObjectDetection, detector).to(self.device)
         ids = {name: number for number, name in self._detector.config.id2label.items()}

@@ -84,5 +84,5 @@ def _on_subject(boxes: np.ndarray, probs: np.ndarray) -> np.ndarray:
     """Tell which of (R, 4) boxes lie on what may be the subject."""
     maybe = probs >= MAYBE_SUBJECT
     corners = np.hstack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).clip(0).astype(int)
-    parts, whole = (maybe[y0:y1, x0:x1] for x0, y0, x1, y1 in corners), maybe.sum()
+    parts, whole = (maybe[y0:y1, x0:x1] for x0, y0, x1, y1 in corners), int(maybe.sum())
     return np.array([x.sum() >= _LEAST_OVERLAP * min(x.size, whole) for x in parts], bool)
