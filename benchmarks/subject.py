@@ -3,7 +3,7 @@
     python benchmarks/subject.py WEIGHTS dataset.yaml --output DIR
 
 The `val` split needs outlines on some of its photos. Those of clean vehicles are also used to paste
-them onto the ground of the dirtiest training photos. DIR gets contact sheets to look at.
+them onto the ground of dirty ones. DIR gets contact sheets to look at.
 """
 
 import argparse
@@ -28,11 +28,11 @@ SIZE, WASH_LEVEL = (512, 384), 2
 
 
 def grounds(samples: Sequence[Sample], level: int) -> list[Image.Image]:
-    """Return the strips below the vehicles of a level, mirrored until they fill a photo."""
+    """Return the strips below vehicles of at least a level, mirrored until they fill a photo."""
     found = []
-    for sample in (one for one in samples if one.subject and one.level == level):
+    for sample in (one for one in samples if one.subject and one.level >= level):
         _, top, _, height = masks.box_around(sample.subject)
-        if (start := round(top + height) + 4) < 0.88 * sample.height:
+        if (start := round(top + height) + 4) < 0.92 * sample.height:
             strip = read_photo(sample.path).image.crop((0, start, sample.width, sample.height))
             strip = np.array(strip.resize((SIZE[0], 96)))
             found.append(Image.fromarray(np.vstack([strip, strip[::-1]] * 2)))
@@ -117,7 +117,8 @@ def main() -> None:
 
     clean, rng = [x for x, _ in val if x.subject and x.level == 0], np.random.default_rng(0)
     for name, scenes in (
-        ("real", grounds(data.split("train").samples, len(data.grades))),
+        ("muddy", grounds(data.split("train").samples, len(data.grades))),
+        ("unseen", grounds(data.split("val").samples, WASH_LEVEL)),
         ("drawn", [drawn_mud(rng) for _ in clean]),
     ):
         entries = [predictor(pasted(*pair)) for pair in zip(clean, cycle(scenes))]

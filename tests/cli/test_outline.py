@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ class Sam(torch.nn.Module):
 
 @pytest.fixture
 def stand_ins(monkeypatch):
-    library = SimpleNamespace(DetrForObjectDetection=Detr, SamModel=Sam)
+    library = SimpleNamespace(DetrForObjectDetection=Detr, SamModel=Sam, logging=mock.Mock())
     monkeypatch.setattr(outliner, "import_extra", lambda *_: library)
     monkeypatch.setattr(outliner, "_load", lambda kind, _: kind())
     monkeypatch.setattr(outliner, "_resized", lambda sam, _: sam)
