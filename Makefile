@@ -55,4 +55,4 @@ lint: env
 	$(BIN)/lint-imports
 
 test: lint $(if $(HAS_POSTGRES),,.venv/.postgres)
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile

@@ -67,7 +67,11 @@ $(OUT)/palms.md: $(PALMS)
 $(OUT)/flat.md: | $(OUT)
 	$(call compare,R18_cpu,palm_ripeness,flat) --methods corn flat --seeds 3 > $@
 $(OUT)/parts.md: | $(OUT)
-	PARTS
+	for part in "MODEL.PROPOSAL_GENERATOR.NAME DenseRPN RPN" "SOLVER.BASE_LR 0.003 0.001" \
+		"MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT 10 1" "MODEL.ROI_HEADS.JITTERED_BOXES 2 0" \
+		"MODEL.ROI_BOX_HEAD.IOU_TARGETS True False" "INPUT.LIGHT_JITTER 0.25 0"; do \
+		$(call compare,R18_cpu,palm_ripeness,parts/$${part%% *}) --sweep $$part --seeds 2 \
+		INPUT.MIN_SIZE_TEST 160 SOLVER.MAX_ITER 250 || exit; done > $@
 $(OUT)/order.md: | $(OUT)
 	ORDER
 $(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yolo26n.pt
@@ -77,7 +81,7 @@ $(OUT)/service.md: $(STUDENT)
 	ordinal-rcnn export --weights $< --output $(OUT)/student.onnx
 	python benchmarks/service.py --weights $(OUT)/student.onnx --photos $(DATA)/car_dirt/val > $@
 $(OUT)/outlines_%.json: | $(OUT)
-	ordinal-rcnn dataset outline car_dirt --split $* --photos $(if $(filter val,$*),60,150) --output $@
+	ordinal-rcnn dataset outline car_dirt --split $* --photos $(if $(filter val,$*),45,90) --output $@
 $(OUT)/subject.md: $(DIRT) $(OUT)/outlines_train.json $(OUT)/outlines_val.json
 	python benchmarks/dirt_spec.py $(OUT)/outlined.yaml --outlines $(wordlist 2,3,$^)
 	ordinal-rcnn train --config-file ordinal_rcnn_vehicles --dataset $(OUT)/outlined.yaml \
@@ -103,4 +107,10 @@ $(OUT)/intervals.md: $(PALMS)
 	python benchmarks/bootstrap_coverage.py >> $@
 	python benchmarks/seed_intervals.py >> $@
 $(OUT)/scale.md: $(PALMS)
-	SCALE
+	python benchmarks/training_speed.py palm_ripeness > $@
+	python benchmarks/grade_branch_cost.py $< --dataset palm_ripeness >> $@
+	python benchmarks/phone_photos.py $< >> $@
+	ordinal-rcnn train --config-file ordinal_rcnn_instant --dataset palm_ripeness OUTPUT_DIR $(OUT)/tiny
+	python benchmarks/long_run.py $(OUT)/tiny/model_final.pth >> $@
+	for name in tiling load_dataset duplicate_search evaluation; do \
+		python benchmarks/$$name.py || exit; done >> $@

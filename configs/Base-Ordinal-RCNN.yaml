@@ -11,6 +11,8 @@ MODEL:
     NAME: FastRCNNConvFCHead
     NUM_FC: 2
     POOLER_RESOLUTION: 7
+  ROI_MASK_HEAD:
+    FROM_LABELS: True
 DATALOADER:
   FILTER_EMPTY_ANNOTATIONS: False  # clean photos teach the background
 SOLVER:

@@ -94,7 +94,7 @@ def test_the_mask_branch_follows_the_labels(spec, outlined, words, expected):
     ):
         bare = tuple(replace(region, segmentation=None) for region in sample.regions)
         samples.append(sample if number < outlined * len(boxed) else replace(sample, regions=bare))
-    recipe._fit_masks(cfg, samples)
+    recipe._fit_masks(cfg, samples, taught=False)
     assert cfg.MODEL.MASK_ON is expected
 
 
