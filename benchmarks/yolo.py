@@ -117,7 +117,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--start", default="yolo26n.yaml")
     parser.add_argument("--size", type=int, default=256)
-    parser.add_argument("--epochs", type=int, default=40)
+    parser.add_argument("--epochs", type=int, default=20)
     args = parser.parse_args()
     data, output = load_dataset(args.dataset), args.output.resolve()
     for name in ("train", "val"):

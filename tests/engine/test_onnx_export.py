@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 import torch
 from detectron2.modeling import build_model
@@ -10,6 +11,7 @@ from ordinal_rcnn.core.detections import Detections
 from ordinal_rcnn.engine import onnx_export
 from ordinal_rcnn.engine.checkpoint import make_card
 from ordinal_rcnn.engine.onnx_export import agreement, export_onnx
+from ordinal_rcnn.engine.quantization import quantize
 from ordinal_rcnn.engine.torch_backend import TorchBackend
 from ordinal_rcnn.inference.onnx_backend import OnnxBackend
 from ordinal_rcnn.modeling.methods import METHODS
@@ -145,3 +147,18 @@ def test_given_boxes_get_the_grades_that_they_got_when_found():
     raw = backend.detect(image, 0).detections
     assert raw.grade_probs.std(0).min() > 1e-3
     assert backend.grade(image, raw.boxes, raw.classes) == pytest.approx(raw.grade_probs, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "name", "operator"),
+    [("vit", "test_vit", "MatMulInteger"), ("map", "test_efficientnet", "QuantizeLinear")],
+)
+def test_each_kind_of_backbone_is_quantised(tmp_path, backbone, name, operator):
+    kind = "MODEL.BACKBONE.NAME", f"build_timm_{backbone}_backbone", "MODEL.TIMM.NAME", name
+    export_onnx(backend_of(*MIXED, *ONE_LEVEL, *kind), tmp_path / "float.onnx")
+    quantize(tmp_path / "float.onnx", tmp_path / "int8.onnx", [noise(96, 64)])
+    assert operator in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
+    exact, rough = (
+        OnnxBackend(tmp_path / f"{x}.onnx", 1).detect(noise(96, 64), 0) for x in ("float", "int8")
+    )
+    assert rough.overall == pytest.approx(exact.overall, abs=0.1)

@@ -115,7 +115,7 @@ class Fixed(StubBackend):
 
 
 def test_a_photos_level_is_the_networks_or_else_implied_whatever_the_threshold():
-    assert Predictor(Fixed([0.9], [0.1, 0.6, 0.2, 0.1]))(PHOTO).overall.grade_name == "light"
+    assert Predictor(Fixed([0.2], [0.1, 0.6, 0.2, 0.1]))(PHOTO).overall.grade_name == "light"
     assert Predictor(Fixed([0.01]))(PHOTO).overall.probs == [1, 0, 0, 0]
     result = Predictor(Fixed([0.7]), score_threshold=0.8)(PHOTO)
     assert (result.detections, result.overall.probs) == ([], [0.3, 0, 0, 0.7])

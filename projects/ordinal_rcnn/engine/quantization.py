@@ -40,6 +40,10 @@ def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> N
         images: (H, W, 3) uint8 network inputs, which set the ranges of any other backbone.
     """
     nodes = [node for node in onnx.load(source).graph.node if "/network/" in node.name]
+    convolutions = [row for row, node in enumerate(nodes) if node.op_type == "Conv"]
+    if any(x.name == "group" and x.i > 1 for row in convolutions for x in nodes[row].attribute):
+        # A MobileNet's first layers and its gates have ranges that 8 bits cannot hold.
+        nodes = [x for x in nodes[convolutions[len(convolutions) // 6] :] if "/se/" not in x.name]
     options = {
         "nodes_to_quantize": [node.name for node in nodes],
         "weight_type": QuantType.QInt8,
@@ -48,7 +52,7 @@ def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> N
     }
     logging.disable(logging.WARNING)  # advice to pre-process, which the export has done
     try:
-        if sum(node.op_type == "Conv" for node in nodes) <= 1:
+        if len(convolutions) <= 1:
             quantize_dynamic(source, destination, ["MatMul"], **options)
         else:
             quantize_static(
