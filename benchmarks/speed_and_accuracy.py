@@ -8,6 +8,7 @@ take turns, and YOLO gets the first one's input size. --yolo needs Ultralytics; 
 """
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -18,6 +19,7 @@ import torch
 import yolo
 from inference_common import export, limit_cores, median_seconds, print_table, to_int8
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 
 from ordinal_rcnn import Predictions, load_predictor
 from ordinal_rcnn.annotations import load_dataset
@@ -29,22 +31,30 @@ from ordinal_rcnn.report.charts import chart
 from ordinal_rcnn.report.figure_text import format_figure
 
 PEER, PRECISIONS = "YOLO26n", ("float32", "int8")
-_PHOTOS = 16
+_PHOTOS = 12
 
 
 class Arm(NamedTuple):
     predict: Callable[[Path], object]
-    predictions: Callable[[Split], Predictions]
+    predictions: Callable[[Split], Predictions] | None
 
 
 def draw(axes: Axes, times: dict[tuple, float], scores: dict[tuple, Any]) -> None:
     for name in dict.fromkeys(name for name, _ in times):
+        if (name, "int8") not in scores:
+            for precision, style in zip(PRECISIONS, ("-", ":"), strict=True):
+                axes.axvline(
+                    times[name, precision], c="grey", ls=style, label=f"{name}, {precision}"
+                )
+            continue
         x, y = zip(*((times[name, p], scores[name, p]["gAP50"]) for p in PRECISIONS), strict=True)
         (line,) = axes.plot(x, y, "o-", markevery=[0], label=name)
         axes.plot(x[1], y[1], "o", color=line.get_color(), markerfacecolor="white")
     axes.set(xscale="log", ylim=(0, None), ylabel="gAP50")
     axes.set_xlabel("ms a photo (filled: float32, hollow: int8)")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter("")
     axes.legend()
 
 
@@ -52,7 +62,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="+", metavar="NAME=WEIGHTS")
     parser.add_argument("--dataset", required=True)
-    parser.add_argument("--yolo", type=Path, help="the weights that yolo.py trained")
+    parser.add_argument(
+        "--yolo", type=Path, help="weights from yolo.py, or yolo26n.yaml to time it untrained"
+    )
     parser.add_argument("--chart", type=Path, help="an SVG file")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
@@ -79,19 +91,21 @@ def main() -> None:
             int8 = yolo.to_int8(path, (x for x in images if list(x.shape[:2]) == shape))
             for precision, file in zip(PRECISIONS, (path, int8), strict=True):
                 peer = yolo.predictor(file, shape, args.threads, paths[0])
-                arms[PEER, precision] = Arm(peer, partial(yolo.predictions_of, peer))
+                scored = partial(yolo.predictions_of, peer) if args.yolo.suffix == ".pt" else None
+                arms[PEER, precision] = Arm(peer, scored)
     torch.set_num_threads(1)  # its idle threads would take cores from YOLO's network
 
     calls = {key: lambda p=arm.predict: list(map(p, paths)) for key, arm in arms.items()}
     times = {key: 1000 * x / len(paths) for key, x in median_seconds(calls, args.rounds).items()}
-    scores = {key: score(val, arm.predictions(val)) for key, arm in arms.items()}
+    print("Timed. Scoring may share the machine.", file=sys.stderr)
+    scores = {key: score(val, arm.predictions(val)) for key, arm in arms.items() if arm.predictions}
     print_table(
         [f"{val.name}, {args.threads} cores", "", "gAP50", "photo QWK", "ms", f"to {PEER}"],
         (
             [
                 *key,
-                format_figure("gAP50", scores[key]["gAP50"]),
-                format_figure("QWK", scores[key]["overall"]["QWK"]),
+                format_figure("gAP50", scores[key]["gAP50"] if key in scores else None),
+                format_figure("QWK", scores[key]["overall"]["QWK"] if key in scores else None),
                 f"{time:.1f}",
                 f"{time / times[PEER, key[1]]:.2f}" if args.yolo else "",
             ]

@@ -69,9 +69,10 @@ def predictions_of(predict: Callable, split: Split) -> Predictions:
 
 
 def to_onnx(weights: Path, size: list[int], folder: Path) -> Path:
-    copy = shutil.copyfile(weights, folder / "yolo.pt")
-    with contextlib.redirect_stdout(sys.stderr):
-        return Path(load(copy, folder).export(format="onnx", imgsz=size, simplify=False))
+    """Export trained weights, or the random ones of a model's YAML name, into a folder."""
+    model = shutil.copyfile(weights, folder / "yolo.pt") if weights.suffix == ".pt" else weights
+    with contextlib.chdir(folder), contextlib.redirect_stdout(sys.stderr):
+        return folder / load(model, folder).export(format="onnx", imgsz=size, simplify=False)
 
 
 def to_int8(source: Path, images: Iterable[np.ndarray]) -> Path:
