@@ -1,5 +1,5 @@
-# `make results` rebuilds the docs' figures into output/results, one file a table. It takes about a
-# day on 2 cores, and goes on where it stopped. For one table, name its file:
+# `make results` rebuilds the docs' figures into output/results, one file a table. It takes many
+# hours on 2 cores, and goes on where it stopped. For one table, name its file:
 #
 #     make -f benchmarks/results.mk output/results/speed.md
 #
@@ -73,13 +73,17 @@ $(OUT)/parts.md: | $(OUT)
 		$(call compare,R18_cpu,palm_ripeness,parts/$${part%% *}) --sweep $$part --seeds 2 \
 		INPUT.MIN_SIZE_TEST 160 SOLVER.MAX_ITER 250 || exit; done > $@
 $(OUT)/order.md: | $(OUT)
-	ORDER
+	for name in car_dirt palm_ripeness; do \
+		python benchmarks/order.py $$name --output $(OUT)/order || exit; done > $@
 $(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yolo26n.pt
 	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo $(word 4,$^) \
 		--chart $(OUT)/speed.svg student=$(STUDENT) teacher=$(DIRT) R18_cpu=$(word 3,$^) > $@
 $(OUT)/service.md: $(STUDENT)
 	ordinal-rcnn export --weights $< --output $(OUT)/student.onnx
 	python benchmarks/service.py --weights $(OUT)/student.onnx --photos $(DATA)/car_dirt/val > $@
+	ordinal-rcnn export --weights $(DIRT) --output $(OUT)/dirt.onnx
+	python benchmarks/service.py --weights $(OUT)/dirt.onnx --photos $(DATA)/car_dirt/val \
+		--requests 0 --count 32 >> $@
 $(OUT)/outlines_%.json: | $(OUT)
 	ordinal-rcnn dataset outline car_dirt --split $* --photos $(if $(filter val,$*),45,90) --output $@
 $(OUT)/subject.md: $(DIRT) $(OUT)/outlines_train.json $(OUT)/outlines_val.json

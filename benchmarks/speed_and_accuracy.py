@@ -93,12 +93,16 @@ def main() -> None:
                 peer = yolo.predictor(file, shape, args.threads, paths[0])
                 scored = partial(yolo.predictions_of, peer) if args.yolo.suffix == ".pt" else None
                 arms[PEER, precision] = Arm(peer, scored)
-    torch.set_num_threads(1)  # its idle threads would take cores from YOLO's network
+        torch.set_num_threads(1)  # its idle threads would take cores from YOLO's network
 
-    calls = {key: lambda p=arm.predict: list(map(p, paths)) for key, arm in arms.items()}
-    times = {key: 1000 * x / len(paths) for key, x in median_seconds(calls, args.rounds).items()}
-    print("Timed. Scoring may share the machine.", file=sys.stderr)
-    scores = {key: score(val, arm.predictions(val)) for key, arm in arms.items() if arm.predictions}
+        calls = {key: lambda p=arm.predict: list(map(p, paths)) for key, arm in arms.items()}
+        times = {
+            key: 1000 * x / len(paths) for key, x in median_seconds(calls, args.rounds).items()
+        }
+        print(f"Timed, so scoring may share the machine: {times}", file=sys.stderr)
+        scores = {
+            key: score(val, arm.predictions(val)) for key, arm in arms.items() if arm.predictions
+        }
     print_table(
         [f"{val.name}, {args.threads} cores", "", "gAP50", "photo QWK", "ms", f"to {PEER}"],
         (

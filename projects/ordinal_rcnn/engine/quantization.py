@@ -1,6 +1,7 @@
 """Quantisation of an exported model to int8."""
 
 import logging
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -19,6 +20,8 @@ from onnxruntime.quantization import (
 
 RANGE_PHOTOS = 64
 """How many photos are enough to set the activations' ranges."""
+_BACKBONE = re.compile("/(bottom_up|network|attn|mlp)/")
+"""A node is named by the modules that were called, which for a ViT begin at its blocks."""
 
 
 class _Images(CalibrationDataReader):
@@ -39,7 +42,7 @@ def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> N
     Args:
         images: (H, W, 3) uint8 network inputs, which set the ranges of any other backbone.
     """
-    nodes = [node for node in onnx.load(source).graph.node if "/network/" in node.name]
+    nodes = [node for node in onnx.load(source).graph.node if _BACKBONE.search(node.name)]
     convolutions = [row for row, node in enumerate(nodes) if node.op_type == "Conv"]
     if any(x.name == "group" and x.i > 1 for row in convolutions for x in nodes[row].attribute):
         # A MobileNet's first layers and its gates have ranges that 8 bits cannot hold.
