@@ -110,7 +110,7 @@ def _montages(
         source = _read(other)
         size = np.ceil((band[2:] - band[:2]) * _ZOOM_SIZE * rng.uniform(1, 2.5)).astype(int)
         strip = source.resize(tuple(size), box=tuple(band * np.tile(source.size, 2)))
-        ground = np.pad(strip, ((0, _ZOOM_SIZE), (0, _ZOOM_SIZE), (0, 0)), "symmetric")
+        ground = np.pad(np.array(strip), ((0, _ZOOM_SIZE), (0, _ZOOM_SIZE), (0, 0)), "symmetric")
         scene = Image.fromarray(ground[:_ZOOM_SIZE, :_ZOOM_SIZE])
         room = (round(_ZOOM_SIZE * rng.uniform(0.5, 0.9)),) * 2
         cut, shape = (ImageOps.contain(x, room) for x in (photo, Image.fromarray(flags)))
