@@ -50,7 +50,7 @@ def draw(axes: Axes, times: dict[tuple, float], scores: dict[tuple, Any]) -> Non
         x, y = zip(*((times[name, p], scores[name, p]["gAP50"]) for p in PRECISIONS), strict=True)
         (line,) = axes.plot(x, y, "o-", markevery=[0], label=name)
         axes.plot(x[1], y[1], "o", color=line.get_color(), markerfacecolor="white")
-    axes.set(xscale="log", ylim=(0, None), ylabel="gAP50")
+    axes.set(xscale="log", ylim=(0, 1.1 * axes.get_ylim()[1]), ylabel="gAP50")
     axes.set_xlabel("ms a photo (filled: float32, hollow: int8)")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")

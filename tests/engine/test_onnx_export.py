@@ -155,9 +155,10 @@ def test_given_boxes_get_the_grades_that_they_got_when_found():
 )
 def test_each_kind_of_backbone_is_quantised(tmp_path, backbone, name, operator):
     kind = "MODEL.BACKBONE.NAME", f"build_timm_{backbone}_backbone", "MODEL.TIMM.NAME", name
-    export_onnx(
-        backend_of(*MIXED, *ONE_LEVEL, *kind, "MODEL.VIT.NECK_DIM", 16), tmp_path / "float.onnx"
-    )
+    backend = backend_of(*MIXED, *ONE_LEVEL, *kind, "MODEL.VIT.NECK_DIM", 16)
+    if backbone == "vit":
+        backend.model.backbone.neck.scale.fill_(1)  # which a first training batch would set
+    export_onnx(backend, tmp_path / "float.onnx")
     quantize(tmp_path / "float.onnx", tmp_path / "int8.onnx", [noise(96, 64)])
     assert operator in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
     exact, rough = (
