@@ -273,9 +273,8 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
             pixels = cfg.INPUT.WINDOW.SIZE**2 or max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 * 4 / 3
             pixels = _pixels(cfg, samples) if cfg.INPUT.VIEWS else pixels
             in_16_bits = solver.AMP.ENABLED and mixed_precision_type(torch.device(cfg.MODEL.DEVICE))
-            cheap = (
-                in_16_bits or cfg.INPUT.VIEWS
-            )  # with the backbone cached, precision saves little
+            # With the backbone's features cached, precision saves little.
+            cheap = in_16_bits or cfg.INPUT.VIEWS
             cost = (pixels + _HEAD_PIXELS) * (1 if cheap else _FP32_COST)
             photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / cost)
         solver.MAX_ITER = math.ceil(photos / solver.IMS_PER_BATCH)

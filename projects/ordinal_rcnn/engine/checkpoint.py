@@ -16,6 +16,7 @@ from ..config import override, parse_config
 from ..core.card import CARD_KEY, ModelCard
 from ..core.errors import OrdinalRCNNError, first_few
 from ..core.storage import PathLike, atomic_path, reason_of, write_text
+from ..data.dataset_dicts import scale_of
 from ..data.recipe import preprocessing_of
 from ..inference.soundness import check_weights
 from ..modeling.devices import choose_device
@@ -124,6 +125,16 @@ def load_model(
     model = build_model(cfg)
     load_weights(model, checkpoint["model"], path)
     return model.eval(), card
+
+
+def require_scale(card: ModelCard, path: PathLike, cfg: CfgNode, fix: str) -> None:
+    """Refuse a model whose classes or grades are not those of a config's datasets, in order."""
+    classes, grades = scale_of(cfg)
+    if (classes, grades) != (card.classes, card.grades):
+        raise OrdinalRCNNError(
+            f"{path} has classes {card.classes} and grades {card.grades}, but the dataset has "
+            f"{classes} and {grades}. {fix}"
+        )
 
 
 def replace_card(source: PathLike, destination: PathLike, card: ModelCard) -> None:

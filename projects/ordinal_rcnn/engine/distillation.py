@@ -14,12 +14,11 @@ from torch import Tensor, nn
 from ..config import parse_config
 from ..core.errors import OrdinalRCNNError
 from ..core.records import Sample
-from ..data.dataset_dicts import scale_of
 from ..data.mapper import OrdinalDatasetMapper
 from ..data.student_crops import StudentCrop
 from ..inference import Predictor
 from ..modeling.dense_maps import dense_maps, dense_width
-from .checkpoint import load_model
+from .checkpoint import load_model, require_scale
 from .feature_cache import use_cache
 from .subject_fit import MOST_PHOTOS
 from .torch_backend import TorchBackend
@@ -45,11 +44,7 @@ class Teacher:
                 f"{path} hides its features from a student. Give the .pth it was exported from."
             )
         model, card = load_model(path, student.MODEL.DEVICE)
-        if (card.classes, card.grades) != (scale := scale_of(student)):
-            raise OrdinalRCNNError(
-                f"{path} has classes {card.classes} and grades {card.grades}, but the dataset has "
-                f"{scale[0]} and {scale[1]}. Give one with the teacher's classes and grades."
-            )
+        require_scale(card, path, student, "Give one with the teacher's classes and grades.")
         card.calibration = None
         self.model: Any = model
         self.predictor = Predictor(TorchBackend(model, card, path))

@@ -17,7 +17,7 @@ from ..core.storage import PathLike, locked
 from ..data.dataset_dicts import add_to_catalog, scale_of
 from ..data.registration import choose_splits
 from ..inference import Predictor
-from .checkpoint import load_model
+from .checkpoint import load_model, require_scale
 from .checks import check_config, check_data
 from .torch_backend import TorchBackend
 from .trainer import OrdinalTrainer
@@ -68,13 +68,11 @@ def score_checkpoint(cfg: CfgNode, overrides: Sequence[str]) -> None:
             "`DATASETS.TEST '(\"fleet_test\",)'`."
         )
     model, card = load_model(weights, cfg.MODEL.DEVICE, overrides)
-    classes, grades = scale_of(cfg)
-    if (classes, grades) != (card.classes, card.grades):
-        raise OrdinalRCNNError(
-            f"{weights} has classes {card.classes} and grades {card.grades}, but "
-            f"{cfg.DATASETS.TEST[0]} has {classes} and {grades}. Score it on the dataset that it "
-            "was trained for, or leave out --eval-only to train from it."
-        )
+    fix = (
+        "Score it on the dataset that it was trained for, or leave out --eval-only to train "
+        "from it."
+    )
+    require_scale(card, weights, cfg, fix)
     own = parse_config(card.config)
     own.DATASETS, own.DATALOADER, own.OUTPUT_DIR = cfg.DATASETS, cfg.DATALOADER, cfg.OUTPUT_DIR
     with _logging_to(cfg.OUTPUT_DIR):

@@ -102,7 +102,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         if not self.training:
             return self.inference(batched_inputs)
         targets = [x["instances"].to(self.device) for x in batched_inputs]
-        maps, features = self._look(batched_inputs)
+        maps, features = dense_maps(self, batched_inputs, self.dense_features)
         losses = {}
         with torch.autocast(self.device.type, enabled=False):
             if self.photo_head:
@@ -143,12 +143,12 @@ class OrdinalRCNN(GeneralizedRCNN):
     def findings(self, inputs: list[Record], given: list[Instances] | None = None) -> list[Record]:
         """Return each image's `instances`, in its own pixels, and what else is known of it."""
         if self.subject_head is None or given:
-            return self._findings(inputs, *self._look(inputs), given)
+            return self._findings(inputs, *dense_maps(self, inputs, self.dense_features), given)
         return [self._on_subject(self.subject_head, record) for record in inputs]
 
     def _on_subject(self, head: SubjectHead, record: Record) -> Record:
         twin, seen = tapped(self)
-        maps, features = twin._look([record])
+        maps, features = dense_maps(twin, [record], self.dense_features)
         (output,) = self._findings([record], maps, features, None)
         with torch.autocast(self.device.type, enabled=False):
             subject = output["subject"] = head(seen[-1], record["image"].shape[-2:])
@@ -180,9 +180,6 @@ class OrdinalRCNN(GeneralizedRCNN):
         photos = zip(maps, found, images.image_sizes, strict=True)
         with torch.autocast(self.device.type, enabled=False):
             return [self._grade(self.photo_head, *photo) for photo in photos]
-
-    def _look(self, inputs: list[Record]) -> tuple[list[Tensor], dict[str, Tensor]]:
-        return dense_maps(self, inputs, self.dense_features)
 
     def _pyramid(self, maps: list[Tensor]) -> dict[str, Tensor]:
         if len(maps) == 1:

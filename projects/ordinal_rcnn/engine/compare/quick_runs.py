@@ -17,7 +17,7 @@ from ...data.dataset_dicts import catalog_split, scale_of
 from ...evaluation.comparison import Entry
 from ...inference import Predictor
 from ...modeling.grade_head import GradeHead
-from ..checkpoint import load_model, make_card, read_checkpoint, write_checkpoint
+from ..checkpoint import load_model, make_card, read_checkpoint, require_scale, write_checkpoint
 from ..checks import check_data
 from ..record import data_hash
 from ..torch_backend import TorchBackend
@@ -161,13 +161,8 @@ def _load_detector(weights: Path, base: CfgNode) -> tuple[GeneralizedRCNN, CfgNo
             f"{weights} is a flat model, which has no grade branch. Give one that was trained "
             "with an ordinal method."
         )
-    classes, grades = scale_of(base)
-    if (classes, grades) != (card.classes, card.grades):
-        raise OrdinalRCNNError(
-            f"{weights} has classes {card.classes} and grades {card.grades}, but the dataset has "
-            f"{classes} and {grades}. Give the spec the model's `classes` and `grades`, in its "
-            "order, or leave out --weights."
-        )
+    fix = "Give the spec the model's `classes` and `grades`, in its order, or leave out --weights."
+    require_scale(card, weights, base, fix)
     if card.whole_photo:
         raise OrdinalRCNNError(
             f"{weights} grades whole photos, so it has no detector to share. Leave out --weights."
