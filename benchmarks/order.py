@@ -12,17 +12,21 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.engine import hooks
 from filelock import FileLock, Timeout
 from tabulate import tabulate
 
-from ordinal_rcnn import OrdinalTrainer
+from ordinal_rcnn import OrdinalDatasetMapper, OrdinalTrainer
 from ordinal_rcnn.annotations import load_dataset
+from ordinal_rcnn.core.photos import Photo, Resized, read_photo
 from ordinal_rcnn.core.records import Split
 from ordinal_rcnn.data.dataset_dicts import as_record
+from ordinal_rcnn.data.loader import TrainLoader
 from ordinal_rcnn.engine import runs
 from ordinal_rcnn.evaluation.comparison import Entry, compare_entries
 
@@ -33,25 +37,42 @@ SMALL = {
     "MODEL.BACKBONE.FREEZE_AT": 13,
     "MODEL.VIT.BLOCKS": [8, 12],
     "MODEL.VIT.NECK_DIM": 64,
+    "MODEL.VIT.DROPOUT": 0.0,
     "MODEL.FPN.OUT_CHANNELS": 32,
     "MODEL.ROI_BOX_HEAD.FC_DIM": 128,
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT": 2.0,  # at 10 it would drown flat classes' grades
     "MODEL.PHOTO_HEAD.BOX_SHARE": 0.0,  # or the photo head would grade every arm's boxes
     "MODEL.TEACHER.START": 1.0,
     "MODEL.RPN.POST_NMS_TOPK_TEST": 24,
     "INPUT.MIN_SIZE_TEST": 192,
     "INPUT.VIEWS": 1,
+    "INPUT.MAP_CROP": 1.0,
     "SOLVER.IMS_PER_BATCH": 4,
     "SOLVER.BASE_LR": 0.002,
     "SOLVER.AMP.ENABLED": False,
     "DATASETS.TEST": (),
 }
+_READ: dict[Path, Photo] = {}
 
 
 class BareTrainer(OrdinalTrainer):
-    """Trains, and neither validates nor saves."""
+    """Trains, and neither validates nor saves. All runs share one mapper and its photos."""
+
+    mapper = None
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> TrainLoader:
+        cls.mapper = cls.mapper or OrdinalDatasetMapper(cfg, is_train=True)
+        return TrainLoader(cfg, mapper=cls.mapper)
 
     def build_hooks(self) -> list[hooks.HookBase]:
         return [hooks.LRScheduler()]
+
+
+def read_once(path: Path, resized: Resized, measure: bool) -> Photo:
+    if path not in _READ:
+        _READ[path] = read_photo(path, resized, measure=measure)
+    return _READ[path]
 
 
 def register_part(train: Split, share: float, seed: int) -> str:
@@ -72,7 +93,8 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=METHODS.split())
     parser.add_argument("--shares", type=float, nargs="+", default=[0.1, 0.3, 1.0])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--no-table", action="store_true", help="for the copies that only help")
+    parser.add_argument("--steps", type=int, default=500)
     args = parser.parse_args()
     data = load_dataset(args.dataset)
     train, val, folder = data.split("train"), data.split("val"), args.output / data.name
@@ -87,15 +109,18 @@ def main() -> None:
         keys["MODEL.ORDINAL_HEAD.METHOD"] = "softmax" if method == "flat" else method
         keys["MODEL.ROI_HEADS.NAME"] = "FlatROIHeads" if method == "flat" else "OrdinalROIHeads"
         words = [str(word) for pair in keys.items() for word in pair]
-        trainer = BareTrainer(runs.set_up("ordinal_rcnn_vehicles", data, words))
+        with mock.patch("ordinal_rcnn.engine.trainer.check_data"):  # it reads every photo again
+            trainer = BareTrainer(runs.set_up("ordinal_rcnn_vehicles", data, words))
         trainer.train()
         trainer.model.eval()
-        trainer._predictor().predict_split(val).save(path(method, share, seed))
+        with mock.patch("ordinal_rcnn.inference.predictor.read_photo", read_once):
+            trainer._predictor().predict_split(val).save(path(method, share, seed))
 
     plan = [
         (m, share, seed) for seed, share, m in product(range(args.seeds), args.shares, args.methods)
     ]
-    for wait in (0, -1):  # first pass over what another copy is running, and then wait for it
+    # First pass over what another copy is running, and then wait for it.
+    for wait in (0,) if args.no_table else (0, -1):
         for arm in plan:
             try:
                 with FileLock(path(*arm).with_suffix(".lock"), timeout=wait):
@@ -103,6 +128,8 @@ def main() -> None:
                         run(*arm)
             except Timeout:
                 continue
+    if args.no_table:
+        return
 
     rows = []
     for share in args.shares:
