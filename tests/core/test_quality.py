@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 from ordinal_rcnn.core.photo_prediction import PhotoPrediction
@@ -74,3 +74,38 @@ def test_sound_photos_pass_even_a_close_up_of_white_paint():
 @pytest.mark.parametrize("size", [(1, 1), (256, 1), (2, 256), (27, 27), (28, 28)])
 def test_any_size_is_measured(size):
     assert np.isfinite(list(measure(Image.new("RGB", size, "grey")).values())).all()
+
+
+def plain_crispness(grey):
+    rows, columns = ((side - 12) // 16 for side in grey.shape)
+
+    def strength(values):
+        patches = values[6:, 6:][: 16 * rows, : 16 * columns].reshape(rows, 16, columns, 16)
+        return (patches**4).mean((1, 3)) ** 0.25
+
+    def moved(y, x):
+        return np.roll(grey, (y, x), (0, 1))
+
+    return min(
+        (
+            strength(moved(y, x) + moved(-y, -x) - 2 * grey)
+            / np.hypot(y, x) ** 0.5
+            / (strength(moved(3 * y, 3 * x) - moved(-3 * y, -3 * x)) + 8)
+        ).max()
+        for y, x in ((0, 1), (1, 0), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1))
+    )
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_shortcuts_give_what_the_plain_definitions_give(seed):
+    rng = np.random.default_rng(seed)
+    height, width = rng.integers(28, 193), rng.integers(28, 257)
+    grey = 60 + smeared(rng.uniform(0, 180))[:height, :width] / 2
+    start = rng.integers(height)
+    grey[np.abs(np.arange(height) - start) > rng.uniform(0.02, 0.3) * height] = 110
+    image = Image.fromarray(grey.round().astype(np.uint8))
+    fine, coarse = (np.asarray(image.filter(ImageFilter.BoxBlur(r)), int) for r in (1, 4))
+
+    measures = measure(image)
+    assert measures["crispness"] == pytest.approx(plain_crispness(grey.round()), abs=6e-4)
+    assert (measures["glare"] > 0) == ((abs(fine - coarse) > 2).mean() >= 0.08)

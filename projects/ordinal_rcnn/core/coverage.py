@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from . import masks
 from .records import Box
 
@@ -32,5 +30,7 @@ def covered_share(
 
 
 def _inside(box: Box, size: masks.Size) -> Box:
-    start, end = (np.clip(corner, 0, size) for corner in (box[:2], np.add(box[:2], box[2:])))
-    return start[0], start[1], end[0] - start[0], end[1] - start[1]
+    x, y, width, height = box
+    left, right = (min(max(edge, 0), size[0]) for edge in (x, x + width))
+    top, bottom = (min(max(edge, 0), size[1]) for edge in (y, y + height))
+    return left, top, right - left, bottom - top

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -50,10 +51,7 @@ class Familiar(BaseModel, frozen=True):
         return np.append(place, np.linalg.norm(offset - place @ axes)).round(4).tolist()
 
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, axes = (
-            np.frombuffer(base64.b64decode(text), "<f4").astype(float)
-            for text in (self.mean, self.axes)
-        )
+        mean, axes = _unpack(self.mean), _unpack(self.axes)
         return mean, axes.reshape(-1, len(mean))
 
 
@@ -66,3 +64,8 @@ def distance_scale(features: Iterable[list[float]]) -> list[float]:
 
 def _pack(array: np.ndarray) -> str:
     return base64.b64encode(array.astype("<f4").tobytes()).decode("ascii")
+
+
+@lru_cache(maxsize=8)
+def _unpack(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f4").astype(float)

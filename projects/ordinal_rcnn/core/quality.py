@@ -1,5 +1,7 @@
 """Measures of whether a photo could show dirt. A policy sets their limits."""
 
+import math
+
 import numpy as np
 from PIL import Image, ImageFilter
 
@@ -7,12 +9,15 @@ QUALITY_SIZE = 256
 """The longer side at which a photo is measured."""
 
 _WHITE = 245
-_STEPS = ((0, 1), (1, 0), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1))
+_STEPS = ((1, 0), (0, 1), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1))
 _PATCH = 16
 _MARGIN = 6
 _FAINT_EDGE = 8
 """Grey levels. It keeps the noise of a flat patch from counting as crisp detail."""
 _LEAST_TEXTURE = 2
+_TEXTURED_SHARE = 0.08
+_BLURS = (1, 4)
+_STRIP = 64
 
 
 def measure(image: Image.Image) -> dict[str, float]:
@@ -26,10 +31,10 @@ def measure(image: Image.Image) -> dict[str, float]:
         glare: how far a veil of light lifts the darkest parts, from 0 to 1.
     """
     image = image.convert("L")
-    grey = np.asarray(image, dtype=np.float32)
+    grey = np.asarray(image).astype(np.int16)
     height, width = grey.shape
     around = grey[:-2, 1:-1] + grey[2:, 1:-1] + grey[1:-1, :-2] + grey[1:-1, 2:]
-    laplacian = around - 4 * grey[1:-1, 1:-1]
+    laplacian = (around - 4 * grey[1:-1, 1:-1]).astype(np.float32)
     middle = grey[height // 6 : height - height // 6, width // 6 : width - width // 6]
     return {
         "brightness": round(float(grey.mean()), 1),
@@ -50,28 +55,48 @@ def _crispness(grey: np.ndarray) -> float:
     if min(rows, columns) < 1:
         return 0.0
 
-    def shifted(down: int, right: int) -> np.ndarray:
-        return grey[_MARGIN + down :, _MARGIN + right :][: rows * _PATCH, : columns * _PATCH]
+    # Whole rows are shifted as one run of memory, which is far quicker than a window of them.
+    width, pixels = grey.shape[1], np.append(grey, grey[-1])
 
-    def strength(values: np.ndarray) -> np.ndarray:
-        """The fourth-power mean of each patch, which its strongest edge leads."""
+    def ratios(y: int, x: int, first: int, rows: int) -> np.ndarray:
+        """Return the crispness of some rows of patches, in one direction."""
+        start, count = (_MARGIN + first * _PATCH) * width + _MARGIN, rows * _PATCH * width
+        far_back, back, here, ahead, far_ahead = (
+            pixels[start + steps * (y * width + x) :][:count] for steps in (-3, -1, 0, 1, 3)
+        )
+        values = np.array([back + ahead - here - here, far_ahead - far_back], np.float32)
         values *= values
-        strips = values.reshape(rows, _PATCH, -1)
-        sums = np.einsum("rpx,rpx->rx", strips, strips).reshape(rows, columns, _PATCH).sum(2)
-        return (sums / _PATCH**2) ** 0.25
+        strips = values.reshape(2 * rows, _PATCH, width)
+        sums = np.einsum("rpx,rpx->rx", strips, strips)[:, : columns * _PATCH]
+        # The fourth-power mean of each patch, which its strongest edge leads.
+        bend, change = (sums.reshape(2, rows, columns, _PATCH).sum(3) / _PATCH**2) ** 0.25
+        return bend / (change + _FAINT_EDGE) / math.hypot(y, x) ** 0.5
 
-    twice, crispest = 2 * shifted(0, 0), []
-    for y, x in _STEPS:
-        bend = strength(shifted(y, x) + shifted(-y, -x) - twice) / np.hypot(y, x) ** 0.5
-        change = strength(shifted(3 * y, 3 * x) - shifted(-3 * y, -3 * x))
-        crispest.append(float((bend / (change + _FAINT_EDGE)).max()))
-    return min(crispest)
+    least, likely = math.inf, None
+    for step in _STEPS:
+        # One row that is crisper than the least so far rules a direction out.
+        if likely is None or ratios(*step, likely, 1).max() < least:
+            crispest = ratios(*step, 0, rows).max(1)
+            least, likely = min(least, float(crispest.max())), int(crispest.argmax())
+    return least
 
 
 def _glare(image: Image.Image) -> float:
     """A scene with any structure has shadows. A close-up of pale paint has neither, and gives 0."""
-    fine, coarse = (np.asarray(image.filter(ImageFilter.BoxBlur(r)), np.int16) for r in (1, 4))
-    if (np.abs(fine - coarse) > _LEAST_TEXTURE).mean() < 0.08:
+    if not _has_texture(image):
         return 0.0
     counts = np.cumsum(image.histogram())
     return float(np.searchsorted(counts, 0.002 * counts[-1])) / 255
+
+
+def _has_texture(image: Image.Image) -> bool:
+    """Count strip by strip, from the middle outward. For most photos one strip is enough."""
+    (width, height), textured = image.size, 0
+    for top in sorted(range(0, height, _STRIP), key=lambda top: abs(2 * top + _STRIP - height)):
+        above = min(top, max(_BLURS))
+        strip = image.crop((0, top - above, width, min(top + _STRIP + max(_BLURS), height)))
+        fine, coarse = (np.asarray(strip.filter(ImageFilter.BoxBlur(r)), np.int16) for r in _BLURS)
+        textured += np.count_nonzero(abs(fine - coarse)[above : above + _STRIP] > _LEAST_TEXTURE)
+        if textured >= _TEXTURED_SHARE * width * height:
+            return True
+    return False

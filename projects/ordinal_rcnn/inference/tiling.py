@@ -40,9 +40,9 @@ def detect_in_tiles(
         Detections in pixels of `rgb`. The photo is as dirty as its dirtiest tile.
     """
     height, width = rgb.shape[:2]
-    tiles = tile_boxes(width, height, preprocessing)
-    if len(tiles) == 1:
+    if not 0 < preprocessing.tile_size < max(width, height):
         return detect(rgb)
+    tiles = tile_boxes(width, height, preprocessing)
     views = [detect(np.ascontiguousarray(rgb[y0:y1, x0:x1])) for x0, y0, x1, y1 in tiles]
     embeddings = [view.embedding for view in views if view.embedding is not None]
     return Findings(
