@@ -7,6 +7,7 @@ MODEL:
   TIMM:
     NAME: mobilenetv3_large_100.ra_in1k
     WEIGHTS: ""
+    COARSE_BLOCKS: 1  # of 4
   VIT:
     BLOCKS: []
     NECK_DIM: 0

@@ -99,6 +99,7 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.MODEL.TIMM.PRETRAINED = True
     cfg.MODEL.TIMM.WEIGHTS = ""
     cfg.MODEL.TIMM.MAP_DIM = 128
+    cfg.MODEL.TIMM.COARSE_BLOCKS = 0
 
     cfg.MODEL.RPN.ANCHORS_PER_BOX = 9
     cfg.MODEL.ROI_HEADS.JITTERED_BOXES = 0

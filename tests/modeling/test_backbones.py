@@ -142,3 +142,17 @@ def test_every_weight_of_a_shortened_pyramid_gets_a_gradient(backbone, name):
     assert list(maps) == ["p3", "p4", "p5"]
     sum(x.sum() for x in maps.values()).backward()
     assert not [key for key, weights in network.named_parameters() if weights.grad is None]
+
+
+@pytest.mark.parametrize("name", ["mobilenetv3_large_100", "test_efficientnet", "test_resnet"])
+def test_a_shortened_backbone_runs_and_trains_all_that_it_keeps(name):
+    def build(blocks):
+        keys = "MODEL.TIMM.NAME", name, "MODEL.TIMM.COARSE_BLOCKS", blocks
+        return build_backbone(
+            instant_config("MODEL.BACKBONE.NAME", "build_timm_map_backbone", *keys)
+        )
+
+    short, whole = build(1), build(0)
+    sum(x.sum() for x in short(torch.randn(2, 3, 64, 64)).values()).backward()
+    assert all(p.grad is not None for p in short.parameters() if p.requires_grad)
+    assert (len(short.state_dict()) < len(whole.state_dict())) == name.startswith("mobile")

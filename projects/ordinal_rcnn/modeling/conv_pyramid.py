@@ -47,5 +47,17 @@ class ConvPyramid(SimplePyramid):
 def build_timm_map_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> ConvPyramid:
     """Build the levels of MODEL.ROI_HEADS.IN_FEATURES on one map of the CNN in MODEL.TIMM."""
     network = create_timm_model(cfg, features_only=True)
+    if cfg.MODEL.TIMM.COARSE_BLOCKS > 0 and hasattr(network, "_stage_out_idx"):
+        _shorten(network, cfg.MODEL.TIMM.COARSE_BLOCKS)
     stages = TimmBackbone(network, freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT)
     return ConvPyramid.of(cfg, stages, StageNeck(stages.output_shape(), cfg.MODEL.TIMM.MAP_DIM))
+
+
+def _shorten(network: Any, kept: int) -> None:
+    """Drop a MobileNet's last blocks, which are slow and serve ImageNet's classes most."""
+    *_, middle, coarse = network.feature_info.info
+    stages = network.blocks[middle["stage"] :]
+    for stage, row in [(stage, row) for stage in stages for row in range(len(stage))][kept:]:
+        stage[row] = nn.Identity()
+    norms = [layer for layer in stages.modules() if isinstance(layer, nn.BatchNorm2d)]
+    coarse["num_chs"] = norms[-1].num_features
