@@ -10,7 +10,7 @@ from ordinal_rcnn.cli import main
 from ordinal_rcnn.config import parse_config
 from ordinal_rcnn.engine.checkpoint import load_model
 from ordinal_rcnn.engine.compare.shared_detector import pool_regions
-from tests.training import start, wait_for
+from tests.training import TINY_VIT, start, wait_for
 
 FULL = ("--methods", "corn", "flat", "--seeds", "2")
 
@@ -152,3 +152,14 @@ def test_mixed_labels_are_compared(tmp_path, flags):
     figures = rows_of(tmp_path)["corn"]["figures"]
     assert figures["overall_MAE"]["value"] > 0 and figures["gAP50"]["value"] is not None
     assert "constant_level" in rows_of(tmp_path)
+
+
+def test_the_quick_mode_shares_a_detector_on_a_transformer(tmp_path):
+    counts = {"train": 8, "val": 4}
+    spec = synthesize(tmp_path / "data", counts=counts, size=(128, 96), boxed_share=0.5)
+    quick = "--config-file ordinal_rcnn_vehicles --seeds 1 --quick --head-steps 2 --methods"
+    keys = *TINY_VIT, "SOLVER.MAX_ITER", 2, "DATALOADER.FEATURE_CACHE.DIR", tmp_path / "cache"
+    assert main(words(spec, tmp_path, *quick.split(), "corn", "softmax", *keys)) == 0
+    rows = rows_of(tmp_path)
+    assert rows["corn"]["figures"]["AP50"]["value"] == rows["softmax"]["figures"]["AP50"]["value"]
+    assert len({x.read_text() for x in tmp_path.glob("heads/*/seed*/predictions.json")}) == 2

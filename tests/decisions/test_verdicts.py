@@ -222,6 +222,16 @@ def test_reasons_are_structured_and_in_plain_words(run):
     assert "light" in decision.advice
 
 
+@pytest.mark.parametrize(
+    ("probs", "boxes", "words", "drawn"),
+    [((0, 0, 0, 1), (0, 1), "Heavy mud", [2, 0]), ((0, 0, 1, 0), (2,), "Moderate mud", [2])],
+)
+def test_the_worst_box_is_drawn_no_lighter_than_the_words_say(run, probs, boxes, words, drawn):
+    dirty = graded("v/a", *probs, boxes=[mud(grade, 0.4) for grade in boxes])
+    decision = run(dirty, policy=OVERALL, **GRADING)["v"]
+    assert (decision.words, [grade for _, grade in decision.marks]) == (words, drawn)
+
+
 def test_a_photo_grade_that_no_rule_reads_is_a_blind_spot(run):
     run(graded("v/a", 0, 0, 0, 1), **GRADING)
     assert any("Add a rule with `overall_at_least`" in note for note in run.notes)

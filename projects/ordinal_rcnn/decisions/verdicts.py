@@ -8,6 +8,7 @@ from typing import Literal, get_args
 from ..core.manifest import Manifest
 from ..core.photo_prediction import Detection, PhotoPrediction
 from ..core.predictions import Predictions
+from ..core.records import Box
 from ..core.tables import fold
 from ..core.wording import counted, warnings_of
 from .policy import Policy
@@ -64,6 +65,22 @@ class Decision:
         """The boxes that show the findings in `photo`, the worst first."""
         shown = [each for each in self.reasons if each.file_name == self.reasons[0].file_name]
         return tuple({id(region): region for each in shown for region in each.regions}.values())
+
+    @property
+    def marks(self) -> list[tuple[Box, int | None]]:
+        """`regions` as staff see them: the worst boxes are no lighter than the photo's words."""
+        whole = [
+            each
+            for each in self.reasons
+            if each.kind == "overall" and each.file_name == self.reasons[0].file_name
+        ]
+        raised = {
+            id(region): max(region.grade or 0, each.grade or 0)
+            for each in whole
+            for region in each.regions
+            if region.grade == each.regions[0].grade
+        }
+        return [(region.bbox, raised.get(id(region), region.grade)) for region in self.regions]
 
     @property
     def urgency(self) -> tuple[int, int, float, str]:

@@ -203,9 +203,7 @@ def _pictures(
         if redact is not None:
             found = known_boxes(decision.photo)
             photo = redacted(photo, [each.bbox for each in decision.regions], found, redact)
-        marks = [
-            (each.bbox, grade_color(each.grade, predictions.grades)) for each in decision.regions
-        ]
+        marks = [(box, grade_color(grade, predictions.grades)) for box, grade in decision.marks]
         return Picture(image_uri(photo.image, quality=60), photo.width, photo.height, marks)
 
     with ThreadPoolExecutor() as pool:

@@ -135,5 +135,5 @@ def _new_photo(number: int, photo: PhotoPrediction, sha: str | None, policy: Pol
         words=decision.words,
         advice=advice_of(decision),
         grade=decision.grade,
-        marks=[[list(region.bbox), region.grade] for region in decision.regions],
+        marks=[[list(box), grade] for box, grade in decision.marks],
     )
