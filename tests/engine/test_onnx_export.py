@@ -165,3 +165,17 @@ def test_each_kind_of_backbone_is_quantised(tmp_path, backbone, name, operator):
         OnnxBackend(tmp_path / f"{x}.onnx", 1).detect(noise(96, 64), 0) for x in ("float", "int8")
     )
     assert rough.overall == pytest.approx(exact.overall, abs=0.1)
+
+
+def test_a_layer_whose_input_has_a_few_huge_tokens_stays_in_float(tmp_path):
+    kind = "MODEL.BACKBONE.NAME", "build_timm_vit_backbone", "MODEL.TIMM.NAME", "test_vit"
+    backend = backend_of(*ONE_LEVEL, *kind)
+    widened = backend.model.backbone.bottom_up.network.blocks[1].mlp.fc1
+    widened.register_forward_hook(
+        lambda _, __, x: x * (1 + 300 * (torch.arange(x.shape[1]) == 0)[:, None])
+    )
+    export_onnx(backend, tmp_path / "float.onnx")
+    quantize(tmp_path / "float.onnx", tmp_path / "int8.onnx", [noise(96, 64)])
+    nodes = onnx.load(tmp_path / "int8.onnx").graph.node
+    (spared,) = [x.name for x in nodes if x.op_type == "MatMul" and "/mlp/" in x.name]
+    assert "blocks.1/mlp/fc2" in spared

@@ -3,12 +3,13 @@
 import logging
 import re
 from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from ..inference.onnx_backend import INPUT_NAMES  # which turns off ONNX Runtime's telemetry
+from ..inference.onnx_backend import INPUT_NAMES, onnxruntime  # with its telemetry off
 
 # isort: split
 from onnxruntime.quantization import (
@@ -22,6 +23,14 @@ RANGE_PHOTOS = 64
 """How many photos are enough to set the activations' ranges."""
 _BACKBONE = re.compile("/(bottom_up|network|attn|mlp)/")
 """A node is named by the modules that were called, which for a ViT begin at its blocks."""
+_SPREAD_PHOTOS = 4
+_WIDEST_SPREAD = 128
+"""The widest range, in a typical token's deviations, at which a step of 8 bits is half of one."""
+_WEIGHTS = {
+    "weight_type": QuantType.QInt8,
+    "per_channel": True,
+    "reduce_range": True,  # without VNNI, a CPU overflows on 8-bit weights
+}
 
 
 class _Images(CalibrationDataReader):
@@ -42,29 +51,47 @@ def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> N
     Args:
         images: (H, W, 3) uint8 network inputs, which set the ranges of any other backbone.
     """
-    nodes = [node for node in onnx.load(source).graph.node if _BACKBONE.search(node.name)]
+    model = onnx.load(source)
+    nodes = [node for node in model.graph.node if _BACKBONE.search(node.name)]
     convolutions = [row for row, node in enumerate(nodes) if node.op_type == "Conv"]
     if any(x.name == "group" and x.i > 1 for row in convolutions for x in nodes[row].attribute):
         # A MobileNet's first layers and its gates have ranges that 8 bits cannot hold.
         nodes = [x for x in nodes[convolutions[len(convolutions) // 6] :] if "/se/" not in x.name]
-    options = {
-        "nodes_to_quantize": [node.name for node in nodes],
-        "weight_type": QuantType.QInt8,
-        "per_channel": True,
-        "reduce_range": True,  # without VNNI, a CPU overflows on 8-bit weights
-    }
     logging.disable(logging.WARNING)  # advice to pre-process, which the export has done
     try:
         if len(convolutions) <= 1:
-            quantize_dynamic(source, destination, ["MatMul"], **options)
+            names = _without_outliers(model, nodes, images)
+            quantize_dynamic(source, destination, ["MatMul"], nodes_to_quantize=names, **_WEIGHTS)
         else:
             quantize_static(
                 source,
                 destination,
                 _Images(images),
+                nodes_to_quantize=[node.name for node in nodes],
                 op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu", "Clip"],
                 activation_type=QuantType.QUInt8,
-                **options,
+                **_WEIGHTS,
             )
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _without_outliers(
+    model: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Iterable[np.ndarray]
+) -> list[str]:
+    """Name the linear layers whose inputs 8 bits can hold. `model` gains those as outputs.
+
+    In one layer of DINOv2 a few tokens are so large that all the others would round to nothing.
+    """
+    weights = {tensor.name for tensor in model.graph.initializer}
+    layers = [x for x in nodes if x.op_type == "MatMul" and x.input[1] in weights]
+    inputs = [layer.input[0] for layer in layers]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(inputs))
+    session = onnxruntime.InferenceSession(
+        model.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    fits = np.ones(len(layers), bool)
+    for feed in _Images(islice(images, _SPREAD_PHOTOS)):
+        seen = session.run(inputs, feed)
+        fits &= [np.ptp(x) <= _WIDEST_SPREAD * np.median(x.std(-1)) for x in seen]
+    return [layer.name for layer, fit in zip(layers, fits, strict=True) if fit]
