@@ -57,7 +57,8 @@ def _shorten(network: Any, kept: int) -> None:
     """Drop a MobileNet's last blocks, which are slow and serve ImageNet's classes most."""
     *_, middle, coarse = network.feature_info.info
     stages = network.blocks[middle["stage"] :]
-    for stage, row in [(stage, row) for stage in stages for row in range(len(stage))][kept:]:
+    places = [(stage, row) for stage in stages for row in range(len(stage))]
+    for stage, row in places[kept:]:
         stage[row] = nn.Identity()
     norms = [layer for layer in stages.modules() if isinstance(layer, nn.BatchNorm2d)]
     coarse["num_chs"] = norms[-1].num_features
