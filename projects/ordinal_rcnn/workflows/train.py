@@ -37,7 +37,7 @@ def train(
     dist_url: str = "auto",
 ) -> list[Scored]:
     """Train in every process of the run. The main one gets the final model's scores."""
-    with needs_detectron2("`train`"):
+    with needs_detectron2("Training"):
         from ..engine.processes import launch
         from ..engine.runs import set_up
         from ..modeling.devices import choose_device
