@@ -93,6 +93,13 @@ def test_numbers_that_the_manifests_order_contradicts_are_not_trusted(tmp_path):
     assert decide(predictions, RULES, manifest=manifest).verdicts == {"v": "act"}
 
 
+@pytest.mark.parametrize(("folder", "warned"), [("car7/r1", False), ("monday/car7/r1", True)])
+def test_a_rentals_folder_is_not_suspected_of_being_a_vehicle(folder, warned):
+    end = photo(f"{folder}/end/a.jpg", columns={"rental": "r1", "phase": "end"})
+    notes = decide(predicted(end), RULES).notes
+    assert any("only subfolders" in note for note in notes) == warned
+
+
 def test_the_table_has_every_rental(run, tmp_path):
     run("clean,1,start dirty,1,end dirty,2,start clean,2,end", output=tmp_path)
     assert (tmp_path / "rentals.csv").read_text("utf-8-sig").splitlines()[1:] == [

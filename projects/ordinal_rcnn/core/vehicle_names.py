@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -80,6 +80,7 @@ def assign_vehicles(
     stated: Mapping[str, str | None] | None = None,
     recorded: Mapping[str, str | None] | None = None,
     by_folder: bool = True,
+    nested: Container[str] = (),
 ) -> PhotoVehicles:
     """Give every photo its vehicle.
 
@@ -93,6 +94,7 @@ def assign_vehicles(
         stated: the vehicles that labels give.
         recorded: the vehicles that a predictions file holds.
         by_folder: False where folders are not vehicles but, for example, grades.
+        nested: the photos whose subfolder is known not to be a vehicle, which need no warning.
     """
     check_patterns(patterns)
     keys, stated, recorded = list(keys), stated or {}, recorded or {}
@@ -141,7 +143,8 @@ def assign_vehicles(
     left = [key for key in keys if key not in listed and not stated.get(key)]
     in_folders = [key for key in left if by_folder and "/" in key and not named(key)]
     shallow = {key.partition("/")[0] for key in in_folders if key.count("/") == 1}
-    deep = {vehicle for key in in_folders if (vehicle := result.vehicles[key]) == key.split("/")[0]}
+    doubtful = [key for key in in_folders if key not in nested]
+    deep = {vehicle for key in doubtful if (vehicle := result.vehicles[key]) == key.split("/")[0]}
     notes = {
         "Photos that the manifest does not list go by their group, folder or name": [
             key for key in left if manifest and key not in result.rows

@@ -44,12 +44,14 @@ def gather_vehicles(
     """Return the vehicles of the predicted photos and of the manifest, and warnings."""
     keys = [photo_name(photo.file_name) for photo in predictions.images]
     pairs = list(zip(keys, predictions.images, strict=True))
+    in_rentals = {key for key, each in pairs if each.columns.get("rental") in key.split("/")[1:2]}
     found = assign_vehicles(
         keys,
         root=predictions.root,
         manifest=manifest,
         patterns=patterns,
         recorded={key: photo.group for key, photo in pairs},
+        nested=in_rentals,
     )
     if manifest and manifest.rows and keys and not found.rows:
         raise OrdinalRCNNError(
