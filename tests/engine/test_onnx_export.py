@@ -167,6 +167,19 @@ def test_each_kind_of_backbone_is_quantised(tmp_path, backbone, name, operator):
     assert rough.overall == pytest.approx(exact.overall, abs=0.1)
 
 
+@pytest.mark.parametrize(("backbone", "width"), [("map", 256), ("fpn", 8)])
+def test_a_mobilenet_and_the_grades_stay_in_float(tmp_path, backbone, width):
+    kind = "MODEL.BACKBONE.NAME", f"build_timm_{backbone}_backbone"
+    heads = "MODEL.ROI_BOX_HEAD.FC_DIM", width, "MODEL.ORDINAL_HEAD.FC_DIM", 300
+    backend = backend_of(*ONE_LEVEL, *kind, "MODEL.TIMM.NAME", "test_efficientnet", *heads)
+    export_onnx(backend, tmp_path / "float.onnx")
+    quantize(tmp_path / "float.onnx", tmp_path / "int8.onnx", [noise(96, 64)])
+    weights = onnx.load(tmp_path / "int8.onnx").graph.initializer
+    rough = [x.dims for x in weights if x.data_type == onnx.TensorProto.INT8 and len(x.dims) > 1]
+    assert rough
+    assert not [shape for shape in rough if shape[0] == 300 or shape[1] == 1]
+
+
 def test_a_layer_whose_input_has_a_few_huge_tokens_stays_in_float(tmp_path):
     kind = "MODEL.BACKBONE.NAME", "build_timm_vit_backbone", "MODEL.TIMM.NAME", "test_vit"
     backend = backend_of(*ONE_LEVEL, *kind)

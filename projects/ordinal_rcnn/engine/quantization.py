@@ -1,6 +1,7 @@
 """Quantisation of an exported model to int8."""
 
 import logging
+import math
 import re
 from collections.abc import Iterable
 from itertools import islice
@@ -23,6 +24,7 @@ RANGE_PHOTOS = 64
 """How many photos are enough to set the activations' ranges."""
 _BACKBONE = re.compile("/(bottom_up|network|attn|mlp)/")
 """A node is named by the modules that were called, which for a ViT begin at its blocks."""
+_WIDE_WEIGHTS = 2**15
 _SPREAD_PHOTOS = 4
 _WIDEST_SPREAD = 128
 """The widest range, in a typical token's deviations, at which a step of 8 bits is half of one."""
@@ -44,7 +46,7 @@ class _Images(CalibrationDataReader):
 
 
 def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> None:
-    """Write `source` with its backbone in int8. Boxes, scores and grades stay in float32.
+    """Write `source` with the layers that take most of its time in int8.
 
     A transformer's activations vary too much for fixed ranges, so it finds them as it runs.
 
@@ -53,10 +55,10 @@ def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> N
     """
     model = onnx.load(source)
     nodes = [node for node in model.graph.node if _BACKBONE.search(node.name)]
-    convolutions = [row for row, node in enumerate(nodes) if node.op_type == "Conv"]
-    if any(x.name == "group" and x.i > 1 for row in convolutions for x in nodes[row].attribute):
-        # A MobileNet's first layers and its gates have ranges that 8 bits cannot hold.
-        nodes = [x for x in nodes[convolutions[len(convolutions) // 6] :] if "/se/" not in x.name]
+    convolutions = [node for node in nodes if node.op_type == "Conv"]
+    if any(x.name == "group" and x.i > 1 for node in convolutions for x in node.attribute):
+        # A MobileNet's own layers lose accuracy in 8 bits, and gain no speed.
+        nodes = _wide_layers(model)
     logging.disable(logging.WARNING)  # advice to pre-process, which the export has done
     try:
         if len(convolutions) <= 1:
@@ -68,12 +70,29 @@ def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> N
                 destination,
                 _Images(images),
                 nodes_to_quantize=[node.name for node in nodes],
-                op_types_to_quantize=["Conv", "Add", "MaxPool", "Relu", "Clip"],
+                op_types_to_quantize=["Conv", "Gemm", "Add", "MaxPool", "Relu", "Clip"],
                 activation_type=QuantType.QUInt8,
                 **_WEIGHTS,
             )
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _wide_layers(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Return the wide layers after the backbone that run before the score threshold is applied.
+
+    That leaves in float32 the layers that give boxes and scores, and those of grades and masks.
+    """
+    sizes = {tensor.name: math.prod(tensor.dims) for tensor in model.graph.initializer}
+    late, layers = {INPUT_NAMES[1]}, []
+    for node in model.graph.node:
+        if late.intersection(node.input):
+            late.update(node.output)
+        elif node.op_type in ("Conv", "Gemm") and not _BACKBONE.search(node.name):
+            layers.append((node, sizes.get(node.input[1], 0)))
+    # At least one, since ONNX Runtime reads an empty list as every layer.
+    least = min(_WIDE_WEIGHTS, max(size for _, size in layers))
+    return [node for node, size in layers if size >= least]
 
 
 def _without_outliers(
