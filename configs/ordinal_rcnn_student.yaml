@@ -30,6 +30,6 @@ SOLVER:
   BASE_LR: 0.002
   BACKBONE_MULTIPLIER: 0.5
   MAX_EPOCHS: 60.0
-  MAX_MEGAPIXELS: 1900.0
+  MAX_MEGAPIXELS: 2850.0
   AMP:
     ENABLED: False  # on a CPU, depthwise layers learn more slowly in bf16
