@@ -90,6 +90,8 @@ def test_the_calibration_travels_and_the_threshold_is_free(tmp_path):
         Image.fromarray(noise(100 + 9 * number, 96)).save(tmp_path / f"{number}.png")
     one, two = (load_predictor(path, score_threshold=0.001, threads=n) for n in (1, 2))
     assert one.predict(tmp_path) == two.predict(tmp_path)
+    alone = two(tmp_path / "0.png")
+    assert alone.brightness == one(tmp_path / "0.png").brightness == pytest.approx(127, abs=3)
     with pytest.raises(OrdinalRCNNError, match="cannot grade given boxes"):
         one.grade(noise(9, 9), [(0, 0, 5, 5)], [0])
 

@@ -8,7 +8,7 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -78,8 +78,13 @@ class Photo:
     image: Image.Image
     width: int
     height: int
-    quality: dict[str, float] = field(default_factory=dict)
-    """What `quality.measure` gives, if it was asked for."""
+    grey: Image.Image | None = None
+    """The small copy on which its quality is measured, if that was asked for."""
+
+    @property
+    def quality(self) -> dict[str, float]:
+        """Measure the photo, anew each time."""
+        return {} if self.grey is None else quality.measure(self.grey)
 
 
 def is_photo(path: Path) -> bool:
@@ -121,7 +126,7 @@ def read_photo(photo: PhotoLike, resized: Resized | None = None, *, measure: boo
     Args:
         resized: gives the size wanted. A JPEG that shrinks is decoded at reduced size, which is
             several times faster.
-        measure: also measure its quality.
+        measure: keep what its `quality` needs.
 
     Raises:
         PhotoError: the photo is missing, broken or past a limit.
@@ -181,7 +186,7 @@ def _prepare(image: Image.Image, resized: Resized | None, measure: bool) -> Phot
     if not measure:
         return Photo(pixels, width, height)
     grey = rgb.convert("L").resize(small, Image.Resampling.BILINEAR, box)
-    return Photo(pixels, width, height, quality.measure(grey))
+    return Photo(pixels, width, height, grey)
 
 
 @contextmanager

@@ -18,14 +18,13 @@ _LEAST_OVERLAP = 0.25
 def to_entry(
     found: Findings, photo: Photo, card: ModelCard, file_name: str, score_threshold: float
 ) -> PhotoPrediction:
-    """Describe a photo. Nothing but the lists of detections depends on how high the threshold is.
+    """Describe the findings. Only the lists of detections depend on how high the threshold is.
 
     Args:
         found: in pixels of `photo.image`, down to the default threshold at least.
     """
     size, floor = (photo.width, photo.height), min(score_threshold, DEFAULT_SCORE_THRESHOLD)
     entry = PhotoPrediction(file_name=file_name, width=photo.width, height=photo.height)
-    entry = entry.model_copy(update=photo.quality)
     raw = found.detections.rescaled(photo.image.size, size)
     if found.subject is not None:
         entry.subject = subject = _subject(found.subject, size)

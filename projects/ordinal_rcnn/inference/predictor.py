@@ -189,8 +189,13 @@ class Predictor:
                 raise ModelError(backend.path, f"its output for {file_name} is not a number")
             return found
 
-        found = detect_in_tiles(np.array(photo.image), detect, card.preprocessing)
-        return to_entry(found, photo, card, file_name, self.score_threshold)
+        # Much of the graph runs on one core, and a session's others can measure meanwhile.
+        spare = isinstance(backend, OnnxBackend) and backend.threads > 1
+        with ThreadPoolExecutor(1) as beside:
+            quality = beside.submit(lambda: photo.quality) if spare else None
+            found = detect_in_tiles(np.array(photo.image), detect, card.preprocessing)
+        entry = to_entry(found, photo, card, file_name, self.score_threshold)
+        return entry.model_copy(update=quality.result() if quality else photo.quality)
 
 
 def entry_name(photo: PhotoLike, given: str | None) -> str:
