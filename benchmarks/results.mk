@@ -18,8 +18,8 @@ PEER := $(OUT)/peer/bin/python
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-TABLES := dirt damage student alone student_damage palms parts flat order speed service subject \
-	unfamiliar coverage labelling quality drift intervals scale
+TABLES := dirt damage student alone damage_256 student_damage palms parts flat order speed service \
+	subject unfamiliar coverage labelling quality drift intervals scale
 all: $(TABLES:%=$(OUT)/%.md)
 
 BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness)
@@ -35,16 +35,19 @@ $(DIRT): | $(OUT)
 	$(call train,vehicles,car_dirt)
 $(OUT)/damage/model_final.pth: | $(OUT)
 	$(call train,vehicles,car_damage)
+$(OUT)/damage_256/model_final.pth: | $(OUT)
+	$(call train,vehicles,car_damage) INPUT.MIN_SIZE_TEST 256 SOLVER.MAX_ITER 1300
 $(OUT)/resnet/model_final.pth: | $(OUT)
 	$(call train,R18_cpu,car_dirt)
 $(PALMS): | $(OUT)
 	$(call train,R18_cpu,palm_ripeness)
+# It takes as many steps as the distilled student.
 $(OUT)/alone/model_final.pth: | $(OUT)
-	$(call train,student,car_dirt)
+	$(call train,student,car_dirt) SOLVER.MAX_ITER 2939
 $(STUDENT): $(DIRT)
 	python benchmarks/dirt_spec.py $(OUT)/unlabelled.yaml --unlabelled $(DATA)/car_damage/train
 	$(call distill,$(OUT)/unlabelled.yaml)
-$(OUT)/student_damage/model_final.pth: $(OUT)/damage/model_final.pth
+$(OUT)/student_damage/model_final.pth: $(OUT)/damage_256/model_final.pth
 	$(call distill,car_damage)
 
 # Ultralytics is AGPL-licensed, and gets an environment of its own.
@@ -60,7 +63,7 @@ evaluate = ordinal-rcnn evaluate --dataset $(1) --split val --output $(<D)/repor
 compare = ordinal-rcnn compare --config-file ordinal_rcnn_$(1) --dataset $(2) --output $(OUT)/$(3)
 $(OUT)/dirt.md $(OUT)/student.md $(OUT)/alone.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,car_dirt)
-$(OUT)/damage.md $(OUT)/student_damage.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
+$(OUT)/damage.md $(OUT)/damage_256.md $(OUT)/student_damage.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,car_damage)
 $(OUT)/palms.md: $(PALMS)
 	$(call evaluate,palm_ripeness)
@@ -74,7 +77,8 @@ $(OUT)/parts.md: | $(OUT)
 		INPUT.MIN_SIZE_TEST 160 SOLVER.MAX_ITER 250 || exit; done > $@
 $(OUT)/order.md: | $(OUT)
 	for name in car_dirt palm_ripeness; do \
-		python benchmarks/order.py $$name --output $(OUT)/order || exit; done > $@
+		python benchmarks/order.py $$name --output $(OUT)/order \
+		--methods softmax flat corn coral || exit; done > $@
 $(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yolo26n.pt
 	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo $(word 4,$^) \
 		--chart $(OUT)/speed.svg student=$(STUDENT) teacher=$(DIRT) R18_cpu=$(word 3,$^) > $@
