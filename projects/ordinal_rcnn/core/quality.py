@@ -96,7 +96,8 @@ def _has_texture(image: Image.Image) -> bool:
         above = min(top, max(_BLURS))
         strip = image.crop((0, top - above, width, min(top + _STRIP + max(_BLURS), height)))
         fine, coarse = (np.asarray(strip.filter(ImageFilter.BoxBlur(r)), np.int16) for r in _BLURS)
-        textured += np.count_nonzero(abs(fine - coarse)[above : above + _STRIP] > _LEAST_TEXTURE)
+        detail = abs(fine - coarse)[above : above + _STRIP]
+        textured += int(np.count_nonzero(detail > _LEAST_TEXTURE))
         if textured >= _TEXTURED_SHARE * width * height:
             return True
     return False
