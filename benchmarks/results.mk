@@ -18,8 +18,8 @@ PEER := $(OUT)/peer/bin/python
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-TABLES := dirt damage student alone damage_256 student_damage palms parts flat order speed service \
-	subject unfamiliar coverage labelling quality drift intervals scale
+TABLES := dirt damage student alone damage_256 student_damage palms parts bare flat order speed \
+	service subject unfamiliar coverage labelling quality drift intervals scale
 all: $(TABLES:%=$(OUT)/%.md)
 
 BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness)
@@ -41,6 +41,9 @@ $(OUT)/resnet/model_final.pth: | $(OUT)
 	$(call train,R18_cpu,car_dirt)
 $(PALMS): | $(OUT)
 	$(call train,R18_cpu,palm_ripeness)
+$(OUT)/bare/model_final.pth: | $(OUT)
+	$(call train,R18_cpu,palm_ripeness) SOLVER.MAX_ITER 1568 MODEL.ROI_HEADS.JITTERED_BOXES 0 \
+		MODEL.ROI_BOX_HEAD.IOU_TARGETS False INPUT.LIGHT_JITTER 0.0
 # It takes as many steps as the distilled student.
 $(OUT)/alone/model_final.pth: | $(OUT)
 	$(call train,student,car_dirt) SOLVER.MAX_ITER 2939
@@ -65,7 +68,7 @@ $(OUT)/dirt.md $(OUT)/student.md $(OUT)/alone.md: $(OUT)/%.md: $(OUT)/%/model_fi
 	$(call evaluate,car_dirt)
 $(OUT)/damage.md $(OUT)/damage_256.md $(OUT)/student_damage.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,car_damage)
-$(OUT)/palms.md: $(PALMS)
+$(OUT)/palms.md $(OUT)/bare.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,palm_ripeness)
 $(OUT)/flat.md: | $(OUT)
 	$(call compare,R18_cpu,palm_ripeness,flat) --methods corn flat --seeds 3 > $@
