@@ -38,12 +38,11 @@ $(OUT)/damage/model_final.pth: | $(OUT)
 $(OUT)/damage_256/model_final.pth: | $(OUT)
 	$(call train,vehicles,car_damage) INPUT.MIN_SIZE_TEST 256 SOLVER.MAX_ITER 1300
 $(OUT)/resnet/model_final.pth: | $(OUT)
-	$(call train,R18_cpu,car_dirt)
+	$(call train,R18_cpu_v1,car_dirt)
 $(PALMS): | $(OUT)
-	$(call train,R18_cpu,palm_ripeness)
+	$(call train,R18_cpu_v1,palm_ripeness) SOLVER.MAX_ITER 1568
 $(OUT)/bare/model_final.pth: | $(OUT)
-	$(call train,R18_cpu,palm_ripeness) SOLVER.MAX_ITER 1568 MODEL.ROI_HEADS.JITTERED_BOXES 0 \
-		MODEL.ROI_BOX_HEAD.IOU_TARGETS False INPUT.LIGHT_JITTER 0.0
+	$(call train,R18_cpu,palm_ripeness) SOLVER.MAX_ITER 1568
 # It takes as many steps as the distilled student.
 $(OUT)/alone/model_final.pth: | $(OUT)
 	$(call train,student,car_dirt) SOLVER.MAX_ITER 2939
@@ -71,12 +70,12 @@ $(OUT)/damage.md $(OUT)/damage_256.md $(OUT)/student_damage.md: $(OUT)/%.md: $(O
 $(OUT)/palms.md $(OUT)/bare.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,palm_ripeness)
 $(OUT)/flat.md: | $(OUT)
-	$(call compare,R18_cpu,palm_ripeness,flat) --methods corn flat --seeds 3 > $@
+	$(call compare,R18_cpu_v1,palm_ripeness,flat) --methods corn flat --seeds 3 > $@
 $(OUT)/parts.md: | $(OUT)
 	for part in "MODEL.PROPOSAL_GENERATOR.NAME DenseRPN RPN" "SOLVER.BASE_LR 0.003 0.001" \
 		"MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT 10 1" "MODEL.ROI_HEADS.JITTERED_BOXES 2 0" \
 		"MODEL.ROI_BOX_HEAD.IOU_TARGETS True False" "INPUT.LIGHT_JITTER 0.25 0"; do \
-		$(call compare,R18_cpu,palm_ripeness,parts/$${part%% *}) --sweep $$part --seeds 2 \
+		$(call compare,R18_cpu_v1,palm_ripeness,parts/$${part%% *}) --sweep $$part --seeds 2 \
 		INPUT.MIN_SIZE_TEST 160 SOLVER.MAX_ITER 250 || exit; done > $@
 $(OUT)/order.md: | $(OUT)
 	for name in car_dirt palm_ripeness; do \
@@ -85,11 +84,11 @@ $(OUT)/order.md: | $(OUT)
 $(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yolo26n.pt
 	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo $(word 4,$^) \
 		--chart $(OUT)/speed.svg student=$(STUDENT) teacher=$(DIRT) R18_cpu=$(word 3,$^) > $@
-$(OUT)/service.md: $(STUDENT)
+$(OUT)/service.md: $(OUT)/student_damage/model_final.pth $(OUT)/damage_256/model_final.pth
 	ordinal-rcnn export --weights $< --output $(OUT)/student.onnx
 	python benchmarks/service.py --weights $(OUT)/student.onnx --photos $(DATA)/car_dirt/val > $@
-	ordinal-rcnn export --weights $(DIRT) --output $(OUT)/dirt.onnx
-	python benchmarks/service.py --weights $(OUT)/dirt.onnx --photos $(DATA)/car_dirt/val \
+	ordinal-rcnn export --weights $(word 2,$^) --output $(OUT)/teacher.onnx
+	python benchmarks/service.py --weights $(OUT)/teacher.onnx --photos $(DATA)/car_dirt/val \
 		--requests 0 --count 32 >> $@
 $(OUT)/outlines_%.json: | $(OUT)
 	ordinal-rcnn dataset outline car_dirt --split $* --photos $(if $(filter val,$*),45,90) --output $@

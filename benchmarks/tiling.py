@@ -40,7 +40,8 @@ def main() -> None:
         for name, overrides in ARMS.items():
             output = Path(folder, name)
             command = (
-                f"train --config-file ordinal_rcnn_R18_cpu --dataset {spec} OUTPUT_DIR {output} "
+                f"train --config-file ordinal_rcnn_R18_cpu_v1 --dataset {spec} "
+                f"OUTPUT_DIR {output} "
                 f"SOLVER.MAX_ITER {args.steps} TEST.EVAL_PERIOD 0 INPUT.WINDOW.SIZE 128 {overrides}"
             )
             with contextlib.redirect_stdout(sys.stderr):

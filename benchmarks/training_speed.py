@@ -57,7 +57,7 @@ def measure(dataset: str, steps: int, stock: bool, overrides: list[Any]) -> tupl
     """Return photos a second and the peak memory in GB. Call it in a process of its own."""
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as output, EventStorage():
-        cfg = load_config("ordinal_rcnn_R18_cpu", ["OUTPUT_DIR", output, *overrides])
+        cfg = load_config("ordinal_rcnn_R18_cpu_v1", ["OUTPUT_DIR", output, *overrides])
         register_dataset(dataset, cfg)
         cfg.MODEL.DEVICE, cfg.INPUT.WINDOW.SIZE = "cpu", 0
         cfg.INPUT.LIGHT_JITTER = 0.0

@@ -1,5 +1,5 @@
 # The CPU recipe on a frozen, self-supervised ViT-S/14.
-_BASE_: ordinal_rcnn_R18_cpu.yaml
+_BASE_: ordinal_rcnn_R18_cpu_v1.yaml
 MODEL:
   BACKBONE:
     NAME: build_timm_vit_backbone

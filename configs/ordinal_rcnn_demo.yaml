@@ -1,5 +1,5 @@
 # The CPU recipe, cut short for `make demo`.
-_BASE_: ordinal_rcnn_R18_cpu.yaml
+_BASE_: ordinal_rcnn_R18_cpu_v1.yaml
 INPUT:
   WINDOW:
     SIZE: 128

@@ -1,5 +1,5 @@
 # Runs in seconds and downloads nothing. It tests the plumbing and learns next to nothing.
-_BASE_: ordinal_rcnn_R18_cpu.yaml
+_BASE_: ordinal_rcnn_R18_cpu_v1.yaml
 MODEL:
   BACKBONE:
     FREEZE_AT: 0

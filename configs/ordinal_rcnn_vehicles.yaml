@@ -1,5 +1,5 @@
 # The recipe for vehicles: small heads on a frozen DINOv2, whose features are computed once.
-_BASE_: ordinal_rcnn_R18_cpu.yaml
+_BASE_: ordinal_rcnn_R18_cpu_v1.yaml
 MODEL:
   META_ARCHITECTURE: OrdinalRCNN
   BACKBONE:
