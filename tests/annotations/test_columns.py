@@ -3,8 +3,8 @@
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
+from tests.annotations.documents import split_of
 from tests.annotations.scenes import BY_NAME, as_scene, write
-from tests.annotations.test_readers import split_of
 
 MUD = {"a.jpg": [("mud", "heavy", (48, 24, 16, 8))]}
 ROW = "0 0.7 0.7 0.2 0.2"

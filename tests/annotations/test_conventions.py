@@ -6,9 +6,9 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError, evaluate
 from ordinal_rcnn.annotations import load_split
+from tests.annotations.documents import BOX, coco, graded, split_of, task
 from tests.annotations.scenes import BY_NAME, as_scene, photos, read, spec, studio_result, write
 from tests.annotations.test_outlines import BRUSH
-from tests.annotations.test_readers import BOX, coco, graded, split_of, task
 
 HEAVY, LIGHT = ([("mud", grade, (8, 10, 40, 10))] for grade in ("heavy", "light"))
 ROW = "1 .35 .375 .5 .25"

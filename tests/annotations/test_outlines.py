@@ -13,8 +13,8 @@ from pycocotools import mask as coco_mask
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.core.masks import box_around, from_coco, from_patch
+from tests.annotations.documents import coco, cvat, graded, split_of, task
 from tests.annotations.scenes import BY_NAME, HEIGHT, WIDTH, studio_result, write
-from tests.annotations.test_readers import coco, cvat, graded, split_of, task
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
 

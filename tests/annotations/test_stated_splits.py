@@ -7,8 +7,8 @@ import pytest
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.workflows.dataset.init import init_dataset
+from tests.annotations.documents import cvat
 from tests.annotations.scenes import GRADES, WRITERS, photos, read, spec, write
-from tests.annotations.test_readers import cvat
 
 SPLITS = {"train": ["a", "b"], "val": ["c"], "test": ["d"]}
 OF_PHOTO = {name: split for split, names in SPLITS.items() for name in names}
