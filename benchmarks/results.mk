@@ -13,13 +13,15 @@ DIRT := $(OUT)/dirt/model_final.pth
 STUDENT := $(OUT)/student/model_final.pth
 PALMS := $(OUT)/palms/model_final.pth
 PEER := $(OUT)/peer/bin/python
+# The CPU recipe's steps on the palms in bf16, fixed so that any processor takes as many.
+FULL_LENGTH := SOLVER.MAX_ITER 1568
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 .SECONDARY:
 
 TABLES := dirt damage student alone damage_256 student_damage palms parts bare flat order speed \
-	service subject unfamiliar coverage labelling quality drift intervals scale
+	speed_damage service subject unfamiliar coverage labelling quality drift intervals scale
 all: $(TABLES:%=$(OUT)/%.md)
 
 BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness)
@@ -40,9 +42,9 @@ $(OUT)/damage_256/model_final.pth: | $(OUT)
 $(OUT)/resnet/model_final.pth: | $(OUT)
 	$(call train,R18_cpu_v1,car_dirt)
 $(PALMS): | $(OUT)
-	$(call train,R18_cpu_v1,palm_ripeness) SOLVER.MAX_ITER 1568
+	$(call train,R18_cpu_v1,palm_ripeness) $(FULL_LENGTH)
 $(OUT)/bare/model_final.pth: | $(OUT)
-	$(call train,R18_cpu,palm_ripeness) SOLVER.MAX_ITER 1568
+	$(call train,R18_cpu,palm_ripeness) $(FULL_LENGTH)
 # It takes as many steps as the distilled student.
 $(OUT)/alone/model_final.pth: | $(OUT)
 	$(call train,student,car_dirt) SOLVER.MAX_ITER 2939
@@ -84,6 +86,9 @@ $(OUT)/order.md: | $(OUT)
 $(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yolo26n.pt
 	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo $(word 4,$^) \
 		--chart $(OUT)/speed.svg student=$(STUDENT) teacher=$(DIRT) R18_cpu=$(word 3,$^) > $@
+$(OUT)/speed_damage.md: $(OUT)/student_damage/model_final.pth | $(PEER)
+	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_damage --yolo yolo26n.yaml --rounds 15 \
+		student=$< > $@
 $(OUT)/service.md: $(OUT)/student_damage/model_final.pth $(OUT)/damage_256/model_final.pth
 	ordinal-rcnn export --weights $< --output $(OUT)/student.onnx
 	python benchmarks/service.py --weights $(OUT)/student.onnx --photos $(DATA)/car_dirt/val > $@
