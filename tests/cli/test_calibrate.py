@@ -8,9 +8,11 @@ from ordinal_rcnn import load_predictor
 from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.cli.calibrate import _thresholds
+from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.core.storage import write_csv
-from ordinal_rcnn.evaluation import match
+from ordinal_rcnn.evaluation import calibration_fit, match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
+from tests.evaluation.builders import found, make_predictions, make_split, square
 
 
 def calibrate(weights, spec, output, *flags):
@@ -47,8 +49,8 @@ def test_the_stored_calibration_covers_its_split(trained, spec, tmp_path, capsys
     split, predictor = load_split(spec, "val"), load_predictor(output)
     predictions = predictor.predict_split(split)
     matches = match(split, predictions)
-    found, true = matches.graded_hits()
-    figures = interval_figures(matches.found.interval[found], matches.true.grade[true], 3)
+    hits, true = matches.graded_hits()
+    figures = interval_figures(matches.found.interval[hits], matches.true.grade[true], 3)
     assert figures["coverage"] >= 0.7
     assert predictions.model.calibration.fitted_on.share_in(split) == 1
     assert predictions.class_thresholds
@@ -72,6 +74,16 @@ def test_a_released_whole_photo_model_is_calibrated_by_photo_grades(tmp_path, ca
     other = shutil.copy(weights, tmp_path / "other.pth")
     assert calibrate(weights, spec, other, "--coverage=0.7") == 2
     assert "would be lost" in capsys.readouterr().err
+
+
+def test_one_matched_box_is_counted_in_the_singular(monkeypatch, capsys):
+    truth = {str(n): [Region(square(0), 0, 1)] for n in range(60)}
+    boxes = {name: [] for name in truth} | {"0": [found(square(0), 1, grade_probs=[0.2, 0.5, 0.3])]}
+    result = calibration_fit.calibrate(match(make_split(truth), make_predictions(boxes)))
+    monkeypatch.setattr("ordinal_rcnn.cli.calibrate.calibrate", lambda *args, **kwargs: result)
+    assert calibrate("model.pth", "spec.yaml", "out.pth") == 0
+    printed = capsys.readouterr().out
+    assert "1 matched box of 1 vehicle:" in printed and "60 photos of 60 vehicles:" in printed
 
 
 def test_too_few_boxes_write_nothing(trained, spec, tmp_path, capsys):

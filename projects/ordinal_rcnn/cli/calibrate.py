@@ -53,8 +53,9 @@ def run(args: argparse.Namespace) -> int:
         device=args.device,
     )
     for fit in result.fits:
+        cases = counted(sum(fit.counts), "photo" if fit.name == "photos" else "matched box")
         print(
-            f"{sum(fit.counts)} {fit.name} of {counted(fit.vehicles, 'vehicle')}: temperature "
+            f"{cases} of {counted(fit.vehicles, 'vehicle')}: temperature "
             f"{fit.calibration.temperature:.2f}",
             figure_table("Probabilities", fit.probabilities, ("NLL", "Brier", "ECE")),
             _coverage(fit),
