@@ -1,14 +1,7 @@
 """Small label files in each tool's own form, and a way to read one as a split."""
 
 from ordinal_rcnn.annotations import load_split
-from tests.annotations.scenes import (
-    HEIGHT,
-    WIDTH,
-    photos,
-    spec,
-    studio_result,
-    write,
-)
+from tests.annotations.scenes import HEIGHT, WIDTH, photos, spec, studio_result, write
 
 WHOLE = (0, 0, WIDTH, HEIGHT)
 

@@ -8,13 +8,7 @@ import pytest
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import load_split
 from tests.annotations.documents import coco, split_of
-from tests.annotations.scenes import (
-    HEIGHT,
-    WIDTH,
-    as_scene,
-    export,
-    write,
-)
+from tests.annotations.scenes import HEIGHT, WIDTH, as_scene, export, write
 
 
 def coco_regions(folder, *annotations, **keys):

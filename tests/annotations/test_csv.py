@@ -5,15 +5,7 @@ import pytest
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import load_split
 from tests.annotations.documents import WHOLE, split_of
-from tests.annotations.scenes import (
-    HEIGHT,
-    WIDTH,
-    as_scene,
-    photos,
-    read,
-    spec,
-    write,
-)
+from tests.annotations.scenes import HEIGHT, WIDTH, as_scene, photos, read, spec, write
 
 
 def test_csv_as_a_spreadsheet_saves_it(tmp_path):

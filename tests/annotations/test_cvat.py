@@ -5,12 +5,7 @@ import pytest
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.annotations import load_dataset
 from tests.annotations.documents import WHOLE, cvat, split_of
-from tests.annotations.scenes import (
-    as_scene,
-    photos,
-    spec,
-    write,
-)
+from tests.annotations.scenes import as_scene, photos, spec, write
 
 
 def test_cvat_shapes(tmp_path):

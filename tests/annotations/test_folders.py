@@ -2,11 +2,7 @@
 
 from ordinal_rcnn.annotations import load_split
 from tests.annotations.documents import WHOLE
-from tests.annotations.scenes import (
-    as_scene,
-    photos,
-    spec,
-)
+from tests.annotations.scenes import as_scene, photos, spec
 
 
 def test_folders_for_each_class_and_grade(tmp_path):

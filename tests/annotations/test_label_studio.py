@@ -4,10 +4,7 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
 from tests.annotations.documents import BOX, WHOLE, graded, split_of, task
-from tests.annotations.scenes import (
-    as_scene,
-    studio_result,
-)
+from tests.annotations.scenes import as_scene, studio_result
 
 
 @pytest.mark.parametrize(

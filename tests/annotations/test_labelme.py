@@ -4,9 +4,7 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
 from tests.annotations.documents import split_of
-from tests.annotations.scenes import (
-    as_scene,
-)
+from tests.annotations.scenes import as_scene
 
 
 def labelme(folder, attribute, **fields):

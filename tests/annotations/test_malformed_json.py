@@ -5,12 +5,7 @@ import json
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from tests.annotations.scenes import (
-    SCENE,
-    export,
-    read,
-    write,
-)
+from tests.annotations.scenes import SCENE, export, read, write
 
 
 @pytest.mark.parametrize("format_", ["coco", "label_studio", "labelme"])

@@ -1,10 +1,7 @@
 """What is particular to Pascal VOC files."""
 
 from tests.annotations.documents import split_of
-from tests.annotations.scenes import (
-    WIDTH,
-    as_scene,
-)
+from tests.annotations.scenes import WIDTH, as_scene
 
 
 def test_voc_with_a_stale_name_no_size_and_a_part(tmp_path):

@@ -4,14 +4,7 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
 from tests.annotations.documents import split_of
-from tests.annotations.scenes import (
-    BY_NAME,
-    as_scene,
-    photos,
-    read,
-    spec,
-    write,
-)
+from tests.annotations.scenes import BY_NAME, as_scene, photos, read, spec, write
 
 
 def yolo(folder, rows, **keys):
