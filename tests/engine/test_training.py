@@ -322,3 +322,4 @@ def test_a_users_own_config_in_the_output_folder_is_kept(trained, tmp_path, caps
     assert train(trained.spec, tmp_path) == 2
     assert "would be lost" in capsys.readouterr().err
     assert own.read_text(encoding="utf-8") == "SEED: 3\n"
+    assert not (tmp_path / "metrics.json").exists() and not list(tmp_path.glob("events.*"))

@@ -1,4 +1,4 @@
-"""Validation and progress during training."""
+"""Validation, metrics and progress during training."""
 
 import logging
 import math
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 
-from detectron2.engine import HookBase
+from detectron2.engine import HookBase, PeriodicWriter
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 
@@ -121,3 +121,13 @@ class Progress(HookBase):
             timedelta(seconds=round(seconds_a_step * (trainer.max_iter - done))),
             "  ".join(f"{name} {value:.3f}" for name, value in losses.items()),
         )
+
+
+class Metrics(PeriodicWriter):
+    """Opens the trainer's writers only as training begins, so a refused run leaves none open."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+
+    def before_train(self) -> None:
+        self._writers = self.trainer.build_writers()

@@ -43,7 +43,7 @@ from .checks import (
 from .distillation import Lessons, Teacher
 from .evaluator import OrdinalCOCOEvaluator
 from .feature_cache import drop_cache, use_cache
-from .hooks import Progress, Results, Validation
+from .hooks import Metrics, Progress, Results, Validation
 from .record import guard_record, training_hash, write_record
 from .solver import SeededStep, build_optimizer
 from .subject_fit import fit_subject
@@ -157,7 +157,7 @@ class OrdinalTrainer(DefaultTrainer):
             built.append(Labelling(start, photos, keys.KEEP, labeller))
         if comm.is_main_process():
             built.append(hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2))
-            built += [hooks.PeriodicWriter(self.build_writers(), period=20), Progress()]
+            built += [Metrics(), Progress()]
             built += tracking_hooks(cfg)
         return built
 
