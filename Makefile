@@ -28,7 +28,7 @@ endef
 	echo $(ENV_FILE) > $@
 
 # It is kept apart because its libraries would change the versions of the others.
-.venv/.postgres: tests/service/postgres.yml .venv/.conda
+.venv/.postgres: tests/fleet/service/postgres.yml .venv/.conda
 	$(call install_conda,$<,.venv/postgres)
 	touch $@
 

@@ -8,6 +8,6 @@ setup(
     package_data={
         "": ["*.yaml", "*.html", "*.css", "*.js", "*.md", "py.typed"],
         "ordinal_rcnn.report.templates": ["depot/*"],
-        "ordinal_rcnn.service.migrations": ["versions/*.py"],
+        "ordinal_rcnn.fleet.service.migrations": ["versions/*.py"],
     },
 )

@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from ordinal_rcnn.core.photo_prediction import Detection, PhotoPrediction
-from ordinal_rcnn.core.predictions import Predictions
-from ordinal_rcnn.core.records import Region, Sample, Split
 from ordinal_rcnn.evaluation import Matches, match
 from ordinal_rcnn.evaluation.bootstrap import Bootstrap
+from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
+from ordinal_rcnn.structures.predictions import Predictions
+from ordinal_rcnn.structures.records import Region, Sample, Split
 
 GRADES = ("light", "moderate", "heavy")
 FIGURES = ("gAP", "AP", "MAE", "QWK", "recall")

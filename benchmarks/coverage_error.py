@@ -10,9 +10,9 @@ import argparse
 import numpy as np
 
 from ordinal_rcnn import Predictions
-from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.core import masks
+from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.evaluation.pairing import pair_photos
+from ordinal_rcnn.structures import masks
 
 
 def main() -> None:

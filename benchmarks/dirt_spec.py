@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from ordinal_rcnn.core.storage import read_text, write_text
+from ordinal_rcnn.structures.storage import read_text, write_text
 
 
 def main() -> None:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ordinal_rcnn.core.photo_prediction import PhotoPrediction
-from ordinal_rcnn.core.predictions import Predictions
 from ordinal_rcnn.evaluation.batches import Batch, compare_batches
+from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
+from ordinal_rcnn.structures.predictions import Predictions
 
 
 def vehicle(photo: PhotoPrediction) -> str:

@@ -18,9 +18,9 @@ from PIL import Image, ImageEnhance, ImageOps
 from scipy import ndimage
 from tabulate import tabulate
 
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.annotations.copies import Spool, find_matches, fingerprint, read_fingerprints
-from ordinal_rcnn.core.photos import read_photo
+from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.datasets.copies import Spool, find_matches, fingerprint, read_fingerprints
+from ordinal_rcnn.structures.photos import read_photo
 
 Picture = Image.Image
 PLANTED = 100

@@ -19,8 +19,8 @@ from bootstrap_coverage import GRADES, PHOTOS_OF_A_VEHICLE, simulate
 from PIL import Image
 from tabulate import tabulate
 
-from ordinal_rcnn.annotations.writers import coco_document
-from ordinal_rcnn.core.storage import write_json, write_text
+from ordinal_rcnn.datasets.writers import coco_document
+from ordinal_rcnn.structures.storage import write_json, write_text
 
 SPEC = f"""name: simulated
 format: coco

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from inference_common import limit_cores, make_parser, median_seconds, print_table
 
-from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.core.predictions import DEFAULT_SCORE_THRESHOLD
-from ordinal_rcnn.engine.checkpoint import load_model
-from ordinal_rcnn.engine.onnx_export import export_onnx, network_inputs
-from ordinal_rcnn.engine.torch_backend import TorchBackend
+from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.inference.onnx_backend import OnnxBackend
+from ordinal_rcnn.structures.predictions import DEFAULT_SCORE_THRESHOLD
+from ordinal_rcnn.training.checkpoint import load_model
+from ordinal_rcnn.training.onnx_export import export_onnx, network_inputs
+from ordinal_rcnn.training.torch_backend import TorchBackend
 
 _PHOTOS = 16
 

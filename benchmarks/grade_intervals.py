@@ -12,12 +12,12 @@ import sys
 import numpy as np
 from tabulate import tabulate
 
-from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.core.grades import DECODERS
-from ordinal_rcnn.core.predictions import Predictions
+from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.evaluation import calibration_fit as fitting
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
+from ordinal_rcnn.structures.grades import DECODERS
+from ordinal_rcnn.structures.predictions import Predictions
 
 
 def main() -> None:

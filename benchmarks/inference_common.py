@@ -10,12 +10,12 @@ from pathlib import Path
 import torch
 from tabulate import tabulate
 
-from ordinal_rcnn.core.records import Split
-from ordinal_rcnn.engine.checkpoint import load_model
-from ordinal_rcnn.engine.onnx_export import export_onnx, network_inputs
-from ordinal_rcnn.engine.quantization import RANGE_PHOTOS, quantize
-from ordinal_rcnn.engine.torch_backend import TorchBackend
 from ordinal_rcnn.inference.onnx_backend import OnnxBackend
+from ordinal_rcnn.structures.records import Split
+from ordinal_rcnn.training.checkpoint import load_model
+from ordinal_rcnn.training.onnx_export import export_onnx, network_inputs
+from ordinal_rcnn.training.quantization import RANGE_PHOTOS, quantize
+from ordinal_rcnn.training.torch_backend import TorchBackend
 
 
 def make_parser(description: str | None, dataset: bool = True) -> argparse.ArgumentParser:

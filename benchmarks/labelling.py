@@ -24,21 +24,21 @@ from scipy import stats
 from sklearn.metrics import cohen_kappa_score
 from tabulate import tabulate
 
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.annotations.writers.preannotations import Task, review_queue
-from ordinal_rcnn.core.familiar import Familiar
-from ordinal_rcnn.core.grades import UNGRADED, decode, level_names
-from ordinal_rcnn.core.photo_prediction import Overall, PhotoPrediction
-from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import Predictions
-from ordinal_rcnn.engine.frozen_features import FrozenFeatures
-from ordinal_rcnn.engine.runs import set_up
+from ordinal_rcnn.commands.dataset.suspects import DEFAULT_CONFIG
+from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.datasets.writers.preannotations import Task, review_queue
 from ordinal_rcnn.evaluation.quick_grader import QuickGrader
 from ordinal_rcnn.evaluation.suspect_grades import Described, rank_box_grades, rank_photo_grades
 from ordinal_rcnn.evaluation.worth_labelling import choose
 from ordinal_rcnn.modeling.tap import Tap
 from ordinal_rcnn.report.charts import chart
-from ordinal_rcnn.workflows.dataset.suspects import DEFAULT_CONFIG
+from ordinal_rcnn.structures.familiar import Familiar
+from ordinal_rcnn.structures.grades import UNGRADED, decode, level_names
+from ordinal_rcnn.structures.photo_prediction import Overall, PhotoPrediction
+from ordinal_rcnn.structures.photos import read_photo
+from ordinal_rcnn.structures.predictions import Predictions
+from ordinal_rcnn.training.frozen_features import FrozenFeatures
+from ordinal_rcnn.training.runs import set_up
 
 Chooser = Callable[[Predictions, int, np.random.Generator], Sequence[Task | PhotoPrediction]]
 MOVED, LISTED = 0.1, 0.15

@@ -21,8 +21,8 @@ from tabulate import tabulate
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # the tests' writers make the files
 
-from ordinal_rcnn.annotations import load_split
-from tests.annotations import scenes
+from ordinal_rcnn.datasets import load_split
+from tests.datasets import scenes
 
 BOXES = 10
 

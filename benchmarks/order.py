@@ -22,13 +22,13 @@ from filelock import FileLock, Timeout
 from tabulate import tabulate
 
 from ordinal_rcnn import OrdinalDatasetMapper, OrdinalTrainer
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.core.photos import Photo, Resized, read_photo
-from ordinal_rcnn.core.records import Split
-from ordinal_rcnn.data.dataset_dicts import as_record
-from ordinal_rcnn.data.loader import TrainLoader
-from ordinal_rcnn.engine import runs
+from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.evaluation.comparison import Entry, compare_entries
+from ordinal_rcnn.structures.photos import Photo, Resized, read_photo
+from ordinal_rcnn.structures.records import Split
+from ordinal_rcnn.training import runs
+from ordinal_rcnn.training.dataset_dicts import as_record
+from ordinal_rcnn.training.loader import TrainLoader
 
 METHODS = "softmax flat corn coral sord clm ornn emd ord2seq regression"
 SMALL = {
@@ -109,7 +109,7 @@ def main() -> None:
         keys["MODEL.ORDINAL_HEAD.METHOD"] = "softmax" if method == "flat" else method
         keys["MODEL.ROI_HEADS.NAME"] = "FlatROIHeads" if method == "flat" else "OrdinalROIHeads"
         words = [str(word) for pair in keys.items() for word in pair]
-        with mock.patch("ordinal_rcnn.engine.trainer.check_data"):  # it reads every photo again
+        with mock.patch("ordinal_rcnn.trainer.check_data"):  # it reads every photo again
             trainer = BareTrainer(runs.set_up("ordinal_rcnn_vehicles", data, words))
         trainer.train()
         trainer.model.eval()

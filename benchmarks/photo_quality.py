@@ -18,12 +18,12 @@ from PIL import Image, ImageDraw
 from scipy import ndimage, signal
 from tabulate import tabulate
 
-from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.core.photo_prediction import PhotoPrediction
-from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import Predictions
-from ordinal_rcnn.decisions.policy import Policy
-from ordinal_rcnn.decisions.usable import photo_fault
+from ordinal_rcnn.datasets import load_split
+from ordinal_rcnn.fleet.policy import Policy
+from ordinal_rcnn.fleet.usable import photo_fault
+from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
+from ordinal_rcnn.structures.photos import read_photo
+from ordinal_rcnn.structures.predictions import Predictions
 
 Spoil = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from ordinal_rcnn.core.records import Sample, Split
 from ordinal_rcnn.evaluation.bootstrap import Bootstrap, verdict
+from ordinal_rcnn.structures.records import Sample, Split
 
 FIGURE = "overall_QWK"
 VEHICLES = 150

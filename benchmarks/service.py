@@ -27,7 +27,7 @@ from PIL import Image
 from tabulate import tabulate
 
 from ordinal_rcnn import load_predictor
-from ordinal_rcnn.core.photos import is_photo
+from ordinal_rcnn.structures.photos import is_photo
 
 ROUTES = ("/v1/predict", "/v1/inspections")
 

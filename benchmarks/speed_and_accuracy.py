@@ -22,13 +22,13 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 
 from ordinal_rcnn import Predictions, load_predictor
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.core.records import Split
-from ordinal_rcnn.engine.onnx_export import network_inputs
-from ordinal_rcnn.engine.quantization import RANGE_PHOTOS
+from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.report.charts import chart
 from ordinal_rcnn.report.figure_text import format_figure
+from ordinal_rcnn.structures.records import Split
+from ordinal_rcnn.training.onnx_export import network_inputs
+from ordinal_rcnn.training.quantization import RANGE_PHOTOS
 
 PEER, PRECISIONS = "YOLO26n", ("float32", "int8")
 _PHOTOS = 12

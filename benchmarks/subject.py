@@ -15,14 +15,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ordinal_rcnn import load_predictor
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.annotations.synthetic.marks import draw_mark
 from ordinal_rcnn.config import parse_config
-from ordinal_rcnn.core import masks
-from ordinal_rcnn.core.photo_prediction import PhotoPrediction
-from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.records import Sample
-from ordinal_rcnn.engine.feature_cache import use_cache
+from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.datasets.synthetic.marks import draw_mark
+from ordinal_rcnn.structures import masks
+from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
+from ordinal_rcnn.structures.photos import read_photo
+from ordinal_rcnn.structures.records import Sample
+from ordinal_rcnn.training.feature_cache import use_cache
 
 SIZE, WASH_LEVEL = (512, 384), 2
 

@@ -15,9 +15,9 @@ from pathlib import Path
 from tabulate import tabulate
 
 from ordinal_rcnn import evaluate, load_predictor
-from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.cli import main as run_command
+from ordinal_rcnn.datasets import load_split
+from ordinal_rcnn.datasets.synthetic import synthesize
 from ordinal_rcnn.evaluation.model_checks import latency
 
 ARMS = {"resized": "", "tiled": "INPUT.TILE.SIZE 512"}

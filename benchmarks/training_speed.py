@@ -29,8 +29,8 @@ from detectron2.utils.events import EventStorage
 from tabulate import tabulate
 
 from ordinal_rcnn import OrdinalDatasetMapper, OrdinalTrainer, register_dataset
-from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.config import load_config
+from ordinal_rcnn.datasets.synthetic import synthesize
 from ordinal_rcnn.modeling.backbone import TimmBackbone
 
 WARM_UP_STEPS = 2

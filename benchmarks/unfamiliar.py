@@ -11,18 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ordinal_rcnn.annotations import load_dataset
 from ordinal_rcnn.config import parse_config
-from ordinal_rcnn.core.calibration import Calibration
-from ordinal_rcnn.core.familiar import Familiar, distance_scale
-from ordinal_rcnn.core.photo_prediction import PhotoPrediction
-from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import Predictions
-from ordinal_rcnn.engine.backbone_maps import BackboneMaps
-from ordinal_rcnn.engine.checkpoint import load_model
-from ordinal_rcnn.engine.feature_cache import use_cache
-from ordinal_rcnn.engine.torch_backend import TorchBackend
+from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.evaluation.batches import Batch, compare_batches
+from ordinal_rcnn.structures.calibration import Calibration
+from ordinal_rcnn.structures.familiar import Familiar, distance_scale
+from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
+from ordinal_rcnn.structures.photos import read_photo
+from ordinal_rcnn.structures.predictions import Predictions
+from ordinal_rcnn.training.backbone_maps import BackboneMaps
+from ordinal_rcnn.training.checkpoint import load_model
+from ordinal_rcnn.training.feature_cache import use_cache
+from ordinal_rcnn.training.torch_backend import TorchBackend
 
 LIMIT = 0.99
 

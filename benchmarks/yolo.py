@@ -22,10 +22,10 @@ import numpy as np
 import yaml
 
 from ordinal_rcnn import Predictions
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.core.photo_prediction import Detection, PhotoPrediction
-from ordinal_rcnn.core.records import Split
+from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.inference.onnx_backend import onnxruntime  # with its telemetry off
+from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
+from ordinal_rcnn.structures.records import Split
 
 
 def load(model: str | Path, folder: Path) -> Any:

@@ -12,10 +12,10 @@ from detectron2.config import get_cfg
 
 import ordinal_rcnn
 from ordinal_rcnn.cli import COMMANDS, DATASET_COMMANDS
+from ordinal_rcnn.commands.evaluate import evaluate
 from ordinal_rcnn.config import flatten
-from ordinal_rcnn.core.card import ModelCard
 from ordinal_rcnn.modeling.methods import METHODS
-from ordinal_rcnn.workflows.evaluate import evaluate
+from ordinal_rcnn.structures.card import ModelCard
 
 DOCS = Path(__file__).parents[1] / "docs"
 

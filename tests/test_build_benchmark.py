@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.core.storage import read_json
-from tests.annotations.scenes import as_scene, photos, write
+from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.structures.storage import read_json
+from tests.datasets.scenes import as_scene, photos, write
 
 ROOT = Path(__file__).parents[1]
 _spec = importlib.util.spec_from_file_location("build_benchmark", ROOT / "tools/build_benchmark.py")

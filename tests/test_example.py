@@ -3,7 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from ordinal_rcnn.annotations.synthetic import synthesize
+from ordinal_rcnn.datasets.synthetic import synthesize
 
 ROOT = Path(__file__).parents[1]
 

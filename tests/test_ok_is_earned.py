@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.api import decide
-from ordinal_rcnn.core.names import photo_name
-from ordinal_rcnn.core.storage import write_csv
+from ordinal_rcnn.structures.names import photo_name
+from ordinal_rcnn.structures.storage import write_csv
 from tests.inference.stub import StubBackend, paint, run_with, write_photos
 
 POLICIES = [

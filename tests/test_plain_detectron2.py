@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ordinal_rcnn.core.storage import read_json, write_json
+from ordinal_rcnn.structures.storage import read_json, write_json
 
 SMALL_NETWORK = """
 MODEL.DEVICE cpu MODEL.RESNETS.DEPTH 18 MODEL.RESNETS.RES2_OUT_CHANNELS 64 MODEL.RESNETS.NORM GN

@@ -23,13 +23,13 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ordinal_rcnn.annotations.catalogue.layout import datasets_folder
-from ordinal_rcnn.annotations.readers.geometry import enclosing_box
-from ordinal_rcnn.annotations.readers.label_files import reading
-from ordinal_rcnn.core.errors import OrdinalRCNNError, first_few
-from ordinal_rcnn.core.folders import files_below
-from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.storage import (
+from ordinal_rcnn.datasets.catalogue.layout import datasets_folder
+from ordinal_rcnn.datasets.readers.geometry import enclosing_box
+from ordinal_rcnn.datasets.readers.label_files import reading
+from ordinal_rcnn.structures.errors import OrdinalRCNNError, first_few
+from ordinal_rcnn.structures.folders import files_below
+from ordinal_rcnn.structures.photos import read_photo
+from ordinal_rcnn.structures.storage import (
     reaching,
     read_bytes,
     read_json,

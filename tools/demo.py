@@ -6,8 +6,8 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.datasets.synthetic import synthesize
 
 OUTPUT = Path("output/demo")
 

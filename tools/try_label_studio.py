@@ -23,9 +23,9 @@ from typing import Any
 
 from playwright.sync_api import Page, expect, sync_playwright
 
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.annotations.synthetic import synthesize
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.datasets.synthetic import synthesize
 
 MODEL = Path(__file__).parents[1] / "tests/released/ffd7e59/calibrated.onnx"
 USER = "loop@example.com"

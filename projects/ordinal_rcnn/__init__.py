@@ -7,7 +7,7 @@ work without it.
 from importlib import import_module
 from typing import Any
 
-from .core.errors import OrdinalRCNNError, needs_detectron2
+from .structures.errors import OrdinalRCNNError, needs_detectron2
 
 __version__ = "0.1.0"
 
@@ -28,17 +28,17 @@ __all__ = [
 ]
 
 _MODULES = {
-    "OrdinalCOCOEvaluator": "engine.evaluator",
-    "OrdinalDatasetMapper": "data.mapper",
+    "OrdinalCOCOEvaluator": "evaluator",
+    "OrdinalDatasetMapper": "training.mapper",
     "OrdinalMethod": "modeling.methods",
-    "OrdinalROIHeads": "modeling.roi_heads",
-    "OrdinalTrainer": "engine.trainer",
-    "Predictions": "core.predictions",
+    "OrdinalROIHeads": "roi_heads",
+    "OrdinalTrainer": "trainer",
+    "Predictions": "structures.predictions",
     "add_ordinal_rcnn_config": "config",
     "decide": "api",
     "evaluate": "api",
     "load_predictor": "api",
-    "register_dataset": "data.registration",
+    "register_dataset": "register",
     "register_ordinal_method": "modeling.methods",
 }
 

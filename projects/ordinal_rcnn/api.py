@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from .core.predictions import Predictions
-from .core.storage import PathLike
-from .workflows.models import load_predictor
+from .commands.models import load_predictor
+from .structures.predictions import Predictions
+from .structures.storage import PathLike
 
 if TYPE_CHECKING:
-    from .workflows.decide import Decided
+    from .commands.decide import Decided
 
 __all__ = ["decide", "evaluate", "load_predictor"]
 
@@ -31,7 +31,7 @@ def evaluate(
         options: the `evaluate` command's other flags, such as `against`, `score_threshold` and
             `resamples`. In place of `--weights`, give `predictor=load_predictor(...)`.
     """
-    from .workflows.evaluate import evaluate
+    from .commands.evaluate import evaluate
 
     return evaluate(dataset, split, predictions, output=output, **options).scores
 
@@ -55,6 +55,6 @@ def decide(
         >>> decide("today", "policy.yaml").verdicts["van7"]
         'act'
     """
-    from .workflows.decide import decide
+    from .commands.decide import decide
 
     return decide(predictions, policy, output=output, **options)

@@ -10,9 +10,10 @@ from detectron2.config import CfgNode as CN
 from detectron2.config import get_cfg
 from detectron2.utils.file_io import PathManager
 
-from . import modeling  # noqa: F401  (registers the modules that the keys name)
-from .core.errors import OrdinalRCNNError, suggest
-from .core.storage import PathLike
+from . import roi_heads  # noqa: F401  (these imports register the modules that the keys name)
+from .modeling import backbone, flat, mask_head, meta_arch, proposals, simple_pyramid  # noqa: F401
+from .structures.errors import OrdinalRCNNError, suggest
+from .structures.storage import PathLike
 
 DERIVED = -1
 """In a key that allows it, this value is replaced by one fitted to the training data."""

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ordinal_rcnn.core.photo_prediction import Detection, Overall, PhotoPrediction
-from ordinal_rcnn.core.predictions import Predictions
-from ordinal_rcnn.core.records import Region, Sample, Split
+from ordinal_rcnn.structures.photo_prediction import Detection, Overall, PhotoPrediction
+from ordinal_rcnn.structures.predictions import Predictions
+from ordinal_rcnn.structures.records import Region, Sample, Split
 
 GRADES = ("light", "moderate", "heavy")
 SIDE = 400

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from sklearn.metrics import brier_score_loss, log_loss
 
-from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import match, score
 from ordinal_rcnn.evaluation.against import changed_photos
 from ordinal_rcnn.evaluation.mistakes import find_mistakes
@@ -16,6 +15,7 @@ from ordinal_rcnn.evaluation.slices import (
     worst_grade_figures,
 )
 from ordinal_rcnn.evaluation.sweep import sweep
+from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
 
 

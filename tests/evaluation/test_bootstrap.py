@@ -5,11 +5,11 @@ import pytest
 
 from benchmarks.bootstrap_coverage import coverage, true_figures
 from benchmarks.seed_intervals import clear_share
-from ordinal_rcnn.core.errors import OrdinalRCNNError
-from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import match, score, score_matches
 from ordinal_rcnn.evaluation.baselines import baselines
 from ordinal_rcnn.evaluation.bootstrap import FIGURES, Bootstrap, verdict
+from ordinal_rcnn.structures.errors import OrdinalRCNNError
+from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
 
 

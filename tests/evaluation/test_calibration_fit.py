@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from ordinal_rcnn.core.errors import OrdinalRCNNError
-from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import calibration_fit as fitting
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.probabilities import interval_figures
+from ordinal_rcnn.structures.errors import OrdinalRCNNError
+from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import (
     found,
     graded_photos,

@@ -3,10 +3,10 @@ import json
 import pytest
 from PIL import Image
 
-from ordinal_rcnn.annotations import load_dataset
-from ordinal_rcnn.core.errors import OrdinalRCNNError
+from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.evaluation.coco_results import read_coco_results
+from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from tests.evaluation.builders import GRADES
 
 BOXES = [[0, 0, 10, 10], [20, 0, 10, 10], [40, 0, 10, 10]]

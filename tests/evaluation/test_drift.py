@@ -7,10 +7,10 @@ from scipy.stats import permutation_test
 
 from benchmarks.drift_alarms import alarm_share
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.photo_prediction import PhotoPrediction
-from ordinal_rcnn.core.predictions import ModelInfo, Predictions
+from ordinal_rcnn.commands.drift import drift
 from ordinal_rcnn.evaluation.permutation import p_values
-from ordinal_rcnn.workflows.drift import drift
+from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
+from ordinal_rcnn.structures.predictions import ModelInfo, Predictions
 from tests.evaluation.builders import GRADES, found, square
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -5,13 +5,13 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.annotations.synthetic import synthesize
-from ordinal_rcnn.annotations.writers import coco_document
-from ordinal_rcnn.core import masks
-from ordinal_rcnn.core.photo_prediction import Detection, PhotoPrediction
-from ordinal_rcnn.core.predictions import Predictions
+from ordinal_rcnn.datasets import load_split
+from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.writers import coco_document
 from ordinal_rcnn.evaluation import score
+from ordinal_rcnn.structures import masks
+from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
+from ordinal_rcnn.structures.predictions import Predictions
 
 
 @pytest.fixture(scope="module")

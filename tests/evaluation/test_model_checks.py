@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ordinal_rcnn.core.photos import PhotoError
-from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation.corruptions import CORRUPTIONS, corrupter
 from ordinal_rcnn.evaluation.model_checks import robustness, true_box_grades
+from ordinal_rcnn.structures.photos import PhotoError
+from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import found, make_predictions, make_split, square
 
 

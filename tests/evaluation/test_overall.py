@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score, mean_absolute_error, recall_score
 
-from ordinal_rcnn.core.wording import format_share
 from ordinal_rcnn.evaluation import match, overall_figures
 from ordinal_rcnn.evaluation.analysis import analyse
 from ordinal_rcnn.evaluation.bootstrap import Bootstrap
 from ordinal_rcnn.evaluation.overall import Levels
+from ordinal_rcnn.structures.wording import format_share
 from tests.evaluation.builders import found, graded_photos, square
 
 

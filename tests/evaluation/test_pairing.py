@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from ordinal_rcnn.core.errors import OrdinalRCNNError
-from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.evaluation.pairing import pair_photos
+from ordinal_rcnn.structures.errors import OrdinalRCNNError
+from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import found, make_predictions, make_split, square
 
 DECOMPOSED = unicodedata.normalize("NFD", "차량.jpg")

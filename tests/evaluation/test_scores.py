@@ -9,12 +9,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from sklearn.metrics import cohen_kappa_score, mean_absolute_error
 
-from ordinal_rcnn.core.errors import OrdinalRCNNError
-from ordinal_rcnn.core.records import Region
 from ordinal_rcnn.evaluation import match, score
 from ordinal_rcnn.evaluation.gap import graded_precision
 from ordinal_rcnn.evaluation.ordinal import confusion_table, grade_figures
 from ordinal_rcnn.report.figure_text import format_scores
+from ordinal_rcnn.structures.errors import OrdinalRCNNError
+from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import (
     found,
     graded_photos,

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
 
-from ordinal_rcnn.core.records import Region, Sample
 from ordinal_rcnn.evaluation.quick_grader import QuickGrader, out_of_fold
 from ordinal_rcnn.evaluation.suspect_grades import Described, rank_box_grades, rank_photo_grades
 from ordinal_rcnn.report.suspects_page import summary
+from ordinal_rcnn.structures.records import Region, Sample
 
 
 def test_the_grader_is_scikit_learns_kernel_ridge():

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ordinal_rcnn.annotations import load_split
-from ordinal_rcnn.annotations.writers.preannotations import review_queue
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.photo_prediction import PhotoPrediction
-from ordinal_rcnn.core.photos import read_photo
-from ordinal_rcnn.core.predictions import Predictions
+from ordinal_rcnn.datasets import load_split
+from ordinal_rcnn.datasets.writers.preannotations import review_queue
 from ordinal_rcnn.evaluation import worth_labelling
 from ordinal_rcnn.evaluation.corruptions import corrupter
 from ordinal_rcnn.evaluation.worth_labelling import choose
-from tests.annotations.textures import GRADES, photo, texture, write_dataset
+from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
+from ordinal_rcnn.structures.photos import read_photo
+from ordinal_rcnn.structures.predictions import Predictions
+from tests.datasets.textures import GRADES, photo, texture, write_dataset
 
 
 def entry(name, certainty, level=1, **fields):

@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from ordinal_rcnn.core.card import ModelCard, Preprocessing
-from ordinal_rcnn.core.detections import Detections, Findings
+from ordinal_rcnn.commands import predict
 from ordinal_rcnn.inference import Predictor
-from ordinal_rcnn.workflows import predict
+from ordinal_rcnn.structures.card import ModelCard, Preprocessing
+from ordinal_rcnn.structures.detections import Detections, Findings
 
 RELEASED = Path(__file__).parents[1] / "released" / "ffd7e59"
 ONNX, PHOTOS = RELEASED / "calibrated.onnx", RELEASED / "data" / "val"

@@ -11,9 +11,9 @@ from werkzeug.serving import make_server
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions, load_predictor
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.core.folders import EMPTY_FOLDER
 from ordinal_rcnn.inference import journal
 from ordinal_rcnn.inference.inputs import find_inputs
+from ordinal_rcnn.structures.folders import EMPTY_FOLDER
 from tests.inference.stub import ONNX, PHOTOS, RELEASED, StubBackend, run_with, write_photos
 
 

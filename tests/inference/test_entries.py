@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from ordinal_rcnn.core import masks
-from ordinal_rcnn.core.calibration import Calibration
-from ordinal_rcnn.core.card import ModelCard
-from ordinal_rcnn.core.detections import Detections, Findings
-from ordinal_rcnn.core.familiar import Familiar, distance_scale
 from ordinal_rcnn.inference import Predictor
+from ordinal_rcnn.structures import masks
+from ordinal_rcnn.structures.calibration import Calibration
+from ordinal_rcnn.structures.card import ModelCard
+from ordinal_rcnn.structures.detections import Detections, Findings
+from ordinal_rcnn.structures.familiar import Familiar, distance_scale
 from tests.inference.stub import StubBackend, make_card, paint
 
 PAINT = 60

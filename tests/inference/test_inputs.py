@@ -4,9 +4,9 @@ import unicodedata
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.core.folders import claim_pictures
-from ordinal_rcnn.core.photos import locate_photo
 from ordinal_rcnn.inference.inputs import find_inputs
+from ordinal_rcnn.structures.folders import claim_pictures
+from ordinal_rcnn.structures.photos import locate_photo
 from tests.inference.stub import paint, write_photos
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions
-from ordinal_rcnn.core.storage import locked
+from ordinal_rcnn.structures.storage import locked
 from tests.inference.stub import StubBackend, paint, run_with, write_photos
 
 STOPPED_RUN = """

@@ -8,13 +8,13 @@ import pytest
 from PIL import Image, ImageOps
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions
-from ordinal_rcnn.core.card import ModelCard
-from ordinal_rcnn.core.detections import Detections, Findings
-from ordinal_rcnn.core.photos import Photo
-from ordinal_rcnn.core.records import Sample, Split
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.inference import predictor as module
 from ordinal_rcnn.inference.inputs import find_inputs
+from ordinal_rcnn.structures.card import ModelCard
+from ordinal_rcnn.structures.detections import Detections, Findings
+from ordinal_rcnn.structures.photos import Photo
+from ordinal_rcnn.structures.records import Sample, Split
 from tests.inference.stub import GRADES, StubBackend, make_card, paint, write_photos
 
 PHOTO = paint((320, 240), [(40, 80, 120, 60, 1, 2)])

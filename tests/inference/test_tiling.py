@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ordinal_rcnn.core.card import Preprocessing
-from ordinal_rcnn.core.detections import Detections, Findings
 from ordinal_rcnn.inference.tiling import detect_in_tiles, tile_boxes
+from ordinal_rcnn.structures.card import Preprocessing
+from ordinal_rcnn.structures.detections import Detections, Findings
 from tests.inference.stub import StubBackend, paint
 
 OVERLAPS = st.sampled_from([0, 0.1, 0.2, 0.5, 0.7])

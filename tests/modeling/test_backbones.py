@@ -12,7 +12,7 @@ from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.modeling.backbone import TimmBackbone
 from ordinal_rcnn.modeling.timm_weights import create_timm_model, pixel_statistics
 from ordinal_rcnn.modeling.vit import ViT
-from tests.training import instant_config, train_words
+from tests.training.builders import instant_config, train_words
 
 
 def pretrained_config(name, *overrides):

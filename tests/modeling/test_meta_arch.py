@@ -11,7 +11,7 @@ from ordinal_rcnn.modeling.map_crops import crop_maps
 from ordinal_rcnn.modeling.methods import METHODS
 from ordinal_rcnn.modeling.methods.base import expected_loss
 from ordinal_rcnn.modeling.photo_head import PhotoHead
-from tests.training import instant_config, photo
+from tests.training.builders import instant_config, photo
 
 MIXED = ("MODEL.META_ARCHITECTURE", "OrdinalRCNN", "MODEL.PHOTO_HEAD.ENABLED", 1)
 

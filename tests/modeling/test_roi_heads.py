@@ -7,7 +7,7 @@ from detectron2.utils.events import EventStorage
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.modeling.box_predictor import BoxPredictor
-from tests.training import instant_config, photo
+from tests.training.builders import instant_config, photo
 
 BOXES = [[8, 8, 40, 40], [50, 50, 90, 80]]
 FLAT = ("MODEL.ROI_HEADS.NAME", "FlatROIHeads")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from ordinal_rcnn import Predictions, evaluate, load_predictor
-from ordinal_rcnn.annotations import load_split
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.datasets import load_split
 
 STORED = Path(__file__).with_name("ffd7e59")
 MODELS = ["boxes.pth", "calibrated.onnx", "whole_photo.pth", "whole_photo.onnx"]

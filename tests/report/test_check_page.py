@@ -7,9 +7,9 @@ import pytest
 from PIL import Image, ImageOps
 
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.commands.dataset.check import check
 from ordinal_rcnn.report import drawing
-from ordinal_rcnn.workflows.dataset.check import check
-from tests.annotations.textures import photo, texture, write_dataset
+from tests.datasets.textures import photo, texture, write_dataset
 
 
 def test_the_page_shows_pairs_and_distributions_and_keeps_text_as_text(tmp_path, open_page):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from ordinal_rcnn.core.photo_prediction import Detection, Overall
-from ordinal_rcnn.core.photos import Photo
-from ordinal_rcnn.core.records import Region, Sample
 from ordinal_rcnn.report import drawing
 from ordinal_rcnn.report.drawing import Mark
 from ordinal_rcnn.report.redaction import classes_to_redact, redacted
+from ordinal_rcnn.structures.photo_prediction import Detection, Overall
+from ordinal_rcnn.structures.photos import Photo
+from ordinal_rcnn.structures.records import Region, Sample
 
 GRADES = ["light", "moderate", "heavy"]
 PHOTO = Photo(Image.new("RGB", (200, 150), (0, 90, 0)), 800, 600)

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageColor
 
 from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn.commands.models import NotebookPredictor
 from ordinal_rcnn.report.drawing import grade_colors
-from ordinal_rcnn.workflows.models import NotebookPredictor
 from tests.inference.stub import StubBackend, paint, write_photos
 
 PHOTO = paint((400, 300), [(100, 100, 200, 100, 1, 2)])

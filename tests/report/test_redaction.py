@@ -10,10 +10,10 @@ from PIL import Image
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions, decide, evaluate
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.workflows.models import NotebookPredictor
-from tests.annotations.textures import photo, write_dataset
+from ordinal_rcnn.commands.models import NotebookPredictor
+from tests.datasets.textures import photo, write_dataset
+from tests.fleet.service.harness import running, stub_predictor
 from tests.inference.stub import StubBackend
-from tests.service.harness import running, stub_predictor
 
 CHECKS = np.indices((240, 320)).sum(0) // 6 % 2
 PIXELS = (CHECKS[..., None] * (0, 200, 0) + (0, 20, 0)).astype(np.uint8)

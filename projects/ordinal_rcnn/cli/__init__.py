@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from importlib import import_module
 
 from .. import __version__
-from ..core.errors import OrdinalRCNNError, needs_detectron2
+from ..structures.errors import OrdinalRCNNError, needs_detectron2
 
 COMMANDS = {
     "train": "Train a model, or score a checkpoint",

@@ -3,10 +3,10 @@
 import argparse
 import logging
 
-from ..core.wording import counted, format_share
+from ..commands.calibrate import calibrate
 from ..evaluation import calibration_fit as fitting
 from ..report.figure_text import Table, figure_table
-from ..workflows.calibrate import calibrate
+from ..structures.wording import counted, format_share
 from .flags import add_device, local_path
 
 logger = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ import re
 import shlex
 from typing import Any
 
-from ..core.errors import OrdinalRCNNError
+from ..commands.compare import HEAD_STEPS, compare
 from ..report.comparison_text import format_comparison
-from ..workflows.compare import HEAD_STEPS, compare
+from ..structures.errors import OrdinalRCNNError
 from .flags import local_path
 
 _CONFIG_KEY = re.compile(r"[A-Z][A-Z0-9_]*(\.[A-Z0-9_]+)+|SEED|OUTPUT_DIR")

@@ -3,10 +3,10 @@
 import argparse
 from collections import Counter
 
-from ..core.wording import counted
-from ..decisions.verdicts import VERDICTS
-from ..report.policy_check import check_tables
-from ..workflows.decide import DEFAULT_MAX_PICTURES, DEFAULT_TARGET_RECALL, decide
+from ..commands.decide import DEFAULT_MAX_PICTURES, DEFAULT_TARGET_RECALL, decide
+from ..fleet.policy_check import check_tables
+from ..fleet.verdicts import VERDICTS
+from ..structures.wording import counted
 from .flags import add_group, add_redact
 
 

@@ -5,15 +5,15 @@ import logging
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from ..core.errors import OrdinalRCNNError
-from ..core.wording import counted
-from ..decisions.verdicts import VERDICTS
-from ..service import needs_extra
+from ..fleet.service import needs_extra
+from ..fleet.verdicts import VERDICTS
+from ..structures.errors import OrdinalRCNNError
+from ..structures.wording import counted
 from .flags import add_group, local_path
 from .serve import add_store_arguments
 
 if TYPE_CHECKING:
-    from ..service.store import Store
+    from ..fleet.service.store import Store
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     if args.act is _export and not args.data.is_dir():
         raise OrdinalRCNNError(f"--data is {args.data}, which is no folder. Give that of `serve`.")
     with needs_extra():
-        from ..service.store import Store
+        from ..fleet.service.store import Store
 
         with closing(Store(args.data, args.database)) as store:
             args.act(store, args)
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _load(store: "Store", args: argparse.Namespace) -> None:
-    from ..service.nightly import load_run
+    from ..fleet.service.nightly import load_run
 
     loaded = load_run(
         store,
@@ -78,7 +78,7 @@ def _load(store: "Store", args: argparse.Namespace) -> None:
 
 
 def _export(store: "Store", args: argparse.Namespace) -> None:
-    from ..service.staff_labels import export_labels
+    from ..fleet.service.staff_labels import export_labels
 
     exported = export_labels(store, args.output, args.val_share)
     if exported.expired:

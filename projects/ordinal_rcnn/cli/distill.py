@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..workflows.distill import DEFAULT_CONFIG, distill
+from ..commands.distill import DEFAULT_CONFIG, distill
 from .train import print_scores
 
 

@@ -3,9 +3,9 @@
 import argparse
 import logging
 
+from ..commands.drift import drift
 from ..evaluation.batches import MIN_SHIFT
 from ..report.drift_page import headline, measure_table
-from ..workflows.drift import drift
 from .flags import add_group, add_redact
 
 logger = logging.getLogger(__name__)

@@ -4,12 +4,12 @@ import argparse
 import logging
 import textwrap
 
+from ..commands.evaluate import evaluate
 from ..evaluation.bootstrap import RESAMPLES
 from ..evaluation.model_checks import ROBUSTNESS_PHOTOS
 from ..report.crops import CROP_MODES
 from ..report.figure_text import format_scores
 from ..report.score_tables import for_terminal
-from ..workflows.evaluate import evaluate
 from .flags import add_device, add_redact
 
 logger = logging.getLogger(__name__)

@@ -3,8 +3,8 @@
 import argparse
 import logging
 
+from ..commands.export import FLOAT32, INT8, Exported, export
 from ..report.figure_text import Table, format_figure
-from ..workflows.export import FLOAT32, INT8, Exported, export
 from .flags import local_path
 
 logger = logging.getLogger(__name__)

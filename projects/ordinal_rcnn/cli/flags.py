@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from ..core.errors import OrdinalRCNNError
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD
+from ..structures.errors import OrdinalRCNNError
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
 
 Value = TypeVar("Value")
 

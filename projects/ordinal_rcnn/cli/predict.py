@@ -6,13 +6,13 @@ import re
 
 from tabulate import tabulate
 
-from ..core.errors import first_few
-from ..core.grades import level_names
-from ..core.run_folder import FILE_NAME
-from ..core.storage import as_path
-from ..core.wording import counted
+from ..commands.predict import predict
 from ..inference.long_run import CSV_NAME, Summary
-from ..workflows.predict import predict
+from ..structures.errors import first_few
+from ..structures.grades import level_names
+from ..structures.run_folder import FILE_NAME
+from ..structures.storage import as_path
+from ..structures.wording import counted
 from .flags import add_group, add_predictor
 
 logger = logging.getLogger(__name__)

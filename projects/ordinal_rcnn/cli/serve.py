@@ -6,9 +6,9 @@ import os
 import threading
 import webbrowser
 
-from ..service import needs_extra
-from ..service.settings import DATABASE_VARIABLE, PASSWORD_VARIABLE, TOKEN_VARIABLE, Settings
-from ..workflows.models import load_predictor
+from ..commands.models import load_predictor
+from ..fleet.service import needs_extra
+from ..fleet.service.settings import DATABASE_VARIABLE, PASSWORD_VARIABLE, TOKEN_VARIABLE, Settings
 from .flags import add_predictor, add_redact, local_path
 
 logger = logging.getLogger(__name__)
@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
     with needs_extra():
-        from ..service.server import serve
+        from ..fleet.service.server import serve
 
         predictor = load_predictor(
             args.weights,

@@ -2,8 +2,8 @@
 
 import argparse
 
+from ..commands.train import Scored, train
 from ..report.figure_text import format_scores
-from ..workflows.train import Scored, train
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,11 +3,11 @@
 import argparse
 
 from ..api import load_predictor
-from ..core.errors import OrdinalRCNNError
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD
-from ..core.wording import counted
+from ..commands.visualize import visualize
 from ..report import drawing
-from ..workflows.visualize import visualize
+from ..structures.errors import OrdinalRCNNError
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
+from ..structures.wording import counted
 from .flags import add_device, add_redact
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.records import Split
+from ..structures.records import Split
 from .against import changed_photos
 from .baselines import baselines
 from .bootstrap import Bootstrap

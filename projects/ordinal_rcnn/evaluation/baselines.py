@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.grades import decode
-from ..core.records import Split
+from ..structures.grades import decode
+from ..structures.records import Split
 from .boxes import Boxes, TrueBoxes
 from .gap import RARE_COUNT, graded_precision
 from .matching import Matches

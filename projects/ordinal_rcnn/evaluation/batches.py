@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import ks_2samp
 
-from ..core.photo_prediction import PhotoPrediction
-from ..core.predictions import Predictions
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.predictions import Predictions
 from .permutation import p_values
 from .slices import MAX_VALUES, column_masks
 

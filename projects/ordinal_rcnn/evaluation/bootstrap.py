@@ -11,8 +11,8 @@ from typing import Any, TypedDict
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from ..core.errors import OrdinalRCNNError
-from ..core.records import Split
+from ..structures.errors import OrdinalRCNNError
+from ..structures.records import Split
 from .gap import graded_precision, plain_precision
 from .matching import Matches
 from .ordinal import agreement, mean_defined, number, ratio

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..core.detections import Detections
-from ..core.grades import UNGRADED
-from ..core.photo_prediction import Detection
-from ..core.records import Region, Split
+from ..structures.detections import Detections
+from ..structures.grades import UNGRADED
+from ..structures.photo_prediction import Detection
+from ..structures.records import Region, Split
 
 
 class Boxes:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from ..core.calibration import (
+from ..structures.calibration import (
     DEFAULT_TARGET_RECALL,
     Calibration,
     CalibrationData,
@@ -16,9 +16,9 @@ from ..core.calibration import (
     temper,
     threshold_for_recall,
 )
-from ..core.errors import OrdinalRCNNError
-from ..core.grades import UNGRADED, Decoder, decode
-from ..core.wording import format_share
+from ..structures.errors import OrdinalRCNNError
+from ..structures.grades import UNGRADED, Decoder, decode
+from ..structures.wording import format_share
 from .matching import Matches
 from .overall import UNREAD, Levels
 from .probabilities import interval_figures, probability_figures

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from ..annotations import Dataset
-from ..annotations.readers.yolo import class_names
-from ..annotations.spec import DEFAULT_ENCODING
-from ..core.errors import OrdinalRCNNError, first_few, validating
-from ..core.folders import files_below
-from ..core.photos import PHOTO_SUFFIXES
-from ..core.predictions import Predictions
-from ..core.records import Box
-from ..core.storage import read_json
-from ..core.tables import fold
+from ..datasets import Dataset
+from ..datasets.readers.yolo import class_names
+from ..datasets.spec import DEFAULT_ENCODING
+from ..structures.errors import OrdinalRCNNError, first_few, validating
+from ..structures.folders import files_below
+from ..structures.photos import PHOTO_SUFFIXES
+from ..structures.predictions import Predictions
+from ..structures.records import Box
+from ..structures.storage import read_json
+from ..structures.tables import fold
 
 _FIX = "Pass --coco-labels with the COCO file whose images and categories the results refer to."
 

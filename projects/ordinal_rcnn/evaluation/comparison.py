@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.grades import UNGRADED
-from ..core.predictions import Predictions
-from ..core.records import Split
+from ..structures.grades import UNGRADED
+from ..structures.predictions import Predictions
+from ..structures.records import Split
 from .baselines import baselines
 from .bootstrap import Bootstrap, Draws, with_verdicts
 from .matching import match

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.records import Split
-from ..core.tables import fold
+from ..structures.records import Split
+from ..structures.tables import fold
 from .boxes import Boxes, FoundBoxes
 from .matching import Matches
 from .mistakes import Mistake

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..core.errors import OrdinalRCNNError
+from ..structures.errors import OrdinalRCNNError
 from .matching import IGNORED, Assignment, Matches
 
 RECALLS = np.linspace(0, 1, 101)

@@ -12,11 +12,11 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from ..core import masks
-from ..core.photo_prediction import Detection
-from ..core.predictions import Predictions
-from ..core.records import Split
-from ..core.wording import warnings_of
+from ..structures import masks
+from ..structures.photo_prediction import Detection
+from ..structures.predictions import Predictions
+from ..structures.records import Split
+from ..structures.wording import warnings_of
 from .boxes import Boxes, FoundBoxes, TrueBoxes
 from .overall import Levels
 from .pairing import pair_classes

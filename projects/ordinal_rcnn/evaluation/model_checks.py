@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ..core.grades import decode
-from ..core.photos import PhotoError
-from ..core.records import Split
-from ..core.tables import fold
 from ..inference import Predictor
+from ..structures.grades import decode
+from ..structures.photos import PhotoError
+from ..structures.records import Split
+from ..structures.tables import fold
 from .bootstrap import weighted_figures
 from .corruptions import CORRUPTIONS, corrupter
 from .matching import match

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..core.grades import CLEAN, UNGRADED, level_names
-from ..core.photo_prediction import Overall, PhotoPrediction
-from ..core.predictions import Predictions
-from ..core.records import Split
+from ..structures.grades import CLEAN, UNGRADED, level_names
+from ..structures.photo_prediction import Overall, PhotoPrediction
+from ..structures.predictions import Predictions
+from ..structures.records import Split
 from .ordinal import agreement, number, ratio
 from .pairing import pair_photos, require_same_grades
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import binomtest
 
-from ..core.grades import CLEAN, CLEAN_NAME, UNGRADED
-from ..core.tables import fold
+from ..structures.grades import CLEAN, CLEAN_NAME, UNGRADED
+from ..structures.tables import fold
 from .bootstrap import Bootstrap, Draws, Estimate
 from .overall import PREFIX, UNREAD, Levels
 from .probabilities import honesty

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..core.errors import OrdinalRCNNError, first_few
-from ..core.grades import UNGRADED
-from ..core.names import PhotoIndex, photo_name
-from ..core.photo_prediction import PhotoPrediction
-from ..core.predictions import Predictions
-from ..core.records import Split
-from ..core.tables import fold
+from ..structures.errors import OrdinalRCNNError, first_few
+from ..structures.grades import UNGRADED
+from ..structures.names import PhotoIndex, photo_name
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.predictions import Predictions
+from ..structures.records import Split
+from ..structures.tables import fold
 
 
 def pair_photos(truth: Split, predictions: Predictions) -> list[PhotoPrediction | None]:

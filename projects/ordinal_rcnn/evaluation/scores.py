@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import OrdinalRCNNError
-from ..core.predictions import Predictions
-from ..core.records import Split
+from ..structures.errors import OrdinalRCNNError
+from ..structures.predictions import Predictions
+from ..structures.records import Split
 from .gap import graded_precision, resolve_tolerance
 from .matching import Matches, match
 from .ordinal import confusion_table, grade_figures, mean_defined, number, ratio

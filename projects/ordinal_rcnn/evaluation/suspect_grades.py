@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..core.grades import CLEAN, UNGRADED
-from ..core.records import Region, Sample
-from ..core.tables import fold
+from ..structures.grades import CLEAN, UNGRADED
+from ..structures.records import Region, Sample
+from ..structures.tables import fold
 from .quick_grader import out_of_fold
 
 LEAST_GRADES = 20

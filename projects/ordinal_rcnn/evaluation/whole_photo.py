@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..core.grades import CLEAN, decode
-from ..core.photo_prediction import Detection, Overall, PhotoPrediction
-from ..core.records import Region, Sample
+from ..structures.grades import CLEAN, decode
+from ..structures.photo_prediction import Detection, Overall, PhotoPrediction
+from ..structures.records import Region, Sample
 
 
 def with_whole_boxes(sample: Sample) -> Sample:

@@ -10,14 +10,14 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 from sklearn.metrics.pairwise import euclidean_distances
 
-from ..annotations.copies import Fingerprint, find_matches, read_fingerprints
-from ..annotations.writers.preannotations import Task, review_queue
-from ..core.photo_prediction import PhotoPrediction
-from ..core.photos import locate_photo
-from ..core.predictions import Predictions
-from ..core.storage import is_remote
-from ..decisions.policy import Policy
-from ..decisions.usable import measured
+from ..datasets.copies import Fingerprint, find_matches, read_fingerprints
+from ..datasets.writers.preannotations import Task, review_queue
+from ..fleet.policy import Policy
+from ..fleet.usable import measured
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.photos import locate_photo
+from ..structures.predictions import Predictions
+from ..structures.storage import is_remote
 
 _COMPARED = 3000
 """The most photos that are compared with each other."""

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
-from ..core.card import ModelCard
-from ..core.detections import Findings
+from ..structures.card import ModelCard
+from ..structures.detections import Findings
 
 
 class Backend(Protocol):

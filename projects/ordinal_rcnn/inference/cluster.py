@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import OrdinalRCNNError, import_extra
-from ..core.photo_prediction import PhotoPrediction
-from ..core.storage import reaching
+from ..structures.errors import OrdinalRCNNError, import_extra
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.storage import reaching
 from .inputs import Input
 from .long_run import Stream
 from .predictor import Predictor

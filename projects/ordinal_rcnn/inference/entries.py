@@ -3,13 +3,13 @@
 import numpy as np
 from PIL import Image
 
-from ..core import masks
-from ..core.card import ModelCard
-from ..core.coverage import COVERAGE_SCORE, covered_share
-from ..core.detections import MAYBE_SUBJECT, Detections, Findings, to_detections, to_overall
-from ..core.photo_prediction import Overall, PhotoPrediction, Subject, implied_levels
-from ..core.photos import Photo
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD
+from ..structures import masks
+from ..structures.card import ModelCard
+from ..structures.coverage import COVERAGE_SCORE, covered_share
+from ..structures.detections import MAYBE_SUBJECT, Detections, Findings, to_detections, to_overall
+from ..structures.photo_prediction import Overall, PhotoPrediction, Subject, implied_levels
+from ..structures.photos import Photo
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
 
 _LEAST_OVERLAP = 0.25
 """A box is on the subject if they share this much of the smaller of the two."""

@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core.errors import OrdinalRCNNError, first_few
-from ..core.folders import Entry, list_folder
-from ..core.manifest import Manifest, ManifestRow, read_manifest
-from ..core.names import is_outside, photo_name
-from ..core.photo_prediction import NO_FILE_NAME
-from ..core.photos import PHOTO_SUFFIXES, locate_photo, looks_like_photo
-from ..core.predictions import PassedOver
-from ..core.records import Split
-from ..core.storage import PathLike, as_path, is_remote, reaching
-from ..core.vehicle_names import assign_vehicles, check_patterns
+from ..structures.errors import OrdinalRCNNError, first_few
+from ..structures.folders import Entry, list_folder
+from ..structures.manifest import Manifest, ManifestRow, read_manifest
+from ..structures.names import is_outside, photo_name
+from ..structures.photo_prediction import NO_FILE_NAME
+from ..structures.photos import PHOTO_SUFFIXES, locate_photo, looks_like_photo
+from ..structures.predictions import PassedOver
+from ..structures.records import Split
+from ..structures.storage import PathLike, as_path, is_remote, reaching
+from ..structures.vehicle_names import assign_vehicles, check_patterns
 
 _MANIFESTS = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods")
 """A workbook is meant as one, and is refused as one."""

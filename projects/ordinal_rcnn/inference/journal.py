@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from ..core.errors import OrdinalRCNNError
-from ..core.photo_prediction import PhotoPrediction
-from ..core.predictions import Predictions
-from ..core.storage import is_remote, reaching
+from ..structures.errors import OrdinalRCNNError
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.predictions import Predictions
+from ..structures.storage import is_remote, reaching
 from .inputs import Input
 
 UPLOAD_SECONDS = 5

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..core.errors import OrdinalRCNNError
-from ..core.folders import stamp
-from ..core.names import photo_name
-from ..core.photo_prediction import COLUMNS, PhotoPrediction
-from ..core.predictions import PassedOver, Predictions, Shard, write_predictions
-from ..core.run_folder import FILE_NAME, FILE_SIGNATURE, unfinished_note
-from ..core.storage import (
+from ..structures.errors import OrdinalRCNNError
+from ..structures.folders import stamp
+from ..structures.names import photo_name
+from ..structures.photo_prediction import COLUMNS, PhotoPrediction
+from ..structures.predictions import PassedOver, Predictions, Shard, write_predictions
+from ..structures.run_folder import FILE_NAME, FILE_SIGNATURE, unfinished_note
+from ..structures.storage import (
     LOCK_NAME,
     PathLike,
     guard_output,

@@ -11,10 +11,10 @@ import numpy as np
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from ..core.card import CARD_KEY, ModelCard
-from ..core.detections import Detections, Findings
-from ..core.errors import OrdinalRCNNError
-from ..core.storage import PathLike, as_path, read_bytes
+from ..structures.card import CARD_KEY, ModelCard
+from ..structures.detections import Detections, Findings
+from ..structures.errors import OrdinalRCNNError
+from ..structures.storage import PathLike, as_path, read_bytes
 from .soundness import check_weights
 
 # ONNX Runtime's own builds send usage events to Microsoft unless this is set before they load.

@@ -13,14 +13,14 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ..core.detections import Findings, empty_predictions
-from ..core.errors import ModelError, OrdinalRCNNError
-from ..core.names import photo_name
-from ..core.photo_prediction import PhotoPrediction
-from ..core.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
-from ..core.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
-from ..core.records import Box, Split
-from ..core.storage import PathLike, is_path, is_remote
+from ..structures.detections import Findings, empty_predictions
+from ..structures.errors import ModelError, OrdinalRCNNError
+from ..structures.names import photo_name
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
+from ..structures.records import Box, Split
+from ..structures.storage import PathLike, is_path, is_remote
 from .backend import Backend
 from .entries import to_entry
 from .inputs import Input, Inputs, find_inputs, split_inputs

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..core.errors import ModelError
+from ..structures.errors import ModelError
 from .backend import Backend
 
 _LARGEST_WEIGHT = 1e20

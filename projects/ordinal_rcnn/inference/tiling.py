@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..core.card import Preprocessing
-from ..core.detections import Detections, Findings
+from ..structures.card import Preprocessing
+from ..structures.detections import Detections, Findings
 
 _SAME_IOU = 0.5
 """Two tiles saw one object if its boxes overlap this much in the area that both tiles see."""

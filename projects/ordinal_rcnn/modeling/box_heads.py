@@ -11,7 +11,7 @@ from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
-from ..core.errors import OrdinalRCNNError
+from ..structures.errors import OrdinalRCNNError
 from .box_predictor import BoxPredictor
 
 _JITTER = 0.1

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..core.errors import OrdinalRCNNError
+from ..structures.errors import OrdinalRCNNError
 
 
 def choose_device(device: str) -> str:

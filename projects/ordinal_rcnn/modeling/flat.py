@@ -10,7 +10,7 @@ from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core.grades import UNGRADED, Decoder, decode
+from ..structures.grades import UNGRADED, Decoder, decode
 from .box_heads import BoxROIHeads, num_grades, require_grades
 from .box_predictor import BoxPredictor, Outputs
 

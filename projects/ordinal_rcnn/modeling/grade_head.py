@@ -7,8 +7,8 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
-from ..core.errors import OrdinalRCNNError
-from ..core.grades import UNGRADED
+from ..structures.errors import OrdinalRCNNError
+from ..structures.grades import UNGRADED
 from .box_heads import num_grades
 from .methods import OrdinalMethod, build_ordinal_method
 from .methods.base import expected_loss

@@ -10,12 +10,12 @@ from detectron2.structures import ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..core.grades import Decoder, decode
+from ..roi_heads import OrdinalROIHeads, grade_targets
+from ..structures.grades import Decoder, decode
 from .agreement import grade_boxes, grade_classes, worst_row
 from .dense_maps import dense_maps, dense_width
 from .map_crops import crop_maps
 from .photo_head import PhotoHead
-from .roi_heads import OrdinalROIHeads, grade_targets
 from .simple_pyramid import SimplePyramid
 from .subject_head import SubjectHead, only_subject
 from .tap import tapped, tapped_width

@@ -12,7 +12,7 @@ from timm.models import VisionTransformer
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
-from ..core.errors import OrdinalRCNNError
+from ..structures.errors import OrdinalRCNNError
 from .timm_weights import create_timm_model
 from .vit import ViT
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..core.detections import MAYBE_SUBJECT
+from ..structures.detections import MAYBE_SUBJECT
 from .tap import Seen
 
 _HIDDEN = 32

@@ -9,7 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from huggingface_hub import hf_hub_download
 
-from ..core.errors import OrdinalRCNNError, suggest
+from ..structures.errors import OrdinalRCNNError, suggest
 
 _HUB = "hf-hub:"
 

@@ -8,14 +8,14 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from PIL import Image, ImageOps
 
-from ..annotations.audit import Audit, Shot
-from ..annotations.audit.findings import CASES_SHOWN, NOTICEABLE_DEGREES
-from ..annotations.audit.labels import RARE_BELOW
-from ..annotations.overview import box_sides, column_counts, has_own_levels, label_counts
-from ..core.grades import level_names
-from ..core.photos import PhotoError
-from ..core.records import Split
-from ..core.storage import PathLike
+from ..datasets.audit import Audit, Shot
+from ..datasets.audit.findings import CASES_SHOWN, NOTICEABLE_DEGREES
+from ..datasets.audit.labels import RARE_BELOW
+from ..datasets.overview import box_sides, column_counts, has_own_levels, label_counts
+from ..structures.grades import level_names
+from ..structures.photos import PhotoError
+from ..structures.records import Split
+from ..structures.storage import PathLike
 from . import drawing
 from .charts import chart, shorten
 from .page import image_uri, write_page

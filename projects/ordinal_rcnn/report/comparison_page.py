@@ -2,8 +2,8 @@
 
 from markupsafe import Markup
 
-from ..core.storage import PathLike
 from ..evaluation.bootstrap import lower_is_better
+from ..structures.storage import PathLike
 from . import comparison_text as text
 from .charts import interval_chart, shorten
 from .page import write_page

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageDraw
 
-from ..core.photo_prediction import PhotoPrediction
-from ..core.photos import Photo, PhotoError, locate_photo
-from ..core.records import Box
 from ..evaluation.analysis import Analysis
 from ..evaluation.boxes import FoundBoxes
 from ..evaluation.galleries import Example, box_label
 from ..evaluation.matching import Matches
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.photos import Photo, PhotoError, locate_photo
+from ..structures.records import Box
 from .drawing import Mark, open_photo, picture, region_marks
 from .page import image_uri
 from .redaction import known_boxes, redacted

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 
-from ..core import masks
-from ..core.grades import UNGRADED, level_names
-from ..core.photo_prediction import Detection, Overall, PhotoPrediction
-from ..core.photos import Photo, PhotoError, read_photo
-from ..core.records import Box, Region, Sample
-from ..core.storage import PathLike
-from ..core.wording import format_share
+from ..structures import masks
+from ..structures.grades import UNGRADED, level_names
+from ..structures.photo_prediction import Detection, Overall, PhotoPrediction
+from ..structures.photos import Photo, PhotoError, read_photo
+from ..structures.records import Box, Region, Sample
+from ..structures.storage import PathLike
+from ..structures.wording import format_share
 
 DEFAULT_MIN_SCORE = 0.3
 UNGRADED_COLOR = "#b0b0b0"

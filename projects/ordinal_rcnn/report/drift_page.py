@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from ..core.photos import PhotoError, locate_photo
-from ..core.predictions import Predictions
-from ..core.wording import format_share
+from ..structures.photos import PhotoError, locate_photo
+from ..structures.predictions import Predictions
+from ..structures.wording import format_share
 from .drawing import DEFAULT_MIN_SCORE, open_photo
 from .figure_text import Scores, Table
 from .page import image_uri, write_page

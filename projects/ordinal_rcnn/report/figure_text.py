@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from ..core.wording import counted, format_share
 from ..evaluation.gap import RARE_COUNT
 from ..evaluation.overall import PREFIX
 from ..evaluation.scores import AP_FIGURES, GRADE_FIGURES
+from ..structures.wording import counted, format_share
 
 PHOTO_FIGURES = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
 _SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")

@@ -10,12 +10,12 @@ import numpy as np
 from PIL import Image
 from pydantic import PrivateAttr
 
-from ..core import masks
-from ..core.card import ModelCard
-from ..core.detections import Detections
-from ..core.errors import import_extra
-from ..core.grades import UNGRADED
-from ..core.photo_prediction import PhotoPrediction
+from ..structures import masks
+from ..structures.card import ModelCard
+from ..structures.detections import Detections
+from ..structures.errors import import_extra
+from ..structures.grades import UNGRADED
+from ..structures.photo_prediction import PhotoPrediction
 from .drawing import DEFAULT_MIN_SCORE, detection_marks, open_photo, overall_caption, picture
 from .redaction import classes_to_redact, known_boxes, redacted
 

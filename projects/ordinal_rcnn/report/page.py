@@ -8,8 +8,8 @@ import jinja2
 from PIL import Image
 
 from .. import __version__
-from ..core.storage import PathLike, write_text
-from ..core.wording import format_share
+from ..structures.storage import PathLike, write_text
+from ..structures.wording import format_share
 from .figure_text import format_estimate, format_figure
 
 _environment = jinja2.Environment(

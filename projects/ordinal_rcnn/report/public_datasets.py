@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
-from ..annotations.catalogue.entries import Entry, entries
+from ..datasets.catalogue.entries import Entry, entries
 
 OnDisk = Mapping[str, Sequence[str]]
 """The splits of each built-in name that are on disk."""

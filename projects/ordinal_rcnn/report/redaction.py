@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from ..core.errors import OrdinalRCNNError, suggest
-from ..core.photo_prediction import PhotoPrediction
-from ..core.photos import Photo
-from ..core.records import Box, Sample
-from ..core.tables import fold
+from ..structures.errors import OrdinalRCNNError, suggest
+from ..structures.photo_prediction import PhotoPrediction
+from ..structures.photos import Photo
+from ..structures.records import Box, Sample
+from ..structures.tables import fold
 from .drawing import UNGRADED_COLOR
 
 _REDACTED_SIDE = 20

@@ -1,6 +1,6 @@
 """The plain sentences that open a report: what it means for a depot, then how good and how sure."""
 
-from ..core.wording import format_share
+from ..structures.wording import format_share
 from .figure_text import Scores, format_estimate, format_figure
 
 BASELINE_NAMES = {"size_only": "grading by box size alone", "constant": "one constant grade"}

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..annotations import Dataset
-from ..core.grades import level_names
-from ..core.photos import PhotoError
-from ..core.storage import write_csv
-from ..core.wording import format_share
+from ..datasets import Dataset
 from ..evaluation.suspect_grades import LEAST_GRADES, LEAST_VEHICLES, Label, Ranking
+from ..structures.grades import level_names
+from ..structures.photos import PhotoError
+from ..structures.storage import write_csv
+from ..structures.wording import format_share
 from .drawing import draw_marks, open_photo, region_marks
 from .page import image_uri, write_page
 from .redaction import known_boxes, redacted

@@ -4,7 +4,7 @@ from coral_pytorch.dataset import corn_label_from_logits
 from coral_pytorch.losses import corn_loss
 from dlordinal.losses import CORNLoss
 
-from ordinal_rcnn.core.grades import decode
+from ordinal_rcnn.structures.grades import decode
 from tests.modeling.methods import builders as b
 
 

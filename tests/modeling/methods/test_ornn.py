@@ -3,7 +3,7 @@ import torch
 from coral_pytorch.dataset import levels_from_labelbatch, proba_to_label
 from coral_pytorch.losses import coral_loss
 
-from ordinal_rcnn.core.grades import decode
+from ordinal_rcnn.structures.grades import decode
 from tests.modeling.methods import builders as b
 
 

@@ -11,7 +11,7 @@ from scipy.stats import binom
 
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.cli import main
-from tests.training import train_words
+from tests.training.builders import train_words
 
 TRAIN_AND_EXPORT = """
 import sys

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.core.grades import decode
 from ordinal_rcnn.modeling.methods import METHODS
+from ordinal_rcnn.structures.grades import decode
 from tests.modeling.methods.builders import NAMES, make_head, regions
 
 every_method = pytest.mark.parametrize("name", NAMES)

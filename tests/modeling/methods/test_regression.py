@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ordinal_rcnn.core.grades import DECODERS, decode
+from ordinal_rcnn.structures.grades import DECODERS, decode
 from tests.modeling.methods import builders as b
 
 VALUES = torch.tensor([[-3.0], [0.25], [1.0], [1.75], [9.0]])

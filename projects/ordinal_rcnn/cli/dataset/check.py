@@ -2,7 +2,7 @@
 
 import argparse
 
-from ...workflows.dataset.check import check
+from ...commands.dataset.check import check
 from ..flags import add_redact, local_path
 
 

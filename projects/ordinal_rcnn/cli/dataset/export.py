@@ -4,12 +4,12 @@ import argparse
 import logging
 from pathlib import Path
 
-from ...annotations import count_table
-from ...annotations.writers import preannotations
-from ...core.errors import OrdinalRCNNError, first_few
-from ...core.names import photo_name
-from ...core.wording import counted
-from ...workflows.dataset.export import export_split, export_tasks
+from ...commands.dataset.export import export_split, export_tasks
+from ...datasets import count_table
+from ...datasets.writers import preannotations
+from ...structures.errors import OrdinalRCNNError, first_few
+from ...structures.names import photo_name
+from ...structures.wording import counted
 from ..flags import local_path
 
 logger = logging.getLogger(__name__)

@@ -4,10 +4,10 @@ import argparse
 import shlex
 from typing import get_args
 
-from ...annotations import count_table
-from ...annotations.loading import SPEC_NAME
-from ...annotations.spec import DEFAULT_ENCODING, Format
-from ...workflows.dataset.init import init_dataset
+from ...commands.dataset.init import init_dataset
+from ...datasets import count_table
+from ...datasets.loading import SPEC_NAME
+from ...datasets.spec import DEFAULT_ENCODING, Format
 from ..flags import local_path
 
 

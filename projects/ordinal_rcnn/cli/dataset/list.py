@@ -2,8 +2,8 @@
 
 import argparse
 
+from ...commands.dataset.list import list_datasets
 from ...report.public_datasets import description, overview
-from ...workflows.dataset.list import list_datasets
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 from typing import get_args
 
-from ...annotations.spec import Format
-from ...workflows.dataset.merge import merge
+from ...commands.dataset.merge import merge
+from ...datasets.spec import Format
 from ..flags import local_path
 from .outcome import report
 

@@ -3,9 +3,9 @@
 import logging
 import shlex
 
-from ...annotations import count_table, load_dataset
-from ...annotations.splitting.pool import Outcome
-from ...core.wording import counted
+from ...datasets import count_table, load_dataset
+from ...datasets.splitting.pool import Outcome
+from ...structures.wording import counted
 
 logger = logging.getLogger(__name__)
 

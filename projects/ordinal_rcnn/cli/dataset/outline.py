@@ -3,9 +3,9 @@
 import argparse
 import logging
 
-from ...core.errors import first_few
-from ...core.wording import counted
-from ...workflows.dataset import outline as workflow
+from ...commands.dataset import outline as workflow
+from ...structures.errors import first_few
+from ...structures.wording import counted
 from ..flags import add_device, local_path
 
 logger = logging.getLogger(__name__)

@@ -2,8 +2,8 @@
 
 import argparse
 
-from ...core.errors import OrdinalRCNNError
-from ...workflows.dataset.split import DEFAULT_SHARES, HELD_OUT_SPLIT, split_dataset
+from ...commands.dataset.split import DEFAULT_SHARES, HELD_OUT_SPLIT, split_dataset
+from ...structures.errors import OrdinalRCNNError
 from ..flags import local_path, named_values
 from .outcome import report
 

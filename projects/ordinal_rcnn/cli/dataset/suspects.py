@@ -3,9 +3,9 @@
 import argparse
 import logging
 
-from ...core.errors import first_few
+from ...commands.dataset.suspects import DEFAULT_CONFIG, DEFAULT_PICTURES, suspects
 from ...report.suspects_page import summary
-from ...workflows.dataset.suspects import DEFAULT_CONFIG, DEFAULT_PICTURES, suspects
+from ...structures.errors import first_few
 from ..flags import add_redact, local_path
 
 logger = logging.getLogger(__name__)

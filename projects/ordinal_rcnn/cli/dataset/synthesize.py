@@ -4,9 +4,9 @@ import argparse
 import shlex
 from pathlib import Path
 
-from ...annotations import count_table
-from ...annotations.synthetic import CLASSES
-from ...workflows.dataset.synthesize import synthesize_dataset
+from ...commands.dataset.synthesize import synthesize_dataset
+from ...datasets import count_table
+from ...datasets.synthetic import CLASSES
 from ..flags import local_path, named_values
 
 _COUNTS = "train=200 val=50"

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...core.errors import OrdinalRCNNError
+from ...structures.errors import OrdinalRCNNError
 from .base import OrdinalMethod, with_spare_row
 from .cuts import log_sigmoid
 from .registry import register_ordinal_method

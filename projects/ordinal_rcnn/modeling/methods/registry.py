@@ -10,7 +10,7 @@ from typing import TypeVar
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ...core.errors import OrdinalRCNNError, suggest
+from ...structures.errors import OrdinalRCNNError, suggest
 from .base import OrdinalMethod
 
 FILES_VARIABLE = "ORDINAL_RCNN_METHODS"

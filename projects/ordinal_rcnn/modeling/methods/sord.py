@@ -9,7 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ...core.errors import OrdinalRCNNError, suggest
+from ...structures.errors import OrdinalRCNNError, suggest
 from .registry import register_ordinal_method
 from .softmax import Softmax
 

@@ -1,0 +1,228 @@
+"""Readers for the public datasets whose labels are in no common format."""
+
+import hashlib
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...structures.folders import files_below
+from ...structures.masks import from_patch
+from ...structures.photos import PHOTO_SUFFIXES
+from ...structures.storage import read_json, read_text
+from ...structures.tables import read_table
+from ..raw import LabelledPhoto, Labels, Shape
+from ..readers import coco, read_source
+from ..readers.geometry import Outline, corner_box, polygons, size_of
+from ..readers.label_files import label_files, reading
+from ..spec import Source
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Grades cut from a quantity. A value on an edge belongs to the grade above it."""
+
+    edges: list[float]
+    names: list[str]
+
+    def __call__(self, value: float) -> str:
+        return self.names[bisect_right(self.edges, value)]
+
+
+SOILING = ["transparent", "semi-transparent", "opaque"]
+DEFECT_AREA = Bins([0.01, 0.05], ["area under 1%", "area 1-5%", "area 5% and up"])
+UTKFACE_AGE = Bins(
+    [3, 13, 20, 30, 40, 50, 60], ["0-2", "3-12", "13-19", "20-29", "30-39", "40-49", "50-59", "60+"]
+)
+MORPH_AGE = Bins([20, 30, 40, 50], ["16-19", "20-29", "30-39", "40-49", "50+"])
+AVA_SCORE = Bins([4.5, 5, 5.5, 6], ["under 4.5", "4.5-5", "5-5.5", "5.5-6", "6 and up"])
+AADB_SCORE = Bins([0.2, 0.4, 0.6, 0.8], ["0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1"])
+
+_SMALLEST_REGION = 16  # pixels
+
+
+def side_of(group: str) -> str:
+    """Put a fifth of all groups in `val`, by a hash that is the same on every machine."""
+    return "val" if int(hashlib.sha256(group.encode()).hexdigest(), 16) % 5 == 0 else "train"
+
+
+def tomatod(source: Source, split: str) -> Labels:
+    """Name the categories as the training file does: the test file lists all their names as one."""
+    training = source.annotations.with_name("tomatOD_train.json")
+    path = training if training.exists() else source.annotations
+    with reading(path, "the file", "COCO"):
+        categories = read_json(path)["categories"]
+        if isinstance(names := categories[0]["name"], list):
+            categories = [{"id": id_, "name": name} for id_, name in enumerate(names, 1)]
+    return coco.read(source, categories)
+
+
+def xbd(source: Source, split: str) -> Labels:
+    """Read the post-disaster tiles, whose buildings are WKT polygons in pixels."""
+    labels = Labels()
+    for path in label_files(source, ".json"):
+        if not path.stem.endswith("_post_disaster"):
+            continue
+        with reading(path, "the file", "xBD"):
+            document = read_json(path)
+            metadata = document.get("metadata", {})
+            size = size_of(metadata.get("width"), metadata.get("height"))
+            photo = LabelledPhoto(path.stem, path, size)
+            photo.columns = {"disaster": path.stem.partition("_")[0]}
+            for building in document["features"]["xy"]:
+                outer_ring = building["wkt"].rpartition("((")[2].partition(")")[0]
+                box, outline = polygons(outer_ring.replace(",", " ").split())
+                photo.shapes.append(Shape(None, box, building["properties"], False, outline))
+        labels.photos.append(photo)
+    return labels
+
+
+def woodscape(source: Source, split: str) -> Labels:
+    """Box each connected patch of soiling, and grade it by the median of its pixels' levels."""
+    labels = Labels()
+    is_unsplit = source.annotations.name == "gt_labels"
+    for path in label_files(source, ".png"):
+        # Neighbouring frames are near copies, so a hundred consecutive ones stay together.
+        run = f"frames {path.stem.partition('_')[0][:-2]}xx" if is_unsplit else ""
+        if is_unsplit and side_of(run) != split:
+            continue
+        photo = LabelledPhoto(path.stem, path, vehicle=run)
+        photo.columns = {"camera": path.stem.rpartition("_")[2]}
+        with reading(path, "the mask", "WoodScape soiling"):
+            for (box, outline), levels in _regions(path, photo, labels):
+                if levels.max() > len(SOILING):
+                    raise ValueError(f"it holds the level {levels.max()}; levels are 0 to 3")
+                grade = SOILING[int(np.median(levels)) - 1]
+                photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
+        labels.photos.append(photo)
+    return labels
+
+
+def mvtec(source: Source, split: str) -> Labels:
+    """Box each connected defect. Only the publisher's test photos have any, so they are divided."""
+    labels = Labels()
+    for name in files_below(source.images, PHOTO_SUFFIXES):
+        parts = name.split("/")
+        if len(parts) != 4 or parts[1] not in ("train", "test"):
+            continue
+        category, side, defect, base = parts
+        if split != ("train" if side == "train" else side_of(name)):
+            continue
+        photo = LabelledPhoto(name, source.images, vehicle=name)
+        photo.columns = {"category": category, "defect": defect}
+        if defect != "good":
+            mask = (
+                source.images / category / "ground_truth" / defect / f"{Path(base).stem}_mask.png"
+            )
+            for (box, outline), pixels in _regions(mask, photo, labels):
+                grade = DEFECT_AREA(float(pixels.size / np.prod(photo.size or 1)))
+                photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
+        labels.photos.append(photo)
+    return labels
+
+
+def _regions(
+    path: Path, photo: LabelledPhoto, labels: Labels
+) -> Iterator[tuple[Outline, np.ndarray]]:
+    """Size a photo by its mask, and yield the outline and pixels of each connected region."""
+    from scipy import ndimage  # slow to import, and few datasets need it
+
+    with Image.open(path) as image:
+        photo.size, mask = image.size, np.asarray(image.getchannel(0))
+    numbered, _ = ndimage.label(mask, structure=np.ones((3, 3)))
+    for number, (rows, columns) in enumerate(ndimage.find_objects(numbered), 1):
+        patch = numbered[rows, columns] == number
+        values = mask[rows, columns][patch]
+        box = corner_box(columns.start, rows.start, columns.stop, rows.stop)
+        if values.size < _SMALLEST_REGION:
+            photo.ignored.append(box)
+            labels.notes.add(f"Specks of under {_SMALLEST_REGION} pixels left out", photo.name)
+        else:
+            yield (box, from_patch(patch, columns.start, rows.start, image.size)), values
+
+
+def aptos(source: Source, split: str) -> Labels:
+    """Divide the one labelled table."""
+    labels = read_source(source)
+    return replace(labels, photos=[one for one in labels.photos if side_of(one.name) == split])
+
+
+def eyepacs(source: Source, split: str) -> Labels:
+    """Take the public part of the test set as `val`, and the private part as `test`."""
+    labels = read_source(source)
+    if usage := {"val": "Public", "test": "Private"}.get(split):
+        labels.photos = [one for one in labels.photos if one.shapes[0].attribute("usage") == usage]
+    return labels
+
+
+def utkface(source: Source, split: str) -> Labels:
+    """Read the age from each name. Other fields are sometimes missing, and are not used."""
+    labels = Labels()
+    for name in files_below(source.images, PHOTO_SUFFIXES):
+        stem = name.rpartition("/")[2].partition(".")[0]  # shared by a photo and its crop
+        if side_of(stem) != split:
+            continue
+        if age := re.match(r"(\d+)_", stem):
+            labels.photos.append(_graded(name, source.images, UTKFACE_AGE(int(age[1])), stem))
+        else:
+            labels.notes.add("Photos left out because their names hold no age", name)
+    return labels
+
+
+def morph(source: Source, split: str) -> Labels:
+    """Bin the ages, and keep each person on one side."""
+    table = read_table(source.annotations, ["id_num", "age", "photo"])
+    person, age, name = (table.column(key) or key for key in ("id_num", "age", "photo"))
+    return Labels(
+        [
+            _graded(
+                row[name], table.path, MORPH_AGE(table.number(line, age, row[age])), row[person]
+            )
+            for line, row in table.rows
+            if side_of(row[person]) == split
+        ]
+    )
+
+
+def ava(source: Source, split: str) -> Labels:
+    """Bin each photo's mean vote. Every download lacks a few photos, which are passed over."""
+    path = source.root / "AVA.txt"
+    test_list = source.root / "aesthetics_image_lists" / "generic_test.jpgl"
+    test = set(read_text(test_list).split()) if test_list.exists() else set()
+    on_disk = {Path(name).stem for name in files_below(source.images, PHOTO_SUFFIXES)}
+    labels = Labels()
+    for number, fields in _rows(path):
+        with reading(path, f"line {number}", "AVA"):
+            id_, votes = fields[1], [int(fields[column]) for column in range(2, 12)]
+        if split != ("test" if id_ in test else side_of(id_)):
+            continue
+        if id_ in on_disk and any(votes):
+            mean = sum(score * count for score, count in enumerate(votes, 1)) / sum(votes)
+            labels.photos.append(_graded(id_, path, AVA_SCORE(mean)))
+        else:
+            labels.notes.add("Photos left out because they are not on disk or have no vote", id_)
+    return labels
+
+
+def aadb(source: Source, split: str) -> Labels:
+    """Bin the scores of one list."""
+    labels, path = Labels(), source.annotations
+    for number, fields in _rows(path):
+        with reading(path, f"line {number}", "AADB"):
+            name, score = fields
+            labels.photos.append(_graded(name, path, AADB_SCORE(float(score))))
+    return labels
+
+
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if fields := line.split():
+            yield number, fields
+
+
+def _graded(name: str, origin: Path, grade: str, group: str = "") -> LabelledPhoto:
+    return LabelledPhoto(name, origin, shapes=[Shape(grade, None)], vehicle=group)

@@ -1,0 +1,153 @@
+"""COCO, as CVAT, Roboflow and `dataset export` write it: one file, or a folder of them."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ...structures.masks import box_around, from_coco
+from ...structures.storage import read_json
+from ..raw import LabelledPhoto, Labels, Shape
+from ..spec import Source
+from .geometry import polygons, size_of, sized_box, turned_box
+from .label_files import MALFORMED, label_files, malformed, reading
+from .subsets import stated_subset
+
+_OTHER_TASK = re.compile(r"(?:captions|person_keypoints|stuff|panoptic|labels|image_info)(_.*)")
+
+
+def read(source: Source, categories: Any = None) -> Labels:
+    """Read a source, with its own categories or others. A shape's attributes are its annotation."""
+    labels = Labels()
+    paths = label_files(source, ".json")
+    for path in paths:
+        document = read_json(path, source.encoding)
+        if len(paths) > 1 and is_for_another_task(path, document):
+            labels.notes.add("COCO files passed over, as they are for another task", path.name)
+        else:
+            _read_file(
+                path, document | {"categories": categories} if categories else document, labels
+            )
+    return labels
+
+
+def is_for_another_task(path: Path, document: Any) -> bool:
+    """Tell a file of captions, keypoints and the like from the instances that it comes with."""
+    name = _OTHER_TASK.fullmatch(path.name)
+    if name and path.with_name(f"instances{name[1]}").exists():
+        return True
+    match document:
+        case {"annotations": [{"caption": _} as first, *_]}:
+            return "category_id" not in first
+    return bool(name) and path.name.startswith(("captions", "image_info"))
+
+
+def _read_file(path: Path, document: Any, labels: Labels) -> None:
+    photos: dict[str, LabelledPhoto] = {}
+    with reading(path, "the file", "COCO"):
+        if not isinstance(document, dict):
+            raise ValueError("it is not an object with images, annotations and categories")
+        for image in _records(document["images"]):
+            photo = _photo(path, image)
+            if photos.setdefault(_id(image["id"]), photo) is not photo:
+                raise ValueError(f"two images have the id {image['id']!r}")
+        names: dict[str, str] = {}
+        for category in _records(document["categories"]):
+            name = "" if category.get("name") is None else category["name"]
+            if isinstance(name, list | dict):
+                raise ValueError(f"the category {category['id']!r} has several names, {name}")
+            if names.setdefault(_id(category["id"]), str(name)) != str(name):
+                raise ValueError(f"two categories have the id {category['id']!r}")
+        annotations = _records(document["annotations"])
+        grades = [str(name) for name in document.get("grades", ())]
+    if grades:
+        labels.options["grade"] = grades
+    for number, annotation in enumerate(annotations, 1):
+        try:
+            photo = _find(photos, annotation, "image_id")
+            if grades and isinstance(grade := annotation.get("grade"), int):
+                annotation["grade"] = grades[grade] if grade >= 0 else None
+            shape = _shape(annotation, _find(names, annotation, "category_id"), photo, labels)
+        except MALFORMED as error:
+            raise malformed(path, f"annotation {number}", "COCO", error) from None
+        if shape is None:
+            labels.skip(photo, "mask with no pixel")
+        else:
+            photo.shapes.append(shape._replace(bbox=None) if document.get("whole_photo") else shape)
+    labels.photos += photos.values()
+
+
+def _records(section: Any) -> list[Any]:
+    """AI-Hub's files, one for each photo, have a lone object where COCO has a list."""
+    return [section] if isinstance(section, dict) else list(section)
+
+
+def _id(value: Any) -> str:
+    return str(value).removesuffix(".0")
+
+
+def _find(records: dict[str, Any], annotation: dict[str, Any], key: str) -> Any:
+    if key not in annotation and len(records) == 1:
+        return next(iter(records.values()))
+    found = records.get(_id(annotation[key]))
+    if found is None:
+        raise ValueError(f"its {key} {annotation[key]!r} is not in the file")
+    return found
+
+
+def _photo(path: Path, image: dict[str, Any]) -> LabelledPhoto:
+    name, columns = image["file_name"], image.get("columns") or {}
+    if not isinstance(name, str) or not name.strip():
+        raise ValueError(f"image {image['id']!r} has the file_name {name!r}")
+    ignored = image.get("ignored")
+    return LabelledPhoto(
+        name,
+        path,
+        size_of(image.get("width"), image.get("height")),
+        incomplete=image.get("incomplete") is True,
+        ignored=[sized_box(*box) for box in ignored] if isinstance(ignored, list) else [],
+        subset=stated_subset(image),
+        vehicle=str(image.get("vehicle") or ""),
+        columns={column: str(cell) for column, cell in columns.items()},
+    )
+
+
+def _shape(
+    annotation: dict[str, Any], label: str, photo: LabelledPhoto, labels: Labels
+) -> Shape | None:
+    stated, drawn = annotation.get("bbox"), annotation.get("segmentation")
+    if stated and (not isinstance(stated, list) or len(stated) != 4):
+        raise ValueError(f"its bbox is {stated!r}, not x, y, width and height")
+    bbox = sized_box(*stated) if stated else None
+    is_mask, around, outline = isinstance(drawn, dict), None, None
+    try:
+        if drawn and drawn != [[]]:
+            around, outline = _mask(drawn, photo) if is_mask else polygons(drawn)
+        elif bbox is None:
+            raise KeyError("bbox")
+    except MALFORMED:
+        if bbox is None:
+            raise
+        labels.drop_mask(photo)
+    if bbox is None or not (bbox[2] or bbox[3]):  # converters write zeros for "not computed"
+        bbox = around or bbox
+    if bbox is None:
+        return None
+    crowd = annotation.get("iscrowd") in (1, "1")
+    attributes = annotation.get("attributes")
+    if isinstance(attributes, dict) and "occluded" in attributes:
+        # CVAT wrote this. It gives a turned box unturned, and calls every mask a crowd.
+        if not (is_mask or around):
+            bbox = turned_box(bbox, float(attributes.get("rotation") or 0))
+        if crowd and is_mask:
+            crowd = False
+            labels.notes.add("CVAT masks marked iscrowd, read as ordinary regions", photo.name)
+    return Shape(label, bbox, annotation, crowd, outline if around else None)
+
+
+def _mask(segmentation: Any, photo: LabelledPhoto) -> tuple[Any, Any]:
+    mask = from_coco(segmentation)
+    height, width = mask["size"]
+    photo.size = photo.size or (width, height)
+    if photo.size != (width, height):
+        raise ValueError(f"its mask is {width} by {height} pixels, which its image is not")
+    return box_around(mask), mask

@@ -1,0 +1,91 @@
+"""LabelMe: a JSON file for each photo, with the grade in the label, flags or description."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from ...structures.masks import box_around, from_patch
+from ...structures.names import photo_name
+from ...structures.storage import read_json
+from ...structures.tables import fold
+from ..raw import LabelledPhoto, Labels, Shape
+from ..spec import Source
+from .geometry import Outline, ellipse, enclosing_box, polygons, size_of
+from .groups import join_groups
+from .label_files import label_files, photo_of_file, reading
+from .run_lengths import png_patch
+
+
+def read(source: Source) -> Labels:
+    """Read a source. A shape's attributes are its whole record."""
+    labels = Labels()
+    for path in label_files(source, ".json"):
+        document = read_json(path, source.encoding)
+        with reading(path, "the file", "LabelMe"):
+            records = list(document["shapes"])
+            photo = _photo(path, document, source)
+            _add_shapes(photo, records, source, labels)
+            if any((document.get("flags") or {}).values()):
+                photo.shapes.insert(0, Shape(None, None, {"flags": document["flags"]}))
+        labels.photos.append(photo)
+    return labels
+
+
+def _photo(path: Path, document: dict[str, Any], source: Source) -> LabelledPhoto:
+    declared = photo_name(document.get("imagePath") or "")
+    photo = photo_of_file(source, path, declared.rpartition("/")[2])
+    if "/" in declared:
+        photo.other_names += (os.path.normpath(path.parent / declared),)
+    photo.size = size_of(document.get("imageWidth"), document.get("imageHeight"))
+    return photo
+
+
+def _add_shapes(photo: LabelledPhoto, records: list[Any], source: Source, labels: Labels) -> None:
+    groups, boxless = [], []
+    for number, record in enumerate(records, 1):
+        with reading(photo.origin, f"shape {number}", "LabelMe"):
+            kind = record.get("shape_type") or "polygon"
+            label = "" if record["label"] is None else str(record["label"])
+            points = [float(value) for x, y in record.pop("points") for value in (x, y)]
+            if label == "_background_":
+                labels.notes.add("Shapes left out because they mark the background", photo.name)
+            elif kind in ("point", "points"):
+                boxless.append((kind, points))
+            elif label == "__ignore__":
+                photo.ignored.append(_outline(kind, points)[0])
+                labels.notes.add("Areas marked __ignore__, neither found nor missed", photo.name)
+            else:
+                is_mask = kind == "mask" and record.get("mask")
+                box, outline = (
+                    _mask(record.pop("mask"), points, photo, labels)
+                    if is_mask
+                    else _outline(kind, points)
+                )
+                photo.shapes.append(Shape(label, box, record, False, outline))
+                groups.append(None if (group := record.get("group_id")) is None else str(group))
+    if fold(source.grade_from.attribute or "") != "group_id":
+        join_groups(photo, groups, source, labels)
+    for kind, points in boxless:
+        labels.skip(photo, kind, points)
+
+
+def _outline(kind: str, points: list[float]) -> Outline:
+    if kind == "circle":
+        cx, cy, x, y = points
+        radius = math.hypot(x - cx, y - cy)
+        return ellipse(cx, cy, radius, radius)
+    return polygons(points) if kind == "polygon" else (enclosing_box(points), None)
+
+
+def _mask(png: str, points: list[float], photo: LabelledPhoto, labels: Labels) -> Outline:
+    """A mask is a picture of its own box, whose first and last pixels the two points are."""
+    box = enclosing_box(points)
+    try:
+        mask = from_patch(png_patch(png), round(box[0]), round(box[1]), photo.size or (0, 0))
+        if around := box_around(mask):
+            return around, mask
+    except ValueError:
+        pass
+    labels.drop_mask(photo)
+    return box, None

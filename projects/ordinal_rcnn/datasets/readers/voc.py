@@ -1,0 +1,100 @@
+"""Pascal VOC: an XML file for each photo, with CVAT's attributes or children of your own."""
+
+import math
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+import numpy as np
+from PIL import Image
+
+from ...structures.masks import box_around, from_patch
+from ..raw import LabelledPhoto, Labels, Shape
+from ..spec import Source
+from .geometry import Outline, corner_box, polygons, size_of, sized_box, turned_box
+from .label_files import label_files, photo_of_file, reading
+from .xml_file import read_xml
+
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MASK_SLACK = 5  # pixels; VOC draws a void border of this width around each object
+
+
+def read(source: Source) -> Labels:
+    """Read a source. Coordinates are taken as they stand, with no one-pixel offset."""
+    labels = Labels()
+    for path in label_files(source, ".xml"):
+        root = read_xml(path, source.encoding)
+        with reading(path, "the file", "Pascal VOC"):
+            if root.tag != "annotation":
+                raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
+            photo = photo_of_file(source, path, root.findtext("filename") or "")
+            photo.size = size_of(_text(root, "size/width"), _text(root, "size/height"))
+        photo.shapes = _shapes(path, root)
+        if _text(root, "segmented") == "1":
+            _add_masks(
+                path.parent.with_name("SegmentationObject") / f"{path.stem}.png", photo, labels
+            )
+        labels.photos.append(photo)
+    return labels
+
+
+def _text(element: Element, path: str) -> str:
+    return (element.findtext(path) or "").strip()
+
+
+def _shapes(path: Path, root: Element) -> list[Shape]:
+    shapes = []
+    for number, element in enumerate(root.findall("object"), 1):
+        with reading(path, f"object {number}", "Pascal VOC"):
+            if _text(element, "deleted") != "1":
+                shapes.append(_shape(element))
+    return shapes
+
+
+def _shape(element: Element) -> Shape:
+    attributes: dict[str, str] = {}
+    for child in element:
+        if child.tag == "attributes":
+            attributes |= {_text(one, "name"): _text(one, "value") for one in child}
+        elif child.tag not in ("bndbox", "robndbox", "polygon"):
+            attributes.setdefault(child.tag, child.text or "")
+    attributes.pop("name", None)
+    box, outline = _outline(element, float(attributes.get("rotation") or 0))
+    return Shape(_text(element, "name"), box, attributes, False, outline)
+
+
+def _outline(element: Element, degrees: float) -> Outline:
+    # Roboflow writes <x1>, <y1>, <x2>...; other tools write a <pt> with <x> and <y>.
+    rings = [
+        [one.text for one in polygon.iter() if one.tag.rstrip("0123456789") in ("x", "y")]
+        for polygon in element.findall("polygon")
+    ]
+    box, outline = polygons(rings) if any(rings) else (None, None)
+    if corners := {one.tag: one.text for one in element.findall("bndbox/*")}:
+        return turned_box(corner_box(*(corners[name] for name in _CORNERS)), degrees), outline
+    if turned := {one.tag: float(one.text or "") for one in element.findall("robndbox/*")}:
+        cx, cy, width, height, radians = (turned[key] for key in ("cx", "cy", "w", "h", "angle"))
+        upright = sized_box(cx - width / 2, cy - height / 2, width, height)
+        return turned_box(upright, math.degrees(radians)), outline
+    if box is None:
+        raise KeyError("bndbox")
+    return box, outline
+
+
+def _add_masks(path: Path, photo: LabelledPhoto, labels: Labels) -> None:
+    """Give object n the pixels of index n, if they fill its box: some tools number otherwise."""
+    if not path.is_file():
+        return
+    try:
+        with Image.open(path, formats=["PNG"]) as image:
+            photo.size = photo.size or image.size
+            fits = image.mode in ("P", "L") and image.size == photo.size
+            indices = np.asarray(image) if fits else None
+    except (OSError, SyntaxError, Image.DecompressionBombError):
+        indices = None
+    for number, shape in enumerate(photo.shapes):
+        mask = indices is not None and from_patch(indices == number + 1, 0, 0, image.size)
+        box = mask and box_around(mask)
+        if box and shape.bbox and np.allclose(box, shape.bbox, rtol=0, atol=2 * _MASK_SLACK):
+            photo.shapes[number] = shape._replace(segmentation=mask)
+        elif not shape.segmentation:
+            labels.drop_mask(photo)

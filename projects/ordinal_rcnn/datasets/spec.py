@@ -1,0 +1,279 @@
+"""The dataset spec: one YAML file that says where the labels are and what they mean."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from ..structures.errors import suggest, validating
+from ..structures.grades import CLEAN_NAME
+from ..structures.storage import PathLike, read_yaml
+from ..structures.tables import fold, tidy
+
+FORMAT_VERSION = 1
+DEFAULT_ENCODING = "utf-8-sig"
+
+Format = Literal["coco", "yolo", "voc", "cvat", "label_studio", "labelme", "csv", "folders"]
+Column = Literal[
+    "file_name", "class", "xmin", "ymin", "xmax", "ymax", "width", "height", "xcenter", "ycenter"
+]
+
+
+def value_key(value: object) -> str:
+    """Return the key under which a grade is matched: `Heavy ` is `heavy`, and `2.0` is `2`."""
+    text = fold(str(value))
+    number = re.fullmatch(r"0*(\d+)(?:[.,]0*)?", text)
+    return number[1] if number else text
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        " ".encode(name)
+    except LookupError:
+        raise ValueError("not a known text encoding; try cp949, cp1252 or utf-16") from None
+    return DEFAULT_ENCODING if fold(name) in ("utf-8", "utf8") else name
+
+
+def _path(value: Any) -> Any:
+    return Path(value.strip().replace("\\", "/")).expanduser() if isinstance(value, str) else value
+
+
+Name = Annotated[str, AfterValidator(tidy), Field(min_length=1)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
+Patterns = Annotated[
+    tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(_as_list)
+]
+Encoding = Annotated[str, AfterValidator(_encoding)]
+SpecPath = Annotated[Path, BeforeValidator(_path)]
+SpecFormat = Annotated[Format, BeforeValidator(lambda v: fold(v) if isinstance(v, str) else v)]
+Identifier = Annotated[Name, Field(pattern=r"^\w[\w. -]*$")]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, entries: Any) -> Any:
+        if isinstance(entries, cls):
+            return entries
+        if not isinstance(entries, dict):
+            raise ValueError(f"expected keys such as {', '.join(list(cls.model_fields)[:4])}")
+        for key in entries:
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
+        return {key: value for key, value in entries.items() if value not in ("", "null", "~")}
+
+
+class GradeFrom(_Section):
+    """Where a box's grade is. With neither key (`grade_from: none`) every box is ungraded."""
+
+    attribute: Name | None = None
+    class_name: Name | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.attribute and self.class_name:
+            raise ValueError("give either attribute or class_name, not both")
+        template = self.class_name or "{grade}"
+        if template.count("{grade}") != 1 or template.count("{class}") > 1:
+            raise ValueError('class_name must hold {grade} once, as in "{grade}-{class}"')
+        return self
+
+
+SpecGradeFrom = Annotated[GradeFrom, BeforeValidator(lambda v: {} if v == "none" else v)]
+
+
+class SourceSpec(_Section):
+    """One export in a split. Its `format`, `grade_from` and `encoding` replace the spec's."""
+
+    annotations: SpecPath | None = None
+    images: SpecPath | None = None
+    format: SpecFormat | None = None
+    grade_from: SpecGradeFrom | None = None
+    encoding: Encoding | None = None
+    subset: Name | None = None
+    only: SpecPath | None = None
+    names: SpecPath | None = None
+    background: bool | None = None
+
+
+Sources = Annotated[tuple[SourceSpec, ...], BeforeValidator(_as_list), Field(min_length=1)]
+
+
+class SubjectSpec(SourceSpec):
+    """An export that outlines the vehicle. With `classes`, its other shapes are passed over."""
+
+    annotations: SpecPath
+    classes: Names = ()
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a reader needs to know of one export, with defaults filled in and absolute paths."""
+
+    format: str
+    annotations: Path
+    images: Path
+    root: Path
+    grade_from: GradeFrom
+    encoding: str = DEFAULT_ENCODING
+    columns: dict[str, str] = field(default_factory=dict)
+    subset: str | None = None
+    only: Path | None = None
+    names: Path | None = None
+    background: bool | None = None
+
+
+class Spec(_Section):
+    """A dataset's spec; docs/datasets.md describes each key."""
+
+    name: Identifier
+    format: SpecFormat
+    grades: Names
+    splits: Annotated[dict[Identifier, Sources], Field(min_length=1)]
+    format_version: int = FORMAT_VERSION
+    root: SpecPath = Path()
+    classes: Names = ()
+    ignore_classes: Names = ()
+    class_from: Name | None = None
+    grade_from: SpecGradeFrom | None = None
+    clean: Names = ()
+    aliases: dict[Name, Name] = {}
+    ungraded: Names = ()
+    unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
+    unlabelled_except: SpecPath | None = None
+    subject: Annotated[tuple[SubjectSpec, ...], BeforeValidator(_as_list)] = ()
+    group: Patterns = ()
+    vehicle_folders: bool | None = None
+    manifest: SpecPath | None = None
+    columns: dict[Column, Name] = {}
+    encoding: Encoding = DEFAULT_ENCODING
+
+    @model_validator(mode="before")
+    @classmethod
+    def _confirmed(cls, entries: Any) -> Any:
+        if isinstance(entries, dict) and "draft" in entries:
+            raise ValueError(
+                "the order of the grades is not confirmed. Put `grades` lowest first, and then "
+                "delete the line `draft`."
+            )
+        return entries
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError("written for a newer Ordinal R-CNN; upgrade it")
+        return version
+
+    @field_validator("grades")
+    @classmethod
+    def _scale(cls, grades: tuple[str, ...]) -> tuple[str, ...]:
+        if len(grades) < 2:
+            raise ValueError("list two or more, lowest first, as in [light, moderate, heavy]")
+        return grades
+
+    @model_validator(mode="after")
+    def _unambiguous(self) -> Self:
+        values = [*self.grades, *self.clean, *self.aliases, *self.ungraded]
+        for names, key, where in (
+            (values, value_key, "grades, clean, aliases and ungraded"),
+            ([*self.classes, *self.ignore_classes], fold, "classes and ignore_classes"),
+        ):
+            seen = set()
+            for name in names:
+                if key(name) in seen:
+                    raise ValueError(f"{name!r} stands twice in {where}; keep one")
+                seen.add(key(name))
+        if self.clean and CLEAN_NAME in map(value_key, self.grades):
+            raise ValueError(f"{CLEAN_NAME!r} names the level below the grades; move it to `clean`")
+        levels = list(dict.fromkeys([*self.grades, *self.clean, CLEAN_NAME]))
+        for alias, grade in self.aliases.items():
+            if value_key(grade) not in map(value_key, levels):
+                raise ValueError(
+                    f"the alias {alias!r} stands for {grade!r}, which is not a grade. "
+                    + suggest(grade, levels)
+                )
+        for split, sources in self.splits.items():
+            for source in sources:
+                is_folders = (source.format or self.format) == "folders"
+                if source.annotations is None and not (is_folders and source.images):
+                    raise ValueError(f"the split {split!r} needs annotations: its labels' path")
+        return self
+
+    def sources(self, split: str) -> list[Source]:
+        """Return a split's sources, ready for their readers."""
+        return [self.resolve(source) for source in self.splits[split]]
+
+    def resolve(self, source: SourceSpec) -> Source:
+        """Fill in a source's defaults, and make its paths absolute."""
+        format_ = source.format or self.format
+        annotations = (self.root / (source.annotations or source.images or "")).resolve()
+        if source.images:
+            images = (self.root / source.images).resolve()
+        elif format_ == "yolo" and (beside := _yolo_images(annotations)):
+            images = beside
+        else:
+            images = annotations if annotations.is_dir() else annotations.parent
+        grade_from = source.grade_from or self.grade_from
+        if grade_from is None or (format_ == "folders" and grade_from.attribute):
+            named = format_ == "folders"
+            grade_from = GradeFrom(class_name="{grade}") if named else GradeFrom(attribute="grade")
+        encoding = source.encoding or self.encoding
+        return Source(
+            format_,
+            annotations,
+            images,
+            self.root,
+            grade_from,
+            encoding,
+            dict(self.columns.items()),
+            source.subset,
+            source.only and (self.root / source.only).resolve(),
+            source.names and (self.root / source.names).resolve(),
+            source.background,
+        )
+
+
+def _yolo_images(labels: Path) -> Path | None:
+    """Return `labels` with its last folder `labels` turned into `images`, as Ultralytics does."""
+    for folder in (labels, *labels.parents):
+        if folder.name == "labels":
+            images = folder.with_name("images") / labels.relative_to(folder)
+            return images if folder == labels or images.is_dir() else None
+    return None
+
+
+def read_spec(path: PathLike) -> Spec:
+    """Read a spec file. In the result, `root` is absolute."""
+    return parse_spec(read_yaml(path), path)
+
+
+def parse_spec(entries: Any, path: PathLike) -> Spec:
+    """Return the spec that the file `path` holds, or would hold."""
+    with validating(path):
+        spec = Spec.model_validate(entries)
+    return spec.model_copy(update={"root": (Path(path).parent / spec.root).resolve()})

@@ -1,0 +1,1 @@
+"""Ordinal heads, losses and metrics in plain PyTorch."""

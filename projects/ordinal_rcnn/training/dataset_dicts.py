@@ -1,0 +1,130 @@
+"""Between the project's `Split` and Detectron2's dataset dicts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.structures import BoxMode
+
+from ..datasets import Dataset
+from ..structures.errors import OrdinalRCNNError, first_few
+from ..structures.grades import UNGRADED
+from ..structures.records import Region, Sample, Split
+
+
+def add_to_catalog(dataset: Dataset) -> list[str]:
+    """Register each split as `<name>_<split>`, in place of an earlier one of that name."""
+    names = []
+    for split in dataset.split_names:
+        name = f"{dataset.name}_{split}"
+        for catalog in (DatasetCatalog, MetadataCatalog):
+            catalog.pop(name, None)
+        DatasetCatalog.register(name, partial(_load_dicts, dataset, split))
+        MetadataCatalog.get(name).set(
+            thing_classes=list(dataset.classes),
+            grade_names=list(dataset.grades),
+            evaluator_type="ordinal_coco",
+            load_split=partial(dataset.split, split),
+            load_unlabelled=lambda: dataset.unlabelled_samples,
+        )
+        names.append(name)
+    return names
+
+
+def _load_dicts(dataset: Dataset, split: str) -> list[dict[str, Any]]:
+    samples = dataset.split(split).samples
+    return [as_record(sample) | {"image_id": n} for n, sample in enumerate(samples, start=1)]
+
+
+def as_record(sample: Sample) -> dict[str, Any]:
+    """Return a photo's dataset dict. Where `boxed` is False, nothing in it is background."""
+    return {
+        "file_name": str(sample.path),
+        "width": sample.width,
+        "height": sample.height,
+        "annotations": [_annotation(region) for region in sample.regions],
+        "boxed": sample.boxed,
+        "level": sample.level,
+        "class_grades": sample.class_grades,
+        "ignored": sample.ignored,
+    }
+
+
+def _annotation(region: Region) -> dict[str, Any]:
+    return {
+        "bbox": list(region.bbox),
+        "bbox_mode": BoxMode.XYWH_ABS,
+        "category_id": region.class_id,
+        "grade": region.grade,
+        "iscrowd": int(region.crowd),
+        **({"segmentation": region.segmentation} if region.segmentation else {}),
+    }
+
+
+def catalog_split(name: str) -> Split:
+    """Return a dataset of the catalog as a `Split`, whoever registered it, in the dicts' order."""
+    if name not in DatasetCatalog:
+        raise OrdinalRCNNError(
+            f"The dataset {name!r} is not registered. Pass --dataset, or call register_dataset."
+        )
+    metadata = MetadataCatalog.get(name)
+    if load_split := metadata.get("load_split"):
+        return load_split()
+
+    classes, grades = metadata.get("thing_classes"), metadata.get("grade_names")
+    if not classes or not grades:
+        raise OrdinalRCNNError(
+            f"The metadata of {name!r} needs `thing_classes` and `grade_names`, low to high."
+        )
+    dicts = DatasetCatalog.get(name)
+    paths = [Path(record["file_name"]).absolute() for record in dicts]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    samples = []
+    for record, path in zip(dicts, paths, strict=True):
+        file_name = path.relative_to(root).as_posix()
+        regions = tuple(_region(box, path, classes, grades) for box in record["annotations"])
+        sample = Sample(path, file_name, record["width"], record["height"], file_name, regions)
+        level = record.get("level", UNGRADED)
+        samples.append(replace(sample, boxed=record.get("boxed", True), stated_level=level))
+    return Split(name, tuple(classes), tuple(grades), root, tuple(samples))
+
+
+def _region(box: dict[str, Any], path: Path, classes: list[str], grades: list[str]) -> Region:
+    # Detectron2's own check of the ids never runs under today's NumPy.
+    for key, names, lowest in (("category_id", classes, 0), ("grade", grades, UNGRADED)):
+        if box.get(key) not in range(lowest, len(names)):
+            raise OrdinalRCNNError(
+                f"A box of {path} has {key} {box.get(key)!r}. Use an integer from {lowest} to "
+                f"{len(names) - 1}, for {first_few(names)}."
+            )
+    x, y, width, height = BoxMode.convert(list(box["bbox"]), box["bbox_mode"], BoxMode.XYWH_ABS)
+    crowd, outline = bool(box.get("iscrowd")), box.get("segmentation")
+    outline = outline if isinstance(outline, list | dict) else None
+    return Region((x, y, width, height), box["category_id"], box["grade"], crowd, outline)
+
+
+def scale_of(cfg: CfgNode) -> tuple[list[str], list[str]]:
+    """Return the class and grade names that all the config's datasets must share."""
+    names = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]
+    if not names:
+        raise OrdinalRCNNError("The config names no dataset. Pass --dataset with a spec file.")
+    first, *others = (catalog_split(name) for name in names)
+    for other in others:
+        if (other.classes, other.grades) != (first.classes, first.grades):
+            raise OrdinalRCNNError(
+                f"{first.name} has classes {first.classes} and grades {first.grades}, but "
+                f"{other.name} has {other.classes} and {other.grades}. Make them one dataset "
+                "spec, whose splits may list several sources."
+            )
+    return list(first.classes), list(first.grades)
+
+
+def unlabelled_photos(names: Sequence[str]) -> list[Sample]:
+    """Return the unlabelled photos that the specs of some registered datasets name, each once."""
+    loaders = [MetadataCatalog.get(name).get("load_unlabelled", tuple) for name in names]
+    return list({sample.path: sample for load in loaders for sample in load()}.values())

@@ -1,0 +1,90 @@
+"""A frozen backbone's features, kept on disk and shared between runs."""
+
+import hashlib
+import logging
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import diskcache
+import safetensors.torch
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from ..modeling.devices import mixed_precision_type
+from ..modeling.vit import ViT
+from ..structures.errors import OrdinalRCNNError
+
+logger = logging.getLogger(__name__)
+
+
+class FeatureCache:
+    """Stands in for a ViT's frozen part, and computes an image's features only once.
+
+    The key is a hash of the frozen weights and of the image's pixels, so it covers the photo, its
+    size and its view, and nothing can go stale. Each image is computed alone and rounded to half
+    precision whether or not it is then stored, so a run's result does not depend on the cache.
+
+    Args:
+        gigabytes: past this size, the features that were used least recently go.
+        mixed: compute in mixed precision, on a device where that is faster.
+    """
+
+    def __init__(self, vit: ViT, folder: str, gigabytes: float, mixed: bool = False) -> None:
+        self._mixed = mixed
+        self._folder, self._writable = Path(folder).expanduser(), gigabytes > 0
+        try:
+            self._store = diskcache.Cache(
+                self._folder, size_limit=int(gigabytes * 1e9), eviction_policy="least-recently-used"
+            )
+        except (OSError, sqlite3.Error) as error:
+            raise OrdinalRCNNError(
+                f"Cannot keep features in {self._folder} ({error}). Delete that folder, or set "
+                "DATALOADER.FEATURE_CACHE.DIR to another on a local disk."
+            ) from None
+        self._weights = hashlib.sha256(repr((vit.taps, vit.frozen_blocks)).encode())
+        for name, parameter in vit.named_parameters():
+            if not parameter.requires_grad:
+                self._weights.update(name.encode() + parameter.cpu().numpy().tobytes())
+
+    @torch.no_grad()
+    def __call__(self, compute: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+        features = [self._of(compute, image).float() for image in images]
+        return torch.stack(features).to(images.device)
+
+    def _of(self, compute: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
+        device = image.device.type
+        precision = mixed_precision_type(image.device) if self._mixed else None
+        digest = self._weights.copy()
+        digest.update(repr((image.shape, device, precision)).encode())
+        digest.update(image.cpu().contiguous().numpy())
+        if stored := self._store.get(digest.hexdigest()):
+            try:
+                return safetensors.torch.load(stored)["features"]
+            except safetensors.SafetensorError:
+                pass  # cut short by a power failure
+        limit = torch.finfo(torch.float16).max
+        with torch.autocast(device, precision, enabled=precision is not None):
+            features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
+        if self._writable:
+            try:
+                self._store[digest.hexdigest()] = safetensors.torch.save({"features": features})
+            except (OSError, sqlite3.Error) as error:
+                self._writable = False
+                logger.warning("No more features are stored in %s: %s.", self._folder, error)
+        return features
+
+
+def use_cache(model: Any, cfg: CfgNode) -> None:
+    """Have a model keep its frozen features, if its config gives each photo fixed views."""
+    if cfg.INPUT.VIEWS:
+        vit, kept = model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
+        vit.cache = FeatureCache(vit, kept.DIR, kept.GB, cfg.SOLVER.AMP.ENABLED)
+
+
+def drop_cache(model: Any) -> None:
+    """Have a model compute its features again, as it does when it is loaded from a file."""
+    if isinstance(vit := getattr(model.backbone, "bottom_up", None), ViT):
+        vit.cache = None

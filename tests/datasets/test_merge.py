@@ -1,0 +1,131 @@
+"""From predictions, through a labelling tool, back into the dataset."""
+
+import json
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from PIL import ImageOps
+
+from ordinal_rcnn.cli import main
+from ordinal_rcnn.datasets import load_dataset, load_split
+from ordinal_rcnn.datasets.audit import audit
+from tests.datasets.scenes import spec, write
+from tests.datasets.textures import GRADES, photo, texture, write_dataset
+
+BOX = (16, 12, 40, 30)
+GUESSES = {
+    "van1-b.jpg": "heavy",
+    "van2-b.jpg": "light",
+    "van3-a.jpg": "light",
+    "van4-a.jpg": "clean",
+}
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    splits = {"train": [photo("van1-a.jpg")], "val": [photo("van2-a.jpg", texture(0))]}
+    (tmp_path / "archive").mkdir()
+    for number, name in enumerate(GUESSES, 1):
+        texture(number).save(tmp_path / "archive" / name)
+    return write_dataset(tmp_path, splits, ("dust", "mud"), group=r"^(van\d)", unlabelled="archive")
+
+
+def preannotate(folder, format_, name):
+    levels, images = ["clean", *GRADES], []
+    for file_name, guess in GUESSES.items():
+        box = {"bbox": BOX, "class": "dust", "score": 0.9, "grade": levels.index(guess) - 1}
+        overall = {"grade_name": guess, "probs": [float(guess == level) for level in levels]}
+        image = {"file_name": file_name, "width": 160, "height": 120, "overall": overall}
+        images.append(image | {"detections": [] if guess == "clean" else [box]})
+    content = {"classes": ["dust"], "grades": GRADES, "root": "archive", "images": images}
+    flags = ["--predictions", write(folder / "p.json", content), "--format", format_]
+    assert main(["dataset", "export", *map(str, flags), "--output", str(folder / name)]) == 0
+    return folder / name
+
+
+def merge(fleet, labels, *flags, images="archive", code=0):
+    """Return each photo's split, level and boxes' classes."""
+    output = fleet.parent / "merged"
+    words = [fleet, labels, "--images", fleet.parent / images, "--output", output, *flags]
+    assert main(["dataset", "merge", *map(str, words)]) == code
+    if code == 2:
+        return {}
+    merged = load_dataset(output)
+    return {
+        one.path.name: (name, one.level, [merged.classes[r.class_id] for r in one.regions])
+        for name in merged.split_names
+        for one in merged.split(name).samples
+    }
+
+
+OLD = {"van1-a.jpg": ("train", 1, ["mud"]), "van2-a.jpg": ("val", 1, ["mud"])}
+
+
+def test_label_studio_gives_back_what_was_submitted(fleet, tmp_path, capsys):
+    path = preannotate(tmp_path, "label_studio", "review.json")
+    tasks = json.loads(path.read_bytes())
+    for task in tasks:
+        if "van2" not in task["data"]["image"]:
+            task["annotations"] = task["predictions"]
+    assert merge(fleet, write(path, tasks)) == OLD | {
+        "van1-b.jpg": ("train", 3, ["dust"]),
+        "van3-a.jpg": ("train", 1, ["dust"]),
+        "van4-a.jpg": ("train", 0, []),
+    }
+    assert "val has no box of 'dust'" in capsys.readouterr().out
+    merged = load_dataset(tmp_path / "merged")
+    assert merged.unlabelled() == []  # the one that is left shows a vehicle of val
+    assert audit(merged).errors == 0
+
+
+def test_an_untouched_frame_does_not_come_back(fleet, tmp_path, capsys):
+    path = preannotate(tmp_path, "cvat", "review.xml")
+    merge(fleet, path, code=2)
+    assert "--all-reviewed" in capsys.readouterr().err
+    shutil.copytree(tmp_path / "archive", tmp_path / "plain/images")
+    plain = load_split(spec(tmp_path / "plain", "cvat", str(path), grade_from=None), "train")
+    assert [one.level for one in plain.samples] == [3, 1, 1]
+
+    tree = ElementTree.parse(path)
+    tree.find("image[@name='van2-b.jpg']/tag/attribute[@name='confirmed']").text = "true"
+    tree.find("image[@name='van4-a.jpg']/tag/attribute[@name='photo_grade']").text = "clean"
+    tree.write(path)
+    new = {"van2-b.jpg": ("val", 1, ["dust"]), "van4-a.jpg": ("train", 0, [])}
+    assert merge(fleet, path) == OLD | new
+
+
+@pytest.mark.parametrize(("flags", "level"), [([], 1), (["--all-reviewed"], 0)])
+def test_an_empty_frame_cleans_a_dirty_photo_only_when_told(fleet, tmp_path, flags, level):
+    box = '<box label="dust" xtl="1" ytl="1" xbr="9" ybr="9"><attribute name="grade">heavy'
+    frames = f'<image name="van1-a.jpg"/><image name="van2-a.jpg">{box}</attribute></box></image>'
+    path = write(tmp_path / "a.xml", f"<annotations>{frames}</annotations>")
+    found = merge(fleet, path, *flags, images=".")
+    assert (found["van1-a.jpg"][1], found["van2-a.jpg"]) == (level, ("val", 3, ["dust"]))
+
+
+def test_a_table_of_grades_keeps_boxes_and_splits(fleet, tmp_path, caplog):
+    folder = tmp_path / "archive"
+    shutil.copy(tmp_path / "train/van1-a.jpg", folder / "upload.jpg")
+    for name in ("copy.jpg", "van1-c.jpg"):
+        ImageOps.mirror(texture(0)).save(folder / name)
+    rows = "upload.jpg,heavy\nvan3-a.jpg,moderate\nvan4-a.jpg,clean\nvan1-c.jpg,light"
+    assert merge(fleet, write(tmp_path / "a.csv", f"file_name,grade\n{rows}"), code=1) == OLD | {
+        "van1-a.jpg": ("train", 3, ["mud"]),
+        "van3-a.jpg": ("train", 2, []),
+        "van4-a.jpg": ("train", 0, []),
+    }
+    assert "several splits: archive/van1-c.jpg" in caplog.text
+    shutil.rmtree(tmp_path / "merged")
+    found = merge(fleet, write(tmp_path / "a.csv", "file_name,grade\ncopy.jpg,light"))
+    assert found["copy.jpg"][0] == "val"
+    merge(fleet, tmp_path / "a.csv", code=2)  # the folder is taken
+
+
+def test_the_first_boxes_give_a_dataset_its_classes(fleet, tmp_path):
+    (tmp_path / "sorted/heavy").mkdir(parents=True)
+    texture(9).save(tmp_path / "sorted/heavy/old.jpg")
+    path = spec(tmp_path, "folders", splits={"train": {"images": "sorted"}}, classes=["car"])
+    found = merge(path, preannotate(tmp_path, "cvat", "review.xml"), "--all-reviewed")
+    assert (found["old.jpg"], found["van4-a.jpg"]) == (("train", 3, []), ("train", 0, []))
+    assert load_dataset(tmp_path / "merged").classes == ("dust",)

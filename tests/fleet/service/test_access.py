@@ -1,0 +1,109 @@
+import re
+
+import pytest
+
+from ordinal_rcnn.fleet.service import access, pages, routes
+from ordinal_rcnn.fleet.service.settings import Settings
+from ordinal_rcnn.structures.errors import OrdinalRCNNError
+from tests.fleet.service.harness import HEAVY, HTML, PASSWORD, TOKEN, client
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"host": "0.0.0.0"}, "ORDINAL_RCNN_TOKEN"),
+        ({"host": "::"}, "ORDINAL_RCNN_TOKEN"),
+        ({"host": ""}, "ORDINAL_RCNN_TOKEN"),
+        ({"host": "localhost.example"}, "ORDINAL_RCNN_TOKEN"),
+        ({"password": "a"}, "Set both"),
+        ({"token": "a", "password": "a"}, "of their own"),
+        ({"keep_days": 0}, "--keep-days"),
+        ({"max_megabytes": float("nan")}, "--max-megabytes"),
+        ({"port": 70000}, "--port"),
+    ],
+)
+def test_unsafe_settings_are_refused(options, named):
+    with pytest.raises(OrdinalRCNNError, match=named):
+        Settings(**options)
+
+
+def test_no_route_but_health_answers_without_the_token(start):
+    service = start(token=TOKEN, password=PASSWORD)
+    values = {"id": service.inspect("van7", HEAVY)["id"], "number": 0, "size": "small"}
+    values["vehicle:path"] = "van7"
+    calls = [
+        (method, re.sub(r"\{(.*?)\}", lambda name: str(values[name[1]]), route.path))
+        for route in (*routes.router.routes, *pages.router.routes)
+        for method in route.methods
+        if route.path != "/sign-in"
+    ]
+    calls += [("GET", path) for path in ("/docs", "/openapi.json", "/docs/files/swagger-ui.css")]
+    wrong = [{}, HTML, {"Cookie": f"{access.COOKIE}=staff"}]
+    wrong += [{"Authorization": f"Bearer {text}".encode()} for text in (PASSWORD, TOKEN[:-1])]
+    with client(service.url) as stranger:
+        assert stranger.get("/healthz").status_code == 200
+        for method, path in calls:
+            for headers in wrong:
+                refused = stranger.request(method, path, headers=headers)
+                assert refused.status_code == 401 and "Heavy mud" not in refused.text, path
+            if method == "GET":
+                assert service.http.get(path).status_code == 200, path
+    assert service.states() == {"van7": "act"}
+
+
+def test_staff_sign_in_to_the_pages_only(start):
+    service = start(token=TOKEN, password=PASSWORD)
+    washed = f"/inspections/{service.inspect('van7', HEAVY)['id']}/washed"
+    with client(service.url) as phone:
+        assert phone.post("/sign-in", data={"password": TOKEN}).status_code == 401
+        signed = phone.post("/sign-in", data={"password": PASSWORD, "back": "//other.example"})
+        cookie = signed.headers["Set-Cookie"].lower()
+        assert "httponly" in cookie and "samesite=strict" in cookie and "secure" not in cookie
+        assert signed.headers["Location"] == "/"
+        assert "van7" in phone.get("/").text
+        for method, path in (("GET", "/metrics"), ("DELETE", "/v1/vehicles/van7")):
+            assert phone.request(method, path).status_code == 401
+        assert phone.post(washed, headers={"Origin": "http://other.example"}).status_code == 403
+        assert service.states() == {"van7": "act"}
+        assert phone.post(washed, headers={"Origin": service.url}).status_code == 303
+        assert service.states() == {"van7": "washed"}
+
+        for password, status in ((PASSWORD, 200), ("changed", 401)):
+            with client(start(token=TOKEN, password=password).url, cookies=phone.cookies) as again:
+                assert again.get("/").status_code == status
+        phone.post("/sign-out")
+        assert phone.get("/").status_code == 401
+        proxied = {"X-Forwarded-Proto": "https"}
+        signed = phone.post("/sign-in", data={"password": PASSWORD}, headers=proxied)
+        assert "Secure" in signed.headers["Set-Cookie"]
+
+
+def test_wrong_passwords_are_limited(start, monkeypatch):
+    with client(start(token=TOKEN, password=PASSWORD).url) as phone:
+        tries = ["wrong"] * access.WRONG_TRIES_EACH + [PASSWORD]
+        codes = [phone.post("/sign-in", data={"password": each}).status_code for each in tries]
+        assert codes == [401] * access.WRONG_TRIES_EACH + [429]
+        monkeypatch.setattr(access, "WRONG_TRIES_SECONDS", 0)
+        assert phone.post("/sign-in", data={"password": PASSWORD}).status_code == 303
+
+
+def test_an_unset_password_admits_nobody(start):
+    with client(start(token=TOKEN).url) as phone:
+        assert phone.post("/sign-in", data={"password": ""}).status_code == 401
+
+
+def test_without_a_token_other_sites_are_still_kept_out(start):
+    service = start()
+    washed = f"/inspections/{service.inspect('van7', HEAVY)['id']}/washed"
+    assert service.http.get("/", headers={"Host": "other.example"}).status_code == 403
+    for host in ("localhost:8000", "[::1]:8000"):
+        assert service.http.get("/", headers={"Host": host}).status_code == 200
+    for headers in (
+        {"Origin": "null"},
+        {"Origin": "http://other.example"},
+        {"Sec-Fetch-Site": "same-site"},
+    ):
+        for path in (washed, "/v1/inspections"):
+            assert service.http.post(path, headers=headers).status_code == 403
+    assert service.states() == {"van7": "act"}
+    assert "frame-ancestors 'none'" in service.http.get("/").headers["Content-Security-Policy"]

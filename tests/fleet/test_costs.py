@@ -1,0 +1,80 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from ordinal_rcnn.fleet import costs as pricing
+from ordinal_rcnn.fleet.against_labels import check_policy, outcome
+from ordinal_rcnn.fleet.policy import Costs, Policy
+from ordinal_rcnn.fleet.rules import OverallRule, RegionRule
+from ordinal_rcnn.fleet.thresholds import Cases
+from tests.evaluation.builders import make_split, random_case
+from tests.fleet.builders import mud, photo, predicted
+from tests.fleet.test_against_labels import DIRTY, labelled
+
+COSTS = Costs(wash=12, missed=60, review=1)
+
+
+def priced(*rules):
+    return Policy(predicted(), rules, costs=COSTS)
+
+
+def cost_by_deciding(vehicles, policy, labels):
+    dirty, clean, _ = outcome(vehicles, policy, labels)["table"].values()
+    total = 12 * (dirty["act"] + clean["act"]) + 60 * (dirty["ok"] + dirty["no verdict"])
+    total += 13 * (dirty["review"] + dirty["retake"]) + clean["review"] + clean["retake"]
+    return total / (sum(dirty.values()) + sum(clean.values()))
+
+
+def test_each_outcome_has_its_price():
+    cases = {
+        "washed": (DIRTY, photo("washed", mud(2, 0.9))),
+        "missed": (DIRTY, photo("missed", mud(2, 0.3))),
+        "reviewed": (DIRTY, photo("reviewed", mud(0, top=1))),
+        "needless": ([], photo("needless", mud(2, 0.6))),
+        "retaken": ([], photo("retaken", error="cut short")),
+        "clean": ([], photo("clean", mud(2, 0.1))),
+    }
+    split = make_split({name: truth for name, (truth, _) in cases.items()})
+    policy = priced(RegionRule(1, 0.5))
+    vehicles, labels = labelled(split, predicted(*(each for _, each in cases.values())), policy)
+    costs = check_policy(vehicles, policy, labels, 0.9)["costs"]
+    totals = {"policy": 98, "cheapest": 50, "wash_all": 72, "wash_none": 180}
+    assert {name: 6 * costs[name]["cost"]["value"] for name in totals} == pytest.approx(totals)
+    assert costs["cheapest"]["min_scores"][0]["value"] == 0.21  # the middle of 0.11 to 0.30
+    assert [costs["policy"][key] for key in ("missed", "needless", "looked_at")] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "rules", [[OverallRule(2, 0.5)], [RegionRule(2, 0.5, n) for n in ("mud", "dust")]]
+)
+def test_no_scores_are_cheaper_when_decided_in_full(seed, rules, monkeypatch):
+    monkeypatch.setattr(pricing, "RESAMPLES", 5)
+    policy = priced(*rules)
+    vehicles, labels = labelled(*random_case(seed, photos=20), policy)
+    cheapest = check_policy(vehicles, policy, labels, 0.9)["costs"]["cheapest"]
+    best = policy.with_scores([score["value"] for score in cheapest["min_scores"]])
+    assert cheapest["cost"]["value"] == pytest.approx(cost_by_deciding(vehicles, best, labels))
+    for scores in itertools.product([0.1, 0.3, 0.5, 0.7, 0.9], repeat=len(rules)):
+        other = cost_by_deciding(vehicles, policy.with_scores(scores), labels)
+        assert cheapest["cost"]["value"] <= other + 1e-9
+
+
+def test_the_interval_of_a_rule_that_changes_nothing_holds_every_score():
+    scores = np.array([[0.8, -1], [0.2, -1]] * 20)
+    cases = Cases(scores, scores, scores > 0.5)
+    costs = pricing.price_policy(cases, priced(OverallRule(1, 0.5), RegionRule(2, 0.5)), COSTS)
+    spans = [(each["low"], each["high"]) for each in costs["cheapest"]["min_scores"]]
+    assert spans == [(0.21, 0.8), (0.05, 0.99)]
+
+
+def test_honest_scores_give_the_threshold_of_decision_theory():
+    rng = np.random.default_rng(0)
+    scores = rng.random((3000, 1))
+    cases = Cases(scores, scores, rng.random((3000, 1)) < scores)
+    cheapest = pricing.price_policy(cases, priced(OverallRule(1, 0.5)), COSTS)["cheapest"]
+    (threshold,) = cheapest["min_scores"]
+    assert 0.1 < threshold["low"] <= COSTS.wash / COSTS.missed <= threshold["high"] < 0.3
+    assert cheapest["cost"]["low"] < 10.8 < cheapest["cost"]["high"]
+    assert cheapest["unseen_cost"] > cheapest["cost"]["value"]

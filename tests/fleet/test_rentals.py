@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+from ordinal_rcnn.commands.decide import decide
+from ordinal_rcnn.fleet.policy import Policy
+from ordinal_rcnn.fleet.rentals import compare_rental, time_of
+from ordinal_rcnn.fleet.rules import OverallRule
+from ordinal_rcnn.structures.errors import MISSING
+from tests.fleet.builders import graded, mud, photo, predicted
+
+POLICY = Policy(predicted(), (OverallRule(1, 0.5),))
+RULES = {"rules": [{"overall_at_least": "moderate", "min_score": 0.5}]}
+STATES = {
+    "clean": lambda name, **fields: photo(name, **fields),
+    "dirty": lambda name, **fields: photo(name, mud(2), **fields),
+    "dark": lambda name, **fields: photo(name, brightness=3, **fields),
+}
+
+
+@pytest.fixture(params=["decide", "predict"])
+def run(request, tmp_path):
+    """Decide on rows of `state,rental,phase,time`, given to either command as its manifest."""
+
+    def run(rows, **options):
+        keys, lines, photos = ["rental", "phase", "time"], [], []
+        for number, row in enumerate(rows.split()):
+            state, *values = [*row.split(","), "", ""][:4]
+            name = f"van/{number}.jpg"
+            lines.append(",".join([name, "van", *values]))
+            columns = dict(zip(keys, values, strict=True)) if request.param == "predict" else {}
+            if state != "lost":
+                photos.append(STATES[state](name, columns=columns))
+            elif columns:
+                photos.append(photo(name, error=MISSING, columns=columns))
+        if request.param == "decide":
+            options["manifest"] = tmp_path / "m.csv"
+            text = "\n".join(["file_name,vehicle,Rental,Phase,Time", *lines])
+            options["manifest"].write_text(text, encoding="utf-8")
+        return decide(predicted(*photos), RULES, **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("rows", "verdict", "change"),
+    [
+        ("clean,r1,start dirty,r1,end", "act", "dirtier"),
+        ("dirty,r1,Start clean,R1,END", "ok", "cleaner"),
+        ("dirty,r1,start dirty,r1,end", "act", "same"),
+        ("clean,r1,start clean,r1,end", "ok", "same"),
+        ("dark,r1,start dirty,r1,end", "act", "unknown"),
+        ("dirty,r1,end", "act", "unknown"),
+        # `ok` is not earned without usable photos from the end.
+        ("clean,r1,start", "retake", "unknown"),
+        ("dirty,r1,start", "act", "unknown"),
+        ("clean,r1,start lost,r1,end", "retake", "unknown"),
+        ("clean,r1,start clean,r1,end dark,r1,end", "retake", "unknown"),
+        ("clean,r1,start dirty,r1,end dark,r1,end", "act", "dirtier"),
+        # A photo that cannot be placed in time counts.
+        ("clean,r1,start clean,r1,end dirty,r1,retrun", "act", "same"),
+        ("clean,r1,start clean,r1,end dirty,,start", "act", "same"),
+    ],
+)
+def test_the_verdict_rests_on_the_latest_photos(run, rows, verdict, change):
+    (decision,) = run(rows).decisions
+    assert (decision.verdict, decision.rental.change) == (verdict, change)
+
+
+@pytest.mark.parametrize(
+    ("rows", "verdict", "warning"),
+    [
+        ("dirty,r9,end clean,r10,end", "ok", "highest number"),
+        ("clean,r9,end dirty,r10,end", "act", "highest number"),
+        ("clean,r9,end clean,r10,start", "retake", "highest number"),
+        ("dirty,ab,end clean,cd,end", "act", "order of rentals is unknown"),
+        ("clean,r1,end,2026-05-02 dirty,r2,end,2026-05-01T09:00Z", "ok", None),
+        ("dirty,r1,end,2026-05-02 clean,r2,end,2026-05-01", "act", None),
+        ("dirty,r1,end,2026-05-02 clean,r2,end,2026-05-02", "act", None),
+        ("dirty,r1,end,2026-05-02 clean,r2,end,May", "act", "order of rentals is unknown"),
+    ],
+)
+def test_which_rental_is_the_latest(run, rows, verdict, warning):
+    result = run(rows)
+    assert result.verdicts == {"van": verdict}
+    notes = [note for note in result.notes if "rental" in note]
+    assert [warning in note for note in notes] == [True] * bool(warning)
+
+
+def test_numbers_that_the_manifests_order_contradicts_are_not_trusted(tmp_path):
+    manifest = tmp_path / "m.csv"
+    manifest.write_text("file_name,rental,phase\nv/a,42,end\nv/b,17,end", encoding="utf-8")
+    predictions = predicted(photo("v/a"), photo("v/b", mud(2)))
+    assert decide(predictions, RULES, manifest=manifest).verdicts == {"v": "act"}
+
+
+@pytest.mark.parametrize(("folder", "warned"), [("car7/r1", False), ("monday/car7/r1", True)])
+def test_a_rentals_folder_is_not_suspected_of_being_a_vehicle(folder, warned):
+    end = photo(f"{folder}/end/a.jpg", columns={"rental": "r1", "phase": "end"})
+    notes = decide(predicted(end), RULES).notes
+    assert any("only subfolders" in note for note in notes) == warned
+
+
+def test_the_table_has_every_rental(run, tmp_path):
+    run("clean,1,start dirty,1,end dirty,2,start clean,2,end", output=tmp_path)
+    assert (tmp_path / "rentals.csv").read_text("utf-8-sig").splitlines()[1:] == [
+        "van,1,dirtier,0.9,clean,heavy,van/0.jpg,van/1.jpg,"
+        '"Came back dirtier: clean, then heavy (90% sure)"',
+        "van,2,cleaner,0.0,heavy,clean,van/2.jpg,van/3.jpg,"
+        '"Came back cleaner: heavy, then clean (90% sure)"',
+    ]
+
+
+def test_the_probability_is_that_of_drawing_a_higher_level():
+    rng = np.random.default_rng(0)
+    for start, end in rng.dirichlet(np.ones(4), (5, 2)):
+        before, after = (rng.choice(4, 100_000, p=probs) for probs in (start, end))
+        change = compare_rental([graded("a", *start)], [graded("b", *end)], POLICY)
+        assert change.probability == pytest.approx((after > before).mean(), abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("text", "day"),
+    [
+        *[(each, 3) for each in ("2026-05-03T08:30", "2026/05/03 08:30:00", "2026.5.3 8:30")],
+        *[(each, None) for each in ("03/05/2026 08:30", "46145.35", "2026-13-03", "")],
+    ],
+)
+def test_a_time_is_read_only_with_its_year_first(text, day):
+    time = time_of(photo("a.jpg", columns={"time": text}))
+    assert (time and time.timetuple()[:5]) == (day and (2026, 5, day, 8, 30))

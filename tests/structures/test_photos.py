@@ -1,0 +1,236 @@
+import base64
+import io
+import os
+import struct
+import unicodedata
+import zlib
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageFile, ImageFilter, ImageOps, features
+
+from ordinal_rcnn.structures.photos import (
+    MAX_PHOTO_BYTES,
+    PhotoError,
+    locate_photo,
+    photo_size,
+    read_photo,
+)
+
+# `quarters()` as a phone stores a photo held upright: pixels on their side, the turn both in the
+# container and in EXIF. Encoded with pillow-heif, as the reader that we depend on cannot write.
+TURNED_HEIC = """
+AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAA
+ADRpbG9jAAAAAERAAAIAAQAAAAABxQABAAAAAAAAAOoAAgAAAAACrwABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAA
+AAABAABodmMxAAAAABVpbmZlAgAAAQACAABFeGlmAAAAAA5waXRtAAAAAAABAAAA4GlwcnAAAADAaXBjbwAAAHhodmNDAQNwAAAA
+kAAAAAAAHvAA/P34+AAADwNgAAEAGEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQArQgEBA3AAAAMAkAAAAwAAAwAeoCCBhZbq
+SSmubgIaDAgAAAMAyAAAAwAIQGIAAQAHRAHBcrAiQAAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABAAAAAYAAAABBw
+aXhpAAAAAAMICAgAAAAJaXJvdAMAAAAYaXBtYQAAAAAAAAABAAEFgQIDBIUAAAAaaXJlZgAAAAAAAAAOY2RzYwACAAEAAQAAARZt
+ZGF0AAAA5igBrwngITl1X1/5lX//+mbX//ycx1nnn8/vjnf0+RN/7mvOqFEf/5yUQHsc93/KMSShBIIFlgWv5xtpKC6/Jq0dteQn
+04M+0ZbJvrXh2tdJ/u9/ew1lifZWGSsVzuIJD15OmLM5oGRAxvrFXUkFs6HMelptWwkpPMjUUUi6OgFec3z/73dYfuoF37ug5XKZ
+QqQP11WMHmfX7Xscs5w4RgDvAbW/sKw3gsm+FKpOztTghD3qkQW9uhYekizclMkfy3dDazKl3a13sF4DHfhXm8zj6qWht7jAlTp8
+St5aKMhintcvPPt/AAAABkV4aWYAAE1NACoAAAAIAAEBEgADAAAAAQAGAAAAAAAA
+"""
+
+
+def quarters(width=96, height=64):
+    colors = [[(255, 0, 0), (0, 255, 0)], [(0, 0, 255), (255, 255, 255)]]
+    return Image.fromarray(np.uint8(colors)).resize((width, height), Image.Resampling.NEAREST)
+
+
+def textured(width, height):
+    cells = np.random.default_rng(0).integers(0, 256, (60, 80, 3), dtype=np.uint8)
+    return Image.fromarray(cells).resize((width, height), Image.Resampling.NEAREST)
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[ExifTags.Base.Orientation] = orientation
+    return tags
+
+
+def assert_alike(actual, expected, tolerance=8):
+    assert (actual.mode, actual.size) == ("RGB", expected.size)
+    assert abs(np.asarray(actual, float) - np.asarray(expected, float)).mean() < tolerance
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_turned_photo_reads_upright(tmp_path, suffix, orientation):
+    path = tmp_path / f"a.{suffix}"
+    quarters().save(path, exif=exif(orientation))
+    stored = quarters()
+    stored.info["exif"] = exif(orientation).tobytes()
+    expected = ImageOps.exif_transpose(stored)
+
+    assert photo_size(path) == expected.size
+    assert_alike(read_photo(path).image, expected)
+    half = read_photo(path, lambda width, height: (width // 2, height // 2))
+    assert (half.width, half.height) == expected.size
+    assert_alike(half.image, expected.reduce(2), 14)
+    assert_alike(read_photo(half.image).image, half.image)  # not turned a second time
+    with Image.open(path) as image:
+        assert_alike(read_photo(image).image, expected)
+
+
+def test_a_heic_is_turned_once(tmp_path):
+    path = tmp_path / "IMG_0001.HEIC"
+    path.write_bytes(base64.b64decode(TURNED_HEIC))
+    assert photo_size(path) == (96, 64)
+    assert_alike(read_photo(path).image, quarters())
+
+
+def test_an_mpo_gives_its_first_frame_upright(tmp_path):
+    path = tmp_path / "a.jpg"
+    sideways = quarters().transpose(Image.Transpose.ROTATE_90)
+    depth_map = Image.new("RGB", (20, 30))
+    sideways.save(path, "MPO", save_all=True, append_images=[depth_map], exif=exif(6))
+    with Image.open(path) as image:
+        assert image.format == "MPO"
+    assert_alike(read_photo(path).image, quarters())
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "white"),
+    [("png", "u2", 65535), ("tif", "u2", 65535), ("tif", ">u2", 65535), ("tif", "f4", 1)],
+)
+def test_deep_grey_keeps_its_whole_range(tmp_path, suffix, dtype, white):
+    ramp = np.tile(np.linspace(0, 1, 256), (8, 1))
+    Image.fromarray((ramp * white).astype(dtype)).save(path := tmp_path / f"a.{suffix}")
+    assert_alike(read_photo(path).image, Image.fromarray(ramp * 255).convert("RGB"), 1)
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("L", "jpg"), ("CMYK", "jpg"), ("P", "png"), ("1", "png"), ("LA", "png")]
+)
+def test_other_colour_modes_become_rgb(tmp_path, mode, suffix):
+    image = quarters().convert(mode)
+    image.save(path := tmp_path / f"a.{suffix}")
+    assert_alike(read_photo(path).image, image.convert("RGB"))
+
+
+def test_transparent_pixels_are_white(tmp_path):
+    Image.new("RGBA", (4, 4), (200, 0, 0, 0)).save(path := tmp_path / "a.png")
+    assert read_photo(path).image.getpixel((1, 1)) == (255, 255, 255)
+
+
+def test_reduced_decoding_does_not_shift_the_photo(tmp_path):
+    pixels = np.zeros((2049, 2049), dtype=np.uint8)  # an eighth of this is rounded up the most
+    pixels[:, 1921:] = 255
+    Image.fromarray(pixels).save(path := tmp_path / "a.jpg", quality=95)
+    row = np.asarray(read_photo(path, lambda *_: (256, 256)).image)[100, :, 0]
+    assert row.sum() / 255 == pytest.approx(256 * 128 / 2049, abs=0.1)
+
+
+def test_quality_hardly_depends_on_the_models_size(tmp_path):
+    textured(2400, 1800).save(path := tmp_path / "a.jpg", quality=95)
+    sizes = [(64, 48), (512, 384), (2400, 1800)]
+    photos = [read_photo(path, lambda *_, size=size: size, measure=True) for size in sizes]
+    for photo in photos:
+        assert photo.quality["brightness"] == pytest.approx(photos[-1].quality["brightness"], abs=1)
+        assert photo.quality["sharpness"] == pytest.approx(photos[-1].quality["sharpness"], rel=0.2)
+
+
+def test_quality_falls_with_darkness_and_blur():
+    image = textured(640, 480)
+    good = read_photo(image, measure=True)
+    assert (
+        read_photo(image.point(lambda value: value // 8), measure=True).quality["brightness"] < 20
+    )
+    assert (
+        read_photo(image.filter(ImageFilter.GaussianBlur(8)), measure=True).quality["sharpness"]
+        < 10
+    )
+    assert good.quality["brightness"] > 100
+    assert good.quality["sharpness"] > 1000
+    assert read_photo(Image.new("L", (1, 1), 9), measure=True).quality["sharpness"] == 0
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp", "heic"])
+@pytest.mark.parametrize("share", [0, 0.02, 0.6, 0.9])
+def test_a_file_that_is_cut_short_is_an_error_that_names_it(tmp_path, suffix, share):
+    path = tmp_path / f"cut.{suffix}"
+    if suffix == "heic":
+        path.write_bytes(base64.b64decode(TURNED_HEIC))
+    else:
+        textured(160, 120).save(path)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(PhotoError, match=f"cut.{suffix}"):
+        read_photo(path)
+
+
+def test_a_heic_of_no_width_is_an_error(tmp_path):
+    data = bytearray(base64.b64decode(TURNED_HEIC))
+    struct.pack_into(">I", data, data.index(b"ispe") + 8, 0)
+    (tmp_path / "a.heic").write_bytes(data)
+    with pytest.raises(PhotoError):
+        read_photo(tmp_path / "a.heic")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")  # pytest resets ours
+@pytest.mark.parametrize("side", [13_100, 60_000])
+def test_a_photo_past_the_limit_is_not_decoded(tmp_path, monkeypatch, side):
+    quarters().save(path := tmp_path / "a.png")
+    data = bytearray(path.read_bytes())
+    data[16:24] = struct.pack(">II", side, side)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    path.write_bytes(data)
+    monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("decoded"))
+    with pytest.raises(PhotoError, match="limit of 170 megapixels"):
+        read_photo(path)
+
+
+def test_a_name_that_macos_decomposed_is_found(tmp_path):
+    (tmp_path / unicodedata.normalize("NFD", "차량.jpg")).touch()
+    assert locate_photo(tmp_path, "차량.jpg").exists()
+    assert locate_photo(tmp_path, "없음.jpg") == tmp_path / "없음.jpg"
+
+
+def test_a_grey_value_means_the_same_in_every_photo(tmp_path):
+    for value in (4000, 4200):
+        Image.fromarray(np.full((4, 4), value, np.uint16)).save(path := tmp_path / "a.png")
+        assert read_photo(path).image.getpixel((0, 0)) == (16, 16, 16)
+    with pytest.raises(PhotoError, match="from 0 to 1"):
+        read_photo(Image.new("F", (4, 4), 200))
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options):
+    textured(160, 120).save(file := io.BytesIO(), "JPEG", **options)
+    data = file.getvalue()
+    assert read_photo(data[:-2]).image == read_photo(data).image
+    restart = data.rfind(b"\xff\xd6") if "restart_marker_rows" in options else -200
+    for end in (-20, restart, len(data) // 2):
+        with pytest.raises(PhotoError, match="truncated"):
+            read_photo(data[:end])
+
+
+@pytest.mark.parametrize(
+    ("data", "reason"),
+    [
+        (b"", "it is empty"),
+        (b"PK\x03\x04" + bytes(40), "it is a zip archive"),
+        (b"\0\0\0\x14ftypqt  " + bytes(40), "it is a video"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not in a known photo format"),
+    ],
+)
+def test_a_file_that_is_no_photo_is_named_for_what_it_is(data, reason):
+    with pytest.raises(PhotoError, match=reason):
+        read_photo(data)
+
+
+def test_a_pipe_and_a_huge_file_are_refused_unread(tmp_path):
+    os.mkfifo(tmp_path / "pipe.jpg")
+    quarters().save(tmp_path / "huge.jpg")
+    os.truncate(tmp_path / "huge.jpg", MAX_PHOTO_BYTES + 1)  # sparse: it takes no space
+    for name, reason in (("pipe.jpg", "a pipe"), ("huge.jpg", "limit of 512 MB")):
+        with pytest.raises(PhotoError, match=reason):
+            read_photo(tmp_path / name)
+
+
+@pytest.mark.parametrize("format_", ["JPEG", "GIF", "AVIF"])
+def test_a_photo_needs_no_extension(tmp_path, format_):
+    if format_ == "AVIF" and not features.check("avif"):
+        pytest.skip("this build of Pillow has no AVIF")
+    quarters().save(tmp_path / "upload", format_)
+    assert_alike(read_photo(tmp_path / "upload").image, quarters())
