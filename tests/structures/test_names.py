@@ -1,47 +1,11 @@
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.structures.manifest import read_manifest
-from ordinal_rcnn.structures.names import PhotoIndex
-from ordinal_rcnn.structures.vehicle_names import assign_vehicles, vehicle_of
+from ordinal_rcnn.structures.names import PhotoIndex, pair_names
 
 
 @pytest.mark.parametrize(
-    ("name", "patterns", "vehicle"),
-    [
-        ("may/van7_front.jpg", [r"^(car\d+)_", r"^(van\d+)_"], "van7"),
-        ("van7/front.jpg", ["^([^/]+)/"], "van7"),
-        ("north_x_12.jpg", [r"^([a-z]+)_x_(\d+)"], "north-12"),
-        ("van7_front.jpg", [r"van\d+"], "van7"),
-        ("a_jpg.rf.123.jpg", ["^van"], "a_jpg"),
-        ("van7/closeups/a.rf.1.jpg", [], "van7"),
-        ("front.jpg", [], "front.jpg"),
-    ],
-)
-def test_vehicle_of(name, patterns, vehicle):
-    assert vehicle_of(name, patterns) == vehicle
-
-
-def manifest(tmp_path, rows):
-    (tmp_path / "photos.csv").write_text(f"file_name,vehicle,Site\n{rows}", encoding="utf-8")
-    return read_manifest(tmp_path / "photos.csv")
-
-
-def test_the_longest_name_chooses_its_photo_first(tmp_path):
-    rows = "a.jpg,Van 1,north\n.\\may\\A.jpg,van  1,south\n../b.jpg,van2,\n,van3,"
-    (tmp_path / "lists").mkdir()
-    found = manifest(tmp_path / "lists", rows)
-    pairs = found.match(["may/a.jpg", "june/a.jpg", "b.jpg", "ba.jpg"], tmp_path)
-    assert {key: (row.vehicle, row.columns["site"]) for key, row in pairs.items()} == {
-        "may/a.jpg": ("Van 1", "south"),
-        "june/a.jpg": ("Van 1", "north"),
-        "b.jpg": ("van2", ""),
-    }
-    assert [row.vehicle for row in found.photoless] == ["van3"]
-
-
-@pytest.mark.parametrize(
-    ("name", "root", "key"),
+    ("name", "root", "found"),
     [
         ("van7/front.JPG", None, "van7/front.jpg"),
         ("side", None, "van7/side.png"),
@@ -53,9 +17,9 @@ def test_the_longest_name_chooses_its_photo_first(tmp_path):
         ("van8/top.jpg", "/data/van7", None),
     ],
 )
-def test_a_name_finds_its_photo_unless_folders_disagree(name, root, key):
+def test_a_name_finds_its_photo_unless_folders_disagree(name, root, found):
     index = PhotoIndex(["van7/front.jpg", "van8/front.jpg", "van7/side.png", "top.jpg"], root)
-    assert index.find(name, "labels") == key
+    assert index.find(name, "labels") == found
 
 
 def test_a_name_for_two_photos_and_a_photo_with_two_names_are_refused():
@@ -67,32 +31,14 @@ def test_a_name_for_two_photos_and_a_photo_with_two_names_are_refused():
         PhotoIndex(["a.jpg"]).match(["x/a.jpg", "y/a.jpg"], "labels")
 
 
-def test_a_vehicle_comes_from_the_first_source_that_names_one(tmp_path):
-    keys = ["a/p1_1.jpg", "b/p2_1.jpg", "c/p3_1.jpg", "d/1.jpg", "e/x/1.jpg", "f.rf.1.jpg", "g.jpg"]
-    found = assign_vehicles(
-        keys,
-        manifest=manifest(tmp_path, "a/p1_1.jpg,listed,"),
-        stated=dict.fromkeys(keys[:2], "stated"),
-        patterns=[r"^(p\d)_"],
-        recorded=dict.fromkeys(keys[2:4], "recorded"),
-    )
-    vehicles = ["listed", "stated", "p3", "recorded", "e", "f", "g.jpg"]
-    assert list(found.vehicles.values()) == vehicles
-    assert any("only subfolders" in note and note.endswith("(1): e.") for note in found.notes)
-
-
-def test_a_photo_that_the_manifest_forgot_or_left_blank_joins_its_neighbours(tmp_path):
-    keys = ["may/7/a.jpg", "may/7/b.jpg", "may/7/closeups/c.jpg", "may/8/a.jpg"]
-    rows = "may/7/a.jpg,van7,\nmay/7/b.jpg,,\nmay/8/a.jpg,van8,\nmay/8/gone.jpg,,"
-    found = assign_vehicles(keys, manifest=manifest(tmp_path, rows))
-    assert list(found.vehicles.values()) == ["van7", "van7", "van7", "van8"]
-    assert [(row.file_name, row.vehicle) for row in found.absent] == [("may/8/gone.jpg", "van8")]
-
-
 @pytest.mark.parametrize(
-    ("rows", "message"),
-    [("a.jpg,van1,\na.jpg,van2,", "line 3: a.jpg is listed again"), (",,north", "is empty")],
+    ("others", "other_root", "pairs"),
+    [
+        (["val/a.jpg", "a.jpg"], ".", {"a.jpg": "val/a.jpg"}),  # the same file beats the same name
+        (["a.jpg", "x/b.jpg"], None, {"a.jpg": "a.jpg"}),  # b.jpg borrows no namesake
+        (["x/a.jpg", "x/b.jpg"], "moved", {"a.jpg": "x/a.jpg", "b.jpg": "x/b.jpg"}),
+    ],
 )
-def test_a_faulty_manifest_is_refused(tmp_path, rows, message):
-    with pytest.raises(OrdinalRCNNError, match=message):
-        manifest(tmp_path, rows)
+def test_two_lists_are_paired_by_one_rule_for_all_photos(tmp_path, others, other_root, pairs):
+    other_root = other_root and tmp_path / other_root
+    assert pair_names(["a.jpg", "b.jpg"], tmp_path / "val", others, other_root, "list") == pairs

@@ -101,7 +101,7 @@ def find_inputs(paths: Sequence[PathLike], patterns: Sequence[str] = ()) -> Inpu
 
     merged = Manifest(manifests[0].path, rows) if manifests else None
     found = assign_vehicles(listing.photos, manifest=merged, patterns=patterns)
-    for note in found.notes:
+    for note in found.warnings:
         logger.warning(note)
     photos = []
     for key, photo in listing.photos.items():
