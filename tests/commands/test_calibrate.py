@@ -9,7 +9,7 @@ from ordinal_rcnn.cli import main
 from ordinal_rcnn.cli.calibrate import _thresholds
 from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.evaluation import calibration_fit, match
-from ordinal_rcnn.evaluation.probabilities import interval_figures
+from ordinal_rcnn.evaluation.probabilities import interval_metrics
 from ordinal_rcnn.structures.records import Region
 from ordinal_rcnn.structures.storage import write_csv
 from tests.evaluation.builders import found, make_predictions, make_split, square
@@ -50,7 +50,7 @@ def test_the_stored_calibration_covers_its_split(trained, spec, tmp_path, capsys
     predictions = predictor.predict_split(split)
     matches = match(split, predictions)
     hits, true = matches.graded_hits()
-    figures = interval_figures(matches.found.interval[hits], matches.true.grade[true], 3)
+    figures = interval_metrics(matches.found.interval[hits], matches.true.grade[true], 3)
     assert figures["coverage"] >= 0.7
     assert predictions.model.calibration.fitted_on.share_in(split) == 1
     assert predictions.class_thresholds

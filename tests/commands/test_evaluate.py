@@ -239,7 +239,7 @@ def test_it_runs_without_torch(tmp_path):
     subprocess.run([sys.executable, "-c", program, *one_miss(tmp_path)], check=True)
 
 
-def test_weights_predict_and_add_their_figures(trained, tmp_path):
+def test_weights_predict_and_add_their_metrics(trained, tmp_path):
     command = ["evaluate", "--dataset", str(trained.spec), "--split", "val", "--resamples", "0"]
     flags = ["--weights", str(trained.weights), "--robustness-photos", "1"]
     assert main([*command, *flags, "--output", str(tmp_path)]) == 0

@@ -7,12 +7,12 @@ from sklearn.metrics import brier_score_loss, log_loss
 from ordinal_rcnn.evaluation import match, score
 from ordinal_rcnn.evaluation.against import changed_photos
 from ordinal_rcnn.evaluation.mistakes import find_mistakes
-from ordinal_rcnn.evaluation.probabilities import interval_figures, probability_figures
+from ordinal_rcnn.evaluation.probabilities import interval_metrics, probability_metrics
 from ordinal_rcnn.evaluation.slices import (
     MAX_VALUES,
     box_slices,
     column_slices,
-    worst_grade_figures,
+    worst_grade_metrics,
 )
 from ordinal_rcnn.evaluation.sweep import sweep
 from ordinal_rcnn.structures.records import Region
@@ -85,29 +85,29 @@ def test_worst_grade_of_photos_and_vehicles():
     truth = replace(truth, samples=tuple(replace(s, group=s.file_name[0]) for s in truth.samples))
     boxes = {"a1": [found(square(0), 1)], "a2": [found(square(0), 2)], "c1": []}
     boxes["b1"] = [found(square(0), 1, 0.2)]
-    figures = worst_grade_figures(match(truth, make_predictions(boxes)), 0.5)
+    figures = worst_grade_metrics(match(truth, make_predictions(boxes)), 0.5)
     assert np.argwhere(figures["photo"]["confusion"]).tolist() == [[0, 3], [2, 0], [3, 2]]
     assert np.argwhere(figures["vehicle"]["confusion"]).tolist() == [[2, 0], [3, 3]]
     assert figures["vehicle"]["left_out"] == 1
     assert figures["vehicle"]["at_least"]["moderate"] == {"count": 2, "recall": 0.5, "precision": 1}
 
 
-def test_probability_figures():
+def test_probability_metrics():
     rng = np.random.default_rng(0)
     probs, true = rng.dirichlet(np.ones(3), 50), rng.integers(3, size=50)
-    figures = probability_figures(probs, true)
+    figures = probability_metrics(probs, true)
     assert figures["NLL"] == pytest.approx(log_loss(true, probs))
     assert figures["Brier"] == pytest.approx(brier_score_loss(true, probs))
 
-    figures = probability_figures(
+    figures = probability_metrics(
         np.array([[0.75, 0.25, 0]] * 2 + [[0, 0, 1]]), np.array([0, 2, 2])
     )
     assert figures["ECE"] == pytest.approx(2 * 0.25 / 3)
     assert figures["RPS"] == pytest.approx((0.25**2 + 0.75**2 + 1) / 2 / 3)
 
 
-def test_interval_figures():
-    figures = interval_figures(np.array([[0, 1], [1, 1], [0, 2]]), np.array([0, 0, 2]), 3)
+def test_interval_metrics():
+    figures = interval_metrics(np.array([[0, 1], [1, 1], [0, 2]]), np.array([0, 0, 2]), 3)
     assert (figures["coverage"], figures["mean_width"]) == (pytest.approx(2 / 3), 2)
     assert figures["coverage_by_grade"] == [0.5, None, 1]
 

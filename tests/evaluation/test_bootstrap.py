@@ -7,7 +7,7 @@ from benchmarks.bootstrap_coverage import coverage, true_figures
 from benchmarks.seed_intervals import clear_share
 from ordinal_rcnn.evaluation import match, score, score_matches
 from ordinal_rcnn.evaluation.baselines import baselines
-from ordinal_rcnn.evaluation.bootstrap import FIGURES, Bootstrap, verdict
+from ordinal_rcnn.evaluation.bootstrap import METRICS, Bootstrap, verdict
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import found, make_predictions, make_split, random_case, square
@@ -34,7 +34,7 @@ def test_reweighting_equals_scoring_real_copies(seed):
             ),
             threshold=0.2,
         )
-        for name in FIGURES:
+        for name in METRICS:
             assert draws[name][row] == pytest.approx(copies[name]), name
 
 

@@ -4,7 +4,7 @@ from scipy.special import softmax
 
 from ordinal_rcnn.evaluation import calibration_fit as fitting
 from ordinal_rcnn.evaluation import match
-from ordinal_rcnn.evaluation.probabilities import interval_figures
+from ordinal_rcnn.evaluation.probabilities import interval_metrics
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import (
@@ -25,7 +25,7 @@ def overconfident(rng, count, factor=2.5, prior=(0, 0, 0, 0)):
 
 
 def held_out(calibration, probs, grades):
-    return interval_figures(fitting.fitted_intervals(calibration, probs, "median"), grades, 4)
+    return interval_metrics(fitting.fitted_intervals(calibration, probs, "median"), grades, 4)
 
 
 @pytest.mark.parametrize("factor", [0.5, 2.5])

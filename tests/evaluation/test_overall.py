@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score, mean_absolute_error, recall_score
 
-from ordinal_rcnn.evaluation import match, overall_figures
+from ordinal_rcnn.evaluation import match, overall_metrics
 from ordinal_rcnn.evaluation.analysis import analyse
 from ordinal_rcnn.evaluation.bootstrap import Bootstrap
 from ordinal_rcnn.evaluation.overall import Levels
@@ -15,7 +15,7 @@ def test_photo_figures_are_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     true = rng.integers(4, size=60)
     predicted = (true + rng.integers(-2, 2, 60)).clip(0, 3)
-    figures = overall_figures(*graded_photos([*true, -1], [*predicted, 3]))
+    figures = overall_metrics(*graded_photos([*true, -1], [*predicted, 3]))
     for prefix, rows in (("", true >= 0), ("dirty_", true > 0)):
         pair = true[rows], predicted[rows]
         kappa = cohen_kappa_score(*pair, labels=range(4), weights="quadratic")
@@ -28,7 +28,7 @@ def test_photo_figures_are_scikit_learns(seed):
 def test_an_unread_or_missing_photo_is_never_a_success():
     truth, predictions = graded_photos([0, 1, 2, 3, 0, 3], [None] * 6)
     del predictions.images[-2:]
-    figures = overall_figures(truth, predictions)
+    figures = overall_metrics(truth, predictions)
     assert figures["accuracy"] == 0
     for grade in truth.grades:
         assert (figures[f"found_{grade}"], figures[f"clean_called_{grade}"]) == (0, 1)

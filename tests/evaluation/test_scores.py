@@ -11,8 +11,8 @@ from sklearn.metrics import cohen_kappa_score, mean_absolute_error
 
 from ordinal_rcnn.evaluation import match, score
 from ordinal_rcnn.evaluation.gap import graded_precision
-from ordinal_rcnn.evaluation.ordinal import confusion_table, grade_figures
-from ordinal_rcnn.report.figure_text import format_scores
+from ordinal_rcnn.evaluation.ordinal import confusion_table, grade_metrics
+from ordinal_rcnn.report.metric_text import format_scores
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import (
@@ -138,7 +138,7 @@ def test_crowds_and_ungraded_boxes_cost_nothing():
 @given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from([0, 1, 4])), min_size=2))
 def test_grade_figures_are_scikit_learns(pairs):
     true, predicted = np.array([(0, 4), *pairs]).T
-    figures = grade_figures(confusion_table(true, predicted, 5))
+    figures = grade_metrics(confusion_table(true, predicted, 5))
     kappa = cohen_kappa_score(true, predicted, labels=range(5), weights="quadratic")
     errors = np.abs(true - predicted)
     assert figures["QWK"] == pytest.approx(kappa)

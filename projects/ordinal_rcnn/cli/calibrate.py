@@ -5,7 +5,7 @@ import logging
 
 from ..commands.calibrate import calibrate
 from ..evaluation import calibration_fit as fitting
-from ..report.figure_text import Table, figure_table
+from ..report.metric_text import Table, metric_table
 from ..structures.wording import counted, format_share
 from .flags import add_device, local_path
 
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         print(
             f"{cases} of {counted(fit.vehicles, 'vehicle')}: temperature "
             f"{fit.calibration.temperature:.2f}",
-            figure_table("Probabilities", fit.probabilities, ("NLL", "Brier", "ECE")),
+            metric_table("Probabilities", fit.probabilities, ("NLL", "Brier", "ECE")),
             _coverage(fit),
             sep="\n\n",
             end="\n\n",

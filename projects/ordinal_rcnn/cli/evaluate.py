@@ -8,7 +8,7 @@ from ..commands.evaluate import evaluate
 from ..evaluation.bootstrap import RESAMPLES
 from ..evaluation.model_checks import ROBUSTNESS_PHOTOS
 from ..report.crops import CROP_MODES
-from ..report.figure_text import format_scores
+from ..report.metric_text import format_scores
 from ..report.score_tables import for_terminal
 from .flags import add_device, add_redact
 

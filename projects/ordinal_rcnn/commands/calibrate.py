@@ -5,8 +5,8 @@ from ..evaluation import calibration_fit as fitting
 from ..evaluation.matching import match
 from ..evaluation.pairing import pair_classes
 from ..inference import Predictor
+from ..structures.calibration import OutlierModel, distance_quantiles
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
-from ..structures.familiar import Familiar, distance_scale
 from ..structures.storage import PathLike, as_path
 from .models import load_predictor
 
@@ -77,7 +77,7 @@ def calibrate(
     )
     if card.familiar:
         seen = (photo.features for photo in predictions.images if photo.features)
-        result.calibration.distances = distance_scale(seen)
+        result.calibration.distances = distance_quantiles(seen)
     else:
         result.warnings.append(
             f"{weights} does not describe its training photos, so it will give no `unfamiliar`. "
@@ -94,7 +94,7 @@ def calibrate(
     return result
 
 
-def _familiar(predictor: Predictor, data: Dataset) -> Familiar | None:
+def _familiar(predictor: Predictor, data: Dataset) -> OutlierModel | None:
     """Describe the training photos for a model that was saved before the end of its training."""
     from ..config import parse_config
     from ..modeling.tap import can_tap

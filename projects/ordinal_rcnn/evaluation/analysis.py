@@ -16,10 +16,10 @@ from .mistakes import find_mistakes
 from .overall_analysis import level_estimates, overall_analysis
 from .probabilities import honesty
 from .scores import score_matches
-from .slices import box_slices, column_slices, worst_grade_figures
+from .slices import box_slices, column_slices, worst_grade_metrics
 from .sweep import sweep
 
-BASELINE_FIGURES = ("gAP", "gAP50", "MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
+BASELINE_METRICS = ("gAP", "gAP50", "MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def analyse(
     scores["intervals"] |= bootstrap.estimates(lead)
     scores["baselines"] = {}
     for name, (graded, description) in baselines(matches, training, tolerance).items():
-        theirs = bootstrap.draws(graded, BASELINE_FIGURES, threshold=cut, tolerance=tolerance)
+        theirs = bootstrap.draws(graded, BASELINE_METRICS, threshold=cut, tolerance=tolerance)
         scores["baselines"][name] = {"description": description, **bootstrap.beside(draws, theirs)}
 
     # Every matched box takes part, whatever its score, as it does when a calibration is fitted.
@@ -65,7 +65,7 @@ def analyse(
     mistakes = find_mistakes(matches, cut)
     scores["errors"] = {kind: len(cases) for kind, cases in mistakes.items()}
     scores["sweep"] = sweep(matches)
-    scores["worst_grade"] = worst_grade_figures(matches, cut)
+    scores["worst_grade"] = worst_grade_metrics(matches, cut)
     scores["slices"] = {
         **box_slices(matches, cut),
         "columns": column_slices(matches, cut, tolerance),

@@ -16,11 +16,11 @@ from ..structures.records import Split
 from .gap import graded_precision, plain_precision
 from .matching import Matches
 from .ordinal import agreement, mean_defined, number, ratio
-from .overall import PREFIX, level_figures
-from .scores import GRADE_FIGURES, resolve_threshold
+from .overall import PREFIX, level_metrics
+from .scores import GRADE_METRICS, resolve_threshold
 
 RESAMPLES = 1000
-FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP_strict", *GRADE_FIGURES, "recall", "precision")
+METRICS = ("gAP", "gAP50", "AP", "AP50", "AP_strict", *GRADE_METRICS, "recall", "precision")
 _CELLS_AT_ONCE = 1_000_000
 
 Draws = dict[str, np.ndarray]
@@ -71,14 +71,14 @@ class Bootstrap:
     def draws(
         self,
         matches: Matches,
-        figures: Collection[str] = FIGURES,
+        figures: Collection[str] = METRICS,
         *,
         threshold: float | None = None,
         tolerance: float | None = None,
     ) -> Draws:
         """Return a model's box figures on the split and on each resample."""
         parts = [
-            weighted_figures(matches, weights, figures, threshold, tolerance)
+            weighted_metrics(matches, weights, figures, threshold, tolerance)
             for weights in self._in_parts(len(matches.found))
         ]
         return {name: np.concatenate([part[name] for part in parts]) for name in figures}
@@ -86,7 +86,7 @@ class Bootstrap:
     def level_draws(self, tables: np.ndarray) -> Draws:
         """Return the photo figures of `Levels.tables` likewise, with `PREFIX` before each name."""
         sums = np.concatenate([np.tensordot(weights, tables, 1) for weights in self._in_parts()])
-        return {PREFIX + name: draws for name, draws in level_figures(sums, self.grades).items()}
+        return {PREFIX + name: draws for name, draws in level_metrics(sums, self.grades).items()}
 
     def all_draws(
         self, matches: Matches, threshold: float, tolerance: float | None = None
@@ -152,15 +152,15 @@ def verdict(name: str, difference: Estimate) -> str:
     return "better" if (low > 0) != lower_is_better(name) else "worse"
 
 
-def weighted_figures(
+def weighted_metrics(
     matches: Matches,
     weights: np.ndarray,
-    figures: Collection[str] = FIGURES,
+    figures: Collection[str] = METRICS,
     threshold: float | None = None,
     tolerance: float | None = None,
 ) -> dict[str, np.ndarray]:
     """Return (B,) values of `figures` under (B, N) weights on the photos; NaN where undefined."""
-    values = _threshold_figures(matches, weights, resolve_threshold(matches, threshold))
+    values = _threshold_metrics(matches, weights, resolve_threshold(matches, threshold))
     wanted = set() if matches.whole_photo else set(figures)
     curves = {}
     if wanted & {"gAP", "gAP50"}:
@@ -175,7 +175,7 @@ def weighted_figures(
     return {name: values.get(name, np.full(len(weights), np.nan)) for name in figures}
 
 
-def _threshold_figures(
+def _threshold_metrics(
     matches: Matches, weights: np.ndarray, threshold: float
 ) -> dict[str, np.ndarray]:
     true, found, k = matches.true, matches.found, len(matches.split.grades)

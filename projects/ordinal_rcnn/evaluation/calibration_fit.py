@@ -12,8 +12,8 @@ from ..structures.calibration import (
     DEFAULT_TARGET_RECALL,
     Calibration,
     CalibrationData,
+    apply_temperature,
     plausibility,
-    temper,
     threshold_for_recall,
 )
 from ..structures.errors import OrdinalRCNNError
@@ -21,7 +21,7 @@ from ..structures.grades import UNGRADED, Decoder, decode
 from ..structures.wording import format_share
 from .matching import Matches
 from .overall import UNREAD, Levels
-from .probabilities import interval_figures, probability_figures
+from .probabilities import interval_metrics, probability_metrics
 
 DEFAULT_COVERAGE = 0.9
 MIN_CLASS_BOXES = 10
@@ -185,12 +185,12 @@ def fit_grades(
     rows, temperature = np.arange(len(grades)), 1.0
 
     def nll(log_temperature: float) -> float:
-        return -np.log(temper(probs, math.exp(log_temperature))[rows, grades]).mean()
+        return -np.log(apply_temperature(probs, math.exp(log_temperature))[rows, grades]).mean()
 
     if 2 * len(grades) >= cases_needed(coverage):
         best = scipy.optimize.minimize_scalar(nll, bounds=np.log(_TEMPERATURES), method="bounded")
         temperature = round(math.exp(best.x), 4)
-    of_truth = plausibility(temper(probs, temperature))[rows, grades]
+    of_truth = plausibility(apply_temperature(probs, temperature))[rows, grades]
     cutoffs = [
         _conformal_cutoff(of_truth[grades == grade] if per_grade else of_truth, coverage)
         for grade in range(probs.shape[1])
@@ -274,8 +274,8 @@ def _judge(
         grades,
         np.bincount(cases.grades, minlength=len(grades)).tolist(),
         len(set(cases.vehicle)),
-        {arm: probability_figures(rows, cases.grades) for arm, rows in probs.items()},
-        {arm: interval_figures(rows, cases.grades, len(grades)) for arm, rows in intervals.items()},
+        {arm: probability_metrics(rows, cases.grades) for arm, rows in probs.items()},
+        {arm: interval_metrics(rows, cases.grades, len(grades)) for arm, rows in intervals.items()},
     )
 
 

@@ -15,15 +15,15 @@ from ..structures.grades import decode
 from ..structures.photos import PhotoError
 from ..structures.records import Split
 from ..structures.tables import fold
-from .bootstrap import weighted_figures
+from .bootstrap import weighted_metrics
 from .corruptions import CORRUPTIONS, corrupter
 from .matching import match
-from .ordinal import confusion_table, grade_figures, number
+from .ordinal import confusion_table, grade_metrics, number
 from .overall import PREFIX, overall_scores
-from .probabilities import probability_figures
+from .probabilities import probability_metrics
 
 ROBUSTNESS_PHOTOS = 100
-ROBUSTNESS_FIGURES = ("gAP", "AP50", "MAE", "recall")
+ROBUSTNESS_METRICS = ("gAP", "AP50", "MAE", "recall")
 _TIMED_PHOTOS = 20
 
 
@@ -53,9 +53,9 @@ def true_box_grades(model: Predictor, split: Split) -> dict[str, Any]:
     return {
         "boxes": len(true),
         "left_out": int(split.counts()[:, :-1].sum()) - len(true),
-        **grade_figures(table),
+        **grade_metrics(table),
         "confusion": table.tolist(),
-        "probabilities": probability_figures(probs, true) if len(true) else None,
+        "probabilities": probability_metrics(probs, true) if len(true) else None,
     }
 
 
@@ -70,7 +70,7 @@ def robustness(
         matches = match(part, model.predict_split(part, transform))
         ones, cut = np.ones((1, len(part.samples))), max(threshold, matches.score_floor)
         progress.update()
-        values = weighted_figures(matches, ones, ROBUSTNESS_FIGURES, cut, tolerance)
+        values = weighted_metrics(matches, ones, ROBUSTNESS_METRICS, cut, tolerance)
         overall = overall_scores(matches.levels)
         photos = {PREFIX + name: overall[name] for name in ("QWK", "MAE")}
         return photos | {name: number(value[0]) for name, value in values.items()}

@@ -28,7 +28,7 @@ def agreement(table: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def grade_figures(table: np.ndarray) -> dict[str, Any]:
+def grade_metrics(table: np.ndarray) -> dict[str, Any]:
     """Return the ordinal figures of one table as plain values, with accuracy within k grades."""
     distance = _distances(len(table))
     figures: dict[str, Any] = {name: number(value) for name, value in agreement(table).items()}

@@ -96,7 +96,7 @@ class Levels:
         return tables
 
 
-def level_figures(table: np.ndarray, grades: Sequence[str]) -> dict[str, np.ndarray]:
+def level_metrics(table: np.ndarray, grades: Sequence[str]) -> dict[str, np.ndarray]:
     """Return the figures of (..., K + 1, K + 1) tables, each as (...); NaN where undefined."""
     dirty = table.copy()
     dirty[..., CLEAN, :] = 0
@@ -112,7 +112,7 @@ def level_figures(table: np.ndarray, grades: Sequence[str]) -> dict[str, np.ndar
 def overall_scores(levels: Levels) -> dict[str, Any]:
     """Return the `overall` of scores.json."""
     table = levels.tables().sum(0).astype(int)
-    figures = level_figures(table, levels.split.grades)
+    figures = level_metrics(table, levels.split.grades)
     return {
         "photos": int(table.sum()),
         "dirty": int(table[1:].sum()),
@@ -125,11 +125,11 @@ def overall_scores(levels: Levels) -> dict[str, Any]:
     }
 
 
-def overall_figures(truth: Split, predictions: Predictions) -> dict[str, float]:
+def overall_metrics(truth: Split, predictions: Predictions) -> dict[str, float]:
     """Return the photo figures that are defined on a split, without matching any box.
 
     They are `QWK`, `MAE`, `accuracy`, `dirty_QWK`, `dirty_MAE` and, for each grade,
     `found_<grade>` and `clean_called_<grade>`.
     """
-    figures = level_figures(Levels.of(truth, predictions).tables().sum(0), truth.grades)
+    figures = level_metrics(Levels.of(truth, predictions).tables().sum(0), truth.grades)
     return {name: float(value) for name, value in figures.items() if not np.isnan(value)}

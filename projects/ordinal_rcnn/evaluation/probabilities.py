@@ -23,7 +23,7 @@ def reliability(probs: np.ndarray, true: np.ndarray) -> list[dict[str, float]]:
     ]
 
 
-def probability_figures(probs: np.ndarray, true: np.ndarray) -> dict[str, Any]:
+def probability_metrics(probs: np.ndarray, true: np.ndarray) -> dict[str, Any]:
     """Return NLL in nats, the Brier and ranked probability scores, and the calibration error."""
     errors, bins = probs - np.eye(probs.shape[1])[true], reliability(probs, true)
     return {
@@ -35,7 +35,7 @@ def probability_figures(probs: np.ndarray, true: np.ndarray) -> dict[str, Any]:
     }
 
 
-def interval_figures(intervals: np.ndarray, true: np.ndarray, num_grades: int) -> dict[str, Any]:
+def interval_metrics(intervals: np.ndarray, true: np.ndarray, num_grades: int) -> dict[str, Any]:
     """Return how often (R, 2) grade intervals hold the truth, and how many grades they span."""
     held = (intervals[:, 0] <= true) & (true <= intervals[:, 1])
     counts = np.bincount(true, minlength=num_grades)
@@ -58,7 +58,10 @@ def honesty(
     """Return the figures of `probabilities` and of `grade_intervals`; None if there are none."""
     figures: dict[str, Any] = {"probabilities": None, "grade_intervals": None}
     if len(true) and probs is not None:
-        figures["probabilities"] = {cases: len(true), **probability_figures(probs, true)}
+        figures["probabilities"] = {cases: len(true), **probability_metrics(probs, true)}
     if len(true) and intervals is not None:
-        figures["grade_intervals"] = interval_figures(intervals, true, num_grades)
+        figures["grade_intervals"] = interval_metrics(intervals, true, num_grades)
     return figures
+
+
+interval_figures = interval_metrics  # MOVED

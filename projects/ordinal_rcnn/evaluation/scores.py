@@ -9,13 +9,13 @@ from ..structures.predictions import Predictions
 from ..structures.records import Split
 from .gap import graded_precision, resolve_tolerance
 from .matching import Matches, match
-from .ordinal import confusion_table, grade_figures, mean_defined, number, ratio
+from .ordinal import confusion_table, grade_metrics, mean_defined, number, ratio
 from .overall import overall_scores
 
 FORMAT_VERSION = 1
 DEFAULT_THRESHOLD = 0.5
-AP_FIGURES = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
-GRADE_FIGURES = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
+AP_METRICS = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
+GRADE_METRICS = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 
 
 def score(
@@ -55,8 +55,8 @@ def score_matches(
     def figures(classes: np.ndarray) -> dict[str, Any]:
         chosen = (np.isin(boxes.class_id, classes) for boxes in (matches.true, matches.found))
         return {
-            **_ap_figures(plain[classes], graded[0, classes], AP_strict=strict[classes]),
-            **threshold_figures(matches, threshold, *chosen),
+            **_ap_metrics(plain[classes], graded[0, classes], AP_strict=strict[classes]),
+            **threshold_metrics(matches, threshold, *chosen),
         }
 
     classes, counts = np.arange(len(split.classes)), split.boxed().counts()
@@ -69,7 +69,7 @@ def score_matches(
         "constant_grade": best,
         "gAP50_constant": None if best is None else float(constant50.max()),
         "constant_grade50": None if best is None else int(constant50.argmax()),
-        "masks": _mask_figures(matches, tolerance),
+        "masks": _mask_metrics(matches, tolerance),
         "overall": overall_scores(matches.levels),
         "per_class": {name: figures(classes[[index]]) for index, name in enumerate(split.classes)},
         "true_boxes": {
@@ -104,7 +104,7 @@ def resolve_threshold(matches: Matches, threshold: float | None) -> float:
     return threshold
 
 
-def threshold_figures(
+def threshold_metrics(
     matches: Matches, threshold: float, of_true: np.ndarray, of_found: np.ndarray
 ) -> dict[str, Any]:
     """Return the figures of the true boxes and the false alarms that two masks choose."""
@@ -116,7 +116,7 @@ def threshold_figures(
     misses, alarms = matches.misses(threshold), matches.false_alarms(threshold)
     missed, raised = true.grade[misses[of_true[misses]]], found.grade[alarms[of_found[alarms]]]
     return {
-        **grade_figures(table),
+        **grade_metrics(table),
         "recall": number(ratio(hits, hits + len(missed))),
         "precision": number(ratio(hits, hits + len(raised))),
         "matched": int(table.sum()),
@@ -128,14 +128,14 @@ def threshold_figures(
     }
 
 
-def _mask_figures(matches: Matches, tolerance: float | None) -> dict[str, Any] | None:
+def _mask_metrics(matches: Matches, tolerance: float | None) -> dict[str, Any] | None:
     if (outlined := matches.by_masks()) is None:
         return None
     graded = graded_precision(outlined, [outlined.found.grade], None, tolerance)[0, 0]
-    return _ap_figures(100 * outlined.by_class.precision.mean(1).transpose(1, 0, 2), graded)
+    return _ap_metrics(100 * outlined.by_class.precision.mean(1).transpose(1, 0, 2), graded)
 
 
-def _ap_figures(plain: np.ndarray, graded: np.ndarray, **more: np.ndarray) -> dict[str, Any]:
+def _ap_metrics(plain: np.ndarray, graded: np.ndarray, **more: np.ndarray) -> dict[str, Any]:
     parts = {
         "AP": plain[:, :, 0],
         "AP50": plain[:, 0, 0],
@@ -148,3 +148,6 @@ def _ap_figures(plain: np.ndarray, graded: np.ndarray, **more: np.ndarray) -> di
         **more,
     }
     return {name: number(mean_defined(values)) for name, values in parts.items()}
+
+
+AP_FIGURES, GRADE_FIGURES = AP_METRICS, GRADE_METRICS  # MOVED

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .bootstrap import weighted_figures
+from .bootstrap import weighted_metrics
 from .matching import IGNORED, Matches
 from .ordinal import agreement, number, ratio
-from .scores import threshold_figures
+from .scores import threshold_metrics
 
 MAX_VALUES = 30
 """A column's rarer values beyond this many are pooled."""
-BOX_FIGURES = ("recall", "MAE", "accuracy", "far_error_share")
-COLUMN_FIGURES = ("gAP", "AP50", "recall", "precision", "MAE")
+BOX_METRICS = ("recall", "MAE", "accuracy", "far_error_share")
+COLUMN_METRICS = ("gAP", "AP50", "recall", "precision", "MAE")
 _SIZES = ("small (under 32 px)", "medium (32 to 96 px)", "large (96 px or more)")
 
 Rows = dict[str, dict[str, Any]]
@@ -42,8 +42,8 @@ def box_slices(matches: Matches, threshold: float) -> dict[str, Rows]:
         keys["size"] = (_SIZES, np.digitize(true.area, [32**2, 96**2]))
 
     def row(chosen: np.ndarray) -> dict[str, Any]:
-        figures = threshold_figures(matches, threshold, chosen, np.zeros(len(matches.found), bool))
-        return {"boxes": int(chosen.sum())} | {n: figures[n] for n in ("matched", *BOX_FIGURES)}
+        figures = threshold_metrics(matches, threshold, chosen, np.zeros(len(matches.found), bool))
+        return {"boxes": int(chosen.sum())} | {n: figures[n] for n in ("matched", *BOX_METRICS)}
 
     return {
         key: {name: row((ids == index) & ~true.crowd) for index, name in enumerate(names)}
@@ -59,7 +59,7 @@ def column_slices(matches: Matches, threshold: float, tolerance: float | None) -
     slices = {}
     for column, masks in column_masks([sample.columns for sample in samples]).items():
         chosen = np.array(list(masks.values())) & matches.boxed
-        figures = weighted_figures(matches, 1.0 * chosen, COLUMN_FIGURES, threshold, tolerance)
+        figures = weighted_metrics(matches, 1.0 * chosen, COLUMN_METRICS, threshold, tolerance)
         slices[column] = {
             value: {
                 "photos": int(chosen[row].sum()),
@@ -73,7 +73,7 @@ def column_slices(matches: Matches, threshold: float, tolerance: float | None) -
     return slices
 
 
-def worst_grade_figures(matches: Matches, threshold: float) -> Rows:
+def worst_grade_metrics(matches: Matches, threshold: float) -> Rows:
     """Judge each `photo` and `vehicle` by its worst box, and by its worst detection."""
     true, found, grades = matches.true, matches.found, matches.split.grades
     worst, predicted = np.zeros((2, len(matches.boxed)), int)

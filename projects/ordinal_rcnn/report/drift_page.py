@@ -7,7 +7,7 @@ from ..structures.photos import PhotoError, locate_photo
 from ..structures.predictions import Predictions
 from ..structures.wording import format_share
 from .drawing import DEFAULT_MIN_SCORE, open_photo
-from .figure_text import Scores, Table
+from .metric_text import Scores, Table
 from .page import image_uri, write_page
 from .redaction import known_boxes, redacted
 

@@ -8,8 +8,8 @@ from ..evaluation.corruptions import CORRUPTIONS
 from ..evaluation.galleries import PHOTO_KINDS
 from ..evaluation.gap import RARE_COUNT
 from ..evaluation.mistakes import KINDS
-from ..evaluation.slices import BOX_FIGURES, COLUMN_FIGURES
-from . import evaluation_charts, figure_text, score_tables
+from ..evaluation.slices import BOX_METRICS, COLUMN_METRICS
+from . import evaluation_charts, metric_text, score_tables
 from .crops import COLORS, Pictures
 from .page import write_page
 from .sentences import BASELINE_NAMES, wash_grade
@@ -39,13 +39,13 @@ def write_report(path: Path, analysis: Analysis, pictures: Pictures) -> None:
         galleries=galleries,
         changed_pictures=changed,
         pictures=pictures,
-        text=figure_text,
+        text=metric_text,
         tables=score_tables,
         charts=evaluation_charts,
         BASELINE_NAMES=BASELINE_NAMES,
-        BOX_FIGURES=BOX_FIGURES,
+        BOX_METRICS=BOX_METRICS,
         COLORS=COLORS,
-        COLUMN_FIGURES=COLUMN_FIGURES,
+        COLUMN_METRICS=COLUMN_METRICS,
         CORRUPTIONS=CORRUPTIONS,
         KINDS=PHOTO_KINDS | KINDS,
         RARE_COUNT=RARE_COUNT,

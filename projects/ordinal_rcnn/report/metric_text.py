@@ -7,10 +7,10 @@ from tabulate import tabulate
 
 from ..evaluation.gap import RARE_COUNT
 from ..evaluation.overall import PREFIX
-from ..evaluation.scores import AP_FIGURES, GRADE_FIGURES
+from ..evaluation.scores import AP_METRICS, GRADE_METRICS
 from ..structures.wording import counted, format_share
 
-PHOTO_FIGURES = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
+PHOTO_METRICS = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
 _SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
 _COUNTS = ("photos", "vehicles", "boxes", "matched", "dirty")
 
@@ -28,7 +28,7 @@ class Table(NamedTuple):
         return tabulate(self.rows, self.header, disable_numparse=True, colalign=align)
 
 
-def format_figure(name: str, value: float | None, signed: bool = False) -> str:
+def format_metric(name: str, value: float | None, signed: bool = False) -> str:
     """Write a figure in the unit that goes with its name; an undefined one is a dash."""
     if value is None:
         return "-"
@@ -43,17 +43,17 @@ def format_figure(name: str, value: float | None, signed: bool = False) -> str:
 def format_estimate(name: str, estimate: Scores, signed: bool = False) -> str:
     """Write a figure with its interval, such as `61.2 (58.9 to 63.4)`."""
     value, low, high = (
-        format_figure(name, estimate[key], signed) for key in ("value", "low", "high")
+        format_metric(name, estimate[key], signed) for key in ("value", "low", "high")
     )
     return value if estimate["low"] is None else f"{value} ({low} to {high})"
 
 
-def figure_table(heading: str, rows: Mapping[str, Scores], names: Sequence[str]) -> Table:
+def metric_table(heading: str, rows: Mapping[str, Scores], names: Sequence[str]) -> Table:
     """Tabulate named sets of figures, which may be plain, estimates or differences."""
 
     def cell(name: str, figure: Any) -> str:
         if not isinstance(figure, Mapping):
-            return format_figure(name, figure)
+            return format_metric(name, figure)
         verdict = f" {figure['verdict']}" if "verdict" in figure else ""
         return format_estimate(name, figure, bool(verdict)) + verdict * (figure["low"] is not None)
 
@@ -66,7 +66,7 @@ def class_table(scores: Scores, names: Sequence[str]) -> Table:
     each = scores["per_class"] if len(scores["per_class"]) > 1 else {}
     masks = scores.get("masks") if "AP" in names else None
     outlined = {"all, by their masks": masks} if masks else {}
-    return figure_table("class", {"all classes": scores, **each, **outlined}, names)
+    return metric_table("class", {"all classes": scores, **each, **outlined}, names)
 
 
 def confusion_cells(levels: Sequence[str], table: Sequence[Sequence[int]]) -> Table:
@@ -103,12 +103,12 @@ def format_scores(scores: Scores) -> str:
     parts: list[object] = [split_title(scores)]
     if (overall := scores["overall"])["photos"]:
         parts += [
-            figure_table("", {"whole photos": overall}, ("photos", "dirty", *PHOTO_FIGURES)),
+            metric_table("", {"whole photos": overall}, ("photos", "dirty", *PHOTO_METRICS)),
             confusion_cells(overall["levels"], overall["confusion"]),
         ]
     if scores["AP"] is not None:
         photos = counted(scores["boxed_photos"], "photo")
-        parts += [f"Boxes, in {photos}:\n{class_table(scores, AP_FIGURES)}"]
+        parts += [f"Boxes, in {photos}:\n{class_table(scores, AP_METRICS)}"]
     if scores["gAP_constant"] is not None:
         parts.append(
             f"The same boxes, all graded {scores['grades'][scores['constant_grade']]} (the best "
@@ -116,7 +116,7 @@ def format_scores(scores: Scores) -> str:
             f"{scores['gAP50_constant']:.1f}."
         )
     if scores["AP"] is not None or (scores["matched"] and len(scores["per_class"]) > 1):
-        grades = class_table(scores, ("matched", *GRADE_FIGURES, "recall", "precision"))
+        grades = class_table(scores, ("matched", *GRADE_METRICS, "recall", "precision"))
         parts += [f"At a score of {scores['score_threshold']:g} or more:\n{grades}"]
         parts += [box_confusion(scores)]
     if scores["AP"] is not None:

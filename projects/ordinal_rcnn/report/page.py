@@ -10,23 +10,21 @@ from PIL import Image
 from .. import __version__
 from ..structures.storage import PathLike, write_text
 from ..structures.wording import format_share
-from .figure_text import format_estimate, format_figure
+from .metric_text import format_metric
 
-_environment = jinja2.Environment(
+ENVIRONMENT = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_environment.globals.update(
-    version=__version__, figure=format_figure, estimate=format_estimate, share=format_share, zip=zip
-)
+ENVIRONMENT.globals.update(version=__version__, metric=format_metric, share=format_share, zip=zip)
 
 
 def render(template: str, /, **context: Any) -> str:
     """Render a template from `templates/`."""
-    return _environment.get_template(template).render(**context)
+    return ENVIRONMENT.get_template(template).render(**context)
 
 
 def write_page(path: PathLike, template: str, /, **context: Any) -> None:
@@ -35,7 +33,7 @@ def write_page(path: PathLike, template: str, /, **context: Any) -> None:
 
 
 def image_uri(image: Image.Image, quality: int = 80) -> str:
-    """Return a picture as a JPEG `data:` address for an `<img>`. It keeps no EXIF data."""
+    """Return a picture as a JPEG `data:` URI for an `<img>`. It keeps no EXIF data."""
     pixels = image.convert("RGB")
     pixels.info.clear()
     buffer = io.BytesIO()

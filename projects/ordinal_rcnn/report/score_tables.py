@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from ..evaluation.overall import PREFIX
-from ..evaluation.scores import GRADE_FIGURES
-from .figure_text import PHOTO_FIGURES, Scores, Table, figure_table
-from .figure_text import format_estimate as estimate
+from ..evaluation.scores import GRADE_METRICS
+from .metric_text import PHOTO_METRICS, Scores, Table, metric_table
+from .metric_text import format_estimate as estimate
 from .sentences import baseline_name, wash_grade
 
 
@@ -27,7 +27,7 @@ def washes(scores: Scores) -> Table:
 
 def photo_graders(scores: Scores) -> Table:
     """The model's grades of whole photos beside the simple graders', and its lead over each."""
-    names = [PREFIX + name for name in _photo_figures(scores)]
+    names = [PREFIX + name for name in _photo_metrics(scores)]
     return _in_words(scores, _beside(scores, scores["overall_baselines"], names))
 
 
@@ -43,9 +43,9 @@ def photo_levels(scores: Scores) -> Table:
 
 def photo_slices(scores: Scores) -> list[Table]:
     """The photo figures by each manifest column."""
-    names = ("photos", "dirty", *_photo_figures(scores))
+    names = ("photos", "dirty", *_photo_metrics(scores))
     slices = scores["overall_slices"].items()
-    return [_in_words(scores, figure_table(column, rows, names)) for column, rows in slices]
+    return [_in_words(scores, metric_table(column, rows, names)) for column, rows in slices]
 
 
 def graders(scores: Scores) -> Table:
@@ -60,7 +60,7 @@ def against(scores: Scores) -> Table:
         [
             name,
             *(estimate(name, both[side][name]) for side in ("own_figures", "figures")),
-            *figure_table("", {"": both["difference"]}, [name]).rows[0][1:],
+            *metric_table("", {"": both["difference"]}, [name]).rows[0][1:],
         ]
         for name, row in both["difference"].items()
         if row["value"] is not None
@@ -70,7 +70,7 @@ def against(scores: Scores) -> Table:
 
 def true_box_grades(scores: Scores) -> Table:
     """How well the model grades the labelled boxes."""
-    return figure_table("", {"true boxes": scores["true_box_grades"]}, ("boxes", *GRADE_FIGURES))
+    return metric_table("", {"true boxes": scores["true_box_grades"]}, ("boxes", *GRADE_METRICS))
 
 
 def robustness(scores: Scores) -> Table:
@@ -82,7 +82,7 @@ def robustness(scores: Scores) -> Table:
         for step in steps
     }
     names = [name for name, value in checked["clean"].items() if value is not None]
-    return figure_table(f"change, on {checked['photos']} photos", rows, names)
+    return metric_table(f"change, on {checked['photos']} photos", rows, names)
 
 
 def cost(scores: Scores) -> str:
@@ -100,7 +100,7 @@ def for_terminal(scores: Scores) -> list[str]:
     """Return the tables that only `evaluate` has figures for."""
     photos = [washes(scores), photo_levels(scores)] * bool(scores["overall"]["photos"])
     for column, rows in scores["overall_slices"].items():
-        photos.append(figure_table(column, rows, ("photos", "dirty", "QWK", "dirty_QWK")))
+        photos.append(metric_table(column, rows, ("photos", "dirty", "QWK", "dirty_QWK")))
     parts = {
         "against": against,
         "true_box_grades": true_box_grades,
@@ -116,15 +116,15 @@ def _beside(scores: Scores, baselines: Scores, names: Sequence[str]) -> Table:
     rows |= {
         f"lead over {baseline_name(key)}": each["difference"] for key, each in baselines.items()
     }
-    return figure_table("grader", rows, names)
+    return metric_table("grader", rows, names)
 
 
-def _photo_figures(scores: Scores) -> tuple[str, ...]:
-    return (*PHOTO_FIGURES, f"found_{wash_grade(scores)}", f"clean_called_{wash_grade(scores)}")
+def _photo_metrics(scores: Scores) -> tuple[str, ...]:
+    return (*PHOTO_METRICS, f"found_{wash_grade(scores)}", f"clean_called_{wash_grade(scores)}")
 
 
 def _in_words(scores: Scores, table: Table) -> Table:
-    """Head a table that ends with `_photo_figures` with words."""
+    """Head a table that ends with `_photo_metrics` with words."""
     found = f"{wash_grade(scores)} or worse found"
     words = ["QWK", "MAE", "QWK among dirty", "MAE among dirty", found, "clean called so"]
     return table._replace(header=[*table.header[: -len(words)], *words])

@@ -1,7 +1,7 @@
 """The plain sentences that open a report: what it means for a depot, then how good and how sure."""
 
 from ..structures.wording import format_share
-from .figure_text import Scores, format_estimate, format_figure
+from .metric_text import Scores, format_estimate, format_metric
 
 BASELINE_NAMES = {"size_only": "grading by box size alone", "constant": "one constant grade"}
 _ERROR_PHRASES = {
@@ -117,7 +117,7 @@ def _beside(baselines: Scores, name: str) -> list[str]:
         relation = relations.get(difference["verdict"], "not clearly different from")
         clauses.setdefault(
             "to be set beside" if difference["low"] is None else relation, []
-        ).append(f"{baseline_name(key)} ({format_figure(name, value)})")
+        ).append(f"{baseline_name(key)} ({format_metric(name, value)})")
     parts = (f"{relation} {' and '.join(names)}" for relation, names in clauses.items())
     return [f"That is {', and '.join(parts)}."]
 

@@ -1,72 +1,76 @@
-"""A fitted calibration, and how it is applied to the network's grade probabilities."""
+"""What a model stores to make its outputs trustworthy: a calibration and an outlier model."""
 
+import base64
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from .grades import CLEAN, decode
+from .grades import CLEAN, at_least, decode
 from .records import Sample, Split
 
 DEFAULT_TARGET_RECALL = 0.9
-_KEPT_HASHES = 32
+_MAX_HASHES = 32
+_MAX_COMPONENTS = 31
+_MAX_DISTANCES = 500
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class CalibrationData(BaseModel):
-    """The data that a calibration was fitted on, with no file name in it."""
+    """A fingerprint of the split that a calibration was fitted on. It holds no file name."""
 
     split: str
     boxes: int
     """The number of matched, graded boxes."""
     photo_hashes: list[str]
-    """The lowest hashes of the photos: a sample that is recognised in a renamed or merged split."""
+    """A bottom-k MinHash of the photos, which recognises them in a renamed or merged split."""
 
     @classmethod
     def of(cls, split: Split, boxes: int) -> Self:
         """Describe the split that gave `boxes` matched boxes."""
-        hashes = sorted(_photo_hashes(split))[:_KEPT_HASHES]
+        hashes = sorted(_photo_hashes(split))[:_MAX_HASHES]
         return cls(split=split.name, boxes=boxes, photo_hashes=hashes)
 
     def share_in(self, split: Split) -> float:
-        """Estimate the share of the calibration's photos that are in `split`; 0 is none."""
+        """Estimate the share of the calibration's photos that are in `split`."""
         shared = _photo_hashes(split).intersection(self.photo_hashes)
         return len(shared) / max(1, len(self.photo_hashes))
 
 
 class Calibration(BaseModel):
-    """What `calibrate` stores in a model."""
+    """Temperature scaling, conformal grade intervals and score thresholds, from `calibrate`."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
     temperature: float = Field(gt=0)
     coverage: float = Field(gt=0, lt=1)
-    """The share of found regions whose interval is meant to hold the true grade."""
+    """The share of matched detections whose interval is meant to hold the true grade."""
     cutoffs: list[_Share]
-    """For each grade, the least `plausibility` that puts it in an interval."""
+    """For each grade, the minimum `plausibility` that puts it in an interval."""
     target_recall: _Share | None = None
     """The recall that `class_thresholds` were chosen for."""
     class_thresholds: dict[str, _Share] = {}
     fitted_on: CalibrationData | None = None
     overall: "Calibration | None" = None
-    """The same for a photo's K + 1 levels."""
+    """The calibration of a photo's K + 1 levels."""
     distances: list[float] = []
-    """How far the photos lay from the training photos, in rising order; of many, an even sample."""
+    """The `distance_quantiles` of the calibration photos."""
 
     def unfamiliar(self, distance: float) -> float | None:
-        """Return the share of the photos that lay closer than this, if they were measured."""
+        """Return an outlier score: the share of calibration photos with a smaller distance."""
         if not self.distances:
             return None
         return round(float(np.mean(np.array(self.distances) < distance)), 4)
 
     def apply(self, probs: np.ndarray) -> np.ndarray:
         """Return the network's (R, K) probabilities at the fitted temperature."""
-        return temper(probs, self.temperature)
+        return apply_temperature(probs, self.temperature)
 
     def intervals(self, probs: np.ndarray, grades: np.ndarray | None = None) -> np.ndarray:
         """Return the (R, 2) lowest and highest plausible grades, inclusive.
@@ -82,7 +86,51 @@ class Calibration(BaseModel):
         return np.stack([inside.argmax(1), top - inside[:, ::-1].argmax(1)], axis=1)
 
 
-def temper(probs: np.ndarray, temperature: float) -> np.ndarray:
+class OutlierModel(BaseModel, frozen=True):
+    """The PCA subspace of the training photos' embeddings.
+
+    A photo's distance is its PCA reconstruction error, and not the distance to its nearest
+    neighbours: another camera mostly moves a vehicle within the subspace, while another kind of
+    object lies outside it. Arrays are stored as little-endian float32 in base 64.
+    """
+
+    mean: str
+    """(D,) the mean embedding."""
+    axes: str
+    """(A, D) the principal components."""
+    spread: float = Field(gt=0, allow_inf_nan=False)
+    """The embeddings' average distance from their mean, which is the unit of `features`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not all(array.size and np.isfinite(array).all() for array in self._arrays()):
+            raise ValueError("it is damaged. Copy the model again")
+        return self
+
+    @classmethod
+    def fit(cls, embeddings: np.ndarray) -> Self:
+        """Fit the PCA to (N, D) embeddings."""
+        mean = embeddings.astype(float).mean(0)
+        centred = embeddings - mean
+        count = np.clip(min(centred.shape) // 4, 1, _MAX_COMPONENTS)
+        components = np.linalg.svd(centred, full_matrices=False).Vh[:count]
+        spread = float(np.linalg.norm(centred, axis=1).mean()) or 1.0
+        return cls(mean=_pack(mean), axes=_pack(components), spread=spread)
+
+    def features(self, embedding: np.ndarray) -> list[float]:
+        """Return a (D,) embedding's A PCA coordinates, followed by its distance."""
+        mean, components = self._arrays()
+        centred = (embedding - mean) / self.spread
+        coordinates = components @ centred
+        distance = np.linalg.norm(centred - coordinates @ components)
+        return np.append(coordinates, distance).round(4).tolist()
+
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, components = _unpack(self.mean), _unpack(self.axes)
+        return mean, components.reshape(-1, len(mean))
+
+
+def apply_temperature(probs: np.ndarray, temperature: float) -> np.ndarray:
     """Flatten (temperature above 1) or sharpen (below 1) some (R, K) probabilities."""
     logits = np.log(np.clip(probs.astype(np.float64), 1e-12, None)) / temperature
     scaled = np.exp(logits - logits.max(-1, keepdims=True))
@@ -90,15 +138,15 @@ def temper(probs: np.ndarray, temperature: float) -> np.ndarray:
 
 
 def plausibility(probs: np.ndarray) -> np.ndarray:
-    """Return (R, K) values of min(P(grade <= k), P(grade >= k)).
+    """Return the (R, K) conformity scores min(P(grade <= k), P(grade >= k)).
 
     They rise to the median and fall after it, even where the probabilities have two peaks.
     """
-    return np.minimum(probs.cumsum(-1), probs[:, ::-1].cumsum(-1)[:, ::-1])
+    return np.minimum(probs.cumsum(-1), at_least(probs))
 
 
 def threshold_for_recall(scores: Sequence[float] | np.ndarray, total: int, recall: float) -> float:
-    """Return the highest score that keeps `recall` of `total` cases, or else the lowest score.
+    """Return the highest threshold that keeps `recall` of `total` cases, or the lowest score.
 
     Args:
         scores: one for each case that was found at all.
@@ -107,13 +155,34 @@ def threshold_for_recall(scores: Sequence[float] | np.ndarray, total: int, recal
     return float(np.sort(scores)[::-1][:needed][-1])
 
 
+def distance_quantiles(features: Iterable[list[float]]) -> list[float]:
+    """Return evenly spaced quantiles of the distances in some `OutlierModel.features`."""
+    distances = sorted(photo[-1] for photo in features)
+    rows = np.linspace(0, len(distances) - 1, min(len(distances), _MAX_DISTANCES))
+    return [distances[round(row)] for row in rows]
+
+
 def _photo_hashes(split: Split) -> set[str]:
-    # Cameras reuse names and sizes, so the boxes take part, and clean photos do not.
-    keys = ((PurePosixPath(each.file_name).name, _boxes(each)) for each in split.samples)
-    return {hashlib.sha256(ascii(key).encode()).hexdigest()[:12] for key in keys if key[1]}
+    # Cameras reuse names and sizes, so a hash covers the boxes, and clean photos get none.
+    hashes = set()
+    for sample in split.samples:
+        if boxes := _rounded_boxes(sample):
+            key = ascii((PurePosixPath(sample.file_name).name, boxes))
+            hashes.add(hashlib.sha256(key.encode()).hexdigest()[:12])
+    return hashes
 
 
-def _boxes(sample: Sample) -> list[list[int]]:
-    labels = max(len(sample.class_grades), sample.level > CLEAN)
-    boxes = sorted([round(float(value)) for value in region.bbox] for region in sample.regions)
-    return boxes or [[0, 0, sample.width, sample.height]] * labels
+def _rounded_boxes(sample: Sample) -> list[list[int]]:
+    if sample.regions:
+        return sorted([round(float(value)) for value in region.bbox] for region in sample.regions)
+    photo_labels = len(sample.class_grades) or int(sample.level > CLEAN)
+    return [[0, 0, sample.width, sample.height]] * photo_labels
+
+
+def _pack(array: np.ndarray) -> str:
+    return base64.b64encode(array.astype("<f4").tobytes()).decode("ascii")
+
+
+@lru_cache(maxsize=8)
+def _unpack(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), "<f4").astype(float)
