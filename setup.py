@@ -7,7 +7,8 @@ setup(
     package_dir={"": "projects", "ordinal_rcnn.configs": "configs"},
     package_data={
         "": ["*.yaml", "*.html", "*.css", "*.js", "*.md", "py.typed"],
-        "ordinal_rcnn.report.templates": ["depot/*"],
-        "ordinal_rcnn.fleet.service.migrations": ["versions/*.py"],
+        "ordinal_rcnn.report": ["templates/*"],
+        "ordinal_rcnn.fleet": ["templates/*"],
+        "ordinal_rcnn.fleet.service": ["migrations/*.py", "migrations/versions/*.py"],
     },
 )

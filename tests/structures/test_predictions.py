@@ -36,7 +36,7 @@ def test_a_file_survives_saving_and_moving_with_its_photos(tmp_path):
     assert moved.root == tmp_path / "new" / "photos"
     assert moved.images == loaded.images
     stored = json.loads((tmp_path / "new/out/predictions.json").read_text(encoding="utf-8"))
-    assert (stored["format_version"], stored["root"]) == (1, "../photos")
+    assert (stored["format_version"], stored["root"]) == (3, "../photos")
     assert stored["images"][0]["detections"][0].items() >= DETECTION.items()
 
 

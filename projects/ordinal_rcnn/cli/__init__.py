@@ -1,90 +1,105 @@
-"""The `ordinal-rcnn` command.
+"""The `ordinal-rcnn` command line. cyclopts derives each command's flags from its function."""
 
-Each command is a module with `add_arguments(parser)` and `run(args)`, which returns the exit
-code: 0 when done, 1 when done but some input failed. An `OrdinalRCNNError` exits with 2. Only
-the chosen command's module is imported, and it imports torch only inside `run`.
-"""
-
-import argparse
+import argparse  # MOVED
 import io
 import logging
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec  # MOVED
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
 
 from .. import __version__
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
 
 COMMANDS = {
-    "train": "Train a model, or score a checkpoint",
-    "distill": "Train a small, fast model from a large one",
-    "predict": "Find and grade regions in photos",
-    "serve": "Give a verdict for each upload over HTTP, and show the depot its list",
-    "depot": "Load a run into the depot's list, or export what staff graded",
-    "visualize": "Draw predictions or labels on photos",
-    "evaluate": "Score predictions against the truth and write a report",
-    "dataset": "Register, check, split, export or make a dataset",
-    "compare": "Compare ordinal methods, or the values of any config key",
-    "calibrate": "Fit grade intervals and score thresholds, and store them in a model",
-    "decide": "Turn predictions and a policy into a verdict for each vehicle",
-    "drift": "Compare two batches of predictions, with no labels",
-    "export": "Write a checkpoint as one ONNX file",
+    "train": "train:train",
+    "distill": "distill:distill",
+    "calibrate": "calibrate:calibrate",
+    "export": "export:export",
+    "predict": "predict:predict",
+    "visualize": "visualize:visualize",
+    "evaluate": "evaluate:evaluate",
+    "compare": "compare:compare",
+    "decide": "decide:decide",
+    "drift": "drift:drift",
+    "serve": "serve:serve",
+    "depot load": "depot:load",
+    "depot export": "depot:export",
+    "dataset init": "dataset.init:init",
+    "dataset check": "dataset.check:check",
+    "dataset split": "dataset.split:split",
+    "dataset suspects": "dataset.suspects:suspects",
+    "dataset export": "dataset.export:export",
+    "dataset merge": "dataset.merge:merge",
+    "dataset outline": "dataset.outline:outline",
+    "dataset synthesize": "dataset.synthesize:synthesize",
+    "dataset list": "dataset.list:list_datasets",
+}
+"""Each command's `module:function` in the `commands` package."""
+
+_GROUPS = {
+    "depot": "Load a run into the depot's list, or export what staff graded.",
+    "dataset": "Describe, check, split, export or make a dataset.",
 }
 
-DATASET_COMMANDS = {
-    "list": "Print the catalogue of public datasets",
-    "init": "Recognise an export's format and write a draft spec",
-    "check": "Find broken photos, doubtful labels and leaks between splits",
-    "suspects": "List the grades that are most likely wrong",
-    "split": "Split a dataset so that no vehicle or copy is on both sides",
-    "export": "Write a split as COCO, or predictions as pre-annotations",
-    "merge": "Merge a labelling tool's corrected export into a dataset",
-    "outline": "Outline the vehicles in a sample of the photos with published models",
-    "synthesize": "Make photos with graded synthetic dirt",
-}
 
-
-def _add_commands(
-    parser: argparse.ArgumentParser, package: str, commands: Mapping[str, str], words: Sequence[str]
-) -> None:
-    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    for name, summary in commands.items():
-        subparser = subparsers.add_parser(
-            name, help=summary, description=f"{summary}.", allow_abbrev=False
-        )
-        if not words or words[0] != name:
-            continue
-        if name == "dataset":
-            _add_commands(subparser, f"{package}.dataset", DATASET_COMMANDS, words[1:])
-        else:
-            module = import_module(f"{package}.{name}")
-            module.add_arguments(subparser)
-            subparser.set_defaults(run=module.run, command=name)
-
-
-def build_parser(words: Sequence[str]) -> argparse.ArgumentParser:
-    """Build the parser, with the flags of the command that `words` starts with."""
-    parser = argparse.ArgumentParser(
-        prog="ordinal-rcnn", description="Detect regions and give each an ordered grade."
+def build_app(words: Sequence[str] = ()) -> App:
+    """Build the parser. If `words` start with a command, only that one is imported."""
+    app = App(
+        name="ordinal-rcnn",
+        help="Detect regions and give each an ordered grade.",
+        version=__version__,
+        default_parameter=Parameter(
+            negative=(), json_list=False, json_dict=False, allow_repeating=True, metavar=""
+        ),
     )
-    parser.add_argument("--version", action="version", version=__version__)
-    _add_commands(parser, __name__, COMMANDS, words)
-    return parser
+    for name, summary in _GROUPS.items():
+        app.command(App(name=name, help=summary))
+    chosen = [name for name in COMMANDS if name.split() == list(words[: len(name.split())])]
+    for name in chosen or COMMANDS:
+        if _legacy(name):  # MOVED
+            continue  # MOVED
+        module, function = COMMANDS[name].split(":")
+        group, _, word = name.rpartition(" ")
+        command = getattr(import_module(f"ordinal_rcnn.commands.{module}"), function)
+        (app[group] if group else app).command(command, name=word)
+    return app
+
+
+def _legacy(name: str) -> Any:  # MOVED
+    module = "ordinal_rcnn.cli." + name.replace("dataset ", "dataset.").split()[0]
+    try:
+        return find_spec(module) and import_module(module)
+    except ModuleNotFoundError:
+        return None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code."""
+    """Run one command, and print its result.
+
+    Returns:
+        The exit code: 0 when done, 1 when done but some input failed, and 2 for refused input.
+    """
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # As on stderr: a name that the console cannot show is spelled out, and ends nothing.
+        # A name that the console cannot encode is escaped, as it is on stderr.
         sys.stdout.reconfigure(errors="backslashreplace")
-    args = build_parser(words).parse_args(words)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ordinal_rcnn").setLevel(logging.INFO)
     try:
-        with needs_detectron2(f"`{args.command}`"):
-            return args.run(args)
-    except (OrdinalRCNNError, OSError) as error:
+        with needs_detectron2("This command"):
+            skip = 2 if words[:1] == ["dataset"] else 1  # MOVED
+            if words and words[skip - 1 :] and words[skip - 1].isalpha() and (old := _legacy(" ".join(words[:skip]))):  # fmt: skip # noqa: E501 # MOVED
+                old.add_arguments(parser := argparse.ArgumentParser())  # MOVED
+                return old.run(parser.parse_args(words[skip:]))  # MOVED
+            command, arguments, _ = build_app(words).parse_args(
+                words, exit_on_error=False, print_error=False
+            )
+            result = command(*arguments.args, **arguments.kwargs)
+    except (CycloptsError, OrdinalRCNNError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
     except RuntimeError as error:
@@ -95,3 +110,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+    if result is not None and (summary := str(result)):
+        print(summary)
+    return getattr(result, "exit_code", 0)
+
+
+DATASET_COMMANDS = build_parser = None  # MOVED

@@ -1,49 +1,109 @@
 """`predict`: from photos to a predictions file."""
 
 import logging
-from collections.abc import Sequence
+import re
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from tabulate import tabulate
 
 from ..datasets import load_split
 from ..inference.cluster import on_cluster
 from ..inference.inputs import Input, Inputs, find_inputs, split_inputs
-from ..inference.long_run import Part, Stream, Summary, claimed, predict_to_folder
-from ..structures.errors import OrdinalRCNNError
+from ..inference.long_run import CSV_NAME, Part, Stream, Summary, claimed, predict_to_folder
+from ..structures.errors import OrdinalRCNNError, first_few
+from ..structures.grades import level_names
 from ..structures.names import photo_name
-from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
+from ..structures.run_folder import FILE_NAME
 from ..structures.storage import PathLike, as_path, read_bytes
+from ..structures.wording import counted
+from .arguments import Device, Group, Integer, Paths, as_list, check_split
 from .models import load_predictor
 
 logger = logging.getLogger(__name__)
 
+_ERRORS_SHOWN = 10
+
+
+@dataclass
+class PredictResult:
+    """A finished run in the folder `output`."""
+
+    output: Path
+    summary: Summary
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        """The run's predictions, read from its folder."""
+        return Predictions.load(self.output)
+
+    @property
+    def exit_code(self) -> int:
+        """1 if some photos could not be read."""
+        return 1 if self.summary.errors else 0
+
+    def __str__(self) -> str:
+        summary, header = self.summary, self.summary.header
+        resumed = f", {summary.resumed} of them from the earlier run" if summary.resumed else ""
+        levels = (f"{summary.levels[name]} {name}" for name in level_names(header.grades))
+        grades: dict[int | None, str] = dict(enumerate(header.grades))
+        if header.ungraded_classes:
+            grades[None] = "no grade"
+        rows = [[name, *(summary.regions[name, k] for k in grades)] for name in header.classes]
+        return (
+            f"{counted(summary.photos, 'photo')}{resumed}: {', '.join(levels)}.\n"
+            f"Regions that score {header.score_threshold:g} or more:\n"
+            f"{tabulate(rows, ['class', *grades.values()], disable_numparse=[0])}\n"
+            f"Wrote {self.output / FILE_NAME} and {self.output / CSV_NAME}"
+        )
+
 
 def predict(
+    *,
     weights: PathLike,
     output: PathLike,
-    *,
-    paths: Sequence[PathLike] = (),
-    patterns: Sequence[str] = (),
+    input: Paths = (),
     dataset: PathLike | None = None,
     split: str | None = None,
+    group: Group = (),
     score_threshold: float = DEFAULT_SCORE_THRESHOLD,
     resume: bool = False,
-    part: Part | None = None,
-    device: str = "auto",
-    threads: int | None = None,
+    shard: str | None = None,
+    device: Device = "auto",
+    threads: Integer | None = None,
     ray: str | None = None,
-) -> Summary:
-    """Predict `paths`, or a dataset's split, into the folder `output`.
+) -> PredictResult:
+    """Find and grade regions in photos.
+
+    A photo that cannot be read is listed with its error, and the exit code is then 1.
 
     Args:
-        paths: photos, folders and manifests. They, `weights` and `output` may be fsspec URLs.
-        patterns: regular expressions that find the vehicle in a photo's name.
-        resume: keep what an earlier run into `output` did for photos that are unchanged.
-        ray: the address of a Ray cluster, each of whose workers gets `threads` cores.
+        weights: A .pth or .onnx model, or its URL.
+        output: The folder, or its URL, for predictions.json and predictions.csv.
+        input: Photos, folders, CSV manifests, or their URLs.
+        dataset: In place of `--input`: a spec file or a built-in name.
+        split: The split of `--dataset`.
+        score_threshold: Keep the regions that score this or more.
+        resume: Keep what an earlier run into `--output` did for the photos that are unchanged.
+        shard: I/N does part I of N, counted from 0 or from 1. Give each part its own `--output`.
+        threads: The number of cores to use; by default all. With `--ray`, for each worker.
+        ray: Predict on a running Ray cluster, at HOST:PORT or `auto`.
     """
-    output = as_path(output)
-    with claimed(output, part, [weights, *paths]):
-        inputs = _inputs(paths, patterns, dataset, split)
+    folder, paths, part = as_path(output), as_list(input), _parse_shard(shard)
+    check_split(dataset, split)
+    if bool(paths) == bool(dataset):
+        raise OrdinalRCNNError("Give either --input, or --dataset and --split.")
+    if dataset and group:
+        raise OrdinalRCNNError("--group is for --input. Put a dataset's `group` in its spec.")
+
+    with claimed(folder, part, [weights, *paths]):
+        if dataset and split:
+            inputs = _dataset_inputs(dataset, split)
+        else:
+            inputs = find_inputs(paths, as_list(group))
         load = partial(load_predictor, score_threshold=score_threshold, device=device)
         predictor = load(weights, threads=threads, device="cpu" if ray else device)
         runner: AbstractContextManager[Stream] = nullcontext(predictor.stream)
@@ -58,22 +118,35 @@ def predict(
             )
         with runner as stream:
             header = predictor.header(inputs.root)
-            return predict_to_folder(header, stream, inputs, output, resume=resume, part=part)
+            summary = predict_to_folder(header, stream, inputs, folder, resume=resume, part=part)
+
+    if skipped := [f"{each.file_name} ({each.reason})" for each in header.passed_over]:
+        logger.info("Passed over: %s.", first_few(skipped, 3))
+    if summary.errors:
+        logger.warning(
+            "%d of %d photos could not be read, and have their `error` in both files:\n  %s",
+            len(summary.errors),
+            summary.photos,
+            "\n  ".join(summary.errors[:_ERRORS_SHOWN]),
+        )
+    return PredictResult(folder, summary)
 
 
-def _inputs(
-    paths: Sequence[PathLike], patterns: Sequence[str], dataset: PathLike | None, split: str | None
-) -> Inputs:
-    if not (dataset or split):
-        return find_inputs(paths, patterns)
-    if paths or not (dataset and split):
-        raise OrdinalRCNNError("--dataset and --split go together. Give both, or --input alone.")
-    if patterns:
-        raise OrdinalRCNNError("--group is for --input. Put a dataset's `group` in its spec.")
+def _parse_shard(text: str | None) -> Part | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
+    if not match or int(match[1]) > int(match[2]):
+        raise OrdinalRCNNError(f"--shard {text!r} is not a part such as 2/8, with I up to N.")
+    index, count = int(match[1]), int(match[2])
+    return index or count, count  # part 0 is part N, so a job array may count from 0 or from 1
+
+
+def _dataset_inputs(dataset: PathLike, split: str) -> Inputs:
     labelled = load_split(dataset, split)
     for note in labelled.notes:
         logger.warning(note)
     inputs = split_inputs(labelled)
-    for path in labelled.unreadable:  # no score can use them, but a verdict must
+    for path in labelled.unreadable:  # metrics cannot use these photos, but a verdict must
         inputs.photos.append(Input(photo_name(path.relative_to(inputs.root)), str(path)))
     return inputs

@@ -13,13 +13,13 @@ from tqdm import tqdm
 from ..structures.errors import OrdinalRCNNError
 from ..structures.folders import stamp
 from ..structures.names import photo_name
+from ..structures.outputs import guard_outputs
 from ..structures.photo_prediction import COLUMNS, PhotoPrediction
 from ..structures.predictions import PassedOver, Predictions, Shard, write_predictions
-from ..structures.run_folder import FILE_NAME, FILE_SIGNATURE, unfinished_note
+from ..structures.run_folder import FILE_NAME, unfinished_note
 from ..structures.storage import (
     LOCK_NAME,
     PathLike,
-    guard_output,
     is_remote,
     locked,
     reaching,
@@ -62,8 +62,7 @@ def claimed(output: Path, part: Part | None, inputs: Sequence[PathLike]) -> Iter
     Enter this before anything else that can fail, such as loading the model.
     """
     path = output / FILE_NAME
-    guard_output(path, signature=FILE_SIGNATURE, inputs=inputs)
-    guard_output(output / CSV_NAME, signature="^file_name,group,class,grade,", inputs=inputs)
+    guard_outputs(path, output / CSV_NAME, inputs=inputs)
     is_new = not is_remote(output) and not output.exists()
     with locked(output):
         with reaching(output, "write to"):

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from ..structures.detections import Findings, empty_predictions
 from ..structures.errors import ModelError, OrdinalRCNNError
 from ..structures.names import photo_name
-from ..structures.photo_prediction import PhotoPrediction
+from ..structures.photo_prediction import ErrorCode, PhotoPrediction
 from ..structures.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
 from ..structures.records import Box, Split
@@ -79,7 +79,7 @@ class Predictor:
         try:
             read = self._read(photo)
         except PhotoError as error:
-            return PhotoPrediction(file_name=entry_name(photo, name), error=error.reason)
+            return _failed(entry_name(photo, name), error)
         backend = self.backend
         if busy and isinstance(backend, OnnxBackend):
             backend = backend.on_one_core
@@ -133,7 +133,7 @@ class Predictor:
 
         def read(photo: Input) -> tuple[Input, Photo | PhotoError]:
             if photo.fault:
-                return photo, PhotoError(photo.file_name, photo.fault)
+                return photo, PhotoError(photo.file_name, photo.fault, missing=not photo.path)
             try:
                 return photo, self._read(photo.path)
             except PhotoError as error:
@@ -148,7 +148,7 @@ class Predictor:
         def predict(item: tuple[Input, Photo | PhotoError]) -> PhotoPrediction:
             source, photo = item
             if isinstance(photo, PhotoError):
-                result = PhotoPrediction(file_name=source.file_name, error=photo.reason)
+                result = _failed(source.file_name, photo)
             else:
                 result = self._predict(backend, photo, source.file_name)
             result.group, result.columns = source.group, dict(source.columns)
@@ -196,6 +196,11 @@ class Predictor:
             found = detect_in_tiles(np.array(photo.image), detect, card.preprocessing)
         entry = to_entry(found, photo, card, file_name, self.score_threshold)
         return entry.model_copy(update=quality.result() if quality else photo.quality)
+
+
+def _failed(file_name: str, error: PhotoError) -> PhotoPrediction:
+    code: ErrorCode | None = "missing" if error.missing else None
+    return PhotoPrediction(file_name=file_name, error=error.reason, error_code=code)
 
 
 def entry_name(photo: PhotoLike, given: str | None) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..structures.card import Preprocessing
 from ..structures.detections import Detections, Findings
+from ..structures.grades import worst_of
 
 _SAME_IOU = 0.5
 """Two tiles saw one object if its boxes overlap this much in the area that both tiles see."""
@@ -47,16 +48,16 @@ def detect_in_tiles(
     embeddings = [view.embedding for view in views if view.embedding is not None]
     return Findings(
         _join([view.detections for view in views], tiles),
-        _dirtiest([view.overall for view in views]),
+        _worst_tile([view.overall for view in views]),
         np.mean(embeddings, 0) if embeddings else None,
         _stitch([view.subject for view in views if view.subject is not None], tiles),
-        _dirtiest([view.overall_with_outside for view in views]),
+        _worst_tile([view.overall_with_outside for view in views]),
     )
 
 
-def _dirtiest(levels: list[np.ndarray | None]) -> np.ndarray | None:
-    given = (probs for probs in levels if probs is not None)
-    return max(given, key=lambda probs: probs @ np.arange(len(probs)), default=None)
+def _worst_tile(tile_probs: list[np.ndarray | None]) -> np.ndarray | None:
+    given = [probs for probs in tile_probs if probs is not None]
+    return worst_of(np.array(given)) if given else None
 
 
 def _stitch(maps: list[np.ndarray], tiles: np.ndarray) -> np.ndarray | None:

@@ -1,7 +1,9 @@
 """Boxes and grades drawn on photos."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import io
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 from ..structures import masks
 from ..structures.grades import UNGRADED, level_names
 from ..structures.photo_prediction import Detection, Overall, PhotoPrediction
-from ..structures.photos import Photo, PhotoError, read_photo
+from ..structures.photos import Photo, PhotoError, PhotoLike, read_photo
 from ..structures.records import Box, Region, Sample
 from ..structures.storage import PathLike
 from ..structures.wording import format_share
@@ -50,6 +52,105 @@ class Caption(NamedTuple):
 
     level: int
     label: str
+
+
+class Panel(NamedTuple):
+    """One of the copies of a photo that a picture shows side by side."""
+
+    title: str = ""
+    marks: Sequence[Mark] = ()
+    caption: Caption | None = None
+    subject: masks.RunLengths | None = None
+    """The vehicle's mask, whose border is drawn."""
+
+
+def draw_photo(
+    source: PhotoLike | Photo,
+    *,
+    marks: Sequence[Mark] = (),
+    panels: Sequence[Panel] = (),
+    grades: Sequence[str] = (),
+    predicted: Sequence[PhotoPrediction | None] = (),
+    sample: Sample | None = None,
+    classes: Sequence[str] = (),
+    redact: Collection[str] | None = None,
+    sharp: Sequence[Box] = (),
+    max_side: int = 1280,
+    min_side: int = 0,
+) -> Photo:
+    """Open a photo, redact it if asked to, and draw on it. Every picture of a photo is made here.
+
+    Args:
+        marks: boxes to draw on the bare photo.
+        panels: in place of `marks`: copies to set side by side, above a legend of the grades.
+        grades: the names of the grades that the marks index.
+        predicted: what models found in the photo, which tells redaction what to blank.
+        sample: the photo's annotations, likewise. `classes` are the names that they index.
+        redact: from `classes_to_redact`. Unless it is None, these classes are blanked, and all is
+            blurred but the marks and the boxes in `sharp`.
+        max_side, min_side: the limits of the photo's longer side, in pixels.
+
+    Returns:
+        The picture as `image`, with the `width` and `height` that boxes refer to.
+
+    Raises:
+        PhotoError: the photo cannot be read, or does not have the size that its boxes are for.
+            They would mark, or fail to hide, the wrong places.
+    """
+
+    def resized(width: int, height: int) -> tuple[int, int]:
+        longer = max(width, height)
+        scale = min(max(longer, min_side), max_side) / longer
+        return max(1, round(width * scale)), max(1, round(height * scale))
+
+    if isinstance(source, Photo):
+        photo = replace(source, image=read_photo(source.image, resized).image)
+    else:
+        photo = read_photo(source, resized)
+    predictions = [each for each in predicted if each]
+    described = sample or next(iter(predictions), None)
+    size = (photo.width, photo.height)
+    if described and described.width and (described.width, described.height) != size:
+        raise PhotoError(
+            source,
+            f"it is {photo.width}x{photo.height}, but its boxes are for "
+            f"{described.width}x{described.height}",
+        )
+
+    if redact is not None:
+        shown = [*marks, *(mark for panel in panels for mark in panel.marks)]
+        found = [each for photo in predictions for each in photo.with_outside().detections]
+        hidden = [each.bbox for each in found if each.class_name in redact]
+        if sample:
+            hidden += [each.bbox for each in sample.regions if classes[each.class_id] in redact]
+        photo = _redact(photo, [*sharp, *(mark.bbox for mark in shown)], hidden)
+    if panels:
+        return replace(photo, image=_side_by_side(photo, panels, grades))
+    return replace(photo, image=draw_marks(photo, marks, len(grades)))
+
+
+def to_jpeg(image: Image.Image, quality: int = 80) -> bytes:
+    """Return a picture as a JPEG file's bytes, with no EXIF data."""
+    pixels = image.convert("RGB")
+    pixels.info.clear()
+    pixels.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+    return buffer.getvalue()
+
+
+def _redact(photo: Photo, sharp: Sequence[Box], hidden: Sequence[Box]) -> Photo:
+    from .redaction import redacted  # MOVED
+
+    return redacted(photo, sharp, [("", box) for box in hidden], [""])
+
+
+def _side_by_side(photo: Photo, panels: Sequence[Panel], grades: Sequence[str]) -> Image.Image:
+    return picture(  # MOVED
+        photo,
+        {x.title: x.marks for x in panels},
+        grades,
+        {x.title: x.caption for x in panels if x.caption},
+        {x.title: x.subject for x in panels},
+    )
 
 
 def grade_colors(count: int) -> list[str]:
@@ -245,3 +346,9 @@ def _fonts(size: int) -> list[_Font]:
 @lru_cache(maxsize=4096)
 def _lacks(font: _Font, letter: str) -> bool:
     return bytes(font.getmask(letter)) == bytes(font.getmask("\U0010ffff"))
+
+
+def classes_to_redact(names: Sequence[str] | None, classes: Sequence[str]) -> frozenset[str] | None:
+    from .redaction import classes_to_redact  # MOVED
+
+    return classes_to_redact(names, classes)

@@ -1,19 +1,17 @@
 """The model card: all that prediction needs to know, stored inside the model's own file."""
 
-from typing import Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, field_serializer, model_validator
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
 from .calibration import Calibration
-from .errors import OrdinalRCNNError, validating
+from .errors import validating
 from .familiar import Familiar
 from .grades import Decoder
+from .migrate import FORMAT_VERSION, upgrade_card
 
 CARD_KEY = "ordinal_rcnn"
 """The card's key in a checkpoint and in ONNX metadata. Its value is the card as JSON text."""
-
-FORMAT_VERSION = 2
-"""The newest format that is read. A card that needs nothing of it is written as format 1."""
 
 
 class Preprocessing(BaseModel, frozen=True):
@@ -37,14 +35,10 @@ class Preprocessing(BaseModel, frozen=True):
         return columns * self.multiple, rows * self.multiple
 
 
-class _Version(BaseModel):
-    format_version: int
-
-
 class ModelCard(BaseModel):
     """A model's description of itself."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     classes: list[str]
     grades: list[str]
     method: str
@@ -63,25 +57,15 @@ class ModelCard(BaseModel):
     calibration: Calibration | None = None
     familiar: Familiar | None = Field(default=None, repr=False)
 
-    @field_serializer("format_version")
-    def _needed_version(self, _: int) -> int:
-        return 2 if self.grades_photos or self.ungraded_classes else 1
-
     @model_validator(mode="after")
     def _check(self) -> Self:
         if unknown := set(self.ungraded_classes) - set(self.classes):
             raise ValueError(f"ungraded_classes names {min(unknown)!r}, which is not a class")
-        self.format_version = self._needed_version(self.format_version)
         return self
 
     @classmethod
     def parse(cls, text: str, source: object) -> Self:
         """Read the card that was stored in the file `source`."""
-        with validating(f"The model card in {source}"):
-            version = _Version.model_validate_json(text).format_version
-            if version > FORMAT_VERSION:
-                raise OrdinalRCNNError(
-                    f"{source} has model format {version}, and this release reads up to "
-                    f"{FORMAT_VERSION}. Upgrade Ordinal R-CNN."
-                )
-            return cls.model_validate_json(text)
+        with validating(where := f"The model card in {source}"):
+            stored = TypeAdapter(dict[str, Any]).validate_json(text)
+            return cls.model_validate(upgrade_card(stored, where))

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from pydantic import ValidationError
-
 _TRAINING_MODULES = {"torch", "torchvision", "detectron2", "fvcore", "timm", "onnx", "cv2"}
 
 
@@ -49,6 +47,8 @@ def first_few(items: Sequence[object], limit: int = 5) -> str:
 @contextmanager
 def validating(source: object) -> Iterator[None]:
     """Turn pydantic's complaints about the contents of `source` into a short refusal."""
+    from pydantic import ValidationError  # `ordinal` imports this module, and needs torch alone
+
     try:
         yield
     except ValidationError as error:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from .errors import OrdinalRCNNError, first_few
 from .names import photo_name
 from .photos import PHOTO_SUFFIXES
+from .predictions import SkipCode
 from .storage import PathLike, as_path, forget_listings, is_remote, reaching, read_json, write_json
 
 MAX_FOLDER_DEPTH = 32
@@ -31,7 +32,8 @@ class Entry(NamedTuple):
     skipped: str = ""
     """Why it is not to be read, if it is not."""
     stamp: str = ""
-    """A remote file's `stamp`, which the listing gives for nothing."""
+    """A remote file's `stamp`, which comes with the listing."""
+    code: SkipCode | None = None
 
 
 def list_folder(folder: PathLike) -> Iterator[Entry]:
@@ -53,7 +55,7 @@ def list_folder(folder: PathLike) -> Iterator[Entry]:
 
 def files_below(folder: PathLike, suffixes: Collection[str]) -> Iterator[str]:
     """Yield the relative paths of a folder's files that have one of the suffixes, in order."""
-    for name, skipped, _ in list_folder(folder):
+    for name, skipped, *_ in list_folder(folder):
         if not skipped and name[name.rfind(".") :].lower() in suffixes:
             yield name
 
@@ -105,7 +107,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]
         except (FileNotFoundError, NotADirectoryError):
             return
     if prefix and all(name.lower() in _LITTER or name.startswith("._") for name in found):
-        yield Entry(prefix, EMPTY_FOLDER)
+        yield Entry(prefix, EMPTY_FOLDER, code="empty_folder")
     above = (*above, folder.resolve())
     names = sorted(found, key=_in_order)
     yield from (Entry(prefix + name) for name in names if not found[name])
@@ -140,7 +142,7 @@ def _list_remote(folder: Any) -> Iterator[Entry]:
         if not depth and base:  # a key that ends in a slash stands for a folder
             yield Entry(name, stamp=_remote_stamp(files[name]))
         elif not depth and name and name not in holders:
-            yield Entry(name, EMPTY_FOLDER)
+            yield Entry(name, EMPTY_FOLDER, code="empty_folder")
         elif depth and (top := "/".join(folders[:depth])) not in hidden:
             hidden.add(top)
             yield Entry(f"{top}/", _HIDDEN_REASON)

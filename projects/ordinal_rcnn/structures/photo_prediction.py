@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -46,6 +46,7 @@ _OMITTED: Any = Field(default=None, exclude_if=lambda value: value is None)
 """The default of a key that only some models give. It is not written as null."""
 _Mask = Annotated[RunLengths, AfterValidator(_a_mask)]
 _Grade = Annotated[int, BeforeValidator(_a_number)]
+ErrorCode = Literal["missing"]
 Name = Annotated[str, AfterValidator(nfc)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -107,6 +108,8 @@ class PhotoPrediction(Stored):
     width: int | None = Field(default=None, ge=0)
     height: int | None = Field(default=None, ge=0)
     error: str | None = None
+    error_code: ErrorCode | None = _OMITTED
+    """Set where the photo is not there at all. Any other `error` means that it is unreadable."""
     brightness: float | None = None
     sharpness: float | None = None
     crispness: float | None = None

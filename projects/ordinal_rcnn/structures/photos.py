@@ -63,9 +63,9 @@ _UNREADABLE = {
 class PhotoError(OrdinalRCNNError):
     """A photo is missing, broken or too large. `reason` says which, without the path."""
 
-    def __init__(self, path: object, reason: str) -> None:
-        super().__init__(path, reason)
-        self.path, self.reason = path, reason
+    def __init__(self, path: object, reason: str, missing: bool = False) -> None:
+        super().__init__(path, reason, missing)
+        self.path, self.reason, self.missing = path, reason, missing
 
     def __str__(self) -> str:
         return f"Cannot read the photo {self.path}: {self.reason}. Replace it or leave it out."
@@ -206,7 +206,8 @@ def _open(photo: PhotoLike) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise PhotoError(source_name(photo), too_large) from None
     except Exception as error:  # the decoders raise many types, and one photo must not end a run
-        raise PhotoError(source_name(photo), reason_of(error)) from error
+        missing = isinstance(error, FileNotFoundError)
+        raise PhotoError(source_name(photo), reason_of(error), missing) from error
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:

@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from .calibration import Calibration
 from .errors import OrdinalRCNNError, first_few, suggest, validating
 from .grades import decode, level_names
+from .migrate import FORMAT_VERSION, upgrade_predictions
 from .photo_prediction import (
     Name,
     Overall,
@@ -27,9 +28,9 @@ from .photo_prediction import (
 from .run_folder import FILE_NAME, prediction_files, refuse_unfinished, unfinished_note
 from .storage import PathLike, as_path, atomic_path, is_remote, read_json
 
-FORMAT_VERSION = 2
-"""The newest format that is read. A file with no ungraded class is written as format 1."""
 DEFAULT_SCORE_THRESHOLD = 0.05
+
+SkipCode = Literal["empty_folder"]
 
 
 class PassedOver(Stored):
@@ -37,6 +38,9 @@ class PassedOver(Stored):
 
     file_name: str
     reason: str
+    """For people."""
+    code: SkipCode | None = None
+    """For programs. An empty folder is a vehicle with no photo."""
 
 
 class ModelInfo(Stored):
@@ -63,7 +67,7 @@ class Shard(Stored):
 class Predictions(Stored):
     """Results for a set of photos. In memory `root` is absolute; on disk it is relative."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     classes: list[Name]
     grades: list[Name] = Field(min_length=1)
     ungraded_classes: list[Name] = Field(default_factory=list)
@@ -141,14 +145,8 @@ class Predictions(Stored):
                 f"{path} is not a predictions file, which is an object with `classes`, `grades` "
                 f"and `images`. Give the {FILE_NAME} that `predict` wrote."
             )
-        version = content.get("format_version")
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise OrdinalRCNNError(
-                f"{path} has format_version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade Ordinal R-CNN."
-            )
         with validating(path):
-            predictions = cls.model_validate(content)
+            predictions = cls.model_validate(upgrade_predictions(content, path))
         if (root := content.get("root")) is not None:
             elsewhere = is_remote(root) or Path(root).is_absolute()
             predictions.root = as_path(root) if elsewhere else path.resolve().parent / root
@@ -177,7 +175,6 @@ class Predictions(Stored):
         self.predicted_at = self.predicted_at and (
             self.predicted_at if self.predicted_at.tzinfo else self.predicted_at.astimezone()
         )
-        self.format_version = 2 if self.ungraded_classes else 1
         return self
 
 

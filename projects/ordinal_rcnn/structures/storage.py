@@ -169,6 +169,7 @@ def sha256(path: PathLike) -> str:
 
 
 def guard_output(path: PathLike, *, signature: str, inputs: Iterable[PathLike | None] = ()) -> None:
+    # MOVED to outputs.guard_outputs
     """Refuse an output that would replace an input, or a file that this product did not write.
 
     Args:
