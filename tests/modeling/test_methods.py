@@ -1,15 +1,23 @@
-"""What holds for every method, seen through the grade head."""
+"""What holds for every method, seen through the grade head, and a user's own method."""
 
 import io
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
 
 import onnxruntime
 import pytest
 import torch
+from scipy.stats import binom
 
-from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn import OrdinalRCNNError, load_predictor
+from ordinal_rcnn.cli import main
 from ordinal_rcnn.modeling.methods import METHODS
 from ordinal_rcnn.structures.grades import decode
-from tests.modeling.methods.builders import NAMES, make_head, regions
+from tests.ordinal.builders import NAMES, make_head, regions
+from tests.training.builders import train_words
 
 every_method = pytest.mark.parametrize("name", NAMES)
 
@@ -109,9 +117,9 @@ def test_a_separable_problem_with_a_rare_middle_grade_is_learned(name):
 
     head = make_head(name, 5, POOLER_RESOLUTION=2, FC_DIM=64)
     optimizer = torch.optim.AdamW(head.parameters(), lr=1e-3, fused=True)
-    for step in range(200):
+    for iteration in range(200):
         optimizer.zero_grad()
-        head.loss(*draw(step)).backward()
+        head.loss(*draw(iteration)).backward()
         optimizer.step()
     *unseen, grades = draw(1000)
     assert decode(head(*unseen), "median").tolist() == grades.tolist()
@@ -171,3 +179,31 @@ def assert_exports(head):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Constant folding")
 def test_onnx_agrees_for_any_number_of_regions(name, k):
     assert_exports(make_head(name, k))
+
+
+TRAIN_AND_EXPORT = """
+import sys
+from ordinal_rcnn.cli import main
+export = "export --weights run/model_final.pth --output model.onnx"
+sys.exit(main(sys.argv[1:]) or main(export.split()))
+"""
+
+
+def test_a_users_method_trains_and_exports(trained, tmp_path, capsys):
+    page = (Path(__file__).parents[2] / "docs/methods.md").read_text(encoding="utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL)
+    (code,) = [block for block in blocks if "@register_ordinal_method" in block]
+    (tmp_path / "binomial.py").write_text(code, encoding="utf-8")
+    words = train_words(trained.spec, "run", "MODEL.ORDINAL_HEAD.METHOD", "binomial")
+    variables = os.environ | {"ORDINAL_RCNN_METHODS": "binomial.py"}
+    command = [sys.executable, "-c", TRAIN_AND_EXPORT, *words]
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True)
+
+    photos = trained.spec.parent / "val"
+    predictions = load_predictor(tmp_path / "model.onnx", score_threshold=0).predict(photos)
+    probs = predictions.images[0].detections[0].grade_probs
+    assert probs == pytest.approx(binom.pmf(range(3), 2, probs[2] ** 0.5), abs=1e-4)
+
+    without = f"predict --weights {tmp_path}/run/model_final.pth --input {photos} --output"
+    assert main([*without.split(), str(tmp_path)]) == 2
+    assert "ORDINAL_RCNN_METHODS" in capsys.readouterr().err

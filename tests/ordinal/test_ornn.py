@@ -4,7 +4,7 @@ from coral_pytorch.dataset import levels_from_labelbatch, proba_to_label
 from coral_pytorch.losses import coral_loss
 
 from ordinal_rcnn.structures.grades import decode
-from tests.modeling.methods import builders as b
+from tests.ordinal import builders as b
 
 
 @pytest.mark.parametrize("k", [2, 3, 8])

@@ -7,18 +7,16 @@ from torch import Tensor, nn
 
 from .base import OrdinalMethod
 from .cuts import cut_losses, sorted_cut_probs
-from .registry import register_ordinal_method
 
 
-@register_ordinal_method("ornn")
-class ORNN(OrdinalMethod):
-    """K - 1 free logits, of which the k-th gives P(grade > k). Nothing keeps them in order."""
+class ORNNHead(OrdinalMethod):
+    """K - 1 independent logits; the k-th gives P(grade > k). They may be out of order."""
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.linear = nn.Linear(self.in_features, self.num_grades - 1)
 
-    def forward(self, features: Tensor, maps: Tensor) -> Tensor:
+    def forward(self, features: Tensor, maps: Tensor | None = None) -> Tensor:
         return self.linear(features)
 
     def loss(self, outputs: Tensor, grades: Tensor) -> Tensor:

@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional as F
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.modeling.methods.ord2seq import grade_paths
-from tests.modeling.methods import builders as b
+from ordinal_rcnn.ordinal.ord2seq import grade_paths
+from tests.ordinal import builders as b
 
 
 def make(k, **arguments):
@@ -57,21 +57,6 @@ def test_the_loss_is_the_masked_cross_entropy_of_a_teacher_forced_causal_decoder
             target = under(paths, path[: step + 1]).float()
             expected[grade] += F.binary_cross_entropy(masked, target)
     torch.testing.assert_close(method.loss(method(*inputs), torch.arange(k)), expected)
-
-
-@pytest.mark.parametrize("k", [2, 5, 11])
-def test_greedy_decoding_walks_to_the_half_with_the_higher_mean(k):
-    (method, inputs), paths = make(k, greedy=True), grade_paths(k)
-    walked = []
-    for row in range(k):
-        bits = ()
-        while bits not in paths:
-            scores = decode_prefix(method, inputs, bits)[row].sigmoid()
-            left, right = (scores[under(paths, (*bits, bit))] for bit in (0, 1))
-            bits += (int(len(right) > 0 and right.mean() > left.mean()),)
-        walked.append(paths.index(bits))
-    assert torch.equal(method.probs(method(*inputs)), torch.eye(k)[walked])
-    assert method.probs(0 * method(*inputs))[:, 0].all(), "ties go to the lower half"
 
 
 def test_probabilities_are_products_of_the_halves_shares():

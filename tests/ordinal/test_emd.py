@@ -2,7 +2,7 @@ import pytest
 import torch
 from dlordinal.losses import EMDLoss
 
-from tests.modeling.methods import builders as b
+from tests.ordinal import builders as b
 
 
 @pytest.mark.parametrize("k", [2, 3, 8])

@@ -2,10 +2,11 @@ import pytest
 import torch
 from coral_pytorch.dataset import corn_label_from_logits
 from coral_pytorch.losses import corn_loss
-from dlordinal.losses import CORNLoss
+from dlordinal import losses as dlordinal
 
+from ordinal_rcnn.ordinal import CORNHead, CORNLoss
 from ordinal_rcnn.structures.grades import decode
-from tests.modeling.methods import builders as b
+from tests.ordinal import builders as b
 
 
 def test_golden_values():
@@ -20,8 +21,9 @@ def test_agrees_with_coral_pytorch_and_dlordinal(k):
     corn, (logits, grades) = b.make_method("corn", k), b.random_logits(k - 1, k)
     loss = b.mean_loss(corn, logits, grades)
     assert loss == pytest.approx(corn_loss(logits, grades, k).item())
-    assert loss == pytest.approx(CORNLoss(k)(logits, grades).item())
-    assert torch.equal(decode(corn.probs(logits)), corn_label_from_logits(logits))
+    assert loss == pytest.approx(dlordinal.CORNLoss(k)(logits, grades).item())
+    assert loss == pytest.approx(CORNLoss()(logits, grades).item())
+    assert torch.equal(CORNHead(8, k).decode(logits), corn_label_from_logits(logits))
 
 
 def test_the_grade_head_divides_by_the_active_cuts():

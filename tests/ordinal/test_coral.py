@@ -5,7 +5,7 @@ from coral_pytorch.layers import CoralLayer
 from coral_pytorch.losses import coral_loss
 
 from ordinal_rcnn.structures.grades import decode
-from tests.modeling.methods import builders as b
+from tests.ordinal import builders as b
 
 
 def test_golden_value():

@@ -2,19 +2,16 @@
 arXiv 2307.09004."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...structures.errors import OrdinalRCNNError
+from ..structures.errors import OrdinalRCNNError
 from .base import OrdinalMethod, with_spare_row
 from .cuts import log_sigmoid
-from .registry import register_ordinal_method
-
-_KEY = "MODEL.ORDINAL_HEAD.ORD2SEQ"
 
 Bits = tuple[int, ...]
 
@@ -35,8 +32,7 @@ def grade_paths(num_grades: int) -> list[Bits]:
     return split(num_grades, (num_grades - 1).bit_length())
 
 
-@register_ordinal_method("ord2seq")
-class Ord2Seq(OrdinalMethod):
+class Ord2SeqHead(OrdinalMethod):
     """An autoregressive decoder that halves the range of grades at each of S steps.
 
     The decoder attends to the cells of the region's map and to its feature vector. It runs
@@ -48,15 +44,12 @@ class Ord2Seq(OrdinalMethod):
         num_layers: its depth.
         num_heads: its attention heads.
         mask_alpha: the factor on the outputs of grades that earlier steps ruled out.
-        greedy: put all probability on the leaf that the paper's greedy walk reaches. Otherwise
-            each step shares its probability between its halves, in the ratio of their means.
     """
 
     tokens: Tensor
     visible: Tensor
     path_nodes: Tensor
     together: Tensor
-    bits: Tensor
 
     def __init__(
         self,
@@ -65,32 +58,30 @@ class Ord2Seq(OrdinalMethod):
         num_layers: int = 1,
         num_heads: int = 4,
         mask_alpha: float = 0.3,
-        greedy: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if min(dim, num_layers, num_heads) < 1 or dim % num_heads:
             raise OrdinalRCNNError(
-                f"{_KEY} has DIM {dim}, NUM_LAYERS {num_layers} and NUM_HEADS {num_heads}. Make "
-                "each 1 or more, and DIM a multiple of NUM_HEADS."
+                f"dim is {dim}, num_layers {num_layers} and num_heads {num_heads}. Make each 1 or "
+                "more, and dim a multiple of num_heads."
             )
         if not 0 <= mask_alpha <= 1:
-            raise OrdinalRCNNError(f"{_KEY}.MASK_ALPHA is {mask_alpha}. Make it 0 to 1.")
-        self.mask_alpha, self.greedy = mask_alpha, greedy
+            raise OrdinalRCNNError(f"mask_alpha is {mask_alpha}. Make it 0 to 1.")
+        self.mask_alpha = mask_alpha
 
         paths = grade_paths(self.num_grades)
         steps = range(len(paths[0]))
-        levels = [sorted({path[:step] for path in paths}) for step in steps]
-        nodes = [node for level in levels for node in level]
-        self.level_sizes = [len(level) for level in levels]
+        nodes_by_step = [sorted({path[:step] for path in paths}) for step in steps]
+        nodes = list(chain.from_iterable(nodes_by_step))
+        self.nodes_per_step = [len(step_nodes) for step_nodes in nodes_by_step]
         tree = {
-            # (nodes,): the start token is 0, and a later one tells its position and its bit.
+            # (nodes,): the start token is 0, and a later one encodes its position and its bit.
             "tokens": [2 * len(node) - 1 + node[-1] if node else 0 for node in nodes],
-            # (nodes, nodes): whether a node sees another.
+            # (nodes, nodes): the self-attention mask.
             "visible": [[node[: len(other)] == other for other in nodes] for node in nodes],
-            # (K, S): the node that decides each step of a grade, and the half that it takes.
+            # (K, S): the node that decides each step of a grade.
             "path_nodes": [[nodes.index(path[:step]) for step in steps] for path in paths],
-            "bits": paths,
             # (K, S + 1, K): whether two grades lie under one node after so many steps.
             "together": [
                 [
@@ -113,19 +104,8 @@ class Ord2Seq(OrdinalMethod):
         self.layers = nn.ModuleList(_DecoderLayer(dim, num_heads) for _ in range(num_layers))
         self.step_fcs = nn.ModuleList(nn.Linear(dim, self.num_grades) for _ in steps)
 
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        keys = cfg.MODEL.ORDINAL_HEAD.ORD2SEQ
-        return {
-            "dim": keys.DIM,
-            "num_layers": keys.NUM_LAYERS,
-            "num_heads": keys.NUM_HEADS,
-            "mask_alpha": keys.MASK_ALPHA,
-            "greedy": keys.get("GREEDY", False),
-        }
-
     def forward(self, features: Tensor, maps: Tensor) -> Tensor:
-        """Return (R, nodes, K) logits, which say of each grade that it lies in the next node."""
+        """Return (N, nodes, K) logits, for whether each grade lies in the node's chosen half."""
         region = self.feature_fc(with_spare_row(features))[:, None]
         cells = with_spare_row(maps).flatten(2).transpose(1, 2)
         memory = torch.cat([self.cell_fc(cells) + self.cell_positions, region], dim=1)
@@ -133,8 +113,8 @@ class Ord2Seq(OrdinalMethod):
         x = self.token_embedding(self.tokens) + region
         for layer in self.layers:
             x = layer(x, memory, self.visible)
-        levels = zip(self.step_fcs, x.split(self.level_sizes, dim=1), strict=True)
-        return torch.cat([fc(level) for fc, level in levels], dim=1)[:-1]
+        steps = zip(self.step_fcs, x.split(self.nodes_per_step, dim=1), strict=True)
+        return torch.cat([fc(nodes) for fc, nodes in steps], dim=1)[:-1]
 
     def loss(self, outputs: Tensor, grades: Tensor) -> Tensor:
         logits = outputs.gather(1, self.path_nodes[grades, :, None].expand(-1, -1, self.num_grades))
@@ -145,22 +125,22 @@ class Ord2Seq(OrdinalMethod):
         return torch.where(still_open, plain, plain - F.softplus(logits + shift)).mean(2).sum(1)
 
     def probs(self, outputs: Tensor) -> Tensor:
+        """Split each node's probability between its halves, in the ratio of their mean scores.
+
+        This extends the paper, which walks the tree greedily and defines no distribution.
+        """
         padded = with_spare_row(outputs)
-        scores = log_sigmoid(padded).exp().clamp(min=1e-30)[:, self.path_nodes]  # (R, K, S, K)
+        scores = log_sigmoid(padded).exp().clamp(min=1e-30)[:, self.path_nodes]  # (N, K, S, K)
         own_half, whole = self.together[:, 1:].to(outputs), self.together[:, :-1].to(outputs)
         own, other = (
             (scores * half).sum(3) / half.sum(2).clamp(min=1)
             for half in (own_half, whole - own_half)
         )
-        if self.greedy:  # a tie goes to the lower half
-            shares = ((own > other) | ((own == other) & (self.bits == 0))).to(outputs)
-        else:
-            shares = own / (own + other)
-        return shares.prod(2)[:-1]
+        return (own / (own + other)).prod(2)[:-1]
 
 
 class _DecoderLayer(nn.Module):
-    """A Transformer decoder layer. PyTorch's own fixes the number of regions when it is traced."""
+    """A Transformer decoder layer. PyTorch's own fixes the batch size when it is traced."""
 
     def __init__(self, dim: int, num_heads: int) -> None:
         super().__init__()

@@ -8,11 +8,9 @@ from torch import Tensor, nn
 
 from .base import OrdinalMethod, mean_grade
 from .cuts import GAIN, START_GAP, cut_losses, sorted_cut_probs
-from .registry import register_ordinal_method
 
 
-@register_ordinal_method("coral")
-class CORAL(OrdinalMethod):
+class CORALHead(OrdinalMethod):
     """One weight vector and K - 1 biases; the k-th logit gives P(grade > k)."""
 
     def __init__(self, **kwargs: Any) -> None:
@@ -21,7 +19,7 @@ class CORAL(OrdinalMethod):
         cuts = torch.arange(self.num_grades - 1) + 0.5
         self.biases = nn.Parameter(START_GAP * (mean_grade(self.prior) - cuts) / GAIN)
 
-    def forward(self, features: Tensor, maps: Tensor) -> Tensor:
+    def forward(self, features: Tensor, maps: Tensor | None = None) -> Tensor:
         return self.linear(features) + GAIN * self.biases
 
     def loss(self, outputs: Tensor, grades: Tensor) -> Tensor:

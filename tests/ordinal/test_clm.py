@@ -2,20 +2,25 @@ import pytest
 import torch
 from dlordinal.output_layers import CLM
 
-from tests.modeling.methods import builders as b
+from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn.ordinal import CLMHead, OrdinalCrossEntropyLoss
+from tests.ordinal import builders as b
 
 
 @pytest.mark.parametrize("k", [3, 8])
 def test_agrees_with_dlordinal(k):
-    clm, theirs = b.make_method("clm", k), CLM(k, "logit", min_distance=0.0)
+    torch.manual_seed(0)
+    clm, theirs = CLMHead(8, k), CLM(k, "logit", min_distance=0.0)
     clm.gaps.data = 0.1 * torch.randn(k - 1)
     thresholds = clm.thresholds().detach()
     theirs.thresholds_b_.data, theirs.thresholds_a_.data = thresholds[:1], thresholds.diff().sqrt()
     features, grades = b.random_logits(8, k)
-    outputs, expected = clm(features, None), theirs(clm.linear(features))
+    outputs, expected = clm(features), theirs(clm.linear(features))
     torch.testing.assert_close(clm.probs(outputs), expected)
     likelihoods = expected[torch.arange(40), grades]
     torch.testing.assert_close(clm.loss(outputs, grades), -likelihoods.log(), rtol=1e-3, atol=1e-3)
+    loss = OrdinalCrossEntropyLoss()(outputs, grades)
+    torch.testing.assert_close(loss, -likelihoods.log().mean(), rtol=1e-3, atol=1e-3)
 
 
 def test_no_parameters_put_the_thresholds_out_of_order():
@@ -28,3 +33,8 @@ def test_the_worst_errors_keep_their_gradient():
     clm, score = b.make_method("clm", 4), torch.tensor([[100.0], [-100.0]], requires_grad=True)
     clm.loss(score - clm.thresholds(), torch.tensor([1, 2])).sum().backward()
     torch.testing.assert_close(score.grad, torch.tensor([[1.0], [-1.0]]))
+
+
+def test_the_loss_refuses_logits_that_are_not_cumulative():
+    with pytest.raises(OrdinalRCNNError, match="output of a CLMHead"):
+        OrdinalCrossEntropyLoss()(b.GOLDEN_LOGITS, b.GOLDEN_GRADES)

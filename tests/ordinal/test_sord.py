@@ -2,10 +2,11 @@ import math
 
 import pytest
 import torch
-from dlordinal.losses import SORDLoss
+from dlordinal import losses as dlordinal
 
 from ordinal_rcnn import OrdinalRCNNError
-from tests.modeling.methods import builders as b
+from ordinal_rcnn.ordinal import SORDLoss
+from tests.ordinal import builders as b
 
 
 def test_golden_target():
@@ -17,8 +18,9 @@ def test_golden_target():
 def test_agrees_with_dlordinal(k, sharpness):
     sord = b.make_head("sord", k, SORD__SHARPNESS=sharpness).method
     logits, grades = b.random_logits(k, k)
-    expected = SORDLoss(sharpness, k, grades)(logits, grades).item()
+    expected = dlordinal.SORDLoss(sharpness, k, grades)(logits, grades).item()
     assert b.mean_loss(sord, logits, grades) == pytest.approx(expected, rel=1e-5)
+    assert SORDLoss(sharpness=sharpness)(logits, grades).item() == pytest.approx(expected, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -46,5 +48,5 @@ def test_distances_between_uneven_values(distance, from_the_middle):
     ],
 )
 def test_bad_settings_are_refused(keys, message):
-    with pytest.raises(OrdinalRCNNError, match=message):
+    with pytest.raises(OrdinalRCNNError, match=f"MODEL.ORDINAL_HEAD.SORD.*{message}"):
         b.make_head("sord", 3, **keys)
