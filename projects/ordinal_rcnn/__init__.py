@@ -1,46 +1,44 @@
 """Ordinal R-CNN: detect regions and give each an ordered grade.
 
-`__all__` is the whole public API. Names load on first use, so that those that need no torch
-work without it.
+`__all__` and the `ordinal` package are the public API. Names load on first use, so that those that
+need no torch work without it.
 """
 
 from importlib import import_module
 from typing import Any
 
-from .structures.errors import OrdinalRCNNError, needs_detectron2
+from . import ordinal  # noqa: F401  (its names load on first use too)
+from .structures.errors import needs_detectron2
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "OrdinalCOCOEvaluator",
-    "OrdinalDatasetMapper",
-    "OrdinalMethod",
-    "OrdinalRCNNError",
-    "OrdinalROIHeads",
-    "OrdinalTrainer",
-    "Predictions",
-    "add_ordinal_rcnn_config",
-    "decide",
-    "evaluate",
-    "load_predictor",
-    "register_dataset",
-    "register_ordinal_method",
-]
-
 _MODULES = {
+    # The commands. Their arguments are their flags.
+    "train": "commands.train",
+    "distill": "commands.distill",
+    "calibrate": "commands.calibrate",
+    "export": "commands.export",
+    "predict": "commands.predict",
+    "visualize": "commands.visualize",
+    "evaluate": "api",  # MOVED
+    "compare": "commands.compare",
+    "decide": "commands.decide",
+    "drift": "commands.drift",
+    # Models and their results.
+    "load_predictor": "commands.load_predictor",
+    "Predictions": "structures.predictions",
+    "OrdinalRCNNError": "structures.errors",
+    # For your own Detectron2 code.
+    "add_ordinal_rcnn_config": "config",
+    "register_dataset": "register",
+    "OrdinalROIHeads": "roi_heads",
+    "OrdinalTrainer": "trainer",
     "OrdinalCOCOEvaluator": "evaluator",
     "OrdinalDatasetMapper": "training.mapper",
     "OrdinalMethod": "modeling.methods",
-    "OrdinalROIHeads": "roi_heads",
-    "OrdinalTrainer": "trainer",
-    "Predictions": "structures.predictions",
-    "add_ordinal_rcnn_config": "config",
-    "decide": "api",
-    "evaluate": "api",
-    "load_predictor": "api",
-    "register_dataset": "register",
     "register_ordinal_method": "modeling.methods",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -10,7 +10,7 @@ import torch
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions, evaluate, load_predictor
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.commands import predict as workflow
+from ordinal_rcnn.commands import predict as command
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.structures.storage import sha256
 from tests.inference.stub import ONNX, PHOTOS, RELEASED, StubBackend, write_photos
@@ -72,8 +72,7 @@ def test_bad_arguments_are_refused(tmp_path, capsys, weights, words, message):
 
 @pytest.mark.parametrize("part", ["3/2", "1/0", "1", "a/b"])
 def test_a_bad_part_is_refused(capsys, part):
-    with pytest.raises(SystemExit, match="2"):
-        predict("m.onnx", "out", "--input", "photos", "--shard", part)
+    assert predict("m.onnx", "out", "--input", "photos", "--shard", part) == 2
     assert "such as 2/8" in capsys.readouterr().err
 
 
@@ -97,7 +96,7 @@ def test_a_model_with_broken_weights_is_refused(tmp_path, capsys, suffix, value,
 
 
 def test_korean_names_do_not_end_a_run_on_a_western_console(tmp_path, monkeypatch):
-    monkeypatch.setattr(workflow, "load_predictor", lambda *_, **__: Predictor(StubBackend()))
+    monkeypatch.setattr(command, "load_predictor", lambda *_, **__: Predictor(StubBackend()))
     monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     assert predict("stub", tmp_path / "out", "--input", write_photos(tmp_path / "photos", 1)) == 0
     console.seek(0)

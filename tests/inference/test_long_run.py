@@ -110,17 +110,17 @@ def test_resuming_with_another_model_or_threshold_is_refused_and_loses_nothing(t
 
 @pytest.mark.parametrize("count", [5, 13])
 def test_parts_add_up_to_the_whole_run(tmp_path, run, count):
-    calls = [run(f"night/{index}", part=(index, count)) for index in range(1, count + 1)]
+    calls = [run(f"night/{index}", shard=f"{index}/{count}") for index in range(1, count + 1)]
     assert sum(calls) == run() == 12
     assert max(calls) - min(calls) == 1
     assert Predictions.load(tmp_path / "night") == Predictions.load(tmp_path / "out")
 
 
 def test_two_parts_cannot_share_a_folder(run):
-    run(part=(1, 2))
+    run(shard="1/2")
     with pytest.raises(OrdinalRCNNError, match="folder of its own"):
-        run(part=(2, 2))
-    assert run(part=(1, 2), resume=True) == 0
+        run(shard="2/2")
+    assert run(shard="1/2", resume=True) == 0
 
 
 def test_the_table_lists_clean_and_broken_photos_and_keeps_text_as_text(tmp_path, run):
@@ -161,10 +161,10 @@ def test_a_run_that_fails_before_its_first_photo_also_retires_the_old_file(tmp_p
 
 
 def test_a_part_from_last_night_is_refused_among_tonights(tmp_path, run):
-    run("night/1", part=(1, 2))
-    run("night/2", part=(2, 2))
+    run("night/1", shard="1/2")
+    run("night/2", shard="2/2")
     paint((81, 60), []).save(tmp_path / "photos" / "van0" / "01.png")
-    run("night/1", part=(1, 2))
+    run("night/1", shard="1/2")
     with pytest.raises(OrdinalRCNNError, match="another list of photos"):
         Predictions.load(tmp_path / "night")
 
@@ -172,7 +172,7 @@ def test_a_part_from_last_night_is_refused_among_tonights(tmp_path, run):
 def test_an_unfinished_part_retires_a_whole_run_in_the_folder_above(tmp_path, run):
     run("night")
     with pytest.raises(OrdinalRCNNError):
-        run("night/1", part=(1, 2), paths=["not mounted"])
+        run("night/1", shard="1/2", paths=["not mounted"])
     with pytest.raises(OrdinalRCNNError, match="holds both"):
         Predictions.load(tmp_path / "night")
 

@@ -11,7 +11,6 @@ from ordinal_rcnn import OrdinalRCNNError, Predictions
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.inference import predictor as module
 from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.structures.card import ModelCard
 from ordinal_rcnn.structures.detections import Detections, Findings
 from ordinal_rcnn.structures.photos import Photo
 from ordinal_rcnn.structures.records import Sample, Split
@@ -133,14 +132,7 @@ def test_a_class_that_was_never_graded_has_no_grade_and_no_say_in_the_level(tmp_
     (photo,) = predictions.images
     grades = [(each.grade, each.grade_name, each.grade_probs) for each in photo.detections]
     assert grades == [(None, None, None), (2, "heavy", [0, 0, 1])]
-    assert (photo.overall.grade_name, predictions.format_version) == ("clean", 2)
-
-
-def test_a_card_needs_format_2_only_for_its_new_fields():
-    changes = [{}, {"grades_photos": True}, {"ungraded_classes": ["진흙"]}]
-    texts = [make_card().model_copy(update=each).model_dump_json() for each in changes]
-    assert ['"format_version":2' in text for text in texts] == [False, True, True]
-    assert ModelCard.parse(texts[1], "card").grades_photos
+    assert photo.overall.grade_name == "clean"
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ordinal_rcnn.inference.tiling import detect_in_tiles, tile_boxes
 from ordinal_rcnn.structures.card import Preprocessing
-from ordinal_rcnn.structures.detections import Detections, Findings
+from ordinal_rcnn.structures.detections import Detections, NetworkOutput
 from tests.inference.stub import StubBackend, paint
 
 OVERLAPS = st.sampled_from([0, 0.1, 0.2, 0.5, 0.7])
@@ -23,7 +23,7 @@ def rows(raw):
 def scripted(*tiles):
     """Return a detector that answers each tile in turn with rows of (box, score, class, probs)."""
     answers = iter(tiles)
-    return lambda _: Findings(Detections(*map(np.array, zip(*next(answers), strict=True))))
+    return lambda _: NetworkOutput(Detections(*map(np.array, zip(*next(answers), strict=True))))
 
 
 @given(st.integers(1, 300), st.integers(1, 300), OVERLAPS)
@@ -97,3 +97,17 @@ def test_classes_and_neighbours_within_a_tile_stay_apart():
     right = [([5, 10, 15, 30], 0.9, 0, [1, 0]), ([5, 10, 15, 30], 0.9, 1, [1, 0])]
     raw = detect_in_tiles(TWO_TILES, scripted(left, right), tiled(100)).detections
     assert sorted(raw.classes) == [0, 0, 1]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tile_that_needs_a_wash_is_not_hidden_by_one_with_a_higher_mean(order):
+    nothing = StubBackend().detect(TWO_TILES).detections
+    tiles = iter(np.array([[0.25, 0.2, 0.55, 0], [0, 0.65, 0.35, 0]])[::order])
+
+    def detect(_):
+        probs = next(tiles)
+        return NetworkOutput(nothing, overall=probs, overall_with_outside=probs)
+
+    output = detect_in_tiles(TWO_TILES, detect, tiled(100))
+    assert output.overall == pytest.approx([0, 0.45, 0.55, 0])
+    assert output.overall_with_outside == pytest.approx(output.overall)

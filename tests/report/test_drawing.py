@@ -3,11 +3,10 @@ import pytest
 from PIL import Image, ImageColor
 
 from ordinal_rcnn.report import drawing
-from ordinal_rcnn.report.drawing import Mark
-from ordinal_rcnn.report.redaction import classes_to_redact, redacted
-from ordinal_rcnn.structures.photo_prediction import Detection, Overall
-from ordinal_rcnn.structures.photos import Photo
-from ordinal_rcnn.structures.records import Region, Sample
+from ordinal_rcnn.report.drawing import Mark, Panel, draw_photo
+from ordinal_rcnn.structures.annotations import Region, Sample
+from ordinal_rcnn.structures.photo_prediction import Detection, Overall, PhotoPrediction
+from ordinal_rcnn.structures.photos import Photo, PhotoError
 
 GRADES = ["light", "moderate", "heavy"]
 PHOTO = Photo(Image.new("RGB", (200, 150), (0, 90, 0)), 800, 600)
@@ -69,8 +68,8 @@ def test_marks_follow_class_thresholds_and_say_class_grade_and_score():
 
 def test_panels_stand_side_by_side_above_a_legend_that_wraps():
     grades = [f"a rather long grade {number}" for number in range(6)]
-    panels = {"Truth": [Mark((0, 0, 99, 99), 0)], "Predicted": [Mark((0, 0, 99, 99), 5)]}
-    page = drawing.picture(PHOTO, panels, grades)
+    panels = [Panel("Truth", [Mark((0, 0, 99, 99), 0)]), Panel("Model", [Mark((0, 0, 99, 99), 5)])]
+    page = draw_photo(PHOTO, panels=panels, grades=grades).image
     colors = drawing.grade_colors(6)
     left, right = page.crop((0, 0, 200, 170)), page.crop((200, 0, page.width, 170))
     assert [has_color(side, colors[n]) for side in (left, right) for n in (0, 5)] == [1, 0, 0, 1]
@@ -80,25 +79,39 @@ def test_panels_stand_side_by_side_above_a_legend_that_wraps():
 def test_a_photos_grade_is_shown_in_its_colour():
     overall = Overall(grade_name="heavy", probs=[0, 0, 0.004, 0.996], level=3)
     sample = Sample("a.jpg", "a.jpg", 8, 6, "van", boxed=False, stated_level=2)
-    captions = {
-        "Truth": drawing.sample_caption(sample, ["mud"], GRADES),
-        "Predicted": drawing.overall_caption(overall),
-    }
-    assert list(captions.values()) == [(2, "photo: moderate, not boxed"), (3, "photo: heavy 99.6%")]
-    page = drawing.picture(PHOTO, dict.fromkeys(captions, ()), GRADES, captions)
+    panels = [
+        drawing.label_panel(sample, ["mud"], GRADES),
+        drawing.prediction_panel(PhotoPrediction(file_name="a.jpg", overall=overall), GRADES),
+    ]
+    captions = [panel.caption for panel in panels]
+    assert captions == [(2, "photo: moderate, not boxed"), (3, "photo: heavy 99.6%")]
+    page = draw_photo(PHOTO, panels=panels, grades=GRADES).image
     colors = drawing.grade_colors(3)
     assert has_color(page.crop((0, 0, 200, 30)), colors[1])
     assert has_color(page.crop((206, 0, page.width, 30)), colors[2])
 
 
-def test_redacting_keeps_only_findings_and_blanks_named_classes_inside_them():
+def test_redacting_keeps_only_the_boxes_and_blanks_named_classes_inside_them():
     noise = np.random.default_rng(0).integers(0, 256, (150, 200, 3), np.uint8)
     photo = Photo(Image.fromarray(noise), 800, 600)
-    finding, plate, whole = (0, 0, 400, 400), (200, 200, 80, 80), (0, 0, 800, 600)
-    found = [("mud", finding), ("Plate", plate), ("Plate", (900, 900, 5, 5))]
-    hidden = classes_to_redact(["plate"], ["mud", "Plate"])
-    pixels = np.asarray(redacted(photo, [finding, plate, whole], found, hidden).image)
+    mud, plate, whole = (0, 0, 400, 400), (200, 200, 80, 80), (0, 0, 800, 600)
+    regions = (Region(mud, 0, 0), Region(plate, 1, 0), Region((900, 900, 5, 5), 1, 0))
+    classes = ["mud", "Plate"]
+    drawn = draw_photo(
+        photo,
+        sample=Sample("a.jpg", "a.jpg", 800, 600, "van", regions),
+        classes=classes,
+        redact=drawing.classes_to_redact(["plate"], classes),
+        sharp=[mud, plate, whole],
+    )
+    pixels = np.asarray(drawn.image)
     assert (pixels[:45, :100] == noise[:45, :100]).all()
     assert pixels[50:70, 50:70].std() == 0
     assert pixels[:, 100:].std() < noise.std() / 5
     assert (np.asarray(photo.image) == noise).all()
+
+
+def test_a_photo_of_another_size_than_its_boxes_is_not_drawn():
+    turned = PhotoPrediction(file_name="a.jpg", width=600, height=800)
+    with pytest.raises(PhotoError, match="800x600, but its boxes are for 600x800"):
+        draw_photo(PHOTO, predicted=[turned], redact=())

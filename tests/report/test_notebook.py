@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageColor
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.commands.models import NotebookPredictor
+from ordinal_rcnn.commands.load_predictor import NotebookPredictor
 from ordinal_rcnn.report.drawing import grade_colors
 from tests.inference.stub import StubBackend, paint, write_photos
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from ordinal_rcnn import OrdinalRCNNError, Predictions, decide, evaluate
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.commands.models import NotebookPredictor
+from ordinal_rcnn.commands.load_predictor import NotebookPredictor
 from tests.datasets.textures import photo, write_dataset
 from tests.fleet.service.harness import running, stub_predictor
 from tests.inference.stub import StubBackend

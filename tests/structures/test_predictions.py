@@ -75,7 +75,7 @@ def test_a_bad_detection_is_refused(tmp_path, detection, message):
     [
         ({"names": ["é.jpg", "e\u0301.jpg"]}, "file_name repeats 'é.jpg'"),
         ({"grades": ["low", "low"]}, "grades repeats 'low'"),
-        ({"format_version": 3, "images": "changed"}, "format_version 3.*Upgrade"),
+        ({"format_version": 4, "images": "changed"}, "format_version 4.*Upgrade"),
         ({"detection": {"bbox": [0.1, 0.2, 0.5, 0.6]}}, "run from 0 to 1"),
         ({"ungraded_classes": ["진흙"]}, "a grade, but its class"),
         ({"images": [overall("muddy", [1, 0, 0, 0])]}, "grade_name 'muddy'"),

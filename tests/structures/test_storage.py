@@ -6,11 +6,9 @@ import zipfile
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.structures.folders import claim_pictures
 from ordinal_rcnn.structures.storage import (
     MAX_YAML_BYTES,
     as_path,
-    guard_output,
     read_text,
     read_yaml,
     write_csv,
@@ -33,27 +31,6 @@ def test_yaml_past_its_limit_is_refused_unread(tmp_path):
     (path := tmp_path / "a.yaml").write_bytes(b"\xff" * (MAX_YAML_BYTES + 1))
     with pytest.raises(OrdinalRCNNError, match="limit of 1 MB"):
         read_yaml(path)
-
-
-def test_an_output_replaces_only_an_earlier_output_that_is_no_input(tmp_path):
-    path, link = tmp_path / "a.json", tmp_path / "link.json"
-    guard_output(path, signature="ours")
-    write_json(path, "ours")
-    link.hardlink_to(path)
-    guard_output(path, signature="ours", inputs=[None, tmp_path / "other"])
-    with pytest.raises(OrdinalRCNNError, match="is an input"):
-        guard_output(path, signature="ours", inputs=[link])
-    with pytest.raises(OrdinalRCNNError, match="not an earlier output"):
-        guard_output(path, signature="another kind")
-
-
-def test_pictures_are_drawn_over_their_own_kind_but_not_among_photos(tmp_path):
-    for name in ("a.jpg", "b.jpg", "a.jpg"):
-        claim_pictures(tmp_path, [name])
-        (tmp_path / name).touch()
-    (tmp_path / "photo.png").touch()
-    with pytest.raises(OrdinalRCNNError, match=r"did not draw.*photo\.png"):
-        claim_pictures(tmp_path, ["a.jpg"])
 
 
 def test_a_path_that_is_not_utf8_survives_json_and_csv(tmp_path):

@@ -12,16 +12,15 @@ from tabulate import tabulate
 from ..datasets import load_split
 from ..inference.cluster import on_cluster
 from ..inference.inputs import Input, Inputs, find_inputs, split_inputs
-from ..inference.long_run import CSV_NAME, Part, Stream, Summary, claimed, predict_to_folder
+from ..inference.long_run import CSV_NAME, Part, RunSummary, Stream, begin_run, predict_to_folder
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.grades import level_names
 from ..structures.names import photo_name
-from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
-from ..structures.run_folder import FILE_NAME
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, FILE_NAME, Predictions
 from ..structures.storage import PathLike, as_path, read_bytes
 from ..structures.wording import counted
 from .arguments import Device, Group, Integer, Paths, as_list, check_split
-from .models import load_predictor
+from .load_predictor import load_predictor
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class PredictResult:
     """A finished run in the folder `output`."""
 
     output: Path
-    summary: Summary
+    summary: RunSummary
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -99,7 +98,7 @@ def predict(
     if dataset and group:
         raise OrdinalRCNNError("--group is for --input. Put a dataset's `group` in its spec.")
 
-    with claimed(folder, part, [weights, *paths]):
+    with begin_run(folder, part, [weights, *paths]):
         if dataset and split:
             inputs = _dataset_inputs(dataset, split)
         else:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,122 +11,175 @@ from tqdm import tqdm
 
 from ..datasets import load_split
 from ..evaluation.pairing import pair_classes, pair_photos
-from ..inference import Predictor
 from ..inference.inputs import find_inputs, split_inputs
 from ..report import drawing
-from ..report.redaction import classes_to_redact, known_boxes, redacted
+from ..structures.annotations import Sample, Split
 from ..structures.errors import OrdinalRCNNError
-from ..structures.folders import claim_pictures
 from ..structures.names import photo_name
+from ..structures.outputs import guard_pictures
 from ..structures.photo_prediction import PhotoPrediction
 from ..structures.photos import PhotoError, locate_photo
-from ..structures.predictions import Predictions
-from ..structures.records import Sample, Split
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
 from ..structures.storage import PathLike, as_path, atomic_path, locked
-from .decide import open_predictions
+from ..structures.wording import counted
+from .arguments import (
+    Device,
+    Integer,
+    Paths,
+    PredictionsLike,
+    Redact,
+    as_list,
+    check_range,
+    check_split,
+    open_predictions,
+)
+from .load_predictor import load_predictor
 
 logger = logging.getLogger(__name__)
 
-_SMALLEST_SIDE = 640
-"""Smaller photos are enlarged, so that the labels leave something to see."""
+_MIN_SIDE = 640
+"""Smaller photos are enlarged, so that the labels do not cover them."""
 
 
-class Drawn(NamedTuple):
-    """The pictures that were written, and the photos that have none."""
+@dataclass
+class VisualizeResult:
+    """The pictures that were written to `output`, and the photos that could not be drawn."""
 
-    pictures: list[Path]
-    failed: list[str]
+    output: Path
+    pictures: list[Path] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        """1 if some photos could not be drawn."""
+        return 1 if self.failed else 0
+
+    def __str__(self) -> str:
+        photos = counted(len(self.pictures) + len(self.failed), "photo")
+        return f"Drew {len(self.pictures)} of {photos} in {self.output}"
 
 
-class _Scene(NamedTuple):
+class _Item(NamedTuple):
+    """A photo to draw, with its annotations and its prediction where they are known."""
+
     file_name: str
     path: Path
-    truth: Sample | None
-    found: PhotoPrediction | None
+    sample: Sample | None
+    prediction: PhotoPrediction | None
 
 
 def visualize(
-    output: PathLike,
     *,
-    predictor: Predictor | None = None,
-    inputs: Sequence[PathLike] = (),
-    predictions: Predictions | PathLike | Sequence[PathLike] | None = None,
+    output: PathLike,
+    predictions: PredictionsLike | None = None,
     images: PathLike | None = None,
+    weights: PathLike | None = None,
+    input: Paths = (),
     dataset: PathLike | None = None,
     split: str | None = None,
     score_threshold: float | None = None,
-    limit: int | None = None,
-    redact: Sequence[str] | None = None,
-) -> Drawn:
-    """Draw a picture of each photo into a folder. The arguments are the command's flags."""
-    if bool(dataset) != bool(split):
-        raise OrdinalRCNNError("--dataset and --split go together. Give both.")
-    if limit is not None and limit < 1:
-        raise OrdinalRCNNError(f"--limit is {limit}. Give 1 or more.")
-    folder = as_path(output)
-    truth = load_split(dataset, split) if dataset and split else None
-    run = None
-    if predictions is not None:
-        run, sources = open_predictions(predictions, images)
-        if not truth and not (run.root and run.root.is_dir()):
-            raise OrdinalRCNNError(
-                f"The photos of {sources[0] if sources else 'the predictions'} are not at "
-                f"{run.root or 'a place that it names'}. Give their folder with --images."
-            )
-    if truth:
-        truth = replace(truth, samples=truth.samples[:limit])
-    known = (truth, run, predictor and predictor.card)
-    hidden = classes_to_redact(redact, [name for each in known if each for name in each.classes])
-    with locked(folder):
-        claim_pictures(folder, ())  # refuses a folder of photos before the model runs
-        if predictor:
-            found = split_inputs(truth) if truth else find_inputs(inputs)
-            run = predictor.predict_inputs(found._replace(photos=found.photos[:limit]))
-        scenes = _scenes(truth, run)[:limit]
-        names = _picture_names(folder, scenes)
-        claim_pictures(folder, names)
+    limit: Integer | None = None,
+    redact: Redact = None,
+    device: Device = "auto",
+) -> VisualizeResult:
+    """Draw predictions or labels on photos.
 
-        drawn = Drawn([], [])
-        for scene, name in zip(tqdm(scenes, unit="photo", disable=None), names, strict=True):
-            try:
-                picture = _draw(scene, truth, run, score_threshold, hidden)
-            except PhotoError as error:
-                logger.warning("No picture of %s: %s.", scene.file_name, error.reason)
-                drawn.failed.append(scene.file_name)
-                continue
-            with atomic_path(folder / name) as temporary:
-                picture.save(temporary, "JPEG", quality=90, subsampling=0)
-            drawn.pictures.append(folder / name)
-    return drawn
+    Give `--predictions`, or `--weights` and `--input`. With `--dataset` its labels are drawn,
+    beside the predictions if there are any. The exit code is 1 if a photo could not be drawn.
 
+    Args:
+        output: The folder for the pictures. One that holds other photos is refused.
+        predictions: A predictions.json, its folder, or all the parts of a sharded run.
+        images: The folder of the predicted photos, if it has moved.
+        weights: A .pth or .onnx model to predict with.
+        input: Photos, folders or a CSV manifest, for `--weights`.
+        dataset: A spec file or a built-in name.
+        split: The split of `--dataset`.
+        score_threshold: Draw what scores this or more. By default a calibrated model's threshold
+            for each class, or else 0.3.
+        limit: Draw only so many photos, from the first.
+    """
+    check_split(dataset, split)
+    check_range("--score-threshold", score_threshold, 0, 1)
+    check_range("--limit", limit, 1)
+    photo_sources = [each for each in (input, dataset, images) if each]
+    has_photos = dataset or (input if weights else predictions and not input)
+    if (weights and predictions) or len(photo_sources) > 1 or not has_photos:
+        raise OrdinalRCNNError(
+            "Say what to draw: --weights W --input PATH, or --predictions P, or --dataset D "
+            "--split S, which may be combined with --weights or --predictions."
+        )
 
-def _scenes(split: Split | None, predictions: Predictions | None) -> list[_Scene]:
-    if split is None:
-        assert predictions and predictions.root
-        return [
-            _Scene(found.file_name, locate_photo(predictions.root, found.file_name), None, found)
-            for found in predictions.images
-        ]
-    results: list[PhotoPrediction | None] = [None] * len(split.samples)
+    gt = run = predictor = None
+    classes: list[str] = []
+    if dataset and split:
+        gt = load_split(dataset, split)
+        gt = replace(gt, samples=gt.samples[:limit])
+        classes += gt.classes
     if predictions:
-        pair_classes(split, predictions)  # one legend serves both sides only if the scales agree
-        results = pair_photos(split, predictions)
+        run = open_predictions(predictions, images)
+        classes += run.classes
+        if not gt and not (run.root and run.root.is_dir()):
+            raise OrdinalRCNNError(
+                f"The predicted photos are not at {run.root or 'a place that the file names'}. "
+                "Give their folder with --images."
+            )
+    if weights:
+        keep = min(DEFAULT_SCORE_THRESHOLD, 1 if score_threshold is None else score_threshold)
+        predictor = load_predictor(weights, score_threshold=keep, device=device)
+        classes += predictor.card.classes
+    hidden = drawing.classes_to_redact(redact, classes)
+
+    result = VisualizeResult(as_path(output))
+    with locked(result.output):
+        guard_pictures(result.output, ())  # refuses a folder of photos before the model runs
+        if predictor:
+            inputs = split_inputs(gt) if gt else find_inputs(as_list(input))
+            run = predictor.predict_inputs(inputs._replace(photos=inputs.photos[:limit]))
+        items = _list_items(gt, run)[:limit]
+        names = _picture_names(result.output, items)
+        guard_pictures(result.output, names)
+        for item, name in zip(tqdm(items, unit="photo", disable=None), names, strict=True):
+            try:
+                picture = _draw(item, gt, run, score_threshold, hidden)
+            except PhotoError as error:
+                logger.warning("No picture of %s: %s.", item.file_name, error.reason)
+                result.failed.append(item.file_name)
+                continue
+            with atomic_path(result.output / name) as temporary:
+                picture.save(temporary, "JPEG", quality=90, subsampling=0)
+            result.pictures.append(result.output / name)
+    return result
+
+
+def _list_items(gt: Split | None, run: Predictions | None) -> list[_Item]:
+    if gt is None:
+        assert run and run.root
+        return [
+            _Item(each.file_name, locate_photo(run.root, each.file_name), None, each)
+            for each in run.images
+        ]
+    paired: list[PhotoPrediction | None] = [None] * len(gt.samples)
+    if run:
+        pair_classes(gt, run)  # one legend serves both sides only if their grades agree
+        paired = pair_photos(gt, run)
     return [
-        _Scene(truth.file_name, truth.path, truth, found)
-        for truth, found in zip(split.samples, results, strict=True)
+        _Item(sample.file_name, sample.path, sample, prediction)
+        for sample, prediction in zip(gt.samples, paired, strict=True)
     ]
 
 
-def _picture_names(folder: Path, scenes: Sequence[_Scene]) -> list[str]:
-    """Name each picture after its photo: once, and below `folder` whatever the name holds."""
-    photos = {scene.path.resolve() for scene in scenes if scene.path.exists()}
+def _picture_names(folder: Path, items: Sequence[_Item]) -> list[str]:
+    """Name each picture after its photo. The names are unique, and none leads out of `folder`."""
+    photos = {item.path.resolve() for item in items if item.path.exists()}
     names: dict[str, str] = {}
-    for scene in scenes:
-        parts = photo_name(scene.file_name).replace(":", "_").split("/")
+    for item in items:
+        parts = photo_name(item.file_name).replace(":", "_").split("/")
         stem = "/".join(part.lstrip(".") or "_" for part in parts if part not in ("", ".."))
-        name, copy = stem.removesuffix(".jpg") + ".jpg", 1
+        name, number = stem.removesuffix(".jpg") + ".jpg", 1
         while name.casefold() in names:
-            name = f"{stem}.{(copy := copy + 1)}.jpg"
+            number += 1
+            name = f"{stem}.{number}.jpg"
         names[name.casefold()] = name
         if (folder / name).resolve() in photos:
             raise OrdinalRCNNError(
@@ -136,33 +189,33 @@ def _picture_names(folder: Path, scenes: Sequence[_Scene]) -> list[str]:
 
 
 def _draw(
-    scene: _Scene,
-    split: Split | None,
-    predictions: Predictions | None,
-    threshold: float | None,
-    hidden: Collection[str] | None,
+    item: _Item,
+    gt: Split | None,
+    run: Predictions | None,
+    score_threshold: float | None,
+    redact: Collection[str] | None,
 ) -> Image.Image:
-    panels, captions, grades = {}, {}, split.grades if split else ()
-    subjects = {"Truth": scene.truth.subject if scene.truth else None}
-    if split and scene.truth:
-        panels["Truth"] = drawing.region_marks(scene.truth.regions, split.classes, grades)
-        captions["Truth"] = drawing.sample_caption(scene.truth, split.classes, grades)
-    if predictions:
-        if scene.found is None:
-            raise PhotoError(scene.path, "it is not in the predictions")
-        if not (overall := predictions.overall_of(scene.found)):
-            raise PhotoError(scene.path, scene.found.error or "it was not read")
-        grades, title = tuple(predictions.grades), "Predicted" if split else ""
-        captions[title], subjects[title] = drawing.overall_caption(overall), scene.found.outline
-        panels[title] = drawing.detection_marks(
-            scene.found.detections,
-            grades,
-            drawing.DEFAULT_MIN_SCORE if threshold is None else threshold,
-            predictions.class_thresholds if threshold is None else None,
-        )
-    photo = drawing.open_photo(scene.path, min_side=_SMALLEST_SIDE, like=scene.truth or scene.found)
-    if hidden is not None:
-        boxes = known_boxes(scene.found, scene.truth, split.classes if split else ())
-        shown = [mark.bbox for marks in panels.values() for mark in marks]
-        photo = redacted(photo, shown, boxes, hidden)
-    return drawing.picture(photo, panels, grades, captions, subjects)
+    panels = []
+    grades: Sequence[str] = ()
+    if gt and item.sample:
+        grades = gt.grades
+        panels.append(drawing.label_panel(item.sample, gt.classes, grades))
+    if run:
+        if item.prediction is None:
+            raise PhotoError(item.path, "it is not in the predictions")
+        if item.prediction.error is not None:
+            raise PhotoError(item.path, item.prediction.error or "it was not read")
+        grades = run.grades
+        graded = item.prediction.model_copy(update={"overall": run.overall_of(item.prediction)})
+        panel = drawing.prediction_panel(graded, grades, score_threshold, run.class_thresholds)
+        panels.append(panel._replace(title="Predicted" if gt else ""))
+    return drawing.draw_photo(
+        item.path,
+        panels=panels,
+        grades=grades,
+        predicted=[item.prediction],
+        sample=item.sample,
+        classes=gt.classes if gt else (),
+        redact=redact,
+        min_side=_MIN_SIDE,
+    ).image

@@ -1,7 +1,6 @@
-"""From photos to predictions: the one Predictor, and all that needs no torch."""
+"""From photos to predictions. `predictor.py` is the way in, and nothing here needs torch."""
 
-from .backend import Backend
+from .backends import Backend
 from .predictor import Predictor
-from .tiling import detect_in_tiles
 
-__all__ = ["Backend", "Predictor", "detect_in_tiles"]
+__all__ = ["Backend", "Predictor"]

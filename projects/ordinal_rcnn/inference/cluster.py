@@ -1,4 +1,4 @@
-"""Predicting on a Ray cluster: workers run the one Predictor, and the caller keeps the journal."""
+"""Predicting on a Ray cluster: workers run the `Predictor`, and the caller keeps the journal."""
 
 import json
 import logging
@@ -19,7 +19,7 @@ from .long_run import Stream
 from .predictor import Predictor
 
 _BATCH = 16
-"""The most photos in one task, which is what a worker's death loses."""
+"""The maximum number of photos in one task. If a worker dies, its task is done again."""
 _RETRIES = 5
 
 
@@ -69,19 +69,19 @@ def on_cluster(
         if not photos:
             return
         free = ray.cluster_resources()
-        places = int(min(free.get("CPU", 0) // cores, free.get("GPU", 0) if gpus else len(photos)))
-        if not places:
+        workers = int(min(free.get("CPU", 0) // cores, free.get("GPU", 0) if gpus else len(photos)))
+        if not workers:
             raise OrdinalRCNNError(
                 f"The Ray cluster at {address} has no room for a worker with {cores} cores and "
                 f"{gpus} GPUs. Add a node, or change --threads or --device."
             )
-        size = max(1, min(_BATCH, len(photos) // (4 * places)))
+        size = max(1, min(_BATCH, len(photos) // (4 * workers)))
         rows = [photo._replace(columns=dict(photo.columns)) for photo in photos]
         tasks = [{"photos": json.dumps(rows[at : at + size])} for at in range(0, len(rows), size)]
         done: Any = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
             _Worker,
             fn_constructor_args=(load, name, ray.put(weights)),
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=places, initial_size=places),
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
             num_cpus=cores,
             num_gpus=gpus,
             max_restarts=-1,

@@ -16,7 +16,7 @@ from ..structures.storage import is_remote, reaching
 from .inputs import Input
 
 UPLOAD_SECONDS = 5
-"""The most work that a kill loses when the journal is in a bucket."""
+"""How often a journal in a bucket is uploaded, and so the most work that a kill loses."""
 
 
 class Journal:
@@ -55,12 +55,12 @@ class Journal:
         return stamp == photo.stamp and result["error"] is None
 
     def add(self, photo: Input, result: PhotoPrediction) -> None:
-        """Keep a result."""
+        """Append a result."""
         line = f"[{json.dumps(photo.stamp)},{result.model_dump_json(by_alias=True)}]"
         self._offsets[photo.file_name] = self._append(line)
 
     def get(self, photo: Input) -> PhotoPrediction:
-        """Return a kept result, with the vehicle and columns that the photo has now."""
+        """Return a journalled result, with the vehicle and columns that the photo has now."""
         now = {"group": photo.group, "columns": photo.columns}
         return PhotoPrediction.model_validate(self._entry(photo)[1] | now)
 
@@ -90,7 +90,7 @@ class _RemoteJournal(Journal):
         self._path, self._fs = path, path.fs
         with reaching(path):
             self._pieces = sorted(each.path for each in path.parent.glob(f"{path.name}*"))
-            for start in range(0, len(self._pieces) * resume, 100):
+            for start in range(0, len(self._pieces) if resume else 0, 100):
                 batch = self._pieces[start : start + 100]
                 file.writelines(map(self._fs.cat(batch).__getitem__, batch))
         super().__init__(file, header, path.parent)

@@ -1,4 +1,4 @@
-"""A run into a folder: it holds the folder, journals each result, then writes the two files."""
+"""A resumable `predict` run: lock the folder, journal each result, then write the files."""
 
 import hashlib
 import sys
@@ -15,8 +15,14 @@ from ..structures.folders import stamp
 from ..structures.names import photo_name
 from ..structures.outputs import guard_outputs
 from ..structures.photo_prediction import COLUMNS, PhotoPrediction
-from ..structures.predictions import PassedOver, Predictions, Shard, write_predictions
-from ..structures.run_folder import FILE_NAME, unfinished_note
+from ..structures.predictions import (
+    FILE_NAME,
+    PassedOver,
+    Predictions,
+    Shard,
+    unfinished_marker,
+    write_predictions,
+)
 from ..structures.storage import (
     LOCK_NAME,
     PathLike,
@@ -40,11 +46,11 @@ Stream = Callable[[Sequence[Input]], Iterable[PhotoPrediction]]
 
 
 @dataclass
-class Summary:
-    """What a finished run holds."""
+class RunSummary:
+    """The counts of a finished run."""
 
     header: Predictions
-    """All of its predictions file but the photos."""
+    """Its predictions file, without the photos."""
     photos: int = 0
     resumed: int = 0
     """Photos that an earlier run had done."""
@@ -56,8 +62,8 @@ class Summary:
 
 
 @contextmanager
-def claimed(output: Path, part: Part | None, inputs: Sequence[PathLike]) -> Iterator[None]:
-    """Hold a folder for a run, and mark the predictions in it as old until the run replaces them.
+def begin_run(output: Path, part: Part | None, inputs: Sequence[PathLike]) -> Iterator[None]:
+    """Lock a folder, and mark the predictions in it as stale until the run replaces them.
 
     Enter this before anything else that can fail, such as loading the model.
     """
@@ -74,13 +80,13 @@ def claimed(output: Path, part: Part | None, inputs: Sequence[PathLike]) -> Iter
                     )
             for leftover in output.glob(".predictions.*.tmp"):
                 leftover.unlink()
-            write_json(unfinished_note(path), {"shard": part})
+            write_json(unfinished_marker(path), {"shard": part})
         try:
             yield
         except OrdinalRCNNError:
             if is_new and not part and not (output / _journal_name(part)).exists():
                 with suppress(OSError):  # a run that was refused leaves nothing behind
-                    unfinished_note(path).unlink()
+                    unfinished_marker(path).unlink()
                     (output / LOCK_NAME).unlink()
                     output.rmdir()
             raise
@@ -94,15 +100,15 @@ def predict_to_folder(
     *,
     resume: bool = False,
     part: Part | None = None,
-) -> Summary:
-    """Write `predictions.json` and `predictions.csv` in a `claimed` folder, in order of the keys.
+) -> RunSummary:
+    """Write `predictions.json` and `predictions.csv` inside `begin_run`, sorted by name.
 
     Args:
         header: describes the model that `stream` runs.
         resume: keep the results that the folder's journal holds for photos that are unchanged.
     """
     photos = _stamped(sorted(inputs.photos))
-    header.passed_over = _not_ours(inputs, output)
+    header.passed_over = _without_own_files(inputs, output)
     if part:
         header.shard = Shard(index=part[0], count=part[1], inputs_sha256=_digest(photos))
         photos = photos[part[0] - 1 :: part[1]]
@@ -111,7 +117,7 @@ def predict_to_folder(
     try:
         with open_journal(output / _journal_name(part), header, resume) as journal:
             todo = {photo.file_name: photo for photo in photos if not journal.has(photo)}
-            summary = Summary(header, len(photos), resumed=len(photos) - len(todo))
+            summary = RunSummary(header, len(photos), resumed=len(photos) - len(todo))
             progress = tqdm(
                 stream(list(todo.values())),
                 initial=summary.resumed,
@@ -140,7 +146,7 @@ def _journal_name(part: Part | None) -> str:
 
 
 def _stamped(photos: Sequence[Input]) -> list[Input]:
-    """Stamp the photos before they are read, so that one that changes meanwhile is done again."""
+    """Note each file's size and mtime before it is read, so that a resume sees later changes."""
 
     def stamped(photo: Input) -> Input:
         return photo if photo.stamp or photo.fault else photo._replace(stamp=stamp(photo.path))
@@ -150,7 +156,7 @@ def _stamped(photos: Sequence[Input]) -> list[Input]:
     return list(map(stamped, photos))
 
 
-def _not_ours(inputs: Inputs, output: Path) -> list[PassedOver]:
+def _without_own_files(inputs: Inputs, output: Path) -> list[PassedOver]:
     """Leave out the run's own files, which differ between a first run and a resumed one."""
     place, root = output.resolve(), inputs.root.resolve()
     if type(place) is not type(root) or not place.is_relative_to(root):
@@ -166,7 +172,7 @@ def _digest(photos: Iterable[Input]) -> str:
     return hashlib.sha256("\0".join(names).encode()).hexdigest()
 
 
-def _counted(results: Iterable[PhotoPrediction], summary: Summary) -> Iterator[PhotoPrediction]:
+def _counted(results: Iterable[PhotoPrediction], summary: RunSummary) -> Iterator[PhotoPrediction]:
     for result in results:
         summary.regions.update((each.class_name, each.grade) for each in result.detections)
         if result.overall:

@@ -1,4 +1,4 @@
-"""The one Predictor. A backend runs the network; all before and after it happens here."""
+"""The `Predictor`: read a photo, run a backend on it, and postprocess the output."""
 
 import threading
 from collections import deque
@@ -13,18 +13,17 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from ..structures.detections import Findings, empty_predictions
+from ..structures.annotations import Box, Split
+from ..structures.detections import NetworkOutput
 from ..structures.errors import ModelError, OrdinalRCNNError
 from ..structures.names import photo_name
 from ..structures.photo_prediction import ErrorCode, PhotoPrediction
 from ..structures.photos import Photo, PhotoError, PhotoLike, read_photo, source_name
-from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
-from ..structures.records import Box, Split
+from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions, empty_predictions
 from ..structures.storage import PathLike, is_path, is_remote
-from .backend import Backend
-from .entries import to_entry
+from .backends import Backend, OnnxBackend
 from .inputs import Input, Inputs, find_inputs, split_inputs
-from .onnx_backend import OnnxBackend
+from .postprocess import postprocess
 from .tiling import detect_in_tiles
 
 Transform = Callable[[Image.Image], Image.Image]
@@ -35,8 +34,8 @@ _Result = TypeVar("_Result")
 REMOTE_READERS = 8
 """Photos that are fetched at once, to hide a bucket's latency."""
 
-_ONE_AT_A_TIME = threading.RLock()
-"""Held around any network but ONNX Runtime's: some timm backbones keep state in hooks."""
+_TORCH_LOCK = threading.RLock()
+"""Held while a torch model runs, because some timm backbones keep state in hooks."""
 
 
 class Predictor:
@@ -44,7 +43,7 @@ class Predictor:
 
     Attributes:
         card: the model's description, read at every call.
-        score_threshold: the least score that is kept.
+        score_threshold: the minimum score of a detection that is kept.
     """
 
     def __init__(self, backend: Backend, score_threshold: float = DEFAULT_SCORE_THRESHOLD) -> None:
@@ -66,12 +65,12 @@ class Predictor:
         Raises:
             OrdinalRCNNError: the photo cannot be read, or the model is broken.
         """
-        return self._predict(self.backend, self._read(photo), entry_name(photo, name))
+        return self._predict(self.backend, self._read(photo), name_photo(photo, name))
 
     def entry(
         self, photo: PhotoLike, name: str | None = None, *, busy: bool = False
     ) -> PhotoPrediction:
-        """Predict one photo as a run does: one that cannot be read gets its `error`.
+        """Predict one photo. If it cannot be read, the result has an `error` and nothing is raised.
 
         Args:
             busy: other threads are predicting too, so an ONNX model keeps to one core.
@@ -79,11 +78,11 @@ class Predictor:
         try:
             read = self._read(photo)
         except PhotoError as error:
-            return _failed(entry_name(photo, name), error)
+            return _failed(name_photo(photo, name), error)
         backend = self.backend
         if busy and isinstance(backend, OnnxBackend):
             backend = backend.on_one_core
-        return self._predict(backend, read, entry_name(photo, name))
+        return self._predict(backend, read, name_photo(photo, name))
 
     def predict(self, *paths: PathLike | Sequence[PathLike]) -> Predictions:
         """Predict files, folders, manifests or their URLs. An unreadable photo gets its `error`."""
@@ -118,7 +117,7 @@ class Predictor:
         corners = np.array(boxes, dtype=np.float64)
         corners[:, 2:] += corners[:, :2]
         corners *= np.tile(np.divide(read.image.size, (read.width, read.height)), 2)
-        with _ONE_AT_A_TIME:
+        with _TORCH_LOCK:
             probs = self.backend.grade(np.array(read.image), corners, np.array(classes))
         return self.card.calibration.apply(probs) if self.card.calibration else probs
 
@@ -126,10 +125,10 @@ class Predictor:
         self, photos: Sequence[Input], transform: Transform | None = None
     ) -> Iterator[PhotoPrediction]:
         """Yield each photo's result in order, decoding the next ones while the network runs."""
-        backend, lanes = self.backend, 1
+        backend, workers = self.backend, 1
         # Much of a detector's graph runs on one core, so a photo for each core is the quickest.
         if isinstance(backend, OnnxBackend) and len(photos) >= 2 * backend.threads:
-            backend, lanes = backend.on_one_core, backend.threads
+            backend, workers = backend.on_one_core, backend.threads
 
         def read(photo: Input) -> tuple[Input, Photo | PhotoError]:
             if photo.fault:
@@ -155,8 +154,8 @@ class Predictor:
             return result
 
         readers = REMOTE_READERS if photos and is_remote(photos[0].path) else 2
-        ready = map(change, in_threads(read, photos, max(readers, lanes)))
-        return in_threads(predict, ready, lanes) if lanes > 1 else map(predict, ready)
+        ready = map(change, in_threads(read, photos, max(readers, workers)))
+        return in_threads(predict, ready, workers) if workers > 1 else map(predict, ready)
 
     def header(self, root: Path) -> Predictions:
         """Return predictions that describe this model and hold no photo yet."""
@@ -165,7 +164,7 @@ class Predictor:
         )
 
     def predict_inputs(self, inputs: Inputs, transform: Transform | None = None) -> Predictions:
-        """Collect what `stream` yields."""
+        """Predict the photos that `find_inputs` or `split_inputs` listed."""
         predictions = self.header(inputs.root)
         predictions.passed_over = list(inputs.passed_over)
         results = self.stream(inputs.photos, transform)
@@ -178,24 +177,24 @@ class Predictor:
         return read_photo(photo, self.card.preprocessing.resized, measure=True)
 
     def _predict(self, backend: Backend, photo: Photo, file_name: str) -> PhotoPrediction:
-        # A photo's level must not depend on how high the caller set the threshold.
-        card, floor = self.card, min(self.score_threshold, DEFAULT_SCORE_THRESHOLD)
+        # A photo's level must not depend on how high the caller set the threshold. Networks keep
+        # the scores above theirs, and we also keep those that round to it.
+        threshold = min(self.score_threshold, DEFAULT_SCORE_THRESHOLD) - 1e-6
 
-        def detect(rgb: np.ndarray) -> Findings:
-            with nullcontext() if isinstance(backend, OnnxBackend) else _ONE_AT_A_TIME:
-                # Networks keep what is above a threshold; the file also keeps what rounds to it.
-                found = backend.detect(rgb, floor - 1e-6)
-            if not found.is_finite():
+        def detect(rgb: np.ndarray) -> NetworkOutput:
+            with nullcontext() if isinstance(backend, OnnxBackend) else _TORCH_LOCK:
+                output = backend.detect(rgb, threshold)
+            if not output.is_finite():
                 raise ModelError(backend.path, f"its output for {file_name} is not a number")
-            return found
+            return output
 
-        # Much of the graph runs on one core, and a session's others can measure meanwhile.
-        spare = isinstance(backend, OnnxBackend) and backend.threads > 1
-        with ThreadPoolExecutor(1) as beside:
-            quality = beside.submit(lambda: photo.quality) if spare else None
-            found = detect_in_tiles(np.array(photo.image), detect, card.preprocessing)
-        entry = to_entry(found, photo, card, file_name, self.score_threshold)
-        return entry.model_copy(update=quality.result() if quality else photo.quality)
+        # Much of an ONNX graph runs on one core, so another can measure the quality meanwhile.
+        has_spare_core = isinstance(backend, OnnxBackend) and backend.threads > 1
+        with ThreadPoolExecutor(1) as pool:
+            quality = pool.submit(lambda: photo.quality) if has_spare_core else None
+            output = detect_in_tiles(np.array(photo.image), detect, self.card.preprocessing)
+        result = postprocess(output, photo, self.card, file_name, self.score_threshold)
+        return result.model_copy(update=quality.result() if quality else photo.quality)
 
 
 def _failed(file_name: str, error: PhotoError) -> PhotoPrediction:
@@ -203,7 +202,7 @@ def _failed(file_name: str, error: PhotoError) -> PhotoPrediction:
     return PhotoPrediction(file_name=file_name, error=error.reason, error_code=code)
 
 
-def entry_name(photo: PhotoLike, given: str | None) -> str:
+def name_photo(photo: PhotoLike, given: str | None) -> str:
     """Return the `file_name` of a photo that is predicted alone."""
     return photo_name(given or "") or photo_name(source_name(photo)).rpartition("/")[2] or "image"
 

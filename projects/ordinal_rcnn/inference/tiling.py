@@ -1,4 +1,4 @@
-"""Running a detector on overlapping tiles, and joining what the seams cut."""
+"""Running the network on overlapping tiles, and merging detections across their seams."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..structures.card import Preprocessing
-from ..structures.detections import Detections, Findings
+from ..structures.detections import Detections, NetworkOutput
 from ..structures.grades import worst_of
 
 _SAME_IOU = 0.5
@@ -29,8 +29,8 @@ def tile_boxes(width: int, height: int, preprocessing: Preprocessing) -> np.ndar
 
 
 def detect_in_tiles(
-    rgb: np.ndarray, detect: Callable[[np.ndarray], Findings], preprocessing: Preprocessing
-) -> Findings:
+    rgb: np.ndarray, detect: Callable[[np.ndarray], NetworkOutput], preprocessing: Preprocessing
+) -> NetworkOutput:
     """Detect in a photo, tile by tile if the model asks for tiles and the photo is larger than one.
 
     Args:
@@ -38,7 +38,7 @@ def detect_in_tiles(
         detect: runs the network on such an array.
 
     Returns:
-        Detections in pixels of `rgb`. The photo is as dirty as its dirtiest tile.
+        Detections in pixels of `rgb`. The photo's level is the worst of its tiles' levels.
     """
     height, width = rgb.shape[:2]
     if not 0 < preprocessing.tile_size < max(width, height):
@@ -46,7 +46,7 @@ def detect_in_tiles(
     tiles = tile_boxes(width, height, preprocessing)
     views = [detect(np.ascontiguousarray(rgb[y0:y1, x0:x1])) for x0, y0, x1, y1 in tiles]
     embeddings = [view.embedding for view in views if view.embedding is not None]
-    return Findings(
+    return NetworkOutput(
         _join([view.detections for view in views], tiles),
         _worst_tile([view.overall for view in views]),
         np.mean(embeddings, 0) if embeddings else None,
@@ -115,7 +115,7 @@ def _link(
 
 
 def _merge(views: Detections, cut: np.ndarray) -> Detections:
-    """Make one detection of several tiles' views of an object."""
+    """Merge the detections that several tiles made of one object."""
     weights = views.scores * _area(views.boxes) + 1e-9
     whole = ~cut.any(1)
     hull = np.concatenate([views.boxes[:, :2].min(0), views.boxes[:, 2:].max(0)])
@@ -134,7 +134,7 @@ def _merge(views: Detections, cut: np.ndarray) -> Detections:
 
 
 def _regridded(mask: np.ndarray, box: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Move an (M, M) mask from one box to another. It is zero outside its own."""
+    """Resample an (M, M) mask from its box to the box `target`, with zeros outside its own."""
     side, (start, end) = len(mask), box.reshape(2, 2)
     places = target[:2] + (np.arange(side)[:, None] + 0.5) / side * (target[2:] - target[:2])
     x, y = ((places - start) / np.maximum(end - start, 1e-9) * side - 0.5).T

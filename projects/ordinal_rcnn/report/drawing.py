@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 
 from ..structures import masks
+from ..structures.annotations import Box, Region, Sample
 from ..structures.grades import UNGRADED, level_names
-from ..structures.photo_prediction import Detection, Overall, PhotoPrediction
+from ..structures.photo_prediction import Detection, PhotoPrediction
 from ..structures.photos import Photo, PhotoError, PhotoLike, read_photo
-from ..structures.records import Box, Region, Sample
 from ..structures.storage import PathLike
 from ..structures.wording import format_share
 
@@ -60,7 +60,7 @@ class Panel(NamedTuple):
     title: str = ""
     marks: Sequence[Mark] = ()
     caption: Caption | None = None
-    subject: masks.RunLengths | None = None
+    subject: masks.RLE | None = None
     """The vehicle's mask, whose border is drawn."""
 
 
@@ -177,25 +177,45 @@ def detection_marks(
     return marks
 
 
-def overall_caption(overall: Overall) -> Caption:
-    """Caption a photo with what `Predictions.overall_of` gives."""
-    level = overall.level or 0
-    return Caption(level, f"photo: {overall.grade_name} {format_share(overall.probs[level])}")
+def prediction_panel(
+    prediction: PhotoPrediction,
+    grades: Sequence[str],
+    min_score: float | None = None,
+    class_thresholds: Mapping[str, float] | None = None,
+) -> Panel:
+    """Show a prediction: its detections, its overall grade and the vehicle's outline.
+
+    Args:
+        min_score: by default each class's threshold, or else `DEFAULT_MIN_SCORE`.
+    """
+    if min_score is None:
+        marks = detection_marks(prediction.detections, grades, DEFAULT_MIN_SCORE, class_thresholds)
+    else:
+        marks = detection_marks(prediction.detections, grades, min_score)
+    caption = None
+    if overall := prediction.overall:
+        level = overall.level or 0
+        label = f"photo: {overall.grade_name} {format_share(overall.probs[level])}"
+        caption = Caption(level, label)
+    return Panel("", marks, caption, prediction.outline)
 
 
-def sample_caption(sample: Sample, classes: Sequence[str], grades: Sequence[str]) -> Caption:
-    """Caption a photo with its true level."""
-    label = "photo: " + [*level_names(grades), "ungraded"][sample.level]
+def label_panel(sample: Sample, classes: Sequence[str], grades: Sequence[str]) -> Panel:
+    """Show a photo's annotations: its regions, its level and the vehicle's outline."""
     if len(classes) > 1 and sample.class_grades:
-        named = (f"{grades[grade]} {classes[index]}" for index, grade in sample.class_grades)
-        return Caption(sample.level, "photo: " + ", ".join(named))
-    return Caption(sample.level, label + ", not boxed" * (not sample.boxed))
+        label = ", ".join(f"{grades[k]} {classes[index]}" for index, k in sample.class_grades)
+    else:
+        label = [*level_names(grades), "ungraded"][sample.level]
+        if not sample.boxed:
+            label += ", not boxed"
+    marks = region_marks(sample.regions, classes, grades)
+    return Panel("Truth", marks, Caption(sample.level, f"photo: {label}"), sample.subject)
 
 
 def region_marks(
     regions: Iterable[Region], classes: Sequence[str], grades: Sequence[str]
 ) -> list[Mark]:
-    """Mark true regions. Crowds and ungraded boxes are grey."""
+    """Mark annotated regions. Crowds and ungraded boxes are grey."""
     marks = []
     for region in regions:
         grade = UNGRADED if region.crowd else region.grade
@@ -231,7 +251,7 @@ def open_photo(
 
 
 def draw_marks(
-    photo: Photo, marks: Sequence[Mark], grade_count: int, subject: masks.RunLengths | None = None
+    photo: Photo, marks: Sequence[Mark], grade_count: int, subject: masks.RLE | None = None
 ) -> Image.Image:
     """Return a copy of the photo's pixels with the marks, and the subject's border, on it."""
     image = photo.image.copy()
@@ -256,7 +276,7 @@ def draw_marks(
             image.paste(colors[mark.grade], mask=stencil(mark.outline).point([0] + [90] * 255))
     for mark, box in zip(marks, boxes, strict=True):
         color = colors[mark.grade]
-        draw.rectangle((box + np.array([-1, -1, 1, 1])).tolist(), outline=_ink(color))
+        draw.rectangle((box + np.array([-1, -1, 1, 1])).tolist(), outline=_contrast_color(color))
         draw.rectangle(box.tolist(), outline=color, width=line)
     size = max(11, round(max(image.size) / 55))
     for mark, (left, top, _, bottom) in zip(marks, boxes, strict=True):
@@ -273,7 +293,7 @@ def picture(
     panels: Mapping[str, Sequence[Mark]],
     grades: Sequence[str],
     captions: Mapping[str, Caption] | None = None,
-    subjects: Mapping[str, masks.RunLengths | None] | None = None,
+    subjects: Mapping[str, masks.RLE | None] | None = None,
 ) -> Image.Image:
     """Draw the photo once for each panel, side by side, above a legend of the grades.
 
@@ -321,10 +341,16 @@ def _tag(
     (x, y), (width, height) = corner, _tag_size(text, size)
     text = " ".join(text.split())
     draw.rectangle((x, y, x + width, y + height), fill=color)
-    draw.text((x + width / 2, y + height / 2), text, _ink(color), _font(text, size), anchor="mm")
+    draw.text(
+        (x + width / 2, y + height / 2),
+        text,
+        _contrast_color(color),
+        _font(text, size),
+        anchor="mm",
+    )
 
 
-def _ink(color: str) -> str:
+def _contrast_color(color: str) -> str:
     return "black" if np.mean(ImageColor.getcolor(color, "L")) > 125 else "white"
 
 

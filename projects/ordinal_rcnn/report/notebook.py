@@ -1,8 +1,6 @@
 """Results for a notebook: they show their picture, and convert to other libraries' types."""
 
-import io
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,14 +14,14 @@ from ..structures.detections import Detections
 from ..structures.errors import import_extra
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import PhotoPrediction
-from .drawing import DEFAULT_MIN_SCORE, detection_marks, open_photo, overall_caption, picture
-from .redaction import classes_to_redact, known_boxes, redacted
+from ..structures.photos import Photo, read_photo
+from .drawing import classes_to_redact, draw_photo, prediction_panel, to_jpeg
 
 _SIDE = 800
 
 
 class PhotoResult(PhotoPrediction):
-    """A photo's entry that also knows its photo and its model."""
+    """A photo's prediction that can draw itself."""
 
     _card: ModelCard = PrivateAttr()
     _redact: Sequence[str] | None = PrivateAttr(None)
@@ -33,15 +31,15 @@ class PhotoResult(PhotoPrediction):
     @classmethod
     def of(
         cls,
-        entry: PhotoPrediction,
+        prediction: PhotoPrediction,
         card: ModelCard,
         photo: Path | Image.Image,
         redact: Sequence[str] | None,
     ) -> Self:
-        """Join an entry to the model that made it and to its photo."""
-        result = cls(**dict(entry))
+        """Attach the model's card and the photo to a prediction."""
+        result = cls(**dict(prediction))
         result._card, result._redact = card, redact
-        result._source = _jpeg(photo) if isinstance(photo, Image.Image) else photo
+        result._source = to_jpeg(photo, 90) if isinstance(photo, Image.Image) else photo
         return result
 
     def __eq__(self, other: object) -> bool:
@@ -54,31 +52,29 @@ class PhotoResult(PhotoPrediction):
 
         Args:
             min_score: by default a calibrated model's threshold for each class, or else 0.3.
-            redact: blur all but the findings, and blank these classes; by default the predictor's.
+            redact: blur all but the boxes, and blank these classes; by default the predictor's.
         """
-        grades, calibration = self._card.grades, self._card.calibration
-        if min_score is None:
-            thresholds = calibration.class_thresholds if calibration else None
-            marks = detection_marks(self.detections, grades, DEFAULT_MIN_SCORE, thresholds)
-        else:
-            marks = detection_marks(self.detections, grades, min_score)
-        photo = open_photo(self._source, _SIDE, _SIDE // 2)
-        photo = replace(photo, width=self.width or 1, height=self.height or 1)
-        hidden = classes_to_redact(self._redact if redact is None else redact, self._card.classes)
-        if hidden is not None:
-            photo = redacted(photo, [mark.bbox for mark in marks], known_boxes(self), hidden)
-        captions = {"": overall_caption(self.overall)} if self.overall else None
-        return picture(photo, {"": marks}, grades, captions, {"": self.outline})
+        card = self._card
+        thresholds = card.calibration.class_thresholds if card.calibration else None
+        source = self._source
+        if isinstance(source, bytes):  # smaller than the photo that the boxes are for
+            source = Photo(read_photo(source).image, self.width or 1, self.height or 1)
+        return draw_photo(
+            source,
+            panels=[prediction_panel(self, card.grades, min_score, thresholds)],
+            grades=card.grades,
+            predicted=[self],
+            redact=classes_to_redact(self._redact if redact is None else redact, card.classes),
+            max_side=_SIDE,
+            min_side=_SIDE // 2,
+        ).image
 
     def to_supervision(self) -> Any:
         """Return `supervision.Detections`, with the grades in `data`; -1 is no grade."""
         found = Detections.of(self.detections, self._card.classes, len(self._card.grades))
         grades = [UNGRADED if each.grade is None else each.grade for each in self.detections]
-        size, outlines = (
-            (self.width or 1, self.height or 1),
-            [x.segmentation for x in self.detections],
-        )
-        flags = [masks.pixels(outline, size) for outline in outlines if outline]
+        size = (self.width or 1, self.height or 1)
+        flags = [masks.pixels(x.segmentation, size) for x in self.detections if x.segmentation]
         return import_extra("supervision", "notebook").Detections(
             mask=np.array(flags) if flags else None,
             xyxy=found.boxes,
@@ -93,9 +89,4 @@ class PhotoResult(PhotoPrediction):
         )
 
     def _repr_jpeg_(self) -> bytes:
-        return _jpeg(self.picture())
-
-
-def _jpeg(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "JPEG", quality=90)
-    return file.getvalue()
+        return to_jpeg(self.picture(), 90)

@@ -20,7 +20,7 @@ class Preprocessing(BaseModel, frozen=True):
     min_size: int = Field(ge=0)
     """The shorter side in pixels; 0 keeps the photo's own size."""
     max_size: int = Field(gt=0)
-    """The most that the longer side may be."""
+    """The maximum of the longer side."""
     tile_size: int = Field(default=0, ge=0)
     """The side of the square tiles that the resized photo is cut into; 0 is no tiling."""
     tile_overlap: float = Field(default=0.2, ge=0, lt=1)
@@ -36,7 +36,7 @@ class Preprocessing(BaseModel, frozen=True):
 
 
 class ModelCard(BaseModel):
-    """A model's description of itself."""
+    """A model's classes, grades, preprocessing, config and calibration."""
 
     format_version: int = FORMAT_VERSION
     classes: list[str]
@@ -47,7 +47,7 @@ class ModelCard(BaseModel):
     whole_photo: bool = False
     """The model's only boxes are the whole photo, one for each class."""
     grades_photos: bool = False
-    """The network gives each photo a level. Otherwise the photo's boxes imply it."""
+    """The network has a photo head. Otherwise a photo's level is derived from its boxes."""
     ungraded_classes: list[str] = []
     """Classes that had no graded box in training. Their detections carry no grade."""
     outlines_subject: bool = False
@@ -66,6 +66,6 @@ class ModelCard(BaseModel):
     @classmethod
     def parse(cls, text: str, source: object) -> Self:
         """Read the card that was stored in the file `source`."""
-        with validating(where := f"The model card in {source}"):
+        with validating(f"The model card in {source}"):
             stored = TypeAdapter(dict[str, Any]).validate_json(text)
-            return cls.model_validate(upgrade_card(stored, where))
+            return cls.model_validate(upgrade_card(stored, source))

@@ -18,7 +18,7 @@ class OrdinalRCNNError(Exception):
 
 
 class ModelError(OrdinalRCNNError):
-    """A model is unsound, so that "nothing found" would mean nothing."""
+    """A model is broken. It must not be used, because it would find no dirt anywhere."""
 
     def __init__(self, path: object, fault: str) -> None:
         super().__init__(path, fault)
@@ -46,7 +46,7 @@ def first_few(items: Sequence[object], limit: int = 5) -> str:
 
 @contextmanager
 def validating(source: object) -> Iterator[None]:
-    """Turn pydantic's complaints about the contents of `source` into a short refusal."""
+    """Turn pydantic's errors about the contents of `source` into a short `OrdinalRCNNError`."""
     from pydantic import ValidationError  # `ordinal` imports this module, and needs torch alone
 
     try:

@@ -1,24 +1,22 @@
-"""What a folder holds, on disk or in a bucket, and which of it is the product's own pictures."""
+"""Listing a folder of photos, on disk or in a bucket, with a reason for all that is skipped."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .errors import OrdinalRCNNError, first_few
-from .names import photo_name
-from .photos import PHOTO_SUFFIXES
+from .errors import OrdinalRCNNError
 from .predictions import SkipCode
-from .storage import PathLike, as_path, forget_listings, is_remote, reaching, read_json, write_json
+from .storage import PathLike, as_path, forget_listings, is_remote, reaching, read_json
 
 MAX_FOLDER_DEPTH = 32
 PICTURES_NAME = ".ordinal-rcnn-pictures.json"
 """Lists the pictures that were drawn into its folder, so that they are not read back as photos."""
 
 EMPTY_FOLDER = "it is an empty folder"
-_LITTER = {".ds_store", ".gitkeep", ".keep", "thumbs.db", "desktop.ini"}
-"""A folder that holds only these is empty to its owner."""
+_SYSTEM_FILES = {".ds_store", ".gitkeep", ".keep", "thumbs.db", "desktop.ini"}
+"""A folder that holds only these counts as empty."""
 
 _HIDDEN = (".", "__MACOSX")
 _HIDDEN_REASON = "it is a hidden folder"
@@ -60,22 +58,8 @@ def files_below(folder: PathLike, suffixes: Collection[str]) -> Iterator[str]:
             yield name
 
 
-def claim_pictures(folder: PathLike, names: Iterable[str]) -> None:
-    """Record the pictures that are about to be drawn into a folder, unless it holds photos."""
-    folder, names = as_path(folder), set(names)
-    if photos := list(files_below(folder, PHOTO_SUFFIXES)):
-        raise OrdinalRCNNError(
-            f"{folder} holds photos that this command did not draw, and that could be lost: "
-            f"{first_few([photo_name(name) for name in photos], 3)}. Give another --output."
-        )
-    record = folder / PICTURES_NAME
-    if record.exists():
-        names.update(name for name in read_json(record) if (folder / name).exists())
-    write_json(record, sorted(names), indent=0)
-
-
 def stamp(path: PathLike) -> str:
-    """Return a file's size, then whatever else changes with its contents; "" if it is not there."""
+    """Return a file's size and its mtime or ETag, to tell if it changed; "" if it is missing."""
     try:
         file: Any = as_path(path)
         if is_remote(file):
@@ -91,7 +75,7 @@ def _remote_stamp(info: dict[str, Any]) -> str:
     return f"{info['size']} {next((info[key] for key in keys if key in info), '')}"
 
 
-def _in_order(name: str) -> tuple[list[str], bool, str]:
+def _sort_key(name: str) -> tuple[list[str], bool, str]:
     *folders, base = name.split("/")
     return folders, base != PICTURES_NAME, base
 
@@ -106,10 +90,10 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]
             found = {each.name: _is_folder(each) for each in os.scandir(folder)}
         except (FileNotFoundError, NotADirectoryError):
             return
-    if prefix and all(name.lower() in _LITTER or name.startswith("._") for name in found):
+    if prefix and all(name.lower() in _SYSTEM_FILES or name.startswith("._") for name in found):
         yield Entry(prefix, EMPTY_FOLDER, code="empty_folder")
     above = (*above, folder.resolve())
-    names = sorted(found, key=_in_order)
+    names = sorted(found, key=_sort_key)
     yield from (Entry(prefix + name) for name in names if not found[name])
     for name in filter(found.get, names):
         inner = folder / name
@@ -136,7 +120,7 @@ def _list_remote(folder: Any) -> Iterator[Entry]:
     files = {path[start:].lstrip("/"): info for path, info in found.items()}
     hidden, keys = set(), sorted(files)
     holders = {key for key, following in pairwise(keys) if following.startswith(key)}
-    for name in sorted(files, key=_in_order):
+    for name in sorted(files, key=_sort_key):
         *folders, base = name.split("/")
         depth = next((n for n, each in enumerate(folders, 1) if each.startswith(_HIDDEN)), 0)
         if not depth and base:  # a key that ends in a slash stands for a folder
@@ -146,3 +130,9 @@ def _list_remote(folder: Any) -> Iterator[Entry]:
         elif depth and (top := "/".join(folders[:depth])) not in hidden:
             hidden.add(top)
             yield Entry(f"{top}/", _HIDDEN_REASON)
+
+
+def claim_pictures(folder, names):  # type: ignore  # noqa  # MOVED
+    from .outputs import guard_pictures
+
+    guard_pictures(folder, names)

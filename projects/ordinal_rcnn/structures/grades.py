@@ -1,5 +1,8 @@
-"""The scale. A region's grades are 0..K-1, low to high. A photo's levels are 0..K: level 0 is
-clean, and level k + 1 is grade k."""
+"""The ordered scale, and the arithmetic on distributions over it.
+
+A region's grade is 0..K-1, low to high. A whole photo's level is 0..K: level 0 is clean, and level
+k + 1 is grade k. The functions here serve both.
+"""
 
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
@@ -36,10 +39,12 @@ def from_at_least(tails: np.ndarray) -> np.ndarray:
 def worst_of(probs: np.ndarray) -> np.ndarray:
     """Return the (K,) distribution of the worst of some things, from their (N, K) distributions.
 
-    It reaches each grade as surely as any one of them does. Picking the row with the highest mean
-    would not: another row may be likelier to reach the grade that a policy asks about.
+    For each k, its P(grade >= k) is the maximum of theirs. The row with the highest mean would not
+    do: another row may be likelier to reach the grade that a policy asks about.
     """
-    return from_at_least(at_least(probs).max(0))
+    tails = at_least(probs.astype(np.float64)).max(0)
+    tails[0] = 1  # rows add up to 1 only within rounding
+    return from_at_least(tails)
 
 
 def decode(probs: Any, decoder: Decoder = "median") -> Any:

@@ -1,36 +1,36 @@
-"""Masks as COCO's compressed run lengths. A bad mask is a ValueError."""
+"""Masks in COCO's compressed run-length encoding (RLE). A malformed mask raises ValueError."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from contourpy import contour_generator
 from pycocotools import mask as coco_mask
 
+from .annotations import Box
 from .photos import MAX_PIXELS
-from .records import Box
 
-RunLengths = dict[str, Any]
+RLE = dict[str, Any]
 """`size` is the photo's height and width, and `counts` is text."""
 
 Size = tuple[int, int]
 """Width and height."""
 
 _TRACED_SIDE = 512
-"""Borders are traced at no more than this many pixels a side."""
+"""Contours are traced on a copy of at most this many pixels a side."""
 
 
-def box_around(mask: RunLengths) -> Box | None:
+def box_around(mask: RLE) -> Box | None:
     """Return the box around a mask, or None if it is empty."""
     x, y, width, height = coco_mask.toBbox(mask).tolist()
     return (x, y, width, height) if width else None
 
 
-def union(outlines: Sequence[Any], size: Size) -> RunLengths:
-    """Join run lengths and lists of polygons."""
+def union(outlines: Sequence[Any], size: Size) -> RLE:
+    """Return the union of COCO segmentations, each an RLE or a list of polygons."""
     require_photo_size(size)
-    parts: list[RunLengths] = []
+    parts: list[RLE] = []
     for outline in outlines:
         if isinstance(outline, dict):
             parts.append(from_coco(outline) if isinstance(outline["counts"], list) else outline)
@@ -39,13 +39,13 @@ def union(outlines: Sequence[Any], size: Size) -> RunLengths:
     return _as_text(coco_mask.merge(parts))
 
 
-def area(mask: RunLengths) -> int:
+def area(mask: RLE) -> int:
     """Return a mask's number of pixels."""
     return int(coco_mask.area(mask))
 
 
-def intersection(first: RunLengths, second: RunLengths) -> RunLengths:
-    """Return what two masks of one size share."""
+def intersection(first: RLE, second: RLE) -> RLE:
+    """Return the intersection of two masks of one size."""
     return _as_text(coco_mask.merge([first, second], intersect=True))
 
 
@@ -55,18 +55,40 @@ def box_outline(box: Box) -> list[list[float]]:
     return [[x, y, x + width, y, x + width, y + height, x, y + height]]
 
 
+def covered_share(regions: Iterable[Any], size: Size, subject: RLE | None = None) -> float:
+    """Return the share of the vehicle's mask, or else of the photo, that some regions cover.
+
+    Args:
+        regions: annotations or detections, each with its `segmentation` or else its `bbox`.
+    """
+    outlines = [each.segmentation or box_outline(_clip_box(each.bbox, size)) for each in regions]
+    if not outlines:
+        return 0.0
+    covered = union(outlines, size)
+    if subject and (whole := area(subject)):
+        return area(intersection(covered, subject)) / whole
+    return area(covered) / (size[0] * size[1])
+
+
+def _clip_box(box: Box, size: Size) -> Box:
+    x, y, width, height = box
+    left, right = (min(max(edge, 0), size[0]) for edge in (x, x + width))
+    top, bottom = (min(max(edge, 0), size[1]) for edge in (y, y + height))
+    return left, top, right - left, bottom - top
+
+
 def pixels(outline: Any, size: Size, resized: Size | None = None) -> np.ndarray:
-    """Return a photo's run lengths or polygons as (H, W) flags, at another size if one is given."""
+    """Return an RLE or polygons as an (H, W) boolean array, at the size `resized` if given."""
     (width, height), (columns, rows) = size, resized or size
-    ends = _expand(union([outline], size)["counts"]).cumsum()
+    ends = _decompress(union([outline], size)["counts"]).cumsum()
     x, y = (
         (2 * np.arange(n) + 1) * side // (2 * n) for n, side in ((columns, width), (rows, height))
     )
     return ends.searchsorted(x * height + y[:, None], side="right") % 2 == 1
 
 
-def polygons(mask: RunLengths) -> list[list[float]]:
-    """Return the outer border of each part of a mask, the largest first, with few corners."""
+def polygons(mask: RLE) -> list[list[float]]:
+    """Return the simplified outer contour of each connected part of a mask, largest first."""
     size = mask["size"][1], mask["size"][0]
     coarse = min(size[0], _TRACED_SIDE), min(size[1], _TRACED_SIDE)
     flags = np.pad(pixels(mask, size, coarse), 1).astype(float)
@@ -77,8 +99,8 @@ def polygons(mask: RunLengths) -> list[list[float]]:
     return [each.round(1).ravel().tolist() for each in corners if len(each) >= 3]
 
 
-def one_polygon(mask: RunLengths) -> np.ndarray:
-    """Return a mask's border as (P, 2) corners. Paths of no width join its parts."""
+def one_polygon(mask: RLE) -> np.ndarray:
+    """Return a mask's contour as (P, 2) vertices. Zero-width bridges join its parts."""
     parts = [np.reshape(each, (-1, 2)) for each in polygons(mask)]
     whole = parts[0] if parts else np.zeros((0, 2))
     for part in parts[1:]:
@@ -98,17 +120,17 @@ def _simplified(line: np.ndarray) -> np.ndarray:
     return np.vstack([_simplified(line[: far + 1])[:-1], _simplified(line[far:])])
 
 
-def from_grid(probs: np.ndarray, corners: Sequence[float], size: Size) -> RunLengths:
-    """Stretch (H, W) probabilities over a box of a photo, and keep where they pass one half.
+def from_grid(probs: np.ndarray, corners: Sequence[float], size: Size) -> RLE:
+    """Paste (H, W) probabilities into a box of a photo, bilinearly, and threshold them at 0.5.
 
-    Only the places at which each column crosses that value are worked out, never the pixels, so a
+    The RLE is computed from where each column crosses the threshold, with no full-size array, so a
     large photo costs little more than a small one.
     """
     (left, top, right, bottom), (width, height) = corners, size
     columns = np.arange(*np.ceil(np.clip([left - 0.5, right - 0.5], 0, width)), dtype=int)
     places = (columns + 0.5 - left) / max(right - left, 1e-9) * probs.shape[1] - 0.5
     values = np.array([np.interp(places, np.arange(len(row)), row) for row in probs]).T - 0.5
-    # The outermost cells hold up to the box's edge, where the mask ends.
+    # Extend the outermost cells to the box's edge, and end the mask there.
     values = np.pad(np.pad(values, ((0, 0), (1, 1)), "edge"), ((0, 0), (1, 1)), constant_values=-1)
     rows = np.r_[0, 0, np.arange(len(probs)) + 0.5, len(probs), len(probs)] / len(probs)
     column, row = np.nonzero(np.diff(values > 0))
@@ -119,15 +141,17 @@ def from_grid(probs: np.ndarray, corners: Sequence[float], size: Size) -> RunLen
     return _from_columns(runs, size)
 
 
-def from_coco(segmentation: dict[str, Any]) -> RunLengths:
-    """Check COCO's run lengths, a list or compressed text, which pycocotools would just trust."""
+def from_coco(segmentation: dict[str, Any]) -> RLE:
+    """Validate a COCO RLE, compressed or not. pycocotools would trust a malformed one."""
     height, width = map(int, segmentation["size"])
     counts = segmentation["counts"]
-    return _from_columns(_expand(counts) if isinstance(counts, str) else counts, (width, height))
+    return _from_columns(
+        _decompress(counts) if isinstance(counts, str) else counts, (width, height)
+    )
 
 
-def from_patch(patch: np.ndarray, left: int, top: int, size: Size) -> RunLengths:
-    """Place an (H, W) patch on a photo, cutting off what overhangs."""
+def from_patch(patch: np.ndarray, left: int, top: int, size: Size) -> RLE:
+    """Paste an (H, W) boolean patch into a photo, clipped to its edges."""
     require_photo_size(size)
     width, height = size
     patch = patch[max(-top, 0) : max(height - top, 0), max(-left, 0) : max(width - left, 0)]
@@ -138,8 +162,8 @@ def from_patch(patch: np.ndarray, left: int, top: int, size: Size) -> RunLengths
     return _from_columns(np.diff(edges, prepend=0, append=width * height), size)
 
 
-def _expand(text: str) -> np.ndarray:
-    """Undo COCO's compression: five bits a letter, and each run less the last of its kind."""
+def _decompress(text: str) -> np.ndarray:
+    """Decompress COCO's counts: five bits a character, each run relative to the one two back."""
     if not re.fullmatch(r"(?:[P-o]{0,6}[0-O])+", text):
         raise ValueError("its run lengths are not in COCO's alphabet")
     codes = np.frombuffer(text.encode("ascii"), np.uint8).astype(np.int64) - 48
@@ -154,7 +178,7 @@ def _expand(text: str) -> np.ndarray:
 
 
 def checked_runs(counts: Any, size: Size) -> np.ndarray:
-    """Return runs that cover a photo exactly."""
+    """Return RLE counts as an array, refusing any that do not cover the photo exactly."""
     require_photo_size(size)
     runs = np.asarray(counts, np.int64)
     if runs.ndim != 1 or runs.sum() != size[0] * size[1] or runs.min() < 0:
@@ -162,9 +186,9 @@ def checked_runs(counts: Any, size: Size) -> np.ndarray:
     return runs
 
 
-def _from_columns(counts: Any, size: Size) -> RunLengths:
+def _from_columns(counts: Any, size: Size) -> RLE:
     runs = checked_runs(counts, size)
-    # Runs of no pixels, which some tools write, would widen the mask's box.
+    # Zero-length runs, which some tools write, would widen the mask's box.
     edges, times = np.unique(runs.cumsum()[:-1], return_counts=True)
     edges = edges[(times % 2 == 1) & (edges < runs.sum())]
     runs = np.diff(edges, prepend=0, append=runs.sum())
@@ -172,7 +196,7 @@ def _from_columns(counts: Any, size: Size) -> RunLengths:
     return _as_text(coco_mask.frPyObjects(plain, size[1], size[0]))
 
 
-def _as_text(mask: Any) -> RunLengths:
+def _as_text(mask: Any) -> RLE:
     return {"size": list(mask["size"]), "counts": mask["counts"].decode("ascii")}
 
 
@@ -180,3 +204,6 @@ def require_photo_size(size: Size) -> None:
     """Refuse a size that would take too much memory."""
     if min(size) < 1 or size[0] * size[1] > MAX_PIXELS:
         raise ValueError(f"its mask is {size[0]} by {size[1]} pixels, which no photo is")
+
+
+RunLengths = RLE  # MOVED

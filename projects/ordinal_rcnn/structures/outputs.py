@@ -4,8 +4,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from .errors import OrdinalRCNNError
-from .storage import LOCK_NAME, PathLike, as_path, forget_listings, reaching
+from .errors import OrdinalRCNNError, first_few
+from .folders import PICTURES_NAME, files_below
+from .names import photo_name
+from .photos import PHOTO_SUFFIXES
+from .storage import LOCK_NAME, PathLike, as_path, forget_listings, reaching, read_json, write_json
 
 # How our own files are recognised, by their kind, their name or their suffix. The guard reads the
 # file itself and keeps no list, so it holds for a folder that was copied or lies in a bucket.
@@ -74,3 +77,20 @@ def require_new(*paths: PathLike) -> None:
             )
         if path.is_dir() and any(each.name != LOCK_NAME for each in path.iterdir()):
             raise OrdinalRCNNError(f"{path} holds other files. Give a new or empty folder.")
+
+
+def guard_pictures(folder: PathLike, names: Iterable[str]) -> None:
+    """Refuse a folder that holds photos, and list the pictures about to be drawn into it.
+
+    A picture is a JPEG like any other, so only the list keeps `predict` from reading it as a photo.
+    """
+    folder, names = as_path(folder), set(names)
+    if photos := list(files_below(folder, PHOTO_SUFFIXES)):
+        raise OrdinalRCNNError(
+            f"{folder} holds photos that this command did not draw, and that could be lost: "
+            f"{first_few([photo_name(name) for name in photos], 3)}. Give another --output."
+        )
+    record = folder / PICTURES_NAME
+    if record.exists():
+        names.update(name for name in read_json(record) if (folder / name).exists())
+    write_json(record, sorted(names), indent=0)

@@ -1,4 +1,4 @@
-"""One photo's entry in a predictions file: its detections, its grade and its subject."""
+"""One photo's prediction: its detections, its overall grade and the vehicle's outline."""
 
 import unicodedata
 from collections import defaultdict
@@ -8,34 +8,36 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from .annotations import Box
 from .errors import import_extra, suggest
-from .grades import level_names
-from .masks import RunLengths, from_coco
-from .records import Box
+from .grades import CLEAN, at_least, from_at_least, level_names, worst_of
+from .masks import RLE, from_coco
 
-LEAST_SUBJECT_SHARE = 0.1
+MIN_SUBJECT_SHARE = 0.1
 """A smaller outline is more likely a failure on a close-up than a distant vehicle."""
+COVERAGE_SCORE = 0.5
+"""The minimum score of a detection that counts in a photo's `coverage`."""
 COLUMNS = (
     *("file_name", "group", "class", "grade", "grade_name", "score"),
     *("x", "y", "width", "height", "grade_low", "grade_high", "error", "overall"),
 )
-"""Of predictions as a table. A manifest's other columns follow."""
+"""The columns of predictions.csv. A manifest's other columns follow them."""
 NO_FILE_NAME = "its row in the manifest has no file_name"
 """The `error` of the entry that stands for a vehicle of which there is no photo."""
 
 
-def _a_number(value: Any) -> Any:
+def _refuse_non_number(value: Any) -> Any:
     if isinstance(value, bool | str):
         raise ValueError("a grade is an integer, counted from 0")
     return value
 
 
 def nfc(text: str) -> str:
-    """Return a name with its letters composed."""
+    """Return text in Unicode's composed form. macOS writes file names decomposed."""
     return unicodedata.normalize("NFC", text)
 
 
-def _a_mask(mask: RunLengths) -> RunLengths:
+def _validate_mask(mask: RLE) -> RLE:
     try:
         return from_coco(mask)
     except (KeyError, TypeError, OverflowError):
@@ -44,21 +46,21 @@ def _a_mask(mask: RunLengths) -> RunLengths:
 
 _OMITTED: Any = Field(default=None, exclude_if=lambda value: value is None)
 """The default of a key that only some models give. It is not written as null."""
-_Mask = Annotated[RunLengths, AfterValidator(_a_mask)]
-_Grade = Annotated[int, BeforeValidator(_a_number)]
+_Mask = Annotated[RLE, AfterValidator(_validate_mask)]
+_Grade = Annotated[int, BeforeValidator(_refuse_non_number)]
 ErrorCode = Literal["missing"]
 Name = Annotated[str, AfterValidator(nfc)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class Stored(BaseModel):
-    """A part of a predictions file."""
+class StoredModel(BaseModel):
+    """The base of all that a predictions file holds."""
 
     model_config = ConfigDict(populate_by_name=True, allow_inf_nan=False)
 
 
-class Detection(Stored):
-    """One found region. `bbox` is x, y, width and height in pixels of the upright photo."""
+class Detection(StoredModel):
+    """One detected region. `bbox` is x, y, width and height in pixels of the upright photo."""
 
     bbox: Box
     class_name: Name = Field(validation_alias="class", serialization_alias="class")
@@ -71,7 +73,7 @@ class Detection(Stored):
     segmentation: _Mask | None = _OMITTED
 
 
-class Overall(Stored):
+class Overall(StoredModel):
     """A whole photo's grade. Levels count from 0, which is clean."""
 
     grade_name: Name
@@ -81,12 +83,12 @@ class Overall(Stored):
     """A calibrated model's lowest and highest plausible level."""
 
 
-class Subject(Stored):
-    """The vehicle's outline, and what was set aside for lying off it."""
+class Subject(StoredModel):
+    """The vehicle's mask, and the detections that lie outside it."""
 
     segmentation: _Mask
     share: Share
-    """Of the photo."""
+    """The share of the photo that the mask covers."""
     outside: list[Detection] = []
     """They are not among the photo's `detections`."""
     overall_with_outside: Overall | None = None
@@ -94,11 +96,11 @@ class Subject(Stored):
 
     @property
     def is_used(self) -> bool:
-        """Whether the outline is large enough to be believed. If not, the whole photo counts."""
-        return self.share >= LEAST_SUBJECT_SHARE
+        """Whether the mask is large enough to be trusted. If not, the whole photo counts."""
+        return self.share >= MIN_SUBJECT_SHARE
 
 
-class PhotoPrediction(Stored):
+class PhotoPrediction(StoredModel):
     """One photo's result. A photo with an `error` was not read, and is never clean."""
 
     file_name: str = Field(min_length=1)
@@ -117,21 +119,21 @@ class PhotoPrediction(Stored):
     glare: float | None = None
     overall: Overall | None = None
     unfamiliar: Share | None = _OMITTED
-    """The share of the validation photos that lay closer to the training photos."""
+    """An outlier score: the share of calibration photos that lie closer to the training set."""
     features: list[float] | None = _OMITTED
-    """A short summary of what the network saw, for `drift`."""
+    """The embedding's PCA coordinates and, last, its residual distance. `drift` reads them."""
     subject: Subject | None = _OMITTED
     coverage: dict[Name, Share] | None = _OMITTED
     """By grade, the share of the subject, or else of the photo, that is at least that dirty."""
     detections: list[Detection] = []
 
     @property
-    def outline(self) -> RunLengths | None:
+    def outline(self) -> RLE | None:
         """The subject's mask, if it is used."""
         return self.subject.segmentation if self.subject and self.subject.is_used else None
 
     def with_outside(self) -> Self:
-        """Return the entry with nothing set aside for lying off the subject."""
+        """Return the prediction for the whole photo, including what lies outside the vehicle."""
         if self.subject is None:
             return self
         found = sorted([*self.detections, *self.subject.outside], key=lambda each: -each.score)
@@ -165,23 +167,24 @@ def as_dataframe(photos: Sequence[PhotoPrediction]) -> Any:
 def implied_levels(detections: Sequence[Detection], num_grades: int) -> np.ndarray:
     """Return the (K + 1,) probabilities of a photo's levels, given only its regions.
 
-    A photo reaches a level as surely as its likeliest region is there and reaches it. Findings of
-    several classes in one box, as a whole-photo model gives, each add their chance. Regions with
-    no grade do not count.
+    The photo is the worst of its boxes, each of which is dirt with probability `score`. Detections
+    of several classes that share one box, as a whole-photo model gives, are independent chances.
+    Detections with no grade do not count.
     """
-    misses: dict[Box, np.ndarray] = defaultdict(lambda: np.ones(num_grades))
-    for found in detections:
-        if found.grade is not None:
-            probs = np.array(found.grade_probs or np.eye(num_grades)[found.grade])
-            misses[found.bbox] *= 1 - found.score * probs[::-1].cumsum()[::-1] / probs.sum()
-    at_least = np.array([1, *(1 - np.min([np.ones(num_grades), *misses.values()], axis=0)), 0])
-    return (at_least[:-1] - at_least[1:]).clip(0, 1)
+    below: dict[Box, np.ndarray] = defaultdict(lambda: np.ones(num_grades))  # P(box < grade k)
+    for detection in detections:
+        if detection.grade is not None:
+            probs = np.array(detection.grade_probs or np.eye(num_grades)[detection.grade])
+            below[detection.bbox] *= 1 - detection.score * at_least(probs) / probs.sum()
+    box_levels = [from_at_least(np.append(1, 1 - each)) for each in below.values()]
+    clean = np.eye(num_grades + 1)[CLEAN]
+    return worst_of(np.array([clean, *box_levels]))
 
 
 def check_photo(
     photo: PhotoPrediction, classes: Sequence[str], grades: Sequence[str], ungraded: Sequence[str]
 ) -> None:
-    """Raise ValueError if an entry does not fit a file's classes and grades."""
+    """Raise ValueError if a prediction does not fit a file's classes and grades."""
     subject, name = photo.subject, repr(photo.file_name)
     detections = [*photo.detections, *(subject.outside if subject else ())]
     for number, detection in enumerate(detections, 1):
@@ -240,3 +243,6 @@ def _detection_fault(
     if (interval := detection.grade_interval) and not 0 <= interval[0] <= interval[1] <= top:
         return f"the grade_interval {list(interval)}. Give two grades from 0 to {top}, low first."
     return None
+
+
+LEAST_SUBJECT_SHARE = MIN_SUBJECT_SHARE  # MOVED

@@ -37,10 +37,10 @@ MAX_PHOTO_BYTES = 512 * 1024**2
 PhotoLike = PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
 """A path or URL, a file's bytes, an open file, a Pillow image or an (H, W, 3) uint8 RGB array."""
 
-Resized = Callable[[int, int], tuple[int, int]]
+ResizeRule = Callable[[int, int], tuple[int, int]]
 """Maps a photo's upright width and height to the size wanted."""
 
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -83,7 +83,7 @@ class Photo:
 
     @property
     def quality(self) -> dict[str, float]:
-        """Measure the photo, anew each time."""
+        """The quality measures. They are computed at each call."""
         return {} if self.grey is None else quality.measure(self.grey)
 
 
@@ -101,7 +101,7 @@ def looks_like_photo(path: PathLike) -> bool:
 
 
 def locate_photo(root: PathLike, file_name: str) -> Path:
-    """Return the path of the photo that has a key, however the disk spells its name."""
+    """Return the path of a photo by its `file_name`, whatever the name's encoding on disk."""
     if is_remote(file_name):
         return as_path(file_name)
     path = as_path(root)
@@ -117,16 +117,18 @@ def locate_photo(root: PathLike, file_name: str) -> Path:
 def photo_size(photo: PhotoLike) -> tuple[int, int]:
     """Return the upright width and height, from the file's header."""
     with _open(photo) as image:
-        return _turned(image.size, _orientation(image))
+        return _upright_size(image.size, _orientation(image))
 
 
-def read_photo(photo: PhotoLike, resized: Resized | None = None, *, measure: bool = False) -> Photo:
+def read_photo(
+    photo: PhotoLike, resized: ResizeRule | None = None, *, measure: bool = False
+) -> Photo:
     """Read a photo upright, as 8-bit RGB. An image in memory is left as it is.
 
     Args:
         resized: gives the size wanted. A JPEG that shrinks is decoded at reduced size, which is
             several times faster.
-        measure: keep what its `quality` needs.
+        measure: keep the grey copy that `Photo.quality` needs.
 
     Raises:
         PhotoError: the photo is missing, broken or past a limit.
@@ -144,9 +146,10 @@ def read_photo(photo: PhotoLike, resized: Resized | None = None, *, measure: boo
 
 
 def _with_end_marker(file: IO[bytes]) -> Image.Image | None:
-    """Open a JPEG that lacks its last two bytes, unless pixels are missing too.
+    """Open a JPEG that lacks only its end marker; return None if pixels are missing too.
 
-    libjpeg would paint those grey. They are all there if other bytes at the end change nothing.
+    libjpeg would fill missing pixels with grey. None are missing if appending filler bytes leaves
+    the decoded image the same.
     """
     file.seek(0)
     data = file.read()
@@ -167,10 +170,10 @@ def source_name(photo: PhotoLike) -> str:
     return name if isinstance(name, str) and name else "image"
 
 
-def _prepare(image: Image.Image, resized: Resized | None, measure: bool) -> Photo:
+def _prepare(image: Image.Image, resized: ResizeRule | None, measure: bool) -> Photo:
     orientation = _orientation(image)
-    width, height = _turned(image.size, orientation)
-    size = _turned(resized(width, height), orientation) if resized else image.size
+    width, height = _upright_size(image.size, orientation)
+    size = _upright_size(resized(width, height), orientation) if resized else image.size
     scale = min(1, quality.QUALITY_SIZE / max(width, height))
     small = max(1, round(image.width * scale)), max(1, round(image.height * scale))
 
@@ -180,8 +183,8 @@ def _prepare(image: Image.Image, resized: Resized | None, measure: bool) -> Phot
     image.load()
     rgb = _to_rgb(image)
     pixels = rgb.resize(size, Image.Resampling.BILINEAR, box)
-    if orientation in _TURNS:
-        pixels = pixels.transpose(_TURNS[orientation])
+    if orientation in _TRANSPOSES:
+        pixels = pixels.transpose(_TRANSPOSES[orientation])
     pixels.info = {}  # or the orientation would be applied again
     if not measure:
         return Photo(pixels, width, height)
@@ -220,7 +223,7 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
 
 
 def _file(photo: Any, stack: ExitStack) -> IO[bytes]:
-    """Return the photo's bytes as a file that can seek, having checked their number first."""
+    """Return the photo as a seekable binary file, refusing one that is too large."""
     too_large = ValueError(f"it is larger than the limit of {MAX_PHOTO_BYTES // 1024**2} MB")
     if hasattr(photo, "read"):
         if isinstance(photo, io.IOBase) and photo.seekable():
@@ -263,17 +266,17 @@ def _identify(file: IO[bytes]) -> Image.Image:
 
 
 def _orientation(image: Image.Image) -> int:
-    # Pillow turns a TIFF itself, and pi-heif a HEIC, whose tag it then resets.
+    # Pillow applies a TIFF's orientation itself. pi-heif does so for HEIC, and resets the tag.
     return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
-def _turned(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
     return (size[1], size[0]) if orientation in _SIDEWAYS else size
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip these at 255. White comes from the file, never from its values.
+        # Pillow would clip these at 255. The scale comes from the bit depth, not the values.
         bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0]
         white = 1 if image.mode == "F" else 2 ** min(bits, 16) - 1
         values = np.asarray(image, dtype=np.float32)
@@ -283,3 +286,6 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+Resized = ResizeRule  # MOVED

@@ -11,29 +11,41 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from .calibration import Calibration
+from .card import ModelCard
 from .errors import OrdinalRCNNError, first_few, suggest, validating
 from .grades import decode, level_names
 from .migrate import FORMAT_VERSION, upgrade_predictions
+from .names import photo_name
 from .photo_prediction import (
     Name,
     Overall,
     PhotoPrediction,
     Share,
-    Stored,
+    StoredModel,
     as_dataframe,
     check_photo,
     implied_levels,
     nfc,
 )
-from .run_folder import FILE_NAME, prediction_files, refuse_unfinished, unfinished_note
-from .storage import PathLike, as_path, atomic_path, is_remote, read_json
+from .storage import (
+    PathLike,
+    as_path,
+    atomic_path,
+    forget_listings,
+    is_remote,
+    reaching,
+    read_json,
+    sha256,
+)
 
+FILE_NAME = "predictions.json"
 DEFAULT_SCORE_THRESHOLD = 0.05
+_UNFINISHED = ".unfinished"
 
 SkipCode = Literal["empty_folder"]
 
 
-class PassedOver(Stored):
+class PassedOver(StoredModel):
     """A file or folder among the inputs that is known not to be a vehicle's photo."""
 
     file_name: str
@@ -43,20 +55,20 @@ class PassedOver(Stored):
     """For programs. An empty folder is a vehicle with no photo."""
 
 
-class ModelInfo(Stored):
+class ModelInfo(StoredModel):
     """The model that made the predictions."""
 
     file: str | None = None
     sha256: str | None = None
     method: str | None = None
     grades_photos: bool = False
-    """`overall` is the network's own, and not implied by the boxes."""
+    """`overall` comes from a photo head, and not from the boxes."""
     outlines_subject: bool = False
     calibration: Calibration | None = None
 
 
-class Shard(Stored):
-    """Which part of a split run a file holds. `index` counts from 1."""
+class Shard(StoredModel):
+    """Which part of a sharded run a file holds. `index` counts from 1."""
 
     index: int = Field(ge=1)
     count: int = Field(ge=1)
@@ -64,7 +76,7 @@ class Shard(Stored):
     """A hash of the names and sizes of the photos of the whole run, which all its parts share."""
 
 
-class Predictions(Stored):
+class Predictions(StoredModel):
     """Results for a set of photos. In memory `root` is absolute; on disk it is relative."""
 
     format_version: int = FORMAT_VERSION
@@ -72,7 +84,7 @@ class Predictions(Stored):
     grades: list[Name] = Field(min_length=1)
     ungraded_classes: list[Name] = Field(default_factory=list)
     predicted_at: datetime | None = None
-    """When the run began; for one that was split, its first part."""
+    """When the run began; for a sharded run, its first part."""
     score_threshold: Share = DEFAULT_SCORE_THRESHOLD
     class_thresholds: dict[Name, Share] | None = None
     root: Path | None = None
@@ -82,7 +94,7 @@ class Predictions(Stored):
     images: list[PhotoPrediction]
 
     def __eq__(self, other: object) -> bool:
-        """Results are equal whenever they were made."""
+        """Compare all but `predicted_at`."""
         timeless = {"predicted_at": None}
         return isinstance(other, Predictions) and vars(self) | timeless == vars(other) | timeless
 
@@ -98,7 +110,7 @@ class Predictions(Stored):
             OrdinalRCNNError: a file is not valid, a part is missing, the parts disagree, or a
                 later run into the same folder did not finish.
         """
-        files = [file for path in paths for file in prediction_files(as_path(path))]
+        files = [file for path in paths for file in _prediction_files(as_path(path))]
         if not files:
             raise OrdinalRCNNError("No predictions file was given. Name at least one.")
         parts = [cls._read(file) for file in files]
@@ -138,7 +150,7 @@ class Predictions(Stored):
 
     @classmethod
     def _read(cls, path: Path) -> Self:
-        refuse_unfinished(path)
+        _refuse_unfinished(path)
         content = read_json(path)
         if not isinstance(content, dict):
             raise OrdinalRCNNError(
@@ -167,14 +179,14 @@ class Predictions(Stored):
         for photo in self.images:
             check_photo(photo, self.classes, self.grades, self.ungraded_classes)
         boxes = [each.bbox for photo in self.images for each in photo.detections]
-        if 2 * len(small := [box for box in boxes if max(box) < 1.05]) > len(boxes):
+        normalised = [box for box in boxes if max(box) < 1.05]
+        if len(normalised) > len(boxes) / 2:
             raise ValueError(
-                f"its boxes run from 0 to 1, as {list(small[0])} does. Give x, y, width and height "
-                "in pixels: multiply them by the photo's width and height."
+                f"its boxes run from 0 to 1, as {list(normalised[0])} does. Give x, y, width and "
+                "height in pixels: multiply them by the photo's width and height."
             )
-        self.predicted_at = self.predicted_at and (
-            self.predicted_at if self.predicted_at.tzinfo else self.predicted_at.astimezone()
-        )
+        if self.predicted_at and not self.predicted_at.tzinfo:
+            self.predicted_at = self.predicted_at.astimezone()
         return self
 
 
@@ -195,10 +207,79 @@ def write_predictions(
         for number, photo in enumerate(photos):
             file.write(("," if number else "") + "\n" + photo.model_dump_json(by_alias=True))
         file.write("\n]}\n")
-    unfinished_note(path).unlink(missing_ok=True)
+    unfinished_marker(path).unlink(missing_ok=True)
+
+
+def empty_predictions(
+    card: ModelCard,
+    score_threshold: float = DEFAULT_SCORE_THRESHOLD,
+    *,
+    root: PathLike | None = None,
+    weights: PathLike | None = None,
+) -> Predictions:
+    """Return predictions that describe a model, stored in the file `weights`, and hold no photo."""
+    header = Predictions(
+        classes=card.classes,
+        grades=card.grades,
+        ungraded_classes=card.ungraded_classes,
+        predicted_at=datetime.now().astimezone().replace(microsecond=0),
+        score_threshold=score_threshold,
+        class_thresholds=(card.calibration.class_thresholds or None) if card.calibration else None,
+        model=ModelInfo(
+            file=photo_name(as_path(weights).name) if weights else None,
+            sha256=sha256(weights) if weights else None,
+            method=card.method,
+            grades_photos=card.grades_photos,
+            outlines_subject=card.outlines_subject,
+            calibration=card.calibration,
+        ),
+        images=[],
+    )
+    header.root = as_path(root).resolve() if root else None  # pydantic would refuse a URL
+    return header
+
+
+def unfinished_marker(path: Path) -> Path:
+    """Return the marker file that lies beside a predictions file while a run is replacing it."""
+    return path.with_name(path.name + _UNFINISHED)
+
+
+def _refuse_unfinished(path: Path) -> None:
+    """Refuse a predictions file that is stale: a later run began, and has not replaced it."""
+    with reaching(path):
+        unfinished = unfinished_marker(path).exists()
+    if unfinished:
+        raise OrdinalRCNNError(
+            f"The last `predict` into {path.parent} did not finish, or is still running, so a "
+            f"{path.name} there is from an earlier run. Run it again with --resume; or, to use "
+            f"the earlier results, delete {unfinished_marker(path)}."
+        )
+
+
+def _prediction_files(path: Path) -> list[Path]:
+    """Return the predictions file at or in a path, or else the shards in its subfolders."""
+    with reaching(path):
+        forget_listings(path)
+        if not path.is_dir():
+            return [path]
+        own = path / FILE_NAME
+        _refuse_unfinished(own)
+        begun = [each.with_suffix("") for each in path.glob(f"*/{FILE_NAME}{_UNFINISHED}")]
+        inner = sorted({*path.glob(f"*/{FILE_NAME}"), *begun})
+        if not own.exists():
+            return inner or [own]
+    for file in inner:
+        content = read_json(unfinished_marker(file) if file in begun else file)
+        if isinstance(content, dict) and content.get("shard"):
+            raise OrdinalRCNNError(
+                f"{path} holds both a {FILE_NAME} and parts of a split run, such as {file}. "
+                "Name that file or the parts' folders, or move the older run away."
+            )
+    return [own]
 
 
 def _check_parts(files: Sequence[Path], parts: Sequence[Predictions]) -> None:
+    """Refuse files that are not exactly the shards of one run."""
     seen: dict[int, Path] = {}
     expected: dict[str, object] = {}
     for file, part in zip(files, parts, strict=True):
@@ -207,13 +288,13 @@ def _check_parts(files: Sequence[Path], parts: Sequence[Predictions]) -> None:
                 f"{file} is a whole run, not a part that `predict --shard` wrote. Give it alone."
             )
         count = part.shard.count
-        traits = {
+        settings = {
             "model": (part.model and part.model.sha256, part.classes, part.grades),
             "score threshold": part.score_threshold,
             "number of parts": count,
             "list of photos": part.shard.inputs_sha256,
         }
-        for name, value in traits.items():
+        for name, value in settings.items():
             if expected.setdefault(name, value) != value:
                 raise OrdinalRCNNError(
                     f"{file} comes from another {name} than {files[0]}. Give the parts of one run."

@@ -1,4 +1,4 @@
-"""Measures of whether a photo could show dirt. A policy sets their limits."""
+"""Photo quality measures: exposure, blur and glare. A policy sets their limits."""
 
 import math
 
@@ -9,12 +9,12 @@ QUALITY_SIZE = 256
 """The longer side at which a photo is measured."""
 
 _WHITE = 245
-_STEPS = ((1, 0), (0, 1), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1))
+_DIRECTIONS = ((1, 0), (0, 1), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1))
 _PATCH = 16
 _MARGIN = 6
 _FAINT_EDGE = 8
 """Grey levels. It keeps the noise of a flat patch from counting as crisp detail."""
-_LEAST_TEXTURE = 2
+_MIN_TEXTURE = 2
 _TEXTURED_SHARE = 0.08
 _BLURS = (1, 4)
 _STRIP = 64
@@ -26,9 +26,9 @@ def measure(image: Image.Image) -> dict[str, float]:
     Returns:
         brightness: the mean grey level, from 0 to 255.
         sharpness: the variance of the grey levels' Laplacian; 0 is a photo with no edge.
-        crispness: how fine the finest detail is, in the direction in which it is coarsest.
-        overexposure: the share of the photo's middle that light has burnt white.
-        glare: how far a veil of light lifts the darkest parts, from 0 to 1.
+        crispness: a blur measure that does not depend on how much detail the scene has.
+        overexposure: the share of saturated pixels in the middle of the photo.
+        glare: veiling glare, as the black level from 0 to 1.
     """
     image = image.convert("L")
     grey = np.asarray(image).astype(np.int16)
@@ -46,10 +46,11 @@ def measure(image: Image.Image) -> dict[str, float]:
 
 
 def _crispness(grey: np.ndarray) -> float:
-    """Compare the bend of the grey levels over one step with their change over six.
+    """Return the minimum, over eight directions, of the crispness of the photo's crispest patch.
 
-    Smooth paint has little of either, but one speck or seam makes a patch crisp. Motion leaves no
-    patch crisp along its direction, and a missed focus none along any.
+    A patch's crispness is its second difference over one pixel, divided by its first difference
+    over six. On smooth paint, one sharp speck or seam is enough. Motion blur leaves no patch crisp
+    along its direction, and defocus none along any.
     """
     rows, columns = ((side - 2 * _MARGIN) // _PATCH for side in grey.shape)
     if min(rows, columns) < 1:
@@ -68,21 +69,21 @@ def _crispness(grey: np.ndarray) -> float:
         values *= values
         strips = values.reshape(2 * rows, _PATCH, width)
         sums = np.einsum("rpx,rpx->rx", strips, strips)[:, : columns * _PATCH]
-        # The fourth-power mean of each patch, which its strongest edge leads.
-        bend, change = (sums.reshape(2, rows, columns, _PATCH).sum(3) / _PATCH**2) ** 0.25
-        return bend / (change + _FAINT_EDGE) / math.hypot(y, x) ** 0.5
+        # The fourth-power mean of each patch, which its strongest edge dominates.
+        curvature, slope = (sums.reshape(2, rows, columns, _PATCH).sum(3) / _PATCH**2) ** 0.25
+        return curvature / (slope + _FAINT_EDGE) / math.hypot(y, x) ** 0.5
 
-    least, likely = math.inf, None
-    for step in _STEPS:
-        # One row that is crisper than the least so far rules a direction out.
-        if likely is None or ratios(*step, likely, 1).max() < least:
-            crispest = ratios(*step, 0, rows).max(1)
-            least, likely = min(least, float(crispest.max())), int(crispest.argmax())
-    return least
+    minimum, best_row = math.inf, None
+    for direction in _DIRECTIONS:
+        # A direction cannot be the minimum if one row of patches already exceeds it.
+        if best_row is None or ratios(*direction, best_row, 1).max() < minimum:
+            crispest = ratios(*direction, 0, rows).max(1)
+            minimum, best_row = min(minimum, float(crispest.max())), int(crispest.argmax())
+    return minimum
 
 
 def _glare(image: Image.Image) -> float:
-    """A scene with any structure has shadows. A close-up of pale paint has neither, and gives 0."""
+    """Return the black level. A close-up of pale paint has no shadows to measure, and gives 0."""
     if not _has_texture(image):
         return 0.0
     counts = np.cumsum(image.histogram())
@@ -90,14 +91,14 @@ def _glare(image: Image.Image) -> float:
 
 
 def _has_texture(image: Image.Image) -> bool:
-    """Count strip by strip, from the middle outward. For most photos one strip is enough."""
+    """Tell whether enough pixels are textured, counting strip by strip so as to stop early."""
     (width, height), textured = image.size, 0
     for top in sorted(range(0, height, _STRIP), key=lambda top: abs(2 * top + _STRIP - height)):
         above = min(top, max(_BLURS))
         strip = image.crop((0, top - above, width, min(top + _STRIP + max(_BLURS), height)))
         fine, coarse = (np.asarray(strip.filter(ImageFilter.BoxBlur(r)), np.int16) for r in _BLURS)
         detail = abs(fine - coarse)[above : above + _STRIP]
-        textured += int(np.count_nonzero(detail > _LEAST_TEXTURE))
+        textured += int(np.count_nonzero(detail > _MIN_TEXTURE))
         if textured >= _TEXTURED_SHARE * width * height:
             return True
     return False

@@ -65,13 +65,13 @@ def is_remote(path: PathLike) -> bool:
 
 
 def forget_listings(path: Any) -> None:
-    """Make a remote file system ask again, and not answer from the listings that it has kept."""
+    """Clear a remote file system's cache of directory listings."""
     if is_remote(path):
         path.fs.invalidate_cache()
 
 
 def reason_of(error: BaseException) -> str:
-    """Return an error's own words on one line, without the path that a caller names anyway."""
+    """Return an error's message on one line, without the path that a caller names anyway."""
     if isinstance(error, FileNotFoundError):
         return MISSING
     words = getattr(error, "strerror", None) or str(error)
@@ -82,7 +82,7 @@ def reason_of(error: BaseException) -> str:
 def reaching(
     path: object, verb: str = "read", fix: str = "Check the path and its permissions"
 ) -> Iterator[None]:
-    """Turn a file system's failure into a refusal. Remote ones share no narrower base class."""
+    """Turn a file system's errors into `OrdinalRCNNError`. Remote ones may raise any type."""
     try:
         yield
     except OrdinalRCNNError:
@@ -101,7 +101,7 @@ def read_bytes(path: PathLike, limit: int = MAX_TEXT_BYTES, *, as_text: bool = F
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
             raise OrdinalRCNNError(f"Cannot read {path}: it is {kind}. Give a file.")
         if status.st_size > limit:
-            if as_text:  # that it is an archive says more than its size
+            if as_text:  # an archive gets the more useful message
                 with path.open("rb") as file:
                     _require_text(path, file.read(8))
             raise OrdinalRCNNError(
@@ -197,9 +197,9 @@ def guard_output(path: PathLike, *, signature: str, inputs: Iterable[PathLike | 
 
 @contextmanager
 def locked(folder: PathLike) -> Iterator[None]:
-    """Make a folder and hold it against other runs. The lock ends with the process, however.
+    """Make a folder and lock it against other runs. The lock is released if the process dies.
 
-    A URL has no lock, so only runs on this machine are kept apart there.
+    A URL cannot be locked, so there the lock excludes only the runs on this machine.
     """
     folder = as_path(folder)
     with reaching(folder, "write to"):
@@ -243,7 +243,7 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    """Write UTF-8 text atomically. Bytes of a path that are not UTF-8 are spelled out."""
+    """Write UTF-8 text atomically. Bytes of a path that are not UTF-8 are escaped."""
     with atomic_path(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
 

@@ -1,4 +1,4 @@
-"""Numbers and lists in the sentences that every layer writes."""
+"""Formatting counts, lists and percentages in messages."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,9 @@ from .errors import first_few
 
 def counted(number: int, noun: str) -> str:
     """Write `1 photo`, `2 boxes` or `1,200 new photos`."""
-    return f"{number:,} {noun}" + ("es" if noun.endswith("x") else "s") * int(number != 1)
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}es" if noun.endswith("x") else f"{number:,} {noun}s"
 
 
 def warnings_of(listed: Mapping[str, Sequence[str]]) -> list[str]:
