@@ -24,6 +24,8 @@ _MARKS = {
     # What users name themselves. A labelling tool's export of corrections matches none of these.
     "coco": rb'\A\{"format_version": \d+, "info": \{"description": ',
     "cvat": rb"</version>\s*(<image |</annotations>)",
+    "cvat labels": rb'"default_value": "__undefined__"',
+    "label_studio config": rb'\A<View>\s*<Image name="image" value="\$image" />',
     "label_studio": rb'\A\[(\]|\{"data": \{"image": "[^"]*"\}, "predictions": )',
     "depot export": rb"\A# Staff's grades from `ordinal-rcnn depot export`",
     "dataset synthesize": rb"\A# .*`ordinal-rcnn dataset synthesize`",
