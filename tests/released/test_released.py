@@ -1,122 +1,298 @@
-"""What ffd7e59 stored opens whole, and gives what it gave then. make.py made the files."""
+"""What each release stored opens whole, and gives what it gave then.
 
-import csv
+make.py made the files of ffd7e59, and make_386ab2a.py those of 386ab2a. Each test works in a copy
+of a release's folder, and uses only what the documentation promises.
+"""
+
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
+import torch
+import yaml
+from pycocotools.mask import area, merge
 
-from ordinal_rcnn import Predictions, evaluate, load_predictor
-from ordinal_rcnn.cli import main
-from ordinal_rcnn.datasets import load_split
+from ordinal_rcnn import Predictions, evaluate
+from tests.released.using import (
+    LOAD_NIGHT,
+    PREDICT_FLEET,
+    TAKEN_AT,
+    lay_out_fleet,
+    read_json,
+    read_rows,
+    run,
+    serving,
+    upload,
+)
 
-STORED = Path(__file__).with_name("ffd7e59")
-MODELS = ["boxes.pth", "calibrated.onnx", "whole_photo.pth", "whole_photo.onnx"]
-every_model = pytest.mark.parametrize("model", MODELS)
+FIRST, SECOND = "ffd7e59", "386ab2a"
+CHECKPOINTS = [
+    *((FIRST, f"{name}.pth") for name in ("boxes", "whole_photo")),
+    *((SECOND, f"{name}.pth") for name in ("transformer", "student", "photo_grades", "tiled")),
+]
+EXPORTS = [
+    *((FIRST, f"{name}.onnx") for name in ("calibrated", "whole_photo")),
+    *((SECOND, f"{name}.onnx") for name in ("transformer", "student", "photo_grades", "tiled")),
+]
+every_checkpoint = pytest.mark.parametrize(("release", "model"), CHECKPOINTS)
+every_model = pytest.mark.parametrize(("release", "model"), CHECKPOINTS + EXPORTS)
+
+OF_THE_RUN = ("root", "format_version", "predicted_at")
+WORDING = ("reason", "summary", "advice")
+
+
+@pytest.fixture
+def release():
+    return SECOND
+
+
+@pytest.fixture(autouse=True)
+def _in_a_copy(release, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name(release), tmp_path / release))
+    monkeypatch.delenv("ORDINAL_RCNN_DATABASE", raising=False)
 
 
 def results(model):
-    return STORED / model.replace(".", "_")
+    return Path(model.replace(".", "_"))
 
 
 def spec(model):
-    return STORED / "data" / ("whole_photo.yaml" if "whole_photo" in model else "dataset.yaml")
+    name = Path(model).stem
+    return f"data/{name if name in ('whole_photo', 'photo_grades') else 'dataset'}.yaml"
 
 
-def read_json(path):
-    return json.loads(path.read_bytes())
+def policy(model):
+    own = results(model) / "policy.yaml"
+    return own if own.exists() else "policy.yaml"
 
 
-def read_rows(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def run(*words):
-    assert main([str(word) for word in words]) == 0
-
-
-def assert_holds(now, then, tolerance, where=""):
+def assert_holds(now, then, tolerance, but=OF_THE_RUN, where=""):
     """Every value stored then is there now; keys may have been added."""
-    if isinstance(then, dict):
+    if tolerance and where.endswith("/segmentation") and then:
+        # On another processor, a pixel whose probability is at the threshold may tip over.
+        assert area(merge([now, then])) - area(merge([now, then], intersect=True)) <= 4, where
+    elif isinstance(then, dict):
+        assert isinstance(now, dict), where
         for key, value in then.items():
-            if key not in ("root", "format_version"):
-                assert_holds(now.get(key), value, tolerance, f"{where}/{key}")
+            if key not in but:
+                assert_holds(now.get(key), value, tolerance, but, f"{where}/{key}")
     elif isinstance(then, list):
         assert len(now) == len(then), where
         for index, (new, old) in enumerate(zip(now, then, strict=True)):
-            assert_holds(new, old, tolerance, f"{where}/{index}")
+            assert_holds(new, old, tolerance, but, f"{where}/{index}")
     else:
-        # Boxes are stored to two decimals, so the last one may round the other way.
-        slack = 20 * tolerance if "bbox" in where else tolerance
-        assert now == pytest.approx(then, abs=slack), where
+        # These are stored with few decimals, so the last one may round the other way.
+        coarse = any(key in where for key in ("bbox", "features", "unfamiliar"))
+        assert now == pytest.approx(then, abs=tolerance * (20 if coarse else 1)), where
 
 
-def verdicts(predictions, output):
-    policy = STORED / "policy.yaml"
-    run("decide", "--predictions", predictions, "--policy", policy, "--output", output)
-    return {row["vehicle"]: row["verdict"] for row in read_rows(output / "decisions.csv")}
+def assert_same_predictions(now, then, but=OF_THE_RUN):
+    now, then = (read_json(Path(folder, "predictions.json")) for folder in (now, then))
+    assert_holds(now, then, 1e-3, but)
+
+
+def assert_same_rows(now, then):
+    assert_holds(read_rows(now), read_rows(then), 0, WORDING)
+
+
+def verdicts(folder):
+    return {row["vehicle"]: row["verdict"] for row in read_rows(Path(folder, "decisions.csv"))}
+
+
+def card(path):
+    return json.loads(torch.load(path, weights_only=True)["ordinal_rcnn"])
+
+
+def predict(weights, model):
+    """Predict and decide on the split that `model`'s results are of, into `now`."""
+    run(f"predict --weights {weights} --dataset {spec(model)} --split val --output now")
+    run(f"decide --predictions now --policy {policy(model)} --output now")
+
+
+def stored_config(model):
+    """Return a run's `config.yaml`. The first release's is kept only in its checkpoint."""
+    path = Path(model).with_suffix(".yaml")
+    if not path.exists():
+        path.write_text(card(model)["config"], encoding="utf-8")
+    return path
 
 
 @every_model
-def test_a_model_gives_the_same_predictions_and_verdicts(model, tmp_path):
-    split = ["--dataset", spec(model), "--split", "val"]
-    run("predict", "--weights", STORED / model, *split, "--output", tmp_path)
-    then = read_json(results(model) / "predictions.json")
-    assert all(image["detections"] for image in then["images"])
-    assert_holds(read_json(tmp_path / "predictions.json"), then, 1e-3)
-    assert verdicts(tmp_path, tmp_path) == verdicts(results(model), tmp_path / "stored")
+def test_a_model_gives_the_same_predictions_and_verdicts(model):
+    images = read_json(results(model) / "predictions.json")["images"]
+    assert sum(bool(image["detections"]) for image in images) > len(images) / 2
+    predict(model, model)
+    assert_same_predictions("now", results(model))
+    assert verdicts("now") == verdicts(results(model))
 
 
-@every_model
-def test_predictions_open_whole(model, tmp_path):
+@every_checkpoint
+def test_a_checkpoint_exports_to_the_same_results(model):
+    run(f"export --weights {model} --output again.onnx")
+    predict("again.onnx", model)
+    assert_same_predictions("now", results(model), (*OF_THE_RUN, "file", "sha256"))
+    assert verdicts("now") == verdicts(results(model))
+
+
+@every_checkpoint
+def test_a_config_trains_and_a_checkpoint_starts_it(model):
+    run(
+        f"train --config-file {stored_config(model)} --dataset {spec(model)} OUTPUT_DIR run "
+        f"MODEL.WEIGHTS {model} SOLVER.MAX_ITER 1 SOLVER.BASE_LR 0 DATASETS.TEST ()"
+    )
+    now, then = (torch.load(path, weights_only=True) for path in ("run/model_final.pth", model))
+    # Names may change. A step with no learning rate leaves the values, but for the outline's head,
+    # which is fitted anew, and for running statistics.
+    # The first release graded whole photos with a detector, which a new run does without.
+    anew = ("roi_heads.", "proposal_generator.") if model == "whole_photo.pth" else "subject_head."
+    kept = {values.numpy().tobytes() for values in now["model"].values()}
+    assert not [
+        name
+        for name, values in then["model"].items()
+        if name.endswith(("weight", "bias"))
+        and not name.startswith(anew)
+        and values.numpy().tobytes() not in kept
+    ]
+    keys = ("classes", "grades", "method", "decoder", "preprocessing", "whole_photo")
+    assert_holds(card("run/model_final.pth"), {key: card(model)[key] for key in keys}, 0)
+
+
+def test_a_killed_training_resumes_to_the_unbroken_run():
+    Path("transformer.pth").write_bytes(b"")  # its start, so that it cannot begin again
+    run("train --config-file killed_training/config.yaml --dataset data/dataset.yaml --resume")
+    run(
+        "predict --weights killed_training/model_final.pth --dataset data/dataset.yaml "
+        "--split train --output now"
+    )
+    assert_same_predictions("now", "unbroken_training", (*OF_THE_RUN, "sha256"))
+
+
+@pytest.mark.parametrize(("release", "model"), [*CHECKPOINTS, *EXPORTS, (SECOND, "night")])
+def test_predictions_open_whole(model):
     path = results(model) / "predictions.json"
-    Predictions.load(path).save(tmp_path / "again.json")
-    assert_holds(read_json(tmp_path / "again.json"), read_json(path), 0)
+    Predictions.load(path).save("again.json")
+    assert_holds(read_json("again.json"), read_json(path), 0, ("root", "format_version"))
 
 
 @every_model
-def test_predictions_and_the_policy_give_the_same_verdicts(model, tmp_path):
-    then = {row["vehicle"]: row["verdict"] for row in read_rows(results(model) / "decisions.csv")}
-    assert set(then.values()) == {"act", "retake", "ok"}
-    assert verdicts(results(model), tmp_path) == then
+def test_predictions_and_the_policy_give_the_same_verdicts(release, model):
+    then = results(model)
+    assert len(set(verdicts(then).values())) > 1
+    labels = f"--dataset {spec(model)} --split val" * (release != FIRST)
+    run(f"decide --predictions {then} --policy {policy(model)} {labels} --output now")
+    assert verdicts("now") == verdicts(then)
+    if release != FIRST:
+        assert_same_rows("now/decisions.csv", then / "decisions.csv")
+    if (scores := then / "decision_scores.json").exists():
+        assert_holds(read_json("now/decision_scores.json"), read_json(scores), 1e-6)
 
 
-@pytest.mark.parametrize("model", ["boxes.pth", "whole_photo.onnx"])
-def test_predictions_score_the_same(model):
+@pytest.mark.parametrize(
+    ("release", "model"), [(FIRST, "boxes.pth"), (FIRST, "whole_photo.onnx"), *EXPORTS[2:]]
+)
+def test_predictions_score_the_same(release, model):
     scores = evaluate(spec(model), "val", results(model) / "predictions.json", resamples=0)
-    assert_holds(scores, read_json(results(model) / "figures.json"), 1e-6)
+    name = "figures.json" if release == FIRST else "scores.json"
+    assert_holds(scores, read_json(results(model) / name), 1e-6)
 
 
-def test_a_spec_of_boxes_gives_every_label():
-    coco = read_json(STORED / "data/val/annotations.json")
+def exported_labels(dataset):
+    run(f"dataset export {dataset} --split val --output now.json")
+    coco = read_json("now.json")
     files = {image["id"]: image["file_name"] for image in coco["images"]}
     classes = {category["id"]: category["name"] for category in coco["categories"]}
-    split = load_split(spec("boxes"), "val")
-    assert sorted(
-        (sample.file_name, split.classes[box.class_id], split.grades[box.grade], list(box.bbox))
-        for sample in split.samples
-        for box in sample.regions
-    ) == sorted(
+    return sorted(files.values()), sorted(
+        (files[x["image_id"]], classes[x["category_id"]], coco["grades"][x["grade"]], x["bbox"])
+        for x in coco["annotations"]
+    )
+
+
+@pytest.mark.parametrize("release", [FIRST])
+def test_a_spec_of_boxes_gives_every_label():
+    coco = read_json("data/val/annotations.json")
+    files = {image["id"]: image["file_name"] for image in coco["images"]}
+    classes = {category["id"]: category["name"] for category in coco["categories"]}
+    boxes = sorted(
         (files[x["image_id"]], classes[x["category_id"]], x["attributes"]["grade"], x["bbox"])
         for x in coco["annotations"]
     )
-    assert [sample.file_name for sample in split.samples] == sorted(files.values())
+    assert exported_labels("data/dataset.yaml") == (sorted(files.values()), boxes)
 
 
+@pytest.mark.parametrize("release", [FIRST])
 def test_a_spec_of_whole_photos_gives_every_label():
-    split = load_split(spec("whole_photo"), "val")
-    assert [
-        {"file_name": sample.file_name, "class": split.classes[name], "grade": split.grades[grade]}
-        for sample in split.samples
-        for name, grade in sample.class_grades
-    ] == read_rows(STORED / "data/val.csv")
+    _, boxes = exported_labels("data/whole_photo.yaml")
+    assert [box[:3] for box in boxes] == [tuple(row.values()) for row in read_rows("data/val.csv")]
 
 
-@pytest.mark.parametrize("name", ["boxes", "whole_photo"])
-def test_a_checkpoint_still_exports(name, tmp_path):
-    run("export", "--weights", STORED / f"{name}.pth", "--output", tmp_path / "model.onnx")
-    then = read_json(results(f"{name}.pth") / "predictions.json")["images"][1]
-    now = load_predictor(tmp_path / "model.onnx")(STORED / "data/val" / then["file_name"])
-    scores = [detection["score"] for detection in then["detections"]]
-    assert [detection.score for detection in now.detections] == pytest.approx(scores, abs=1e-3)
+@pytest.mark.parametrize(
+    ("folder", "split", "name"), [("data", "val", "val"), ("split", "test", "split_test")]
+)
+def test_a_fleets_spec_gives_every_label(folder, split, name):
+    run(f"dataset export {folder}/dataset.yaml --split {split} --output now.json")
+    assert_holds(read_json("now.json"), read_json(f"labels/{name}.json"), 0)
+    assert_same_rows("now.photos.csv", f"labels/{name}.photos.csv")
+
+
+def test_a_split_keeps_every_photo_where_it_was():
+    then = read_json("split/split.json")
+    run("dataset split data/dataset.yaml --output split --seed 4")
+    assert_holds(read_json("split/split.json"), then, 0, ("format_version", "written"))
+
+
+def test_a_nights_predictions_give_the_same_verdicts_and_rentals():
+    passed_over = read_json("night/predictions.json")["passed_over"]
+    assert len({each["reason"] for each in passed_over}) == 8
+    assert set(verdicts("night").values()) == {"act", "retake", "review", "ok"}
+    assert verdicts("night")["empty"] == "retake"
+    run("decide --predictions night --policy policy.yaml --output now")
+    assert_same_rows("now/decisions.csv", "night/decisions.csv")
+    assert_same_rows("now/rentals.csv", "night/rentals.csv")
+
+
+def test_a_killed_night_is_refused_and_then_resumes_from_its_journal():
+    shutil.copy("night/predictions.json", "killed_night")
+    run("decide --predictions killed_night --policy policy.yaml --output now", code=2)
+    lay_out_fleet()
+    _, *lines = Path("killed_night/.journal-all.jsonl").read_bytes().splitlines()
+    done = [entry["file_name"] for _, entry in map(json.loads, lines) if not entry["error"]]
+    assert done
+    for path in (Path("fleet", name) for name in done):  # only the journal can now tell of these
+        path.write_bytes(bytes(path.stat().st_size))
+        os.utime(path, (TAKEN_AT, TAKEN_AT))
+    run(f"{PREDICT_FLEET} --output killed_night --resume", code=1)
+    assert_same_predictions("killed_night", "night", (*OF_THE_RUN, "reason", "error"))
+    now, then = (read_rows(f"{folder}/predictions.csv") for folder in ("killed_night", "night"))
+    assert now[0].keys() >= then[0].keys()
+    assert [row["file_name"] for row in now] == [row["file_name"] for row in then]
+    run("decide --predictions killed_night --policy policy.yaml --output now")
+    assert verdicts("now") == verdicts("night")
+
+
+def test_the_store_gives_the_same_answers_and_goes_on():
+    routes = read_json("routes.json")
+    states = {each["state"] for each in routes["/v1/vehicles"]}
+    assert states == {"act", "retake", "review", "washed", "ok"}
+    lay_out_fleet()
+    run(LOAD_NIGHT)  # which was loaded before, and so adds nothing
+    with serving() as client:
+        for route, then in routes.items():
+            assert_holds(client.get(route).json(), then, 0, (), route)
+        again = upload(client, [1, 4], "bus1-evening", vehicle="bus1", site="North")
+        assert f"/v1/inspections/{again['id']}" in routes
+        end = upload(client, [1, 3], vehicle="car9", rental="r9", phase="end")
+        assert_holds(end, read_json("rental_end.json"), 1e-3, WORDING)
+
+
+@pytest.mark.parametrize("output", ["new", "staff"])
+def test_the_store_exports_the_same_labels(output):
+    then = Path(shutil.copytree("staff", "then"))
+    run(f"depot export --data depot --output {output} --val-share 0.4")
+    for table in ("train.csv", "val.csv"):
+        assert_same_rows(Path(output, table), then / table)
+    for path in (then / "photos").iterdir():
+        assert Path(output, "photos", path.name).read_bytes() == path.read_bytes()
+    specs = (yaml.safe_load(Path(each, "dataset.yaml").read_bytes()) for each in (output, then))
+    assert_holds(*specs, 0)

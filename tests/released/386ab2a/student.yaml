@@ -1,0 +1,386 @@
+CUDNN_BENCHMARK: false
+DATALOADER:
+  ASPECT_RATIO_GROUPING: true
+  CACHE_MB: 1000
+  FEATURE_CACHE:
+    DIR: scratch/features
+    GB: 10.0
+  FILTER_EMPTY_ANNOTATIONS: false
+  NUM_WORKERS: 0
+  REPEAT_THRESHOLD: 0.5
+  SAMPLER_TRAIN: TrainingSampler
+DATASETS:
+  PRECOMPUTED_PROPOSAL_TOPK_TEST: 1000
+  PRECOMPUTED_PROPOSAL_TOPK_TRAIN: 2000
+  PROPOSAL_FILES_TEST: []
+  PROPOSAL_FILES_TRAIN: []
+  TEST:
+  - synthetic_val
+  TRAIN:
+  - synthetic_train
+GLOBAL:
+  HACK: 1.0
+INPUT:
+  CROP:
+    ENABLED: false
+    SIZE:
+    - 0.9
+    - 0.9
+    TYPE: relative_range
+  FORMAT: RGB
+  LIGHT_JITTER: 0.15
+  MAP_CROP: 1.0
+  MASK_FORMAT: polygon
+  MAX_SIZE_TEST: 192
+  MAX_SIZE_TRAIN: 1333
+  MIN_SIZE_TEST: 96
+  MIN_SIZE_TRAIN:
+  - 800
+  MIN_SIZE_TRAIN_SAMPLING: choice
+  RANDOM_FLIP: horizontal
+  TILE:
+    OVERLAP: 0.2
+    SIZE: 0
+  VIEWS: 0
+  WINDOW:
+    SCALE:
+    - 0.85
+    - 1.2
+    SIZE: 96
+MODEL:
+  ANCHOR_GENERATOR:
+    ANGLES:
+    - - -90
+      - 0
+      - 90
+    ASPECT_RATIOS:
+    - - 1.0
+    NAME: DefaultAnchorGenerator
+    OFFSET: 0.5
+    SIZES:
+    - - 64
+    - - 128
+    - - 256
+  BACKBONE:
+    FREEZE_AT: 0
+    NAME: build_timm_map_backbone
+  DEVICE: cpu
+  FLAT_HEAD:
+    POOLED: true
+  FPN:
+    FUSE_TYPE: sum
+    IN_FEATURES:
+    - res4
+    - res5
+    NORM: GN
+    OUT_CHANNELS: 64
+  KEYPOINT_ON: false
+  LOAD_PROPOSALS: false
+  MASK_ON: true
+  META_ARCHITECTURE: OrdinalRCNN
+  ORDINAL_HEAD:
+    BALANCE: 0.0
+    CONTEXT: 1.0
+    DECODER: median
+    DETACH: false
+    FC_DIM: 16
+    GRADE_COUNTS:
+    - - 50
+      - 27
+      - 19
+    - - 52
+      - 27
+      - 21
+    - - 0
+      - 0
+      - 0
+    LOSS_WEIGHT: 1.0
+    METHOD: corn
+    NUM_FC: 2
+    NUM_GRADES: 3
+    ORD2SEQ:
+      DIM: 64
+      MASK_ALPHA: 0.3
+      NUM_HEADS: 4
+      NUM_LAYERS: 1
+    POOLER_RESOLUTION: 3
+    SORD:
+      DISTANCE: absolute
+      GRADE_VALUES: []
+      SHARPNESS: 1.0
+    USE_BOX_SIZE: true
+    WHOLE_PHOTO: false
+  PANOPTIC_FPN:
+    COMBINE:
+      ENABLED: true
+      INSTANCES_CONFIDENCE_THRESH: 0.5
+      OVERLAP_THRESH: 0.5
+      STUFF_AREA_LIMIT: 4096
+    INSTANCE_LOSS_WEIGHT: 1.0
+  PHOTO_HEAD:
+    BOX_SHARE: 0.5
+    ENABLED: 1
+    LOSS_WEIGHT: 1.0
+    TOP_SHARE: 0.1
+  PIXEL_MEAN:
+  - 123.675
+  - 116.28
+  - 103.53
+  PIXEL_STD:
+  - 58.395
+  - 57.12
+  - 57.375
+  PROPOSAL_GENERATOR:
+    MIN_SIZE: 0
+    NAME: DenseRPN
+  RESNETS:
+    DEFORM_MODULATED: false
+    DEFORM_NUM_GROUPS: 1
+    DEFORM_ON_PER_STAGE:
+    - false
+    - false
+    - false
+    - false
+    DEPTH: 50
+    NORM: FrozenBN
+    NUM_GROUPS: 1
+    OUT_FEATURES:
+    - res4
+    RES2_OUT_CHANNELS: 256
+    RES5_DILATION: 1
+    STEM_OUT_CHANNELS: 64
+    STRIDE_IN_1X1: true
+    WIDTH_PER_GROUP: 64
+  RETINANET:
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_WEIGHTS: &id002
+    - 1.0
+    - 1.0
+    - 1.0
+    - 1.0
+    FOCAL_LOSS_ALPHA: 0.25
+    FOCAL_LOSS_GAMMA: 2.0
+    IN_FEATURES:
+    - p3
+    - p4
+    - p5
+    - p6
+    - p7
+    IOU_LABELS:
+    - 0
+    - -1
+    - 1
+    IOU_THRESHOLDS:
+    - 0.4
+    - 0.5
+    NMS_THRESH_TEST: 0.5
+    NORM: ''
+    NUM_CLASSES: 80
+    NUM_CONVS: 4
+    PRIOR_PROB: 0.01
+    SCORE_THRESH_TEST: 0.05
+    SMOOTH_L1_LOSS_BETA: 0.1
+    TOPK_CANDIDATES_TEST: 1000
+  ROI_BOX_CASCADE_HEAD:
+    BBOX_REG_WEIGHTS:
+    - &id001
+      - 10.0
+      - 10.0
+      - 5.0
+      - 5.0
+    - - 20.0
+      - 20.0
+      - 10.0
+      - 10.0
+    - - 30.0
+      - 30.0
+      - 15.0
+      - 15.0
+    IOUS:
+    - 0.5
+    - 0.6
+    - 0.7
+  ROI_BOX_HEAD:
+    BBOX_REG_LOSS_TYPE: giou
+    BBOX_REG_LOSS_WEIGHT: 10.0
+    BBOX_REG_WEIGHTS: *id001
+    CLS_AGNOSTIC_BBOX_REG: true
+    CONV_DIM: 256
+    FC_DIM: 32
+    IOU_TARGETS: true
+    NAME: FastRCNNConvFCHead
+    NORM: ''
+    NUM_CONV: 0
+    NUM_FC: 2
+    OBJECTNESS_WEIGHT: 0.3
+    POOLER_RESOLUTION: 3
+    POOLER_SAMPLING_RATIO: 1
+    POOLER_TYPE: ROIAlignV2
+    SMOOTH_L1_BETA: 0.0
+    TRAIN_ON_PRED_BOXES: false
+    VOTE_IOU: 0.7
+  ROI_HEADS:
+    BATCH_SIZE_PER_IMAGE: 24
+    CANONICAL_BOX_SIZE: 96
+    IN_FEATURES:
+    - p4
+    - p5
+    IOU_LABELS:
+    - 0
+    - 1
+    IOU_THRESHOLDS:
+    - 0.5
+    JITTERED_BOXES: 2
+    NAME: OrdinalROIHeads
+    NMS_THRESH_TEST: 0.5
+    NUM_CLASSES: 3
+    POSITIVE_FRACTION: 0.34
+    PROPOSAL_APPEND_GT: true
+    SCORE_THRESH_TEST: 0.05
+  ROI_KEYPOINT_HEAD:
+    CONV_DIMS:
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    - 512
+    LOSS_WEIGHT: 1.0
+    MIN_KEYPOINTS_PER_IMAGE: 1
+    NAME: KRCNNConvDeconvUpsampleHead
+    NORMALIZE_LOSS_BY_VISIBLE_KEYPOINTS: true
+    NUM_KEYPOINTS: 17
+    POOLER_RESOLUTION: 14
+    POOLER_SAMPLING_RATIO: 0
+    POOLER_TYPE: ROIAlignV2
+  ROI_MASK_HEAD:
+    CLS_AGNOSTIC_MASK: false
+    CONV_DIM: 32
+    FROM_LABELS: false
+    NAME: OptionalMaskHead
+    NORM: ''
+    NUM_CONV: 1
+    POOLER_RESOLUTION: 8
+    POOLER_SAMPLING_RATIO: 1
+    POOLER_TYPE: ROIAlignV2
+  RPN:
+    ANCHORS_PER_BOX: 9
+    BATCH_SIZE_PER_IMAGE: 256
+    BBOX_REG_LOSS_TYPE: smooth_l1
+    BBOX_REG_LOSS_WEIGHT: 2.0
+    BBOX_REG_WEIGHTS: *id002
+    BOUNDARY_THRESH: -1
+    CONV_DIMS:
+    - -1
+    HEAD_NAME: StandardRPNHead
+    IN_FEATURES:
+    - p4
+    - p5
+    - p6
+    IOU_LABELS:
+    - 0
+    - -1
+    - 1
+    IOU_THRESHOLDS:
+    - 0.3
+    - 0.7
+    LOSS_WEIGHT: 1.0
+    NMS_THRESH: 0.7
+    POSITIVE_FRACTION: 0.5
+    POST_NMS_TOPK_TEST: 24
+    POST_NMS_TOPK_TRAIN: 32
+    PRE_NMS_TOPK_TEST: 50
+    PRE_NMS_TOPK_TRAIN: 50
+    SMOOTH_L1_BETA: 0.0
+  SEM_SEG_HEAD:
+    COMMON_STRIDE: 4
+    CONVS_DIM: 128
+    IGNORE_VALUE: 255
+    IN_FEATURES:
+    - p2
+    - p3
+    - p4
+    - p5
+    LOSS_WEIGHT: 1.0
+    NAME: SemSegFPNHead
+    NORM: GN
+    NUM_CLASSES: 54
+  SUBJECT:
+    ENABLED: 1
+    ZOOMS: 2
+  TEACHER:
+    KEEP: 0.8
+    MAP_WEIGHT: 4.0
+    START: 1.0
+    UNLABELLED: 4.0
+    WEIGHTS: transformer.pth
+  TIMM:
+    COARSE_BLOCKS: 1
+    MAP_DIM: 32
+    NAME: test_efficientnet.r160_in1k
+    PRETRAINED: false
+    WEIGHTS: ''
+  VIT:
+    BLOCKS: []
+    DROPOUT: 0.0
+    NECK_DIM: 0
+  WEIGHTS: ''
+OUTPUT_DIR: scratch/student
+SEED: 0
+SOLVER:
+  AMP:
+    ENABLED: false
+  BACKBONE_MULTIPLIER: 0.5
+  BASE_LR: 0.006
+  BIAS_LR_FACTOR: 1.0
+  CHECKPOINT_PERIOD: 10000
+  CLIP_GRADIENTS:
+    CLIP_TYPE: value
+    CLIP_VALUE: 1.0
+    ENABLED: false
+    NORM_TYPE: 2.0
+  GAMMA: 0.1
+  IMS_PER_BATCH: 4
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_EPOCHS: 60.0
+  MAX_ITER: 500
+  MAX_MEGAPIXELS: 2850.0
+  MOMENTUM: 0.9
+  NESTEROV: false
+  OPTIMIZER: ADAMW
+  REFERENCE_WORLD_SIZE: 0
+  STEPS:
+  - 30000
+  WARMUP_FACTOR: 0.001
+  WARMUP_ITERS: 25
+  WARMUP_METHOD: linear
+  WEIGHT_DECAY: 0.05
+  WEIGHT_DECAY_BIAS: null
+  WEIGHT_DECAY_NORM: 0.0
+TEST:
+  AUG:
+    ENABLED: false
+    FLIP: true
+    MAX_SIZE: 4000
+    MIN_SIZES:
+    - 400
+    - 500
+    - 600
+    - 700
+    - 800
+    - 900
+    - 1000
+    - 1100
+    - 1200
+  DETECTIONS_PER_IMAGE: 4
+  EVAL_PERIOD: 0
+  EXPECTED_RESULTS: []
+  KEYPOINT_OKS_SIGMAS: []
+  PRECISE_BN:
+    ENABLED: false
+    NUM_ITER: 200
+TRACKER: ''
+VERSION: 2
+VIS_PERIOD: 0

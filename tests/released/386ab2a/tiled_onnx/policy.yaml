@@ -1,0 +1,2 @@
+rules:
+  - {overall_at_least: heavy, min_score: 0.603}
