@@ -53,6 +53,9 @@ def test_every_file_is_a_photo_or_is_passed_over_with_a_reason(tmp_path):
         "drawn/a/1.jpg": "it is a picture that Ordinal R-CNN drew",
         "empty/": "it is an empty folder",
     }
+    assert [each.file_name for each in inputs.passed_over if each.code == "empty_folder"] == [
+        "empty/"
+    ]
 
 
 def test_two_links_to_one_folder_are_two_vehicles(tmp_path):
@@ -63,7 +66,7 @@ def test_two_links_to_one_folder_are_two_vehicles(tmp_path):
 
 @pytest.mark.parametrize("folder", [[], ["photos"]])
 @pytest.mark.parametrize("more", ["", "car8/r2/end/back.jpg,car8,end\n", "gone.jpg,car9,end\n"])
-def test_a_key_does_not_depend_on_the_rest_of_the_batch(tmp_path, folder, more):
+def test_a_name_does_not_depend_on_the_rest_of_the_batch(tmp_path, folder, more):
     touch(tmp_path / "photos", "car7/r1/start/front.jpg", *["car8/r2/end/back.jpg"] * bool(more))
     manifest = tmp_path / ("m.csv" if folder else "photos/m.csv")
     manifest.write_text(

@@ -1,24 +1,29 @@
-"""Which photos a run reads, the key and vehicle of each, and why it passes over the other files."""
+"""From `--input` to the photos of a run, with their names and vehicles, and the files skipped."""
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..structures.errors import OrdinalRCNNError, first_few
-from ..structures.folders import Entry, list_folder
-from ..structures.manifest import Manifest, ManifestRow, read_manifest
+from ..structures.folders import list_folder
 from ..structures.names import is_outside, photo_name
-from ..structures.photo_prediction import NO_FILE_NAME
 from ..structures.photos import PHOTO_SUFFIXES, locate_photo, looks_like_photo
 from ..structures.predictions import PassedOver
 from ..structures.records import Split
 from ..structures.storage import PathLike, as_path, is_remote, reaching
-from ..structures.vehicle_names import assign_vehicles, check_patterns
+from ..structures.vehicles import (
+    Manifest,
+    ManifestRow,
+    assign_vehicles,
+    check_patterns,
+    read_manifest,
+)
 
+# Workbooks are among them so that `read_manifest` refuses one with the advice to save it as CSV.
 _MANIFESTS = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods")
-"""A workbook is meant as one, and is refused as one."""
 _DOCUMENTS = (
     *_MANIFESTS,
     *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".md", ".html", ".log"),
@@ -26,8 +31,8 @@ _DOCUMENTS = (
     *(".py", ".ipynb", ".sh", ".onnx", ".pth", ".unfinished", ":zone.identifier"),
 )
 _DOCUMENT_NAMES = ("readme", "license", "makefile", "_success")
-_COMPANIONS = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".mov", ".mp4")
-"""Cameras store a raw file, and phones a short video, beside a photo of the same name."""
+# Cameras store a raw file, and phones a short video, beside a photo of the same name.
+_RAW_OR_VIDEO = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".mov", ".mp4")
 
 logger = logging.getLogger(__name__)
 
@@ -37,16 +42,17 @@ class Input(NamedTuple):
 
     file_name: str
     path: str
+    """Empty for a vehicle that a manifest lists without a photo."""
     group: str | None = None
     columns: Mapping[str, str] = {}
     stamp: str = ""
-    """What `folders.stamp` gives, once it is known."""
+    """The file's size and version, from `folders.stamp`, once they are known."""
     fault: str = ""
     """Why it cannot be read, where that is known beforehand."""
 
 
 class Inputs(NamedTuple):
-    """Photos, the folder that their keys are relative to, and the files that are not photos."""
+    """Photos, the folder that their names are relative to, and the files that are not photos."""
 
     root: Path
     photos: list[Input]
@@ -63,16 +69,16 @@ def split_inputs(split: Split) -> Inputs:
 
 
 def find_inputs(paths: Sequence[PathLike], patterns: Sequence[str] = ()) -> Inputs:
-    """List the photos of files, folders and manifests, each once, in the order of their keys.
+    """List the photos of files, folders and manifests, each once, sorted by name.
 
-    The root comes from the paths alone, and not from what they hold: it is the folder that they
-    share, or with manifests alone the manifests'. Every file that may be a photo is listed, so
-    that one that cannot be read counts against its vehicle.
+    Every file that may be a photo is listed, so that one that cannot be read counts against its
+    vehicle. The root is the folder that the paths share (the manifests', if there is nothing
+    else), whatever they hold, so that a photo's name does not depend on the rest of the batch.
 
     Args:
         paths: local paths or fsspec URLs. A manifest describes the photos that the other paths
             hold, and adds the rest of its rows, relative to its own folder.
-        patterns: regular expressions that find the vehicle in a photo's key.
+        patterns: regular expressions that find the vehicle in a photo's name.
     """
     check_patterns(patterns)
     folders, files, manifests = [], [], []
@@ -86,101 +92,111 @@ def find_inputs(paths: Sequence[PathLike], patterns: Sequence[str] = ()) -> Inpu
                 manifests.append(read_manifest(path))
             else:
                 files.append(path)
-    places = [*folders, *(file.parent for file in files)]
-    listing = _Listing(_shared(places or [each.path.parent for each in manifests], paths))
+    parents = [*folders, *(file.parent for file in files)]
+    listing = _Listing(_common_root(parents or [each.path.parent for each in manifests], paths))
     for folder in folders:
         listing.add_folder(folder)
     for file in files:
-        listing.add(Input(listing.key(file), str(file)))
-    rows = [row for manifest in manifests for row in listing.add_rows(manifest)]
+        listing.add(Input(listing.name_of(file), str(file)))
+    for manifest in manifests:
+        listing.add_manifest(manifest)
     if not listing.photos:
         raise OrdinalRCNNError(
             f"There is no photo in {first_few(paths)}. Give photos, a folder that holds some, or "
             "a manifest that lists some."
         )
 
-    merged = Manifest(manifests[0].path, rows) if manifests else None
-    found = assign_vehicles(listing.photos, manifest=merged, patterns=patterns)
-    for note in found.warnings:
-        logger.warning(note)
-    photos = []
-    for key, photo in listing.photos.items():
-        group = found.vehicles[key]
-        photos.append(
-            photo._replace(group=None if group == key else group, columns=found.columns[key])
-        )
+    merged = Manifest(manifests[0].path, listing.rows.values()) if manifests else None
+    photos = _with_vehicles(listing.photos, merged, patterns)
+    skipped = [each for name, each in sorted(listing.skipped.items()) if name not in listing.photos]
+    return Inputs(listing.root, photos, skipped)
+
+
+def _with_vehicles(
+    photos: Mapping[str, Input], manifest: Manifest | None, patterns: Sequence[str]
+) -> list[Input]:
+    found = assign_vehicles(photos, manifest=manifest, patterns=patterns)
+    for warning in found.warnings:
+        logger.warning(warning)
+    inputs = {}
+    for name, photo in photos.items():
+        group = None if found.vehicles[name] == name else found.vehicles[name]
+        inputs[name] = photo._replace(group=group, columns=found.columns[name])
     for row in found.absent:
-        name = f"{row.vehicle} (no photo)"
-        photos.append(Input(name, "", row.vehicle, row.columns, fault=NO_FILE_NAME))
-    skipped = sorted(item for item in listing.skipped.items() if item[0] not in listing.photos)
-    return Inputs(
-        listing.root,
-        sorted({photo.file_name: photo for photo in photos}.values()),
-        [PassedOver(file_name=name, reason=reason) for name, reason in skipped],
-    )
+        name, fault = row.display_name, "its row in the manifest has no file_name"
+        inputs[name] = Input(name, "", row.vehicle, row.columns, fault=fault)
+    return [inputs[name] for name in sorted(inputs)]
 
 
 class _Listing:
-    """Photos, and the reasons for passing over other files, by their keys."""
+    """The photos, skipped files and manifest rows found so far, by their names below `root`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.photos: dict[str, Input] = {}
-        self.skipped: dict[str, str] = {}
-        self._listed: dict[str, ManifestRow] = {}
+        self.skipped: dict[str, PassedOver] = {}
+        self.rows: dict[str, ManifestRow] = {}
 
-    def key(self, path: Path) -> str:
+    def name_of(self, path: Path) -> str:
         return photo_name(path.relative_to(self.root))
 
     def add(self, photo: Input) -> None:
-        if (other := self.photos.setdefault(photo.file_name, photo)).path != photo.path:
+        other = self.photos.setdefault(photo.file_name, photo)
+        if other.path != photo.path:
             raise OrdinalRCNNError(
                 f"Two files are both called {photo.file_name}, but for their Unicode form, slashes "
                 f"or spaces: {other.path!a} and {photo.path!a}. Rename one."
             )
 
     def add_folder(self, folder: Path) -> None:
-        entries, prefix, remote = list(list_folder(folder)), self.key(folder), is_remote(folder)
-        parts = (entry.name.lower().rpartition(".") for entry in entries if not entry.skipped)
-        stems = {stem for stem, _, suffix in parts if f".{suffix}" in PHOTO_SUFFIXES}
+        entries, prefix = list(list_folder(folder)), self.name_of(folder)
+        photo_stems = set()
         for entry in entries:
-            key, path = photo_name(f"./{prefix}/{entry.name}"), folder / entry.name
-            reason = entry.skipped or _not_a_photo(entry, stems)
-            if reason and (entry.skipped or remote or not _misnamed(path)):
-                self.skipped[key + "/" * entry.name.endswith("/")] = reason
-            else:
+            stem, _, suffix = entry.name.lower().rpartition(".")
+            if not entry.skipped and f".{suffix}" in PHOTO_SUFFIXES:
+                photo_stems.add(stem)
+        for entry in entries:
+            name, path = photo_name(f"./{prefix}/{entry.name}"), folder / entry.name
+            reason = entry.skipped or _reason_to_skip(entry.name, path, photo_stems)
+            if reason:
+                if entry.name.endswith("/"):
+                    name += "/"
+                self.skipped[name] = PassedOver(file_name=name, reason=reason, code=entry.code)
+            elif name.lower().endswith(_RAW_OR_VIDEO):
                 # Pillow would take a raw file's thumbnail for the photo.
-                fault = "it is a raw file or a video" * key.lower().endswith(_COMPANIONS)
-                self.add(Input(key, str(path), stamp=entry.stamp, fault=fault))
+                fault = "it is a raw file or a video"
+                self.add(Input(name, str(path), stamp=entry.stamp, fault=fault))
+            else:
+                self.add(Input(name, str(path), stamp=entry.stamp))
 
-    def add_rows(self, manifest: Manifest) -> list[ManifestRow]:
-        """Add the photos that only the manifest names; return its rows under the photos' keys."""
-        rows = manifest.match(self.photos, self.root)
-        taken = {row.file_name for row in rows.values()}
-        left = (row for row in manifest.rows if row.file_name not in taken)
-        added = [(self._place(manifest, row), row) for row in left]
-        if added and not rows and not any(_exists(photo.path) for photo, _ in added):
+    def add_manifest(self, manifest: Manifest) -> None:
+        """Keep a manifest's rows under their photos' names, and add the photos that are new."""
+        matched = manifest.match(self.photos, self.root)
+        used = {row.file_name for row in matched.values()}
+        unmatched = [row for row in manifest.rows if row.file_name not in used]
+        new = [self._photo_of_row(manifest, row) for row in unmatched]
+        if new and not matched and not any(_exists(photo.path) for photo in new):
             raise OrdinalRCNNError(
-                f"None of the photos in {manifest.path} exists; the first would be "
-                f"{added[0][0].path}. Give their folder as well, or make the names relative to "
-                "the manifest."
+                f"None of the photos in {manifest.path} exists; the first would be {new[0].path}. "
+                "Give their folder as well, or make the names relative to the manifest."
             )
-        for photo, _ in added:
+        rows = [replace(row, file_name=name) for name, row in matched.items()]
+        for photo, row in zip(new, unmatched, strict=True):
             self.photos.setdefault(photo.file_name, photo)
-        new = []
-        for key, row in (*rows.items(), *((photo.file_name, row) for photo, row in added)):
-            row = ManifestRow(key, row.vehicle, row.columns)
-            if self._listed.setdefault(key, row) != row:
+            rows.append(replace(row, file_name=photo.file_name))
+        for row in rows:
+            if self.rows.setdefault(row.file_name, row) != row:
                 raise OrdinalRCNNError(
-                    f"{manifest.path}: {key} is listed again with other values. Keep one row."
+                    f"{manifest.path}: {row.file_name} is listed again with other values. "
+                    "Keep one row."
                 )
-            new.append(row)
-        return [*new, *manifest.photoless]
+        self.rows |= {row.display_name: row for row in manifest.photoless}
 
-    def _place(self, manifest: Manifest, row: ManifestRow) -> Input:
+    def _photo_of_row(self, manifest: Manifest, row: ManifestRow) -> Input:
+        """Look for a photo beside the manifest. One that is not there is expected in the root."""
         path = _absolute(locate_photo(manifest.path.parent, row.file_name))
-        if type(path) is type(self.root) and path.is_relative_to(self.root):
-            return Input(self.key(path), str(path))
+        if _is_below(path, self.root):
+            return Input(self.name_of(path), str(path))
         if manifest.path.parent == self.root:
             return Input(row.file_name, str(path))
         if is_outside(row.file_name) or _exists(str(path)):
@@ -188,21 +204,22 @@ class _Listing:
         return Input(row.file_name, str(self.root / row.file_name))
 
 
-def _not_a_photo(entry: Entry, photo_stems: set[str]) -> str:
-    """Return why a file's name rules it out, or "" if it may be a photo."""
-    path = entry.name.lower()
-    name = path.rpartition("/")[2]
-    if name.endswith(_DOCUMENTS) or name in _DOCUMENT_NAMES:
-        return "it is a document"
-    if name.endswith(_COMPANIONS) and path.rpartition(".")[0] in photo_stems:
-        return "it is the raw file or video of a photo beside it"
-    if name.startswith(".") and not any(suffix in name for suffix in PHOTO_SUFFIXES):
-        return "it is a hidden file"
-    return ""
-
-
-def _misnamed(path: Path) -> bool:
-    return path.suffix.lower() not in _COMPANIONS and looks_like_photo(path)
+def _reason_to_skip(name: str, path: Path, photo_stems: Container[str]) -> str:
+    """Return why a file is not a photo, or "" if it may be one."""
+    name = name.lower()
+    base = name.rpartition("/")[2]
+    if base.endswith(_DOCUMENTS) or base in _DOCUMENT_NAMES:
+        reason = "it is a document"
+    elif base.endswith(_RAW_OR_VIDEO) and name.rpartition(".")[0] in photo_stems:
+        reason = "it is the raw file or video of a photo beside it"
+    elif base.startswith(".") and not any(suffix in base for suffix in PHOTO_SUFFIXES):
+        reason = "it is a hidden file"
+    else:
+        return ""
+    # A local file's first bytes can show it to be a misnamed photo. A raw file's look like TIFF.
+    if not is_remote(path) and path.suffix.lower() not in _RAW_OR_VIDEO and looks_like_photo(path):
+        return ""
+    return reason
 
 
 def _exists(path: str) -> bool:
@@ -218,11 +235,16 @@ def _absolute(path: PathLike) -> Path:
     return path.resolve() if is_remote(path) else Path(os.path.normpath(path.absolute()))
 
 
-def _shared(folders: Sequence[Path], paths: Sequence[PathLike]) -> Path:
+def _is_below(path: Path, folder: Path) -> bool:
+    """As `is_relative_to`, but False for paths on different file systems."""
+    return type(path) is type(folder) and path.is_relative_to(folder)
+
+
+def _common_root(folders: Sequence[Path], paths: Sequence[PathLike]) -> Path:
     if not folders:
         raise OrdinalRCNNError("No input was given. Give photos, a folder or a manifest.")
     for root in (folders[0], *folders[0].parents):
-        if all(type(each) is type(root) and each.is_relative_to(root) for each in folders):
+        if all(_is_below(folder, root) for folder in folders):
             return root
     raise OrdinalRCNNError(
         f"{first_few(paths)} lie on different disks or buckets. Predict on each by itself, or list "
