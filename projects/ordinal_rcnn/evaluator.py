@@ -1,4 +1,4 @@
-"""Detectron2's COCO evaluator, with the figures of the grades."""
+"""Detectron2's COCO evaluator, extended with the metrics of grades."""
 
 import contextlib
 import copy
@@ -13,72 +13,89 @@ from detectron2.data.datasets.coco import convert_to_coco_dict
 from detectron2.evaluation import COCOEvaluator
 from detectron2.structures import Instances
 
-from .evaluation import overall_figures, score
-from .evaluation.scores import AP_FIGURES, GRADE_FIGURES
+from .evaluation import overall_metrics, score
+from .evaluation.scores import AP_METRICS, GRADE_METRICS
+from .inference.postprocess import to_detections, to_overall
 from .structures.card import ModelCard, Preprocessing
-from .structures.detections import empty_predictions, to_detections, to_overall
 from .structures.errors import OrdinalRCNNError
 from .structures.photo_prediction import PhotoPrediction
+from .structures.predictions import empty_predictions
 from .structures.storage import PathLike, write_json
 from .training.dataset_dicts import catalog_split
 from .training.torch_backend import to_arrays
 
 
 class OrdinalCOCOEvaluator(COCOEvaluator):
-    """Adds a "grades" task to `COCOEvaluator`'s results: gAP, AP_strict, MAE, QWK and more.
+    """Evaluates graded detections. `evaluate()` returns these tasks:
 
-    An "overall" task holds the figures of the photos' levels, and "segm" those of the masks.
+    - "bbox": COCO's box AP, which ignores the grades.
+    - "grades": gAP, AP_strict, MAE, QWK and the other metrics of the boxes' grades.
+    - "overall": the metrics of the whole photos' levels.
+    - "segm": the metrics of the masks, if there are any.
 
-    A figure that is undefined on the dataset is left out. With an `output_dir` it writes
-    `predictions.json`, `coco_instances_results.json` with each box's grade, and `scores.json`,
-    which also holds the confusion table.
+    A metric of ours that is undefined on the dataset is left out.
 
     Args:
         dataset_name: a dataset whose annotations carry `grade` and whose metadata carries
             `grade_names`, as `register_dataset` makes them.
-        output_dir: where to write the files.
+        output_dir: where to write `predictions.json`, `coco_instances_results.json` with each
+            box's grade, and `scores.json`, which also holds the confusion matrix.
         kwargs: `COCOEvaluator`'s other arguments.
+
+    Attributes:
+        header: the part of `predictions.json` that describes the model, for a caller that knows it.
     """
 
     def __init__(
         self, dataset_name: str, *, output_dir: PathLike | None = None, **kwargs: Any
     ) -> None:
-        self._truth = catalog_split(dataset_name)
-        if tasks := kwargs.get("tasks"):
-            kwargs["tasks"] = [task for task in tasks if task != "segm"] or None
-        ids = [record["image_id"] for record in DatasetCatalog.get(dataset_name)]
-        self._samples = dict(zip(ids, self._truth.samples, strict=True))
-        self._folder = Path(output_dir) if output_dir else None
+        self._split = catalog_split(dataset_name)
+        image_ids = [record["image_id"] for record in DatasetCatalog.get(dataset_name)]
+        self._samples = dict(zip(image_ids, self._split.samples, strict=True))
+        self._results_dir = Path(output_dir) if output_dir else None
+        # An evaluator never sees the model, so of this card only the names are real.
         self._card = ModelCard(
-            classes=list(self._truth.classes),
-            grades=list(self._truth.grades),
+            classes=list(self._split.classes),
+            grades=list(self._split.grades),
             method="unknown",
             decoder="median",
             preprocessing=Preprocessing(min_size=0, max_size=1),
             config="",
         )
-        self._header = empty_predictions(self._card, root=self._truth.root)
-        self._header.model = None
+        self.header = empty_predictions(self._card, root=self._split.root)
+        self.header.model = None
 
-        # The truth is converted afresh, under a passing name: Detectron2 would reuse the file
-        # of an earlier run, whatever has happened to the labels since.
-        truth = {"annotations": [], **convert_to_coco_dict(dataset_name)}
-        # A detection on a photo whose dirt has no box is not a false one.
-        boxed = {key for key, sample in self._samples.items() if sample.boxed}
-        truth["images"] = [image for image in truth["images"] if image["id"] in boxed]
-        truth["annotations"] = [box for box in truth["annotations"] if box["image_id"] in boxed]
-        id_map = MetadataCatalog.get(dataset_name).get("thing_dataset_id_to_contiguous_id")
+        if tasks := kwargs.get("tasks"):
+            kwargs["tasks"] = [task for task in tasks if task != "segm"] or None
+        # The ground truth is converted afresh, under a temporary dataset name. Detectron2 would
+        # reuse the JSON file of an earlier run, even if the annotations have changed since.
         with tempfile.TemporaryDirectory() as folder:
-            metadata = MetadataCatalog.get(folder).set(
-                json_file=f"{folder}/truth.json", thing_classes=list(self._truth.classes)
-            )
-            if id_map:
-                metadata.thing_dataset_id_to_contiguous_id = id_map
-            write_json(metadata.json_file, truth, indent=None)
+            self._register_ground_truth(dataset_name, folder)
             super().__init__(folder, **kwargs)
             MetadataCatalog.remove(folder)
 
+    def _register_ground_truth(self, dataset_name: str, folder: str) -> None:
+        """Write a dataset's boxes as COCO JSON in `folder`, and register it under that name."""
+        # On a photo that has a grade but no box annotations, a detection is no false positive.
+        boxed = {image_id for image_id, sample in self._samples.items() if sample.boxed}
+        gt = convert_to_coco_dict(dataset_name)
+        gt["images"] = [image for image in gt["images"] if image["id"] in boxed]
+        gt["annotations"] = [box for box in gt.get("annotations", []) if box["image_id"] in boxed]
+
+        metadata = MetadataCatalog.get(folder)
+        metadata.set(json_file=f"{folder}/gt.json", thing_classes=list(self._split.classes))
+        if id_map := MetadataCatalog.get(dataset_name).get("thing_dataset_id_to_contiguous_id"):
+            metadata.thing_dataset_id_to_contiguous_id = id_map
+        write_json(metadata.json_file, gt, indent=None)
+
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
+        """Collect the outputs of a batch.
+
+        Args:
+            inputs: dataset dicts.
+            outputs: for each, "instances" with `pred_grades` and `pred_grade_probs`, and any
+                "overall" probabilities. A "photo", the `Predictor`'s result, takes precedence.
+        """
         for record, output in zip(inputs, outputs, strict=True):
             instances = output["instances"].to("cpu")
             if not instances.has("pred_grade_probs"):
@@ -89,31 +106,32 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
             instances = instances[instances.scores.argsort(descending=True, stable=True)]
             super().process([record], [{"instances": instances}])
 
+            photo = output.get("photo") or self._to_photo_prediction(record, instances, output)
             prediction = self._predictions[-1]
-            photo = prediction["photo"] = output.get("photo") or self._entry(
-                record, instances, output
-            )
-            for result, found in zip(prediction["instances"], photo.detections, strict=True):
-                result.update(grade=found.grade, grade_probs=found.grade_probs)
-                if mask := found.segmentation or result.get("segmentation"):
-                    result["segmentation"] = found.segmentation = mask
+            prediction["photo"] = photo
+            for result, detection in zip(prediction["instances"], photo.detections, strict=True):
+                result.update(grade=detection.grade, grade_probs=detection.grade_probs)
+                if mask := detection.segmentation or result.get("segmentation"):
+                    result["segmentation"] = detection.segmentation = mask
 
-    def _entry(
+    def _to_photo_prediction(
         self, record: dict[str, Any], instances: Instances, output: dict[str, Any]
     ) -> PhotoPrediction:
-        """Describe the output of a model that Detectron2's own loop ran."""
         detections = to_detections(to_arrays(instances), self._card)
+        # Keep the model's own grades: its decoder may not be the card's.
         for detection, grade in zip(detections, instances.pred_grades.tolist(), strict=True):
-            # Only the model knows its decoder.
-            detection.grade, detection.grade_name = grade, self._truth.grades[grade]
-        sample, levels = self._samples[record["image_id"]], output.get("overall")
+            detection.grade, detection.grade_name = grade, self._split.grades[grade]
+        overall = None
+        if output.get("overall") is not None:
+            overall = to_overall(output["overall"].float().cpu().numpy(), self._card)
+        sample = self._samples[record["image_id"]]
         return PhotoPrediction(
             file_name=sample.file_name,
             group=sample.group,
             width=sample.width,
             height=sample.height,
             **record.get("quality", {}),
-            overall=None if levels is None else to_overall(levels.cpu().numpy(), self._card),
+            overall=overall,
             detections=detections,
         )
 
@@ -122,27 +140,54 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
             raise OrdinalRCNNError("`img_ids` is not supported. Register those photos as a split.")
         order = {image_id: position for position, image_id in enumerate(self._samples)}
         predictions = sorted(predictions, key=lambda prediction: order[prediction["image_id"]])
-        if self._truth.has_boxes:
-            boxed = [p for p in predictions if self._samples[p["image_id"]].boxed]
-            # pycocotools writes into the results that it is given, and prints its own table.
-            copies = [{"instances": copy.deepcopy(p["instances"])} for p in boxed]
-            for result in (result for each in copies for result in each["instances"]):
-                result.pop("segmentation", None)  # it fails on a true box that has no mask
-            with contextlib.redirect_stdout(io.StringIO()):
-                super()._eval_predictions(copies)
+        if self._split.has_boxes:
+            self._eval_boxes(predictions)
+        self._eval_grades(predictions)
+        if self._results_dir:
+            self._write_coco_results(predictions, self._results_dir / "coco_instances_results.json")
 
-        found = self._header.model_copy(update={"images": [p["photo"] for p in predictions]})
-        scores = score(self._truth, found)
-        figures = {name: scores[name] for name in (*AP_FIGURES, *GRADE_FIGURES)}
-        figures |= {f"within_{k}": share for k, share in (scores["accuracy_within"] or {}).items()}
-        self._results["grades"] = OrderedDict(
-            (name, float(value)) for name, value in figures.items() if value is not None
-        )
-        if masks := scores["masks"]:
-            self._results["segm"] = {name: x for name, x in masks.items() if x is not None}
-        self._results["overall"] = OrderedDict(overall_figures(self._truth, found))
-        if self._folder:
-            results = [result for prediction in predictions for result in prediction["instances"]]
-            write_json(self._folder / "coco_instances_results.json", results, indent=None)
-            found.save(self._folder / "predictions.json")
-            write_json(self._folder / "scores.json", scores)
+    def _eval_boxes(self, predictions: list[dict[str, Any]]) -> None:
+        """Run the stock evaluation, on copies: it changes the results that it is given."""
+        results = [
+            copy.deepcopy(result)
+            for prediction in predictions
+            if self._samples[prediction["image_id"]].boxed
+            for result in prediction["instances"]
+        ]
+        for result in results:
+            result.pop("segmentation", None)  # pycocotools fails on a gt box that has no mask
+        with contextlib.redirect_stdout(io.StringIO()):
+            super()._eval_predictions([{"instances": results}])
+
+    def _eval_grades(self, predictions: list[dict[str, Any]]) -> None:
+        """Compute the metrics of `ordinal-rcnn evaluate`, and write them with the predictions."""
+        photos = [prediction["photo"] for prediction in predictions]
+        predicted = self.header.model_copy(update={"images": photos})
+        scores = score(self._split, predicted)
+
+        metrics = {name: scores[name] for name in (*AP_METRICS, *GRADE_METRICS)}
+        for k, accuracy in (scores["accuracy_within"] or {}).items():
+            metrics[f"within_{k}"] = accuracy
+        self._results["grades"] = _defined(metrics)
+        if scores["masks"]:
+            self._results["segm"] = _defined(scores["masks"])
+        self._results["overall"] = OrderedDict(overall_metrics(self._split, predicted))
+
+        if self._results_dir:
+            predicted.save(self._results_dir / "predictions.json")
+            write_json(self._results_dir / "scores.json", scores)
+
+    def _write_coco_results(self, predictions: list[dict[str, Any]], path: Path) -> None:
+        id_map = self._metadata.get("thing_dataset_id_to_contiguous_id", {})
+        dataset_ids = {contiguous_id: dataset_id for dataset_id, contiguous_id in id_map.items()}
+        results = [
+            result | {"category_id": dataset_ids.get(result["category_id"], result["category_id"])}
+            for prediction in predictions
+            for result in prediction["instances"]
+        ]
+        write_json(path, results, indent=None)
+
+
+def _defined(metrics: dict[str, Any]) -> OrderedDict[str, float]:
+    """Keep the numbers: Detectron2's `print_csv_format` fails on None."""
+    return OrderedDict((name, float(value)) for name, value in metrics.items() if value is not None)

@@ -1,16 +1,14 @@
 import json
+import shlex
 import shutil
 
 import pytest
-import torch
 
-from ordinal_rcnn import Predictions, evaluate, register_dataset
+from ordinal_rcnn import Predictions, evaluate
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.config import parse_config
+from ordinal_rcnn.commands.compare import compare
 from ordinal_rcnn.datasets.synthetic import synthesize
-from ordinal_rcnn.training.checkpoint import load_model
-from ordinal_rcnn.training.compare.shared_detector import pool_regions
-from tests.training.builders import TINY_VIT, start, wait_for
+from tests.training.builders import start, wait_for
 
 FULL = ("--methods", "corn", "flat", "--seeds", "2")
 
@@ -50,7 +48,7 @@ def full(trained, tmp_path_factory):
     return output
 
 
-def test_flat_is_scored_both_ways_beside_the_simple_graders(full):
+def test_flat_is_scored_both_ways_beside_the_trivial_baselines(full):
     rows = rows_of(full)
     assert list(rows) == ["corn", "flat_pooled", "flat_stock", "size_only", "constant"]
     assert comparison_in(full)["baseline"] == "flat_pooled"
@@ -61,14 +59,14 @@ def test_flat_is_scored_both_ways_beside_the_simple_graders(full):
     assert found and all(max(one.grade_probs) == 1 for one in found)
 
 
-def test_the_figures_are_those_of_evaluate(trained, full):
+def test_the_metrics_are_those_of_evaluate(trained, full):
     rows = rows_of(full)
     files = sorted(full.glob("corn/seed*/inference/*/predictions.json"))
     expected = [evaluate(trained.spec, "val", file, resamples=0)["gAP50"] for file in files]
-    figure = rows["corn"]["figures"]["gAP50"]
-    assert expected[0] != expected[1] and figure["by_seed"] == pytest.approx(expected)
-    assert figure["deviation"] == pytest.approx(abs(expected[0] - expected[1]) / 2**0.5)
-    gain = figure["value"] - rows["flat_pooled"]["figures"]["gAP50"]["value"]
+    metric = rows["corn"]["figures"]["gAP50"]
+    assert expected[0] != expected[1] and metric["by_seed"] == pytest.approx(expected)
+    assert metric["deviation"] == pytest.approx(abs(expected[0] - expected[1]) / 2**0.5)
+    gain = metric["value"] - rows["flat_pooled"]["figures"]["gAP50"]["value"]
     assert rows["corn"]["difference"]["gAP50"]["value"] == pytest.approx(gain)
 
 
@@ -79,7 +77,7 @@ def test_runs_of_another_config_are_not_reused(trained, full, capsys):
 
 def test_the_page_shows_the_rows_and_their_plots(full, open_page):
     page = open_page(full / "comparison.html")
-    assert page.locator("#figures tbody th").all_inner_texts() == list(rows_of(full))
+    assert page.locator("#metrics tbody th").all_inner_texts() == list(rows_of(full))
     assert "no clear difference" in page.locator("#differences").inner_text()
     assert page.locator("figure svg, figure img").count() >= 2
 
@@ -95,20 +93,25 @@ def test_any_key_can_be_swept_and_a_plain_run_is_picked_up(trained, tmp_path):
     assert stamps(kept, "model_final.pth") == before
 
 
-def test_the_quick_mode_changes_only_the_grades(trained, tmp_path, capsys):
-    quick = ("--quick", "--weights", trained.weights, "--head-steps", 5, "--seeds", 2)
-    command = words(trained.spec, tmp_path, *quick, "--methods", "softmax", "ord2seq")
-    assert main(command) == 0
-    assert "The detector was shared" in capsys.readouterr().out
-    files = list(tmp_path.glob("heads/*/seed*/predictions.json"))
-    found = [[x for photo in Predictions.load(f).images for x in photo.detections] for f in files]
-    assert len({str([(x.bbox, x.score) for x in run]) for run in found}) == 1
-    assert len({str([x.grade_probs for x in run]) for run in found}) == 4
+def test_python_takes_a_grid_and_records_the_command_that_repeats_it(trained, tmp_path):
+    sweep = {"SOLVER.MAX_ITER": [1, 2], "MODEL.PHOTO_HEAD.ENABLED": [-1]}
+    result = compare(
+        config_file="ordinal_rcnn_instant",
+        dataset=trained.spec,
+        output=tmp_path,
+        methods="softmax",
+        seeds=1,
+        sweep=sweep,
+        opts=["SOLVER.WARMUP_ITERS", -1],
+    )
+    assert result.comparison == comparison_in(tmp_path)
+    names = [f"softmax,MAX_ITER={count},ENABLED=-1" for count in (1, 2)]
+    assert list(rows_of(tmp_path))[:2] == names
 
-    heads = stamps(tmp_path, "head.pth")
-    assert main([*command, "regression"]) == 0
-    assert heads.items() < stamps(tmp_path, "head.pth").items()
-    assert "regression" in rows_of(tmp_path)
+    before = stamps(tmp_path, "model_final.pth")
+    assert main(shlex.split(result.comparison["command"])[1:]) == 0
+    assert stamps(tmp_path, "model_final.pth") == before
+    assert comparison_in(tmp_path)["command"] == result.comparison["command"]
 
 
 @pytest.mark.parametrize(
@@ -118,11 +121,14 @@ def test_the_quick_mode_changes_only_the_grades(trained, tmp_path, capsys):
         ("--methods corn SOLVER.BASE_RL 1", "Did you mean 'SOLVER.BASE_LR'"),
         ("--sweep SOLVER.BASE_RL 1 2", "Unknown config key SOLVER.BASE_RL"),
         ("--sweep MODEL.ORDINAL_HEAD.DECODER median middle", "DECODER is 'middle'"),
-        ("--methods sord --sweep MODEL.ORDINAL_HEAD.SORD.SHARPNESS 1 0", "SHARPNESS is 0"),
-        ("--methods corn --sweep MODEL.ORDINAL_HEAD.SORD.SHARPNESS 1 2", "no effect on corn"),
+        ("--methods sord --sweep MODEL.ORDINAL_HEAD.SORD.GRADE_VALUES [1,2,4] [1,2]", "3 rising"),
+        ("--methods corn --sweep MODEL.ORDINAL_HEAD.ORD2SEQ.DIM 8 16", "no effect on corn"),
         ("--methods corn --baseline sord", "no row"),
-        ("--quick --methods corn flat", "no grade head"),
-        ("--quick --sweep SOLVER.BASE_LR 1 2", "belongs to the detector"),
+        ("--sweep SOLVER.BASE_LR 1 --sweep SOLVER.BASE_LR 2", "--sweep SOLVER.BASE_LR once"),
+        ("--sweep SOLVER.BASE_LR SOLVER.MAX_ITER 2", "followed by its values"),
+        ("--sweep SOLVER.BASE_LR 1 2 OUTPUT_DIR here", "Leave out OUTPUT_DIR"),
+        ("--methods corn TRACKER mlflow SOLVER.BASE_RL 1", "Unknown config key"),
+        ("--score-threshold 0.01", "0.05 to 1"),
         ("--seeds 0", "1 or more"),
     ],
 )
@@ -132,34 +138,11 @@ def test_a_fault_is_refused_before_the_first_run(trained, tmp_path, capsys, flag
     assert not list(tmp_path.iterdir())
 
 
-def test_the_quick_mode_pools_in_full_precision_whatever_training_did(trained):
-    model, card = load_model(trained.weights, "cpu")
-    cfg, pooled = parse_config(card.config), []
-    register_dataset(trained.spec)
-    for mixed in (False, True):
-        cfg.SOLVER.AMP.ENABLED = mixed
-        pooled.append(pool_regions(model, cfg, steps=1))
-    assert all(map(torch.equal, *pooled))
-    assert not torch.equal(pooled[1].boxes, pooled[1].boxes.bfloat16().float())
-
-
-@pytest.mark.parametrize("flags", ["", "--quick --head-steps 2"])
-def test_mixed_labels_are_compared(tmp_path, flags):
+def test_mixed_labels_are_compared(tmp_path):
     counts = {"train": 16, "val": 8}
     spec = synthesize(tmp_path / "data", counts=counts, size=(128, 96), boxed_share=0.5)
-    rest = f"--seeds 1 {flags} --methods corn SOLVER.MAX_ITER 2".split()
+    rest = ["--seeds", "1", "--methods", "corn", "SOLVER.MAX_ITER", "2"]
     assert main(words(spec, tmp_path, *rest)) == 0
-    figures = rows_of(tmp_path)["corn"]["figures"]
-    assert figures["overall_MAE"]["value"] > 0 and figures["gAP50"]["value"] is not None
+    metrics = rows_of(tmp_path)["corn"]["figures"]
+    assert metrics["overall_MAE"]["value"] > 0 and metrics["gAP50"]["value"] is not None
     assert "constant_level" in rows_of(tmp_path)
-
-
-def test_the_quick_mode_shares_a_detector_on_a_transformer(tmp_path):
-    counts = {"train": 8, "val": 4}
-    spec = synthesize(tmp_path / "data", counts=counts, size=(128, 96), boxed_share=0.5)
-    quick = "--config-file ordinal_rcnn_vehicles --seeds 1 --quick --head-steps 2 --methods"
-    keys = *TINY_VIT, "SOLVER.MAX_ITER", 2, "DATALOADER.FEATURE_CACHE.DIR", tmp_path / "cache"
-    assert main(words(spec, tmp_path, *quick.split(), "corn", "softmax", *keys)) == 0
-    rows = rows_of(tmp_path)
-    assert rows["corn"]["figures"]["AP50"]["value"] == rows["softmax"]["figures"]["AP50"]["value"]
-    assert len({x.read_text() for x in tmp_path.glob("heads/*/seed*/predictions.json")}) == 2

@@ -1,18 +1,17 @@
 from ordinal_rcnn.evaluation.comparison import Entry, compare_entries
-from ordinal_rcnn.report.comparison_page import write_comparison
-from ordinal_rcnn.report.comparison_text import format_comparison
+from ordinal_rcnn.report.comparison import format_comparison, write_comparison
 from tests.evaluation.builders import graded_photos
 
 
 def test_methods_are_compared_by_their_grades_of_whole_photos(tmp_path):
-    true, entries = [0, 1, 2, 3] * 15, []
+    levels, entries = [0, 1, 2, 3] * 15, []
     for name, wrong in (("poor", 30), ("good", 3)):
         entries.append(Entry(name, {}, {"method": name}))
         for seed in range(3):
-            truth, predictions = graded_photos(true, [2] * (wrong + seed) + true[wrong + seed :])
+            gt, predictions = graded_photos(levels, [2] * (wrong + seed) + levels[wrong + seed :])
             predictions.save(path := tmp_path / f"{name}{seed}.json")
             entries[-1].predictions[seed] = path
-    result = compare_entries(truth, entries, "poor") | {"shared_detector": None, "command": None}
+    result = compare_entries(gt, entries, "poor") | {"command": None}
     rows = {row["name"]: row for row in result["rows"]}
     assert rows["constant_level"]["figures"]["overall_QWK"]["by_seed"] == [0, 0, 0]
     verdicts = "overall_QWK against poor. Better: good. Worse: constant_level."

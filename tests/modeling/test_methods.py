@@ -127,17 +127,6 @@ def test_a_separable_problem_with_a_rare_middle_grade_is_learned(name):
 
 
 @every_method
-def test_balancing_weighs_a_rare_grade_as_its_count_says(name):
-    counts = [[80, 20, 1], [10, 10, 10]]
-    balanced = make_head(name, 3, GRADE_COUNTS=counts, BALANCE=1)
-    plain = make_head(name, 3, GRADE_COUNTS=counts)
-    (maps, boxes, _), classes, grades = regions(3), torch.zeros(3, dtype=int), torch.arange(3)
-    repeats = torch.tensor([0] + [1] * 4 + [2] * 8)  # a count under 10 weighs as 10 does
-    batch = maps, boxes, classes, grades
-    torch.testing.assert_close(balanced.loss(*batch), plain.loss(*(x[repeats] for x in batch)))
-
-
-@every_method
 def test_the_loss_weight_scales_the_loss(name):
     batch = *regions(4), torch.arange(4)
     weighted = make_head(name, LOSS_WEIGHT=2.5).loss(*batch)

@@ -71,7 +71,8 @@ def test_the_decoder_reads_every_cell_of_the_map():
     assert maps.grad.abs().sum(1).all()
 
 
-@pytest.mark.parametrize("keys", [{"ORD2SEQ__NUM_HEADS": 3}, {"ORD2SEQ__MASK_ALPHA": 2}])
-def test_bad_settings_are_refused(keys):
-    with pytest.raises(OrdinalRCNNError, match="ORD2SEQ"):
-        b.make_head("ord2seq", **keys)
+def test_bad_settings_are_refused():
+    with pytest.raises(OrdinalRCNNError, match=r"ORD2SEQ, .*num_heads 3"):
+        b.make_head("ord2seq", ORD2SEQ__NUM_HEADS=3)
+    with pytest.raises(OrdinalRCNNError, match="mask_alpha is 2"):
+        make(3, mask_alpha=2)

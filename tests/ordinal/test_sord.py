@@ -16,10 +16,8 @@ def test_golden_target():
 
 @pytest.mark.parametrize(("k", "sharpness"), [(2, 1.0), (3, 0.5), (8, 3.0)])
 def test_agrees_with_dlordinal(k, sharpness):
-    sord = b.make_head("sord", k, SORD__SHARPNESS=sharpness).method
     logits, grades = b.random_logits(k, k)
     expected = dlordinal.SORDLoss(sharpness, k, grades)(logits, grades).item()
-    assert b.mean_loss(sord, logits, grades) == pytest.approx(expected, rel=1e-5)
     assert SORDLoss(sharpness=sharpness)(logits, grades).item() == pytest.approx(expected, rel=1e-5)
 
 
@@ -32,21 +30,29 @@ def test_agrees_with_dlordinal(k, sharpness):
     ],
 )
 def test_distances_between_uneven_values(distance, from_the_middle):
-    sord = b.make_head("sord", 3, SORD__DISTANCE=distance, SORD__GRADE_VALUES="[1, 2, 8]").method
-    torch.testing.assert_close(sord.targets[1], (-1.0 * torch.tensor(from_the_middle)).softmax(0))
+    labels = SORDLoss(distance=distance, grade_values=[1, 2, 8]).soft_labels(3).float()
+    torch.testing.assert_close(labels[1], (-1.0 * torch.tensor(from_the_middle)).softmax(0))
+
+
+def test_the_registered_method_has_the_same_loss_and_reads_the_config():
+    sord = b.make_head("sord", 3, SORD__GRADE_VALUES="[1, 2, 8]").method
+    logits, grades = b.random_logits(3, 3)
+    expected = SORDLoss(grade_values=[1, 2, 8])(logits, grades).item()
+    assert b.mean_loss(sord, logits, grades) == pytest.approx(expected)
+    with pytest.raises(OrdinalRCNNError, match=r"ORDINAL_HEAD\.SORD, .*Give 3 rising numbers"):
+        b.make_head("sord", 3, SORD__GRADE_VALUES=[1, 2])
 
 
 @pytest.mark.parametrize(
-    ("keys", "message"),
+    ("arguments", "message"),
     [
-        ({"SORD__DISTANCE": "square"}, "Did you mean 'squared'"),
-        ({"SORD__SHARPNESS": 0}, "above 0"),
-        ({"SORD__GRADE_VALUES": [1, 2]}, "Give 3 rising numbers"),
-        ({"SORD__GRADE_VALUES": [1, 3, 2]}, "Give 3 rising numbers"),
-        ({"SORD__GRADE_VALUES": ["a", "b", "c"]}, "Give 3 rising numbers"),
-        ({"SORD__GRADE_VALUES": [0, 1, 2], "SORD__DISTANCE": "squared_log"}, "numbers above 0"),
+        ({"distance": "square"}, "Did you mean 'squared'"),
+        ({"sharpness": 0}, "above 0"),
+        ({"grade_values": [1, 3, 2]}, "Give 3 rising numbers"),
+        ({"grade_values": ["a", "b", "c"]}, "Give 3 rising numbers"),
+        ({"grade_values": [0, 1, 2], "distance": "squared_log"}, "numbers above 0"),
     ],
 )
-def test_bad_settings_are_refused(keys, message):
-    with pytest.raises(OrdinalRCNNError, match=f"MODEL.ORDINAL_HEAD.SORD.*{message}"):
-        b.make_head("sord", 3, **keys)
+def test_bad_arguments_are_refused(arguments, message):
+    with pytest.raises(OrdinalRCNNError, match=message):
+        SORDLoss(**arguments)(*b.random_logits(3, 3))

@@ -65,8 +65,8 @@ def unbroken(spec, tmp_path_factory):
 
 def test_the_ranks_end_equal_though_one_had_no_foreground(unbroken):
     first, second = (torch.load(unbroken / f"{rank}.pt") for rank in (0, 1))
-    steps = zip(first["foreground"], second["foreground"], strict=True)
-    assert any((a == 0) != (b == 0) for a, b in steps)
+    iterations = zip(first["foreground"], second["foreground"], strict=True)
+    assert any((a == 0) != (b == 0) for a, b in iterations)
     torch.testing.assert_close(first["model"], second["model"], rtol=0, atol=0)
     torch.testing.assert_close(first["model"], weights_of(unbroken / "model_final.pth"))
 

@@ -6,14 +6,14 @@ from detectron2.structures import Boxes, BoxMode, Instances
 from ordinal_rcnn import OrdinalCOCOEvaluator
 from ordinal_rcnn.structures.storage import read_json
 
-TRUTH = [[(0, 0), (20, 2), (40, -1)], [(0, 1), (20, 0), (40, 0)]]  # (x, grade) on each photo
-FOUND = [  # (score, x, grade)
+GT = [[(0, 0), (20, 2), (40, -1)], [(0, 1), (20, 0), (40, 0)]]  # (x, grade) on each photo
+PREDICTED = [  # (score, x, grade)
     [(0.9, 0, 0), (0.8, 1, 1), (0.7, 40, 2), (0.6, 20, 1)],
     [(0.55, 60, 2), (0.4, 20, 2), (0.3, 0, 1)],
 ]
 
 
-def score(truth, found, folder=None):
+def score(gt, predicted, folder=None, **metadata):
     dicts = [
         {
             "file_name": f"{n}.jpg",
@@ -26,14 +26,17 @@ def score(truth, found, folder=None):
                 for x, grade in boxes
             ],
         }
-        for n, boxes in enumerate(truth)
+        for n, boxes in enumerate(gt)
     ]
     DatasetCatalog.pop("golden", None)
     DatasetCatalog.register("golden", lambda: dicts)
-    MetadataCatalog.get("golden").set(thing_classes=["mud"], grade_names=["a", "b", "c"])
+    MetadataCatalog.pop("golden", None)
+    MetadataCatalog.get("golden").set(
+        thing_classes=["mud"], grade_names=["a", "b", "c"], **metadata
+    )
     evaluator = OrdinalCOCOEvaluator("golden", output_dir=folder)
     evaluator.reset()
-    for record, rows in zip(dicts, found, strict=True):
+    for record, rows in zip(dicts, predicted, strict=True):
         scores, x, grades = torch.tensor(rows).reshape(-1, 3).unbind(1)
         instances = Instances(
             (20, 100),
@@ -47,12 +50,12 @@ def score(truth, found, folder=None):
     return evaluator.evaluate()
 
 
-def perfect(truth):
-    return [[(0.9, x, max(grade, 0)) for x, grade in boxes] for boxes in truth]
+def perfect(gt):
+    return [[(0.9, x, max(grade, 0)) for x, grade in boxes] for boxes in gt]
 
 
 def test_the_golden_value(tmp_path):
-    results = score(TRUTH, FOUND, tmp_path)
+    results = score(GT, PREDICTED, tmp_path)
     assert results["bbox"]["AP50"] == pytest.approx(65.417, abs=1e-3)
     assert results["grades"]["gAP50"] == pytest.approx(42.362, abs=1e-3)
     assert results["grades"]["AP"] == pytest.approx(results["bbox"]["AP"])
@@ -63,15 +66,21 @@ def test_the_golden_value(tmp_path):
 
 
 def test_perfect_boxes_score_100_with_ids_from_0_and_after_the_labels_change(tmp_path):
-    for truth in (TRUTH, [[(55, 1)], [(70, 2)]]):
-        results = score(truth, perfect(truth), tmp_path)
+    for gt in (GT, [[(55, 1)], [(70, 2)]]):
+        results = score(gt, perfect(gt), tmp_path)
         assert (results["bbox"]["AP"], results["grades"]["gAP"]) == pytest.approx((100, 100))
 
 
 def test_no_detections_score_0_in_strict_json(tmp_path):
-    assert score(TRUTH, [[], []], tmp_path)["grades"]["gAP"] == 0
+    assert score(GT, [[], []], tmp_path)["grades"]["gAP"] == 0
     assert read_json(tmp_path / "scores.json")["MAE"] is None
 
 
 def test_a_split_of_clean_photos_has_no_gap():
-    assert "gAP" not in score([[], []], FOUND)["grades"]
+    assert "gAP" not in score([[], []], PREDICTED)["grades"]
+
+
+def test_the_results_file_has_the_datasets_own_category_ids(tmp_path):
+    results = score(GT, perfect(GT), tmp_path, thing_dataset_id_to_contiguous_id={7: 0})
+    assert results["bbox"]["AP"] == pytest.approx(100)
+    assert {x["category_id"] for x in read_json(tmp_path / "coco_instances_results.json")} == {7}

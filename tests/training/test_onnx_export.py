@@ -6,7 +6,7 @@ from detectron2.modeling import build_model
 from PIL import Image
 
 from ordinal_rcnn import OrdinalRCNNError, load_predictor
-from ordinal_rcnn.inference.onnx_backend import OnnxBackend
+from ordinal_rcnn.inference.backends import OnnxBackend
 from ordinal_rcnn.modeling.methods import METHODS
 from ordinal_rcnn.structures.calibration import Calibration
 from ordinal_rcnn.structures.detections import Detections
@@ -17,15 +17,15 @@ from ordinal_rcnn.training.quantization import quantize
 from ordinal_rcnn.training.torch_backend import TorchBackend
 from tests.training.builders import instant_config
 
-# One level of the pyramid traces three times as fast.
-ONE_LEVEL = (
+# A pyramid of one stage traces three times as fast.
+ONE_STAGE = (
     *("MODEL.ROI_HEADS.IN_FEATURES", ["p3"], "MODEL.RPN.IN_FEATURES", ["p3"]),
     *("MODEL.ANCHOR_GENERATOR.SIZES", [[32]]),
 )
-FLAT = (*ONE_LEVEL, "MODEL.ROI_HEADS.NAME", "FlatROIHeads")
+FLAT = (*ONE_STAGE, "MODEL.ROI_HEADS.NAME", "FlatROIHeads")
 MIXED = ("MODEL.META_ARCHITECTURE", "OrdinalRCNN", "MODEL.PHOTO_HEAD.ENABLED", 1)
 MODELS = {
-    **{name: (*ONE_LEVEL, "MODEL.ORDINAL_HEAD.METHOD", name) for name in sorted(METHODS)},
+    **{name: (*ONE_STAGE, "MODEL.ORDINAL_HEAD.METHOD", name) for name in sorted(METHODS)},
     "pooled flat": FLAT,
     "stock flat": (*FLAT, "MODEL.FLAT_HEAD.POOLED", False),
     "whole photo": (
@@ -34,7 +34,7 @@ MODELS = {
     ),
     "photo grades alone": (*MIXED, "MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
     "DINOv3 with a photo head": (
-        *(*MIXED, *ONE_LEVEL, "MODEL.BACKBONE.NAME", "build_timm_vit_backbone"),
+        *(*MIXED, *ONE_STAGE, "MODEL.BACKBONE.NAME", "build_timm_vit_backbone"),
         *("MODEL.TIMM.NAME", "vit_small_patch16_dinov3", "MODEL.VIT.BLOCKS", [1]),
     ),
     "stock RPN, BGR, no cap reached": (
@@ -76,7 +76,7 @@ def test_an_export_equals_torch_at_other_sizes(tmp_path, name):
 
 
 def test_the_calibration_travels_and_the_threshold_is_free(tmp_path):
-    backend = backend_of(*ONE_LEVEL)
+    backend = backend_of(*ONE_STAGE)
     backend.card.calibration = Calibration(temperature=2, coverage=0.9, cutoffs=[0.1] * 3)
     with torch.no_grad():
         backend.model.roi_heads.box_predictor.cls_score.bias[-1] += 4
@@ -98,7 +98,7 @@ def test_the_calibration_travels_and_the_threshold_is_free(tmp_path):
 
 @pytest.mark.parametrize("fault", ["old opset", "frozen count", "other grades"])
 def test_a_wrong_export_is_refused_and_replaces_nothing(tmp_path, monkeypatch, fault):
-    backend = backend_of(*ONE_LEVEL)
+    backend = backend_of(*ONE_STAGE)
     changes = {
         "frozen count": lambda probs: probs.reshape(len(probs), 3),
         "other grades": lambda probs: probs.flip(1) if torch.jit.is_tracing() else probs,
@@ -114,7 +114,7 @@ def test_a_wrong_export_is_refused_and_replaces_nothing(tmp_path, monkeypatch, f
 
 
 def test_an_operator_that_onnx_lacks_is_named(tmp_path):
-    backend = backend_of(*ONE_LEVEL)
+    backend = backend_of(*ONE_STAGE)
     backend.model.roi_heads.grade_head.register_forward_hook(lambda *a: a[2].cumprod(1))
     with pytest.raises(OrdinalRCNNError, match="cumprod"):
         export_onnx(backend, tmp_path / "m.onnx")
@@ -122,17 +122,21 @@ def test_an_operator_that_onnx_lacks_is_named(tmp_path):
 
 @pytest.mark.parametrize("field", Detections._fields)
 def test_agreement_ignores_order_and_sees_every_field(field):
-    raw = Detections(
+    detections = Detections(
         np.eye(4) * 9, np.linspace(0, 1, 4), np.arange(4), np.eye(4), np.ones((4, 2, 2))
     )
-    assert agreement(raw, raw.select(np.array([3, 1, 0, 2]))) == 1
-    assert agreement(raw, raw.select(np.array([3, 1]))) == 0.5
-    assert agreement(raw, raw._replace(**{field: getattr(raw, field) + 0.5})) == 0
-    assert agreement(raw, raw._replace(**{field: getattr(raw, field)[:0]})) == 0
+    assert agreement(detections, detections.select(np.array([3, 1, 0, 2]))) == 1
+    assert agreement(detections, detections.select(np.array([3, 1]))) == 0.5
+    assert (
+        agreement(detections, detections._replace(**{field: getattr(detections, field) + 0.5})) == 0
+    )
+    assert (
+        agreement(detections, detections._replace(**{field: getattr(detections, field)[:0]})) == 0
+    )
 
 
 def test_a_bgr_model_is_given_bgr_and_keeps_its_own_threshold():
-    rgb, bgr = backend_of(*ONE_LEVEL), backend_of(*ONE_LEVEL, "INPUT.FORMAT", "BGR")
+    rgb, bgr = backend_of(*ONE_STAGE), backend_of(*ONE_STAGE, "INPUT.FORMAT", "BGR")
     image = noise(64, 48) // np.uint8([1, 2, 8])
     assert (
         agreement(
@@ -146,9 +150,11 @@ def test_a_bgr_model_is_given_bgr_and_keeps_its_own_threshold():
 
 def test_given_boxes_get_the_grades_that_they_got_when_found():
     backend, image = backend_of(), noise(128, 96)
-    raw = backend.detect(image, 0).detections
-    assert raw.grade_probs.std(0).min() > 1e-3
-    assert backend.grade(image, raw.boxes, raw.classes) == pytest.approx(raw.grade_probs, abs=1e-5)
+    detections = backend.detect(image, 0).detections
+    assert detections.grade_probs.std(0).min() > 1e-3
+    assert backend.grade(image, detections.boxes, detections.classes) == pytest.approx(
+        detections.grade_probs, abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -157,34 +163,36 @@ def test_given_boxes_get_the_grades_that_they_got_when_found():
 )
 def test_each_kind_of_backbone_is_quantised(tmp_path, backbone, name, operator):
     kind = "MODEL.BACKBONE.NAME", f"build_timm_{backbone}_backbone", "MODEL.TIMM.NAME", name
-    backend = backend_of(*MIXED, *ONE_LEVEL, *kind, "MODEL.VIT.NECK_DIM", 16)
+    backend = backend_of(*MIXED, *ONE_STAGE, *kind, "MODEL.VIT.NECK_DIM", 16)
     if backbone == "vit":
         backend.model.backbone.neck.scale.fill_(1)  # which a first training batch would set
     export_onnx(backend, tmp_path / "float.onnx")
     quantize(tmp_path / "float.onnx", tmp_path / "int8.onnx", [noise(96, 64)])
     assert operator in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
-    exact, rough = (
+    exact, quantized = (
         OnnxBackend(tmp_path / f"{x}.onnx", 1).detect(noise(96, 64), 0) for x in ("float", "int8")
     )
-    assert rough.overall == pytest.approx(exact.overall, abs=0.1)
+    assert quantized.overall == pytest.approx(exact.overall, abs=0.1)
 
 
 @pytest.mark.parametrize(("backbone", "width"), [("map", 256), ("fpn", 8)])
 def test_a_mobilenet_and_the_grades_stay_in_float(tmp_path, backbone, width):
     kind = "MODEL.BACKBONE.NAME", f"build_timm_{backbone}_backbone"
     heads = "MODEL.ROI_BOX_HEAD.FC_DIM", width, "MODEL.ORDINAL_HEAD.FC_DIM", 300
-    backend = backend_of(*ONE_LEVEL, *kind, "MODEL.TIMM.NAME", "test_efficientnet", *heads)
+    backend = backend_of(*ONE_STAGE, *kind, "MODEL.TIMM.NAME", "test_efficientnet", *heads)
     export_onnx(backend, tmp_path / "float.onnx")
     quantize(tmp_path / "float.onnx", tmp_path / "int8.onnx", [noise(96, 64)])
     weights = onnx.load(tmp_path / "int8.onnx").graph.initializer
-    rough = [x.dims for x in weights if x.data_type == onnx.TensorProto.INT8 and len(x.dims) > 1]
-    assert rough
-    assert not [shape for shape in rough if shape[0] == 300 or shape[1] == 1]
+    quantized = [
+        x.dims for x in weights if x.data_type == onnx.TensorProto.INT8 and len(x.dims) > 1
+    ]
+    assert quantized
+    assert not [shape for shape in quantized if shape[0] == 300 or shape[1] == 1]
 
 
 def test_a_layer_whose_input_has_a_few_huge_tokens_stays_in_float(tmp_path):
     kind = "MODEL.BACKBONE.NAME", "build_timm_vit_backbone", "MODEL.TIMM.NAME", "test_vit"
-    backend = backend_of(*ONE_LEVEL, *kind)
+    backend = backend_of(*ONE_STAGE, *kind)
     widened = backend.model.backbone.bottom_up.network.blocks[1].mlp.fc1
     widened.register_forward_hook(
         lambda _, __, x: x * (1 + 300 * (torch.arange(x.shape[1]) == 0)[:, None])

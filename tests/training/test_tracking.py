@@ -11,18 +11,18 @@ from detectron2.engine import TrainerBase
 from ordinal_rcnn.datasets.synthetic import synthesize
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.training import tracking
-from ordinal_rcnn.training.tracking import Tracking
+from ordinal_rcnn.training.tracking import TrackerHook
 from tests.training.builders import scores_of, train
 
 
-class Counting(TrainerBase):
-    """Its loss is its step."""
+class FakeTrainer(TrainerBase):
+    """A trainer whose loss is its iteration."""
 
     def __init__(self, tracker, folder, crash_at=None):
         super().__init__()
         self.cfg = CfgNode({"OUTPUT_DIR": str(folder / "run7"), "SOLVER": {"BASE_LR": 0.25}})
         self.crash_at = crash_at
-        self.register_hooks([Tracking(tracker)])
+        self.register_hooks([TrackerHook(tracker)])
 
     def run_step(self):
         if self.iter == self.crash_at:
@@ -47,11 +47,11 @@ def local(tmp_path, monkeypatch):
 def test_a_crashed_run_is_resumed_in_mlflow(tmp_path):
     client = pytest.importorskip("mlflow").MlflowClient()
     with pytest.raises(FloatingPointError):
-        Counting("mlflow", tmp_path, crash_at=25).train(0, 50)
+        FakeTrainer("mlflow", tmp_path, crash_at=25).train(0, 50)
     experiments = [client.get_experiment_by_name("ordinal-rcnn").experiment_id]
     assert [run.info.status for run in client.search_runs(experiments)] == ["FAILED"]
 
-    Counting("mlflow", tmp_path).train(20, 50)
+    FakeTrainer("mlflow", tmp_path).train(20, 50)
     (run,) = client.search_runs(experiments)
     assert (run.info.status, run.info.run_name) == ("FINISHED", "run7")
     assert run.data.params == {"SOLVER.BASE_LR": "0.25"}
@@ -59,12 +59,12 @@ def test_a_crashed_run_is_resumed_in_mlflow(tmp_path):
     history = client.get_metric_history(run.info.run_id, "loss")
     assert sorted((x.step, x.value) for x in history) == [(n, n) for n in (19, 24, 39, 49)]
 
-    Counting("mlflow", tmp_path).train(0, 1)
+    FakeTrainer("mlflow", tmp_path).train(0, 1)
     assert len(client.search_runs(experiments)) == 2
 
     (tmp_path / "run7/tracking.json").write_text('{"mlflow": "gone"}', encoding="utf-8")
     with pytest.raises(OrdinalRCNNError, match=r"Cannot log to mlflow.*delete .*tracking\.json"):
-        Counting("mlflow", tmp_path).train(20, 50)
+        FakeTrainer("mlflow", tmp_path).train(20, 50)
 
 
 def test_a_real_training_logs_its_config_losses_and_scores(tmp_path):
@@ -84,7 +84,7 @@ def test_an_offline_run_in_wandb(tmp_path):
     from wandb.proto.wandb_internal_pb2 import Record
 
     try:
-        Counting("wandb", tmp_path).train(0, 50)
+        FakeTrainer("wandb", tmp_path).train(0, 50)
     finally:
         wandb.teardown()
     (file,) = tmp_path.glob("run7/wandb/offline-run-*/*.wandb")
@@ -116,7 +116,7 @@ def test_a_tracker_that_is_lost_does_not_end_the_training(tmp_path, monkeypatch,
         finish = log
 
     monkeypatch.setitem(tracking._TRACKERS, "mlflow", Lost)
-    trainer = Counting("mlflow", tmp_path)
+    trainer = FakeTrainer("mlflow", tmp_path)
     trainer.train(0, 50)
     (warning,) = [x.getMessage() for x in caplog.records if x.levelno == logging.WARNING]
     assert trainer.iter == 50 and "no route" in warning
@@ -132,13 +132,13 @@ def test_telemetry_is_off_before_the_import(monkeypatch, name, switch, off):
     monkeypatch.setattr(
         tracking, "import_extra", lambda *_: seen.append(tracking.os.getenv(switch))
     )
-    Tracking(name)
+    TrackerHook(name)
     assert seen == [off]
 
 
 def test_an_unknown_or_missing_tracker_is_refused(monkeypatch):
     with pytest.raises(OrdinalRCNNError, match=r"TRACKER is 'mlfow'.*mlflow"):
-        Tracking("mlfow")
+        TrackerHook("mlfow")
     monkeypatch.setitem(sys.modules, "wandb", None)
     with pytest.raises(OrdinalRCNNError, match=r"pip install .*\[wandb\]"):
-        Tracking("wandb")
+        TrackerHook("wandb")

@@ -86,8 +86,8 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(trained, tmp_path
 
 
 def test_the_best_model_outlives_a_resume_and_a_worse_score(trained, tmp_path, monkeypatch):
-    def run(*figures):
-        results = iter(figures)
+    def run(*gaps):
+        results = iter(gaps)
         monkeypatch.setattr(
             OrdinalTrainer, "_validate", lambda *_: {"val": {"grades": {"gAP": next(results)}}}
         )
@@ -95,7 +95,7 @@ def test_the_best_model_outlives_a_resume_and_a_worse_score(trained, tmp_path, m
         runs.train(runs.set_up("ordinal_rcnn_instant", trained.spec, overrides), resume=True)
 
     with pytest.raises(StopIteration):
-        run(90.0)  # dies in the second validation, after the checkpoint of step 5
+        run(90.0)  # dies in the second validation, after the checkpoint of iteration 5
     assert (tmp_path / "last_checkpoint").read_text(encoding="utf-8") == "model_0000004.pth"
     run(10.0, 20.0, 30.0)
     best = torch.load(tmp_path / "model_best.pth", weights_only=True)
@@ -157,7 +157,7 @@ def test_a_bad_command_is_refused_in_a_line(trained, tmp_path, capsys, words, me
 
 
 @pytest.mark.parametrize("fault", ["missing", "resized", "cut short", "unknown grade"])
-def test_bad_data_is_refused_before_the_first_step(trained, tmp_path, capsys, fault):
+def test_bad_data_is_refused_before_the_first_iteration(trained, tmp_path, capsys, fault):
     data = shutil.copytree(trained.spec.parent, tmp_path / "data")
     culprit = sorted(data.glob("val/*.jpg"))[-1]
     if fault == "missing":
@@ -321,7 +321,7 @@ def test_a_full_disk_is_named(trained, tmp_path, capsys, monkeypatch):
 
 def test_a_diverged_run_says_so_and_leaves_no_model(trained, tmp_path, capsys):
     assert train(trained.spec, tmp_path, "SOLVER.BASE_LR", 1e12) == 2
-    assert "Training diverged at step" in capsys.readouterr().err
+    assert "Training diverged at iteration" in capsys.readouterr().err
     assert not (tmp_path / "model_final.pth").exists()
 
 

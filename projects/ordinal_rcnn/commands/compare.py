@@ -1,95 +1,160 @@
-"""`compare`: train methods by seeds on one schedule, and say which differences are clear."""
+"""`compare`: train several methods or settings, and say which differences are significant."""
 
-import logging
+import re
+import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter, Token
 
 from ..evaluation.comparison import compare_entries
+from ..report.comparison import format_comparison, write_comparison
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
+from ..structures.outputs import guard_outputs
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
-from ..structures.storage import PathLike, guard_output, locked, write_json
+from ..structures.storage import PathLike, locked, write_json
+from .arguments import WORDS, Integer, Overrides, Words, as_list, check_range, local_path
 
-logger = logging.getLogger(__name__)
+_CONFIG_KEY = re.compile(r"[A-Z][A-Z0-9_]*(\.[A-Z0-9_]+)+|SEED|OUTPUT_DIR|TRACKER")
+_SWEEP_USAGE = (
+    "Give --sweep {} once, followed by its values, as in "
+    "`--sweep MODEL.ORDINAL_HEAD.LOSS_WEIGHT 0.5 1 2`."
+)
 
-HEAD_STEPS = 400
+
+def _parse_sweep(_: type, tokens: Sequence[Token]) -> dict[str, list[str]]:
+    sweep: dict[str, list[str]] = {}
+    for token in tokens:
+        if token.index == 0:  # the first word after each --sweep
+            if token.value in sweep:
+                raise OrdinalRCNNError(_SWEEP_USAGE.format(token.value))
+            values = sweep[token.value] = []
+        else:
+            values.append(token.value)
+    return sweep
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """The `contents` of comparison.json, and the `files` that were written."""
+Sweep = Annotated[Mapping[str, Sequence[Any]] | None, WORDS, Parameter(converter=_parse_sweep)]
 
-    contents: dict[str, Any]
-    files: tuple[Path, Path]
+
+@dataclass
+class CompareResult:
+    """A finished comparison in the folder `output`, with the contents of its comparison.json."""
+
+    output: Path
+    comparison: dict[str, Any] = field(repr=False)
+
+    def __str__(self) -> str:
+        return (
+            f"\n{format_comparison(self.comparison)}\n\n"
+            f"Wrote {self.output / 'comparison.json'} and {self.output / 'comparison.html'}"
+        )
 
 
 def compare(
+    opts: Overrides = (),
+    *,
     config_file: PathLike,
     output: PathLike,
-    *,
     dataset: PathLike | None = None,
-    methods: Sequence[str] = (),
-    seeds: int = 3,
-    sweeps: Mapping[str, Sequence[str]] | None = None,
+    methods: Words = (),
+    seeds: Integer = 3,
+    sweep: Sweep = None,
     baseline: str | None = None,
     score_threshold: float | None = None,
-    quick: bool = False,
-    weights: Path | None = None,
-    head_steps: int | None = None,
-    overrides: Sequence[str] = (),
-    command: str | None = None,
-) -> Comparison:
-    """Finish every run and compare them. docs/comparing.md describes the options.
+) -> CompareResult:
+    """Train several methods or settings, and say which differences are clear.
+
+    Every row is trained on one schedule, once for each seed, and scored on `val`. Repeating the
+    command trains only what is missing. KEY VALUE pairs after the flags apply to all rows.
 
     Args:
-        command: the command line that repeats this comparison, for its page.
+        config_file: A YAML file, or a shipped config's name.
+        output: The folder for the runs, comparison.json and comparison.html.
+        dataset: A spec file or a built-in name.
+        methods: Any of corn, coral, sord, clm, ornn, ord2seq, emd, softmax, regression, a method
+            of your own, or flat, which has a class for each class and grade. By default the
+            config's.
+        seeds: The number of seeds, counted from SEED.
+        sweep: A config key and its values, each of which gets a row. Repeat it for a grid. In
+            Python, a dictionary from keys to values.
+        baseline: The row that the others are measured against. By default flat_pooled, or else
+            softmax, or else the first.
+        score_threshold: The minimum score of the boxes that count in MAE and recall; by default
+            0.5.
     """
-    for flag, count in (("--seeds", seeds), ("--head-steps", head_steps)):
-        if count is not None and count < 1:
-            raise OrdinalRCNNError(f"{flag} is {count}. It is a count: give 1 or more.")
-    if not quick and (weights or head_steps):
-        raise OrdinalRCNNError("--weights and --head-steps belong to the quick mode. Add --quick.")
-    if score_threshold is not None and not DEFAULT_SCORE_THRESHOLD <= score_threshold <= 1:
-        raise OrdinalRCNNError(
-            f"--score-threshold is {score_threshold}. Give {DEFAULT_SCORE_THRESHOLD} to 1."
-        )
-    output = Path(output)
-    files = (output / "comparison.json", output / "comparison.html")
-    guard_output(files[0], signature='"seeds": ')
-    guard_output(files[1], signature="<title>Comparison on ")
-
+    output = local_path("--output", output)
+    check_range("--seeds", seeds, 1)
+    check_range("--score-threshold", score_threshold, DEFAULT_SCORE_THRESHOLD, 1)
+    methods, swept, overrides = _separate_overrides(methods, sweep or {}, opts)
+    if "OUTPUT_DIR" in overrides[::2]:
+        raise OrdinalRCNNError("Leave out OUTPUT_DIR: each run gets a folder under --output.")
+    json_path, html_path = output / "comparison.json", output / "comparison.html"
+    guard_outputs(json_path, html_path)
+    flags = {
+        "--config-file": config_file,
+        "--dataset": dataset,
+        "--methods": methods,
+        "--seeds": seeds,
+        "--output": output,
+        "--baseline": baseline,
+        "--score-threshold": score_threshold,
+    }
     with needs_detectron2("`compare`"):
-        from ..training.compare.arms import Planner, choose_baseline
-        from ..training.compare.full_runs import run_full
-        from ..training.compare.quick_runs import check_quick, run_quick
+        from ..training.compare import choose_baseline, plan_variants, run_variants
         from ..training.dataset_dicts import catalog_split
-    from ..report.comparison_page import write_comparison  # matplotlib is slow to import
 
-    planner = Planner(config_file, dataset, overrides)
-    base, arms = planner.base, planner.arms(methods, sweeps or {})
-    baseline = choose_baseline(arms, baseline)
-    training = catalog_split(base.DATASETS.TRAIN[0])
-    if quick and not weights and not training.has_boxes:
-        logger.warning("With no box there is no detector to share, so every run trains in full.")
-        quick = False
-    if quick:
-        check_quick(base, arms, overrides, weights)
-    numbers = range(base.SEED, base.SEED + seeds)
+    variants = plan_variants(config_file, dataset, overrides, methods, swept)
+    baseline = choose_baseline(variants, baseline)
+    cfg = variants[0].cfg
     with locked(output):
-        if quick:
-            steps = head_steps or HEAD_STEPS
-            entries, shared = run_quick(base, arms, numbers, output, weights=weights, steps=steps)
-        else:
-            entries, shared = run_full(arms, numbers, output), None
-        contents = compare_entries(
-            catalog_split(base.DATASETS.TEST[0]),
+        entries = run_variants(variants, range(cfg.SEED, cfg.SEED + seeds), output)
+        comparison = compare_entries(
+            catalog_split(cfg.DATASETS.TEST[0]),
             entries,
             baseline,
-            training=training,
+            training=catalog_split(cfg.DATASETS.TRAIN[0]),
             threshold=score_threshold,
         )
-        contents |= {"shared_detector": shared, "command": command}
-        write_json(files[0], contents)
-        write_comparison(files[1], contents)
-    return Comparison(contents, files)
+        comparison["command"] = _command_line(flags, swept, overrides)
+        write_json(json_path, comparison)
+        write_comparison(html_path, comparison)
+    return CompareResult(output, comparison)
+
+
+def _separate_overrides(
+    methods: Sequence[str], sweep: Mapping[str, Sequence[Any]], opts: Sequence[Any]
+) -> tuple[list[str], dict[str, list[str]], list[str]]:
+    """Return the methods, the sweep and the overrides, all as words.
+
+    On the command line, `--methods` and `--sweep` also consume the KEY VALUE pairs that follow.
+    """
+    overrides = [str(word) for word in as_list(opts)]
+
+    def before_first_key(values: Sequence[Any]) -> list[str]:
+        words = [str(value) for value in as_list(values)]
+        for position, word in enumerate(words):
+            if _CONFIG_KEY.fullmatch(word):
+                overrides.extend(words[position:])
+                return words[:position]
+        return words
+
+    methods = before_first_key(methods)
+    swept = {key: before_first_key(values) for key, values in sweep.items()}
+    for key, values in swept.items():
+        if not values:
+            raise OrdinalRCNNError(_SWEEP_USAGE.format(key))
+    return methods, swept, overrides
+
+
+def _command_line(flags: dict[str, Any], sweep: dict[str, list[str]], overrides: list[str]) -> str:
+    """Return the command that repeats a comparison."""
+    words = ["ordinal-rcnn", "compare"]
+    for key, values in sweep.items():
+        words += ["--sweep", key, *values]
+    for flag, value in flags.items():
+        if value:
+            words += [flag, *value] if isinstance(value, list) else [flag, str(value)]
+    return shlex.join([*words, *overrides])

@@ -1,32 +1,54 @@
 """`distill`: train a small model from a large one."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..structures.errors import OrdinalRCNNError
 from ..structures.storage import PathLike
-from .train import Scored, train
+from .arguments import Integer, Overrides, as_list
+from .train import TrainResult, train, with_override
 
-DEFAULT_CONFIG = "ordinal_rcnn_student"
+
+class DistillResult(TrainResult):
+    """The student's finished run."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\nThe student is {self.weights}"
 
 
 def distill(
+    opts: Overrides = (),
+    *,
     weights: PathLike,
     dataset: PathLike,
     output: PathLike,
-    overrides: Sequence[str] = (),
-    *,
-    config_file: PathLike = DEFAULT_CONFIG,
+    config_file: PathLike = "ordinal_rcnn_student",
     resume: bool = False,
-    num_gpus: int = 1,
-) -> list[Scored]:
-    """Train the config's model with `weights` as its teacher, and return its scores."""
-    for key, flag in (("OUTPUT_DIR", "--output"), ("MODEL.TEACHER.WEIGHTS", "--weights")):
-        if key in overrides[::2]:
-            raise OrdinalRCNNError(f"Leave out {key}: {flag} sets it.")
+    num_gpus: Integer = 1,
+) -> DistillResult:
+    """Train a small, fast model from a large one.
+
+    The student is an ordinary model with the teacher's classes, grades and input size. It needs a
+    calibration of its own. KEY VALUE pairs after the flags override its config.
+
+    Args:
+        weights: The teacher: any .pth model of this project.
+        dataset: A spec file or a built-in name, with the teacher's classes and grades. Its
+            `unlabelled` photos are used too, up to four for each labelled one.
+        output: The student's folder, which gets the same files as from `train`.
+        config_file: The student's recipe: a YAML file, or a shipped config's name.
+        resume: Continue from the folder's last checkpoint, with the same teacher.
+        num_gpus: The number of GPUs.
+    """
     if Path(weights).resolve().parent == Path(output).resolve():
         raise OrdinalRCNNError(
             f"{output} holds the teacher, whose files the student's would replace. Change --output."
         )
-    overrides = ["MODEL.TEACHER.WEIGHTS", str(weights), "OUTPUT_DIR", str(output), *overrides]
-    return train(config_file, dataset, overrides, resume=resume, num_gpus=num_gpus)
+    run = train(
+        with_override(as_list(opts), "MODEL.TEACHER.WEIGHTS", weights, "--weights"),
+        config_file=config_file,
+        dataset=dataset,
+        output=output,
+        resume=resume,
+        num_gpus=num_gpus,
+    )
+    return DistillResult(run.output, run.weights, run.scores_by_dataset)

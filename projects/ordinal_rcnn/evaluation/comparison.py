@@ -1,4 +1,4 @@
-"""Several models on one split, each over its seeds, against a baseline."""
+"""Compares several models on one split, each over several seeds, against a baseline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ..structures.annotations import Split
 from ..structures.grades import UNGRADED
 from ..structures.predictions import Predictions
-from ..structures.records import Split
 from .baselines import baselines
 from .bootstrap import Bootstrap, Draws, with_verdicts
 from .matching import match
@@ -38,71 +38,59 @@ class Entry:
 
 
 def compare_entries(
-    truth: Split,
+    gt: Split,
     entries: Sequence[Entry],
     baseline: str,
     *,
     training: Split | None = None,
     threshold: float | None = None,
 ) -> dict[str, Any]:
-    """Return the contents of `comparison.json`, as docs/comparing.md describes them.
+    """Return the contents of `comparison.json`.
 
     Args:
+        gt: the split that the entries predicted.
         baseline: the entry that the others are measured against. The size-only and constant
-            graders regrade its boxes.
-        training: the split to fit the size-only grader on.
-        threshold: the least score of the boxes that count in the grade figures.
+            baselines regrade its boxes.
+        training: the split to fit the size-only baseline on.
+        threshold: the minimum score of the boxes that count in the grade metrics.
     """
-    bootstrap = Bootstrap(truth)
-    photo_grades = any(sample.stated_level != UNGRADED for sample in truth.samples)
-    draws: dict[str, list[Draws]] = {entry.name: [] for entry in entries}
-    described: dict[str, dict[str, None]] = {}
+    bootstrap = Bootstrap(gt)
+    photo_grades = any(sample.stated_level != UNGRADED for sample in gt.samples)
+    draws_by_seed: dict[str, list[Draws]] = {entry.name: [] for entry in entries}
+    # For each trivial baseline, each seed's description of it. The best constant may vary.
+    descriptions: dict[str, list[str]] = {}
     for entry in entries:
         for path in entry.predictions.values():
-            matches = match(truth, Predictions.load(path))
+            matches = match(gt, Predictions.load(path))
             threshold = resolve_threshold(matches, threshold)
-            draws[entry.name].append(bootstrap.all_draws(matches, threshold))
-            if entry.name == baseline:
-                graders = level_baselines(matches.levels, bootstrap) if photo_grades else {}
-                for name, (graded, how) in baselines(matches, training).items():
-                    regraded = bootstrap.draws(graded, threshold=threshold)
-                    graders[name] = (regraded, f"the boxes of {baseline}, regraded: {how}")
-                for name, (theirs, description) in graders.items():
-                    draws.setdefault(name, []).append(theirs)
-                    described.setdefault(name, {})[description] = None
+            draws_by_seed[entry.name].append(bootstrap.all_draws(matches, threshold))
+            if entry.name != baseline:
+                continue
+            trivial = level_baselines(matches.levels, bootstrap) if photo_grades else {}
+            for name, (regraded, how) in baselines(matches, training).items():
+                draws = bootstrap.draws(regraded, threshold=threshold)
+                trivial[name] = (draws, f"the boxes of {baseline}, regraded: {how}")
+            for name, (draws, description) in trivial.items():
+                draws_by_seed.setdefault(name, []).append(draws)
+                descriptions.setdefault(name, []).append(description)
 
-    runs = {
-        row: {name: np.stack([run[name] for run in seeds]) for name in seeds[0]}
-        for row, seeds in draws.items()
-    }
-    rows = []
-    for entry in (*entries, *(Entry(name, {}) for name in described)):
-        own = runs[entry.name]
-        gaps = {name: values - runs[baseline][name] for name, values in own.items()}
-        figures = {
-            name: {
-                **estimate,
-                "deviation": number(own[name][:, 0].std(ddof=1)) if len(own[name]) > 1 else None,
-                "by_seed": [number(value) for value in own[name][:, 0]],
-            }
-            for name, estimate in bootstrap.estimates(own).items()
-        }
-        rows.append(
-            {
-                "name": entry.name,
-                "settings": entry.settings,
-                "figures": figures,
-                "difference": None
-                if entry.name == baseline
-                else with_verdicts(bootstrap.estimates(gaps)),
-                "cost": {key: entry.cost.get(key) for key in COSTS},
-            }
-        )
+    stacked = {name: _stack(draws) for name, draws in draws_by_seed.items()}
+    rows = [
+        _row(entry, bootstrap, stacked, baseline)
+        for entry in (*entries, *(Entry(name, {}) for name in descriptions))
+    ]
     seeds = list(entries[0].predictions)
+    notes = [
+        _interval_note(bootstrap, len(seeds)),
+        "MAE and far_error_share (errors of two grades or more) rest on the matched boxes "
+        f"that score at least {threshold:g}, so read them with the recall.",
+    ]
+    for name, texts in descriptions.items():
+        notes.append(f"{name} is {'; or '.join(dict.fromkeys(texts))}.")
     return {
         "format_version": FORMAT_VERSION,
-        "split": truth.name,
-        "photos": len(truth.samples),
+        "split": gt.name,
+        "photos": len(gt.samples),
         "vehicles": bootstrap.vehicles,
         "whole_photo": matches.whole_photo,
         "photo_grades": photo_grades,
@@ -110,12 +98,37 @@ def compare_entries(
         "baseline": baseline,
         "score_threshold": threshold,
         "rows": rows,
-        "notes": [
-            _interval_note(bootstrap, len(seeds)),
-            f"MAE and far_error_share (errors of two grades or more) rest on the matched boxes "
-            f"that score at least {threshold:g}, so read them with the recall.",
-            *(f"{name} is {'; or '.join(ways)}." for name, ways in described.items()),
-        ],
+        "notes": notes,
+    }
+
+
+def _stack(draws_by_seed: Sequence[Draws]) -> Draws:
+    """Return each metric's draws as one (seeds, 1 + resamples) array."""
+    return {name: np.stack([draws[name] for draws in draws_by_seed]) for name in draws_by_seed[0]}
+
+
+def _row(
+    entry: Entry, bootstrap: Bootstrap, stacked: Mapping[str, Draws], baseline: str
+) -> dict[str, Any]:
+    draws = stacked[entry.name]
+    metrics = {}
+    for name, estimate in bootstrap.estimates(draws).items():
+        by_seed = draws[name][:, 0]  # the first draw is the split itself
+        metrics[name] = {
+            **estimate,
+            "deviation": number(by_seed.std(ddof=1)) if len(by_seed) > 1 else None,
+            "by_seed": [number(value) for value in by_seed],
+        }
+    difference = None
+    if entry.name != baseline:
+        paired = {name: values - stacked[baseline][name] for name, values in draws.items()}
+        difference = with_verdicts(bootstrap.estimates(paired))
+    return {
+        "name": entry.name,
+        "settings": entry.settings,
+        "figures": metrics,
+        "difference": difference,
+        "cost": {key: entry.cost.get(key) for key in COSTS},
     }
 
 
@@ -124,11 +137,11 @@ def _interval_note(bootstrap: Bootstrap, seeds: int) -> str:
         return "The split holds one vehicle, so there are no intervals and no clear differences."
     if seeds == 1:
         return (
-            "The 95% intervals resample vehicles. With one seed they leave out the luck of "
+            "The 95% intervals resample vehicles. With one seed they leave out the randomness of "
             "training, so a clear difference may not repeat."
         )
+    ending = ", of which two seeds say little: a third narrows them a lot." if seeds == 2 else "."
     return (
-        "Figures are means over the seeds, with their standard deviation. The 95% intervals cover "
-        "the choice of vehicles and the luck of training"
-        + (", of which two seeds say little: a third narrows them a lot." if seeds == 2 else ".")
+        "Metrics are means over the seeds, with their standard deviation. The 95% intervals cover "
+        f"the choice of vehicles and the randomness of training{ending}"
     )

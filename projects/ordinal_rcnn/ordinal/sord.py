@@ -74,13 +74,13 @@ class SORDLoss(nn.Module):
 
 
 class SORDHead(SoftmaxHead):
-    """K logits trained on the soft labels of `criterion`, which is `SORDLoss()` by default."""
+    """K logits trained on the soft labels of `SORDLoss(grade_values=grade_values)`."""
 
     targets: Tensor
 
-    def __init__(self, *, criterion: SORDLoss | None = None, **kwargs: Any) -> None:
+    def __init__(self, *, grade_values: Sequence[float] = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        targets = (criterion or SORDLoss()).soft_labels(self.num_grades)
+        targets = SORDLoss(grade_values=grade_values).soft_labels(self.num_grades)
         self.register_buffer("targets", targets.float(), persistent=False)
 
     def loss(self, outputs: Tensor, grades: Tensor) -> Tensor:

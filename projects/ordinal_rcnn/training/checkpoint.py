@@ -2,7 +2,7 @@
 
 import io
 import pickle
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from torch import nn
 
-from ..config import override, parse_config
-from ..inference.soundness import check_weights
+from ..config import FREE_KEYS, flatten, override, parse_config
+from ..inference.backends import check_weights
 from ..modeling.devices import choose_device
 from ..structures.card import CARD_KEY, ModelCard
 from ..structures.errors import OrdinalRCNNError, first_few
@@ -21,14 +21,17 @@ from ..structures.storage import PathLike, atomic_path, reason_of, write_text
 from .dataset_dicts import scale_of
 from .recipe import preprocessing_of
 
+# A resumed run takes its weights from the checkpoint, and knows its teacher by a hash.
+_FREE_ON_RESUME = FREE_KEYS | {"MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.TEACHER.WEIGHTS"}
+
 
 def make_card(cfg: CfgNode, classes: list[str], grades: list[str]) -> ModelCard:
-    """Describe the model that a filled-in config builds."""
+    """Return the model card for a config whose derived values are filled in."""
     head = cfg.MODEL.ORDINAL_HEAD
     return ModelCard(
         classes=classes,
         grades=grades,
-        method="flat" if cfg.MODEL.ROI_HEADS.NAME == "FlatROIHeads" else head.METHOD,
+        method=method_name(cfg),
         decoder=head.DECODER,
         preprocessing=preprocessing_of(cfg),
         whole_photo=head.WHOLE_PHOTO,
@@ -39,11 +42,17 @@ def make_card(cfg: CfgNode, classes: list[str], grades: list[str]) -> ModelCard:
     )
 
 
+def method_name(cfg: CfgNode) -> str:
+    """Return a config's ordinal method, or "flat" if it has a class for each class and grade."""
+    return "flat" if cfg.MODEL.ROI_HEADS.NAME == "FlatROIHeads" else cfg.MODEL.ORDINAL_HEAD.METHOD
+
+
 def _ungraded_classes(cfg: CfgNode, classes: list[str]) -> list[str]:
     """Return the classes that had no graded box, so that any grade of theirs would be a guess."""
     head = cfg.MODEL.ORDINAL_HEAD
-    counts = zip(classes, head.GRADE_COUNTS, strict=False)
-    return [name for name, row in counts if not any(row) and not head.WHOLE_PHOTO]
+    if head.WHOLE_PHOTO:
+        return []
+    return [name for name, row in zip(classes, head.GRADE_COUNTS, strict=False) if not any(row)]
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
@@ -70,8 +79,8 @@ def write_checkpoint(path: PathLike, checkpoint: dict[str, Any]) -> None:
             temporary.write_bytes(content.getbuffer())
     except OSError as error:
         raise OrdinalRCNNError(
-            f"Cannot write {path}: {reason_of(error)}. Earlier checkpoints are whole. Make room or "
-            "mend the folder, and repeat the command; a training goes on with --resume."
+            f"Cannot write {path}: {reason_of(error)}. Earlier checkpoints are intact. Free some "
+            "space or fix the folder, and repeat the command; a training continues with --resume."
         ) from None
 
 
@@ -86,13 +95,13 @@ def card_of(checkpoint: dict[str, Any], path: PathLike) -> ModelCard:
 
 
 def load_weights(model: nn.Module, weights: dict[str, torch.Tensor], path: PathLike) -> None:
-    """Load weights that must fit the model exactly."""
+    """Load a state dict strictly. Detectron2's checkpointer only warns of missing keys."""
     own = model.state_dict()
-    misfits = sorted(own.keys() ^ weights.keys())
-    misfits += [key for key in own if key in weights and own[key].shape != weights[key].shape]
-    if misfits:
+    mismatched = sorted(own.keys() ^ weights.keys())
+    mismatched += [key for key in own if key in weights and own[key].shape != weights[key].shape]
+    if mismatched:
         raise OrdinalRCNNError(
-            f"{path} does not fit the network, at {first_few(misfits, 3)}. Leave the MODEL keys "
+            f"{path} does not fit the network, at {first_few(mismatched, 3)}. Leave the MODEL keys "
             "that shape the network as they were in training."
         )
     check_weights(path, ((name, values.float().numpy()) for name, values in weights.items()))
@@ -143,6 +152,29 @@ def replace_card(source: PathLike, destination: PathLike, card: ModelCard) -> No
     write_checkpoint(destination, {"model": weights, CARD_KEY: card.model_dump_json()})
 
 
+def run_differences(
+    checkpoint: dict[str, Any],
+    path: PathLike,
+    cfg: CfgNode,
+    data_hash: str,
+    ignored: Container[str],
+) -> list[str]:
+    """Describe how a checkpoint's run differs from one with this config and `training_hash`.
+
+    Args:
+        ignored: config keys that may differ.
+    """
+    if checkpoint.get("data_hash") != data_hash:
+        if cfg.MODEL.TEACHER.WEIGHTS:
+            return ["the training data or the teacher has changed"]
+        return ["the training data has changed"]
+    # Both go through YAML, which turns tuples into lists.
+    old = flatten(parse_config(card_of(checkpoint, path).config))
+    new = flatten(parse_config(cfg.dump()))
+    changed = [key for key in new if key not in ignored and new[key] != old[key]]
+    return [f"{key} was {old[key]} and is {new[key]}" for key in changed]
+
+
 class OrdinalCheckpointer(DetectionCheckpointer):
     """Saves atomically, with the model's card and the hash of its training data."""
 
@@ -162,10 +194,15 @@ class OrdinalCheckpointer(DetectionCheckpointer):
         write_text(Path(self.save_dir, "last_checkpoint"), f"{name}.pth")
 
     def save_weights(self, name: str, **extra: Any) -> None:
-        """Save the weights and what describes them."""
+        """Save the weights, the card and `extra`, without changing where `--resume` starts."""
         checkpoint = {
             "model": self.model.state_dict(),
             CARD_KEY: self.card.model_dump_json(),
             "data_hash": self.data_hash,
         }
         write_checkpoint(Path(self.save_dir, f"{name}.pth"), checkpoint | extra)
+
+    def differences(self, checkpoint: dict[str, Any], path: PathLike) -> list[str]:
+        """Describe what keeps this run from resuming a checkpoint that was read from `path`."""
+        cfg = parse_config(self.card.config)
+        return run_differences(checkpoint, path, cfg, self.data_hash, _FREE_ON_RESUME)

@@ -1,5 +1,6 @@
-"""Between the project's `Split` and Detectron2's dataset dicts."""
+"""Datasets in Detectron2's catalog: converting between `Split` and dataset dicts, and hashing."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +13,10 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..datasets import Dataset
+from ..structures.annotations import Region, Sample, Split
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.grades import UNGRADED
-from ..structures.records import Region, Sample, Split
+from ..structures.storage import sha256
 
 
 def add_to_catalog(dataset: Dataset) -> list[str]:
@@ -42,7 +44,7 @@ def _load_dicts(dataset: Dataset, split: str) -> list[dict[str, Any]]:
 
 
 def as_record(sample: Sample) -> dict[str, Any]:
-    """Return a photo's dataset dict. Where `boxed` is False, nothing in it is background."""
+    """Return a photo's dataset dict. If `boxed` is False, no region may serve as a negative."""
     return {
         "file_name": str(sample.path),
         "width": sample.width,
@@ -56,18 +58,20 @@ def as_record(sample: Sample) -> dict[str, Any]:
 
 
 def _annotation(region: Region) -> dict[str, Any]:
-    return {
+    annotation = {
         "bbox": list(region.bbox),
         "bbox_mode": BoxMode.XYWH_ABS,
         "category_id": region.class_id,
         "grade": region.grade,
         "iscrowd": int(region.crowd),
-        **({"segmentation": region.segmentation} if region.segmentation else {}),
     }
+    if region.segmentation:
+        annotation["segmentation"] = region.segmentation
+    return annotation
 
 
 def catalog_split(name: str) -> Split:
-    """Return a dataset of the catalog as a `Split`, whoever registered it, in the dicts' order."""
+    """Return any registered dataset as a `Split`, in the order of its dataset dicts."""
     if name not in DatasetCatalog:
         raise OrdinalRCNNError(
             f"The dataset {name!r} is not registered. Pass --dataset, or call register_dataset."
@@ -95,7 +99,7 @@ def catalog_split(name: str) -> Split:
 
 
 def _region(box: dict[str, Any], path: Path, classes: list[str], grades: list[str]) -> Region:
-    # Detectron2's own check of the ids never runs under today's NumPy.
+    # Detectron2's own range check fails silently, because it uses the removed `np.int`.
     for key, names, lowest in (("category_id", classes, 0), ("grade", grades, UNGRADED)):
         if box.get(key) not in range(lowest, len(names)):
             raise OrdinalRCNNError(
@@ -103,9 +107,10 @@ def _region(box: dict[str, Any], path: Path, classes: list[str], grades: list[st
                 f"{len(names) - 1}, for {first_few(names)}."
             )
     x, y, width, height = BoxMode.convert(list(box["bbox"]), box["bbox_mode"], BoxMode.XYWH_ABS)
-    crowd, outline = bool(box.get("iscrowd")), box.get("segmentation")
-    outline = outline if isinstance(outline, list | dict) else None
-    return Region((x, y, width, height), box["category_id"], box["grade"], crowd, outline)
+    crowd, mask = bool(box.get("iscrowd")), box.get("segmentation")
+    if not isinstance(mask, list | dict):  # neither polygons nor RLE
+        mask = None
+    return Region((x, y, width, height), box["category_id"], box["grade"], crowd, mask)
 
 
 def scale_of(cfg: CfgNode) -> tuple[list[str], list[str]]:
@@ -128,3 +133,35 @@ def unlabelled_photos(names: Sequence[str]) -> list[Sample]:
     """Return the unlabelled photos that the specs of some registered datasets name, each once."""
     loaders = [MetadataCatalog.get(name).get("load_unlabelled", tuple) for name in names]
     return list({sample.path: sample for load in loaders for sample in load()}.values())
+
+
+def data_hash(names: Sequence[str]) -> str:
+    """Return a SHA-256 of the datasets' labels and of their photos' names and sizes in bytes.
+
+    Checkpoints store it, so hashing anything differently would stop earlier runs from resuming.
+    """
+    digest = hashlib.sha256()
+    for split in map(catalog_split, names):
+        digest.update(repr((split.classes, split.grades)).encode())
+        for sample in split.samples:
+            boxes = [(*map(float, r.bbox), r.class_id, r.grade, r.crowd) for r in sample.regions]
+            digest.update(repr((sample.file_name, sample.path.stat().st_size, boxes)).encode())
+            if sample.stated_level != UNGRADED or not sample.boxed or sample.ignored:
+                labels = sample.stated_level, sample.boxed, sample.class_grades, sample.ignored
+                digest.update(repr(labels).encode())
+            if sample.subject:
+                digest.update(sample.subject["counts"].encode())
+    return digest.hexdigest()
+
+
+def training_hash(cfg: CfgNode) -> str:
+    """Hash all that a run learns from: its training data, any masks, and any teacher."""
+    names = cfg.DATASETS.TRAIN
+    parts = [data_hash(names)]
+    if cfg.MODEL.MASK_ON:
+        samples = (sample for split in map(catalog_split, names) for sample in split.samples)
+        masks = [region.segmentation for sample in samples for region in sample.regions]
+        parts.append(hashlib.sha256(repr(masks).encode()).hexdigest())
+    if cfg.MODEL.TEACHER.WEIGHTS:
+        parts.append(sha256(cfg.MODEL.TEACHER.WEIGHTS))
+    return "+".join(parts)

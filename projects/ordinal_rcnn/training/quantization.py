@@ -1,4 +1,4 @@
-"""Quantisation of an exported model to int8."""
+"""Post-training quantization of an exported model to int8."""
 
 import logging
 import math
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ..inference.onnx_backend import INPUT_NAMES, onnxruntime  # with its telemetry off
+from ..inference.backends import INPUT_NAMES, onnxruntime  # with its telemetry off
 
 # isort: split
 from onnxruntime.quantization import (
@@ -21,21 +21,22 @@ from onnxruntime.quantization import (
 )
 
 RANGE_PHOTOS = 64
-"""How many photos are enough to set the activations' ranges."""
+"""How many photos are enough to calibrate the activation ranges."""
 _BACKBONE = re.compile("/(bottom_up|network|attn|mlp)/")
-"""A node is named by the modules that were called, which for a ViT begin at its blocks."""
+"""Matches the backbone's nodes. Their names are module paths, which in a ViT start at a block."""
 _WIDE_WEIGHTS = 2**15
-_SPREAD_PHOTOS = 4
-_WIDEST_SPREAD = 128
-"""The widest range, in a typical token's deviations, at which a step of 8 bits is half of one."""
-_WEIGHTS = {
+"""The minimum number of weights of a layer that gains speed from int8."""
+_OUTLIER_PHOTOS = 4
+_MAX_RANGE_IN_STDS = 128
+"""Over a wider input range, one int8 step exceeds half a typical token's standard deviation."""
+_WEIGHT_OPTIONS = {
     "weight_type": QuantType.QInt8,
     "per_channel": True,
     "reduce_range": True,  # without VNNI, a CPU overflows on 8-bit weights
 }
 
 
-class _Images(CalibrationDataReader):
+class _ImageReader(CalibrationDataReader):
     def __init__(self, images: Iterable[np.ndarray]) -> None:
         self._images = iter(images)
 
@@ -48,31 +49,34 @@ class _Images(CalibrationDataReader):
 def quantize(source: Path, destination: Path, images: Iterable[np.ndarray]) -> None:
     """Write `source` with the layers that take most of its time in int8.
 
-    A transformer's activations vary too much for fixed ranges, so it finds them as it runs.
+    A transformer's activations vary too much for fixed ranges, so it is quantized dynamically.
 
     Args:
-        images: (H, W, 3) uint8 network inputs, which set the ranges of any other backbone.
+        images: (H, W, 3) uint8 network inputs, which calibrate a CNN's static ranges.
     """
     model = onnx.load(source)
     nodes = [node for node in model.graph.node if _BACKBONE.search(node.name)]
     convolutions = [node for node in nodes if node.op_type == "Conv"]
-    if any(x.name == "group" and x.i > 1 for node in convolutions for x in node.attribute):
-        # A MobileNet's own layers lose accuracy in 8 bits, and gain no speed.
+    attributes = [attribute for node in convolutions for attribute in node.attribute]
+    if any(attribute.name == "group" and attribute.i > 1 for attribute in attributes):
+        # Depthwise convolutions: a MobileNet. In int8 it loses accuracy and gains no speed.
         nodes = _wide_layers(model)
     logging.disable(logging.WARNING)  # advice to pre-process, which the export has done
     try:
-        if len(convolutions) <= 1:
+        if len(convolutions) <= 1:  # a transformer, whose patch embedding is its one convolution
             names = _without_outliers(model, nodes, images)
-            quantize_dynamic(source, destination, ["MatMul"], nodes_to_quantize=names, **_WEIGHTS)
+            quantize_dynamic(
+                source, destination, ["MatMul"], nodes_to_quantize=names, **_WEIGHT_OPTIONS
+            )
         else:
             quantize_static(
                 source,
                 destination,
-                _Images(images),
+                _ImageReader(images),
                 nodes_to_quantize=[node.name for node in nodes],
                 op_types_to_quantize=["Conv", "Gemm", "Add", "MaxPool", "Relu", "Clip"],
                 activation_type=QuantType.QUInt8,
-                **_WEIGHTS,
+                **_WEIGHT_OPTIONS,
             )
     finally:
         logging.disable(logging.NOTSET)
@@ -84,23 +88,24 @@ def _wide_layers(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     That leaves in float32 the layers that give boxes and scores, and those of grades and masks.
     """
     sizes = {tensor.name: math.prod(tensor.dims) for tensor in model.graph.initializer}
-    late, layers = {INPUT_NAMES[1]}, []
+    after_threshold = {INPUT_NAMES[1]}  # the tensors that depend on the score threshold
+    layers = []
     for node in model.graph.node:
-        if late.intersection(node.input):
-            late.update(node.output)
+        if after_threshold.intersection(node.input):
+            after_threshold.update(node.output)
         elif node.op_type in ("Conv", "Gemm") and not _BACKBONE.search(node.name):
             layers.append((node, sizes.get(node.input[1], 0)))
     # At least one, since ONNX Runtime reads an empty list as every layer.
-    least = min(_WIDE_WEIGHTS, max(size for _, size in layers))
-    return [node for node, size in layers if size >= least]
+    minimum = min(_WIDE_WEIGHTS, max(size for _, size in layers))
+    return [node for node, size in layers if size >= minimum]
 
 
 def _without_outliers(
     model: onnx.ModelProto, nodes: list[onnx.NodeProto], images: Iterable[np.ndarray]
 ) -> list[str]:
-    """Name the linear layers whose inputs 8 bits can hold. `model` gains those as outputs.
+    """Name the linear layers whose inputs have no outliers. Adds outputs to `model`.
 
-    In one layer of DINOv2 a few tokens are so large that all the others would round to nothing.
+    In one layer of DINOv2 a few tokens are so large that all the others would round to zero.
     """
     weights = {tensor.name for tensor in model.graph.initializer}
     layers = [x for x in nodes if x.op_type == "MatMul" and x.input[1] in weights]
@@ -110,7 +115,7 @@ def _without_outliers(
         model.SerializeToString(), providers=["CPUExecutionProvider"]
     )
     fits = np.ones(len(layers), bool)
-    for feed in _Images(islice(images, _SPREAD_PHOTOS)):
-        seen = session.run(inputs, feed)
-        fits &= [np.ptp(x) <= _WIDEST_SPREAD * np.median(x.std(-1)) for x in seen]
+    for feed in _ImageReader(islice(images, _OUTLIER_PHOTOS)):
+        activations = session.run(inputs, feed)
+        fits &= [np.ptp(x) <= _MAX_RANGE_IN_STDS * np.median(x.std(-1)) for x in activations]
     return [layer.name for layer, fit in zip(layers, fits, strict=True) if fit]

@@ -1,18 +1,23 @@
-"""One run of the `train` command: its config, its log, and training or scoring."""
+"""A run of the `train` command: set it up, launch its processes, and train or evaluate."""
 
 import logging
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import torch
+from detectron2 import engine
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.utils import comm
+from torch import distributed
 
 from ..config import load_config, parse_config
 from ..datasets import load_dataset
 from ..datasets.catalogue import BUILT_IN
 from ..inference import Predictor
+from ..modeling.devices import choose_device
 from ..register import choose_splits
 from ..structures.errors import OrdinalRCNNError
 from ..structures.storage import PathLike, locked
@@ -26,19 +31,19 @@ logger = logging.getLogger(__name__)
 
 
 def set_up(config_file: PathLike, dataset: PathLike | None, overrides: Sequence[str]) -> CfgNode:
-    """Read and check a config, and register its dataset. Derived values are still open."""
+    """Read and check a config, and register its dataset. Derived values are not filled in yet."""
     cfg = load_config(config_file, overrides)
     check_config(cfg)
-    unscored = "DATASETS.TEST" in overrides[::2] and not cfg.DATASETS.TEST
+    skip_validation = "DATASETS.TEST" in overrides[::2] and not cfg.DATASETS.TEST
     if dataset:
         _register(cfg, dataset)
     for name in (*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST):
-        source = name.rpartition("_")[0]
+        source = name.rpartition("_")[0]  # the config may name a built-in, as in car_dirt_train
         if name not in DatasetCatalog and (not dataset or source in BUILT_IN):
             _register(cfg, source)
-    if unscored:
+    if skip_validation:
         cfg.DATASETS.TEST = ()
-    scale_of(cfg)
+    scale_of(cfg)  # refuses datasets whose classes or grades differ
     return cfg
 
 
@@ -48,20 +53,54 @@ def _register(cfg: CfgNode, source: PathLike) -> None:
     choose_splits(cfg, loaded)
 
 
+def launch(
+    main: Callable[[], None],
+    cfg: CfgNode,
+    *,
+    num_gpus: int,
+    num_machines: int,
+    machine_rank: int,
+    dist_url: str,
+) -> None:
+    """Call `main` in each process of the run.
+
+    Under `torchrun` the processes exist already, and join over NCCL on GPUs or gloo on CPUs.
+    Otherwise Detectron2 starts one for each GPU.
+    """
+    on_gpus = choose_device(cfg.MODEL.DEVICE).startswith("cuda")
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        if on_gpus:
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        distributed.init_process_group("nccl" if on_gpus else "gloo")
+        machine_size = int(os.environ["LOCAL_WORLD_SIZE"])
+        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(machine_size)
+        try:
+            main()
+        finally:
+            distributed.destroy_process_group()
+        return
+    available = torch.cuda.device_count() if on_gpus else 0
+    if num_gpus * num_machines > 1 and num_gpus > available:
+        raise OrdinalRCNNError(
+            f"--num-gpus is {num_gpus}, but this machine offers {available}. For several CPU "
+            "processes use `torchrun --nproc-per-node 2 -m ordinal_rcnn train ...`."
+        )
+    engine.launch(main, num_gpus, num_machines, machine_rank, dist_url)
+
+
 def train(cfg: CfgNode, resume: bool) -> None:
     """Train, and score the final model."""
-    with _logging_to(cfg.OUTPUT_DIR):
+    with _run_in(cfg.OUTPUT_DIR):
         trainer = OrdinalTrainer(cfg)
         trainer.resume_or_load(resume)
         trainer.train()
 
 
-def score_checkpoint(cfg: CfgNode, overrides: Sequence[str]) -> None:
-    """Score MODEL.WEIGHTS, or else the output folder's final model, on DATASETS.TEST.
+def evaluate_checkpoint(weights: Path, cfg: CfgNode, overrides: Sequence[str]) -> None:
+    """Evaluate a checkpoint on DATASETS.TEST.
 
     The network and its input come from the checkpoint's own config, with `overrides` applied.
     """
-    weights = cfg.MODEL.WEIGHTS or Path(cfg.OUTPUT_DIR, "model_final.pth")
     if not cfg.DATASETS.TEST:
         raise OrdinalRCNNError(
             "The dataset has no `val` split. Name another with DATASETS.TEST, as in "
@@ -73,24 +112,25 @@ def score_checkpoint(cfg: CfgNode, overrides: Sequence[str]) -> None:
         "from it."
     )
     require_scale(card, weights, cfg, fix)
-    own = parse_config(card.config)
-    own.DATASETS, own.DATALOADER, own.OUTPUT_DIR = cfg.DATASETS, cfg.DATALOADER, cfg.OUTPUT_DIR
-    with _logging_to(cfg.OUTPUT_DIR):
+    model_cfg = parse_config(card.config)
+    for key in ("DATASETS", "DATALOADER", "OUTPUT_DIR"):
+        model_cfg[key] = cfg[key]
+    with _run_in(cfg.OUTPUT_DIR):
         check_data(cfg.DATASETS.TEST)
         logger.info("Scoring %s, with the config that it holds.", weights)
-        threshold = own.MODEL.ROI_HEADS.SCORE_THRESH_TEST
-        OrdinalTrainer._test(own, Predictor(TorchBackend(model, card, weights), threshold))
+        threshold = model_cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
+        OrdinalTrainer._test(model_cfg, Predictor(TorchBackend(model, card, weights), threshold))
 
 
 @contextmanager
-def _logging_to(folder: PathLike) -> Iterator[None]:
-    """Hold the folder and copy the log to `log.txt`. Other processes report only errors."""
+def _run_in(folder: PathLike) -> Iterator[None]:
+    """Lock the folder and copy the log to `log.txt`. Other processes report only errors."""
     package = logging.getLogger("ordinal_rcnn")
     if not comm.is_main_process():
         package.setLevel(logging.ERROR)
         yield
         return
-    # Detectron2's warnings tell of NaN figures, which the scores show as undefined, and its
+    # Detectron2's warnings are about NaN metrics, which the scores show as undefined, and its
     # tracebacks repeat the error that is raised.
     for name in ("detectron2.evaluation", "detectron2.engine.train_loop"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -1,4 +1,4 @@
-"""The optimizer and one step of training."""
+"""The optimizer and the training iteration."""
 
 import logging
 import time
@@ -26,23 +26,29 @@ def build_optimizer(cfg: CfgNode, model: GeneralizedRCNN) -> torch.optim.Optimiz
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for parameter in model.parameters():
         if parameter.requires_grad:
-            rate = solver.BASE_LR * (solver.BACKBONE_MULTIPLIER if parameter in pretrained else 1)
+            lr = solver.BASE_LR * (solver.BACKBONE_MULTIPLIER if parameter in pretrained else 1)
             decay = solver.WEIGHT_DECAY if parameter.ndim > 1 else 0.0
-            groups.setdefault((rate, decay), []).append(parameter)
-    settings = [
-        {"params": p, "lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()
+            groups.setdefault((lr, decay), []).append(parameter)
+    param_groups = [
+        {"params": params, "lr": lr, "weight_decay": decay}
+        for (lr, decay), params in groups.items()
     ]
     if solver.OPTIMIZER == "ADAMW":
-        return torch.optim.AdamW(settings, lr=solver.BASE_LR, betas=(0.9, 0.99), fused=True)
+        return torch.optim.AdamW(param_groups, lr=solver.BASE_LR, betas=(0.9, 0.99), fused=True)
     if solver.OPTIMIZER == "SGD":
-        return torch.optim.SGD(settings, solver.BASE_LR, solver.MOMENTUM, nesterov=solver.NESTEROV)
+        return torch.optim.SGD(
+            param_groups, solver.BASE_LR, solver.MOMENTUM, nesterov=solver.NESTEROV
+        )
     raise OrdinalRCNNError(f"SOLVER.OPTIMIZER is {solver.OPTIMIZER!r}. Choose SGD or ADAMW.")
 
 
-class SeededStep(SimpleTrainer):
-    """A training step whose randomness follows from the seed and the step's number.
+class SeededTrainer(SimpleTrainer):
+    """A `SimpleTrainer` that reseeds from the iteration's number, so that a resume is exact.
 
-    It also does mixed precision on either device, and clips the gradient as a whole.
+    It also does mixed precision on CPU and GPU, and clips the whole model's gradient at once.
+
+    Attributes:
+        seconds: the time spent in iterations, those before a resume included.
     """
 
     def __init__(
@@ -53,8 +59,9 @@ class SeededStep(SimpleTrainer):
         cfg: CfgNode,
     ) -> None:
         super().__init__(model, data_loader, optimizer)
-        self.seconds = 0.0  # spent in steps, those before a resume included
-        self._seed, self._rate = cfg.SEED, cfg.SOLVER.BASE_LR
+        self.seconds = 0.0
+        self._seed = cfg.SEED
+        self._base_lr = cfg.SOLVER.BASE_LR
         self._device = torch.device(cfg.MODEL.DEVICE)
         self._clip = cfg.SOLVER.CLIP_GRADIENTS
         self._dtype = mixed_precision_type(self._device) if cfg.SOLVER.AMP.ENABLED else None
@@ -76,12 +83,12 @@ class SeededStep(SimpleTrainer):
             self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
             self._write_metrics(losses, data_time)
         except (FloatingPointError, AssertionError) as error:
-            # Boxes that are not numbers trip the assertions of the box losses first.
+            # NaN boxes trip the assertions of the box losses first.
             if isinstance(error, AssertionError) and "bad box" not in str(error):
                 raise
             raise OrdinalRCNNError(
-                f"Training diverged at step {self.iter + 1}: the loss is not a number. Start again "
-                f"with SOLVER.BASE_LR below {self._rate:g}, or with SOLVER.AMP.ENABLED False."
+                f"Training diverged at iteration {self.iter + 1}: the loss is not a number. Start "
+                f"again with SOLVER.BASE_LR below {self._base_lr:g}, or SOLVER.AMP.ENABLED False."
             ) from None
 
         if self._clip.ENABLED:
@@ -96,7 +103,7 @@ class SeededStep(SimpleTrainer):
         self.seconds += time.perf_counter() - start
 
     def restart_loader(self) -> None:
-        """Drop the batches that were made ahead, after a change to the loader."""
+        """Drop the prefetched batches, after a change to the loader."""
         self._data_loader_iter = iter(self.data_loader)
 
     def state_dict(self) -> dict[str, Any]:
@@ -111,3 +118,6 @@ class SeededStep(SimpleTrainer):
         self.seconds = state_dict["seconds"]
         if state_dict["scaler"]:
             self._scaler.load_state_dict(state_dict["scaler"])
+
+
+SeededStep = SeededTrainer  # MOVED

@@ -1,27 +1,116 @@
-"""A training's config and figures in MLflow or Weights & Biases."""
+"""What a run logs: its config and versions, its progress, and its metrics for a tracker."""
 
 import logging
 import os
+import platform
+import re
+import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from importlib.metadata import version
 from pathlib import Path
 
+import torch
 from detectron2.config import CfgNode
-from detectron2.engine import HookBase
+from detectron2.engine import HookBase, PeriodicWriter
+from detectron2.utils import comm
 
+from .. import __version__
 from ..config import FREE_KEYS, flatten
 from ..structures.errors import OrdinalRCNNError, import_extra, suggest
-from ..structures.storage import read_json, reason_of, write_json
+from ..structures.outputs import guard_outputs
+from ..structures.storage import read_json, reason_of, write_json, write_text
+from .dataset_dicts import data_hash
 
 logger = logging.getLogger(__name__)
 
-PROJECT = "ordinal-rcnn"
-RECORD_NAME = "tracking.json"
-"""In the output folder: the tracker's id of the run, by which a resumed run goes on in it."""
+_PROJECT = "ordinal-rcnn"
+_LIBRARIES = ("torch", "torchvision", "detectron2", "timm", "numpy", "pillow", "pycocotools")
+_TRACKER_PERIOD = 20
+_PROGRESS_SECONDS = 10
 
-_PERIOD = 20
+
+def guard_record(folder: str) -> None:
+    """Refuse a folder in which `write_record` would replace a file of the user's own."""
+    guard_outputs(Path(folder, "config.yaml"), Path(folder, "run.json"))
+
+
+def write_record(cfg: CfgNode, train_hash: str, seconds: float | None = None) -> None:
+    """Write what it takes to repeat a run: `config.yaml` and `run.json`.
+
+    Args:
+        seconds: the time that a finished run spent in iterations.
+    """
+    write_text(Path(cfg.OUTPUT_DIR, "config.yaml"), cfg.dump())
+    versions = {"ordinal_rcnn": __version__, "python": platform.python_version()}
+    versions |= {name: version(name) for name in _LIBRARIES}
+    record = {
+        "format_version": 1,
+        "command": sys.argv,
+        "config": "config.yaml",
+        "seed": cfg.SEED,
+        "commit": _git_commit(),
+        "versions": versions,
+        "data_hash": {"train": train_hash, "test": data_hash(cfg.DATASETS.TEST)},
+        "device": cfg.MODEL.DEVICE,
+        "processes": comm.get_world_size(),
+        "threads": torch.get_num_threads(),
+        "seconds": seconds,
+    }
+    write_json(Path(cfg.OUTPUT_DIR, "run.json"), record)
+
+
+def _git_commit() -> str | None:
+    """Return the project's commit, if it runs from a checkout."""
+    checkout = Path(__file__).parents[3]
+    if not (checkout / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40"]
+    try:
+        return subprocess.check_output(command, cwd=checkout, text=True).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+class ProgressLogger(HookBase):
+    """Logs the iteration, the losses and the time left, every few seconds."""
+
+    def before_step(self) -> None:
+        # Not in `before_train`: the time that a teacher takes to label photos must not count.
+        if self.trainer.iter == self.trainer.start_iter:
+            self._recent_logs = deque([(time.perf_counter(), self.trainer.iter)], maxlen=7)
+
+    def after_step(self) -> None:
+        now = time.perf_counter()
+        done, total = self.trainer.iter + 1, self.trainer.max_iter
+        last_time, _ = self._recent_logs[-1]
+        if now - last_time < _PROGRESS_SECONDS and done < total:
+            return
+        # The speed is that of recent iterations: with a cold feature cache the first are slow.
+        self._recent_logs.append((now, done))
+        start_time, start_iter = self._recent_logs[0]
+        seconds_per_iter = (now - start_time) / max(done - start_iter, 1)
+        eta = timedelta(seconds=round(seconds_per_iter * (total - done)))
+        losses = [
+            f"{name.removeprefix('loss_')} {history.median(20):.3f}"
+            for name, history in self.trainer.storage.histories().items()
+            if name.startswith("loss_")
+        ]
+        logger.info("Iteration %d/%d, %s left.  Losses: %s", done, total, eta, "  ".join(losses))
+
+
+class DeferredWriter(PeriodicWriter):
+    """Opens the trainer's writers only as training begins, so a refused run leaves none open."""
+
+    def __init__(self) -> None:
+        super().__init__([])
+
+    def before_train(self) -> None:
+        self._writers = self.trainer.build_writers()
 
 
 class _MLflow:
@@ -37,7 +126,7 @@ class _MLflow:
         if run_id:
             client.update_run(run_id, status="RUNNING")
         else:
-            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", PROJECT)
+            name = os.environ.get("MLFLOW_EXPERIMENT_NAME", _PROJECT)
             known = client.get_experiment_by_name(name)
             experiment = known.experiment_id if known else client.create_experiment(name)
             run_id = str(client.create_run(experiment, run_name=folder.name).info.run_id)
@@ -46,29 +135,30 @@ class _MLflow:
         self._run_id = run_id
         return run_id
 
-    def log(self, figures: dict[str, float], step: int) -> None:
+    def log(self, metrics: dict[str, float], iteration: int) -> None:
         now = round(1000 * time.time())
-        # Some names hold a class's, and MLflow refuses most punctuation in a name.
-        names = ("".join(x if x.isalnum() or x in "_-/ " else "_" for x in key) for key in figures)
-        pairs = zip(names, figures.values(), strict=True)
-        metrics = [self._mlflow.entities.Metric(name, value, now, step) for name, value in pairs]
-        self._client.log_batch(self._run_id, metrics=metrics)
+        # A metric's name may hold a class name, and MLflow refuses most punctuation.
+        batch = [
+            self._mlflow.entities.Metric(re.sub(r"[^\w/ -]", "_", name), value, now, iteration)
+            for name, value in metrics.items()
+        ]
+        self._client.log_batch(self._run_id, metrics=batch)
 
     def finish(self, failed: bool) -> None:
         self._client.set_terminated(self._run_id, "FAILED" if failed else "FINISHED")
 
 
 class _WandB:
-    """A run in Weights & Biases, where its WANDB_ variables say."""
+    """A run in Weights & Biases, configured by the WANDB_ environment variables."""
 
     def __init__(self) -> None:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # and its usage figures
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # and its usage statistics
         self._wandb = import_extra("wandb", "wandb")
 
     def start(self, folder: Path, config: dict[str, object], run_id: str | None) -> str:
         folder.mkdir(parents=True, exist_ok=True)
         self._run = self._wandb.init(
-            project=os.environ.get("WANDB_PROJECT", PROJECT),
+            project=os.environ.get("WANDB_PROJECT", _PROJECT),
             name=os.environ.get("WANDB_NAME", folder.name),
             dir=os.environ.get("WANDB_DIR", folder),
             config=config,
@@ -76,12 +166,12 @@ class _WandB:
             resume="allow" if run_id else None,
             reinit="create_new",
         )
-        # Its own step may only rise, and a resumed run repeats the steps since its checkpoint.
+        # W&B's own step may only rise, but a resumed run repeats some iterations.
         self._run.define_metric("*", step_metric="iteration")
         return self._run.id
 
-    def log(self, figures: dict[str, float], step: int) -> None:
-        self._run.log(figures | {"iteration": step})
+    def log(self, metrics: dict[str, float], iteration: int) -> None:
+        self._run.log(metrics | {"iteration": iteration})
 
     def finish(self, failed: bool) -> None:
         self._run.finish(exit_code=int(failed))
@@ -92,13 +182,14 @@ _TRACKERS: dict[str, type[_MLflow | _WandB]] = {"mlflow": _MLflow, "wandb": _Wan
 
 def tracking_hooks(cfg: CfgNode) -> list[HookBase]:
     """Return the hook that TRACKER asks for, if any. It belongs after the validation's."""
-    return [Tracking(cfg.TRACKER)] if cfg.TRACKER else []
+    return [TrackerHook(cfg.TRACKER)] if cfg.TRACKER else []
 
 
-class Tracking(HookBase):
-    """Sends a tracker what `metrics.json` gets.
+class TrackerHook(HookBase):
+    """Sends the config and the scalars of `metrics.json` to MLflow or Weights & Biases.
 
-    A tracker that cannot be reached stops a run before its first step, and never after it.
+    A tracker that cannot be reached stops a run before its first iteration, and never after it.
+    The tracker's id for the run is kept in `tracking.json`, so that a resumed run continues it.
     """
 
     def __init__(self, name: str) -> None:
@@ -106,57 +197,62 @@ class Tracking(HookBase):
             raise OrdinalRCNNError(f"TRACKER is {name!r}. {suggest(name, list(_TRACKERS))}")
         self._name, self._tracker = name, _TRACKERS[name]()
         self._started = self._lost = False
-        self._sent = -1
+        self._last_sent = -1
 
     def before_train(self) -> None:
-        cfg, first = self.trainer.cfg, self.trainer.start_iter
-        if first >= self.trainer.max_iter:
+        cfg, start_iter = self.trainer.cfg, self.trainer.start_iter
+        if start_iter >= self.trainer.max_iter:
             return
         folder = Path(cfg.OUTPUT_DIR).resolve()
-        record = folder / RECORD_NAME
-        earlier = read_json(record).get(self._name) if first and record.is_file() else None
+        id_file = folder / "tracking.json"
+        earlier_id = None
+        if start_iter and id_file.is_file():
+            earlier_id = read_json(id_file).get(self._name)
         config = {key: value for key, value in flatten(cfg).items() if key not in FREE_KEYS}
         try:
-            run_id = self._tracker.start(folder, config, earlier)
+            run_id = self._tracker.start(folder, config, earlier_id)
         except Exception as error:  # their stores and transports share no narrower type
-            other = f", delete {record} to log to a new run there" if earlier else ""
+            other = f", delete {id_file} to log to a new run there" if earlier_id else ""
             raise OrdinalRCNNError(
                 f"Cannot log to {self._name}: {reason_of(error)}. Check its "
                 f"{self._name.upper()}_ environment variables{other}, or leave TRACKER out."
             ) from error
         self._started = True
-        write_json(record, {self._name: run_id})
+        write_json(id_file, {self._name: run_id})
         logger.info("Logging to %s, as run %s.", self._name, run_id)
 
     def after_step(self) -> None:
-        if (self.trainer.iter + 1) % _PERIOD == 0:
+        if (self.trainer.iter + 1) % _TRACKER_PERIOD == 0:
             self._send()
 
     def after_train(self) -> None:
         if self._started:
             self._send()
-            with self._surviving():
+            with self._warn_on_failure():
                 self._tracker.finish(failed=sys.exc_info()[0] is not None)
 
     def _send(self) -> None:
-        by_step: dict[int, dict[str, float]] = {}
-        for name, (value, step) in self.trainer.storage.latest_with_smoothing_hint(_PERIOD).items():
-            if step > self._sent:
-                by_step.setdefault(step, {})[name] = float(value)
-        if not self._lost:
-            with self._surviving():
-                for step in sorted(by_step):
-                    self._tracker.log(by_step[step], step)
-                    self._sent = step
+        if self._lost:
+            return
+        by_iteration: dict[int, dict[str, float]] = {}
+        latest = self.trainer.storage.latest_with_smoothing_hint(_TRACKER_PERIOD)
+        for name, (value, iteration) in latest.items():
+            if iteration > self._last_sent:
+                by_iteration.setdefault(iteration, {})[name] = float(value)
+        with self._warn_on_failure():
+            for iteration in sorted(by_iteration):
+                self._tracker.log(by_iteration[iteration], iteration)
+                self._last_sent = iteration
 
     @contextmanager
-    def _surviving(self) -> Iterator[None]:
+    def _warn_on_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             if not self._lost:
                 logger.warning(
-                    "No more figures go to %s: %s. All are in metrics.json.",
-                    *(self._name, reason_of(error)),
+                    "No more metrics go to %s: %s. All are in metrics.json.",
+                    self._name,
+                    reason_of(error),
                 )
             self._lost = True

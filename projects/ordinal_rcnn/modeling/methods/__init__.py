@@ -18,7 +18,7 @@ from ...ordinal.corn import CORNHead
 from ...ordinal.emd import EMDHead
 from ...ordinal.ord2seq import Ord2SeqHead
 from ...ordinal.ornn import ORNNHead
-from ...ordinal.sord import SORDHead, SORDLoss
+from ...ordinal.sord import SORDHead
 from ...structures.errors import OrdinalRCNNError, suggest
 
 FILES_VARIABLE = "ORDINAL_RCNN_METHODS"
@@ -30,23 +30,14 @@ _Method = TypeVar("_Method", bound=type[OrdinalMethod])
 class _ConfiguredSORD(SORDHead):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        keys = cfg.MODEL.ORDINAL_HEAD.SORD
-        criterion = SORDLoss(
-            distance=keys.DISTANCE, sharpness=keys.SHARPNESS, grade_values=keys.GRADE_VALUES
-        )
-        return {"criterion": criterion}
+        return {"grade_values": cfg.MODEL.ORDINAL_HEAD.SORD.GRADE_VALUES}
 
 
 class _ConfiguredOrd2Seq(Ord2SeqHead):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         keys = cfg.MODEL.ORDINAL_HEAD.ORD2SEQ
-        return {
-            "dim": keys.DIM,
-            "num_layers": keys.NUM_LAYERS,
-            "num_heads": keys.NUM_HEADS,
-            "mask_alpha": keys.MASK_ALPHA,
-        }
+        return {"dim": keys.DIM, "num_layers": keys.NUM_LAYERS, "num_heads": keys.NUM_HEADS}
 
 
 METHODS: dict[str, type[OrdinalMethod]] = {
