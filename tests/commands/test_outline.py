@@ -13,11 +13,11 @@ from PIL import Image
 from torch.nn import functional as F
 
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.commands.dataset.outline import is_plausible
 from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.structures import masks
-from ordinal_rcnn.structures.records import Region, Sample
+from ordinal_rcnn.structures.annotations import Region, Sample
 from ordinal_rcnn.training import outliner
+from ordinal_rcnn.training.outliner import is_plausible
 from tests.datasets.textures import photo, write_dataset
 
 SIZE, CAR = (320, 240), (60, 80, 200, 120)
@@ -55,7 +55,7 @@ def stand_ins(monkeypatch):
     library = SimpleNamespace(DetrForObjectDetection=Detr, SamModel=Sam, logging=mock.Mock())
     monkeypatch.setattr(outliner, "import_extra", lambda *_: library)
     monkeypatch.setattr(outliner, "_load", lambda kind, _: kind())
-    monkeypatch.setattr(outliner, "_resized", lambda sam, _: sam)
+    monkeypatch.setattr(outliner, "_resize_sam", lambda sam, _: sam)
 
 
 def scene(car=None):
@@ -144,7 +144,7 @@ def test_a_real_sam_runs_at_another_size():
     vision = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_dim": 16}
     sam = library.SamModel(library.SamConfig(vision_config=vision | {"global_attn_indexes": [1]}))
     sam.vision_encoder.pos_embed.data.fill_(3)
-    resized = outliner._resized(sam, 224)
+    resized = outliner._resize_sam(sam, 224)
     assert np.allclose(resized.vision_encoder.pos_embed.detach(), np.full((1, 14, 14, 16), 3))
     box = torch.tensor([[[10.0, 10, 100, 100]]])
     traced = resized(torch.zeros(1, 3, 224, 224), input_boxes=box, multimask_output=False)

@@ -7,11 +7,9 @@ import re
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.training.frozen_features import _moments
 from tests.datasets.textures import GRADES, photo, texture, write_dataset
 
 BOX = (80, 8, 72, 64)
@@ -61,7 +59,7 @@ def test_the_wrong_grade_comes_first(tmp_path, caplog):
 
 
 @pytest.mark.parametrize(
-    ("words", "told"),
+    ("words", "message"),
     [
         ([], "0 photo grades and 4 box grades"),
         (["--set", "MODEL.WEIGHTS", "model_final.pth"], "seen none of the labels"),
@@ -70,14 +68,6 @@ def test_the_wrong_grade_comes_first(tmp_path, caplog):
         (["--max-pictures", -1], "0 or more"),
     ],
 )
-def test_refusals(tmp_path, capsys, words, told):
-    assert run(dataset(tmp_path, 3, f"few{len(told)}"), tmp_path / "out", *words) == 2
-    assert told in capsys.readouterr().err and not list(tmp_path.glob("out/suspects.*"))
-
-
-def test_a_box_is_described_by_the_cells_that_it_covers():
-    level = torch.arange(24.0).reshape(2, 3, 4)
-    boxes = torch.tensor([[0.5, 1 / 3, 0.5, 2 / 3], [0.01, 0.01, 0.01, 0.01]])
-    inside = level[:, 1:, 2:].flatten(1)
-    expected = [[*inside.mean(1), *inside.std(1, correction=0)], [0, 12, 0, 0]]
-    torch.testing.assert_close(_moments(level, boxes), torch.tensor(expected), atol=1e-3, rtol=0)
+def test_refusals(tmp_path, capsys, words, message):
+    assert run(dataset(tmp_path, 3, f"few{len(message)}"), tmp_path / "out", *words) == 2
+    assert message in capsys.readouterr().err and not list(tmp_path.glob("out/suspects.*"))

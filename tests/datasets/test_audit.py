@@ -6,8 +6,7 @@ from PIL import Image, ImageOps
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_dataset
-from ordinal_rcnn.datasets.audit import audit
-from ordinal_rcnn.datasets.audit.labels import check_default
+from ordinal_rcnn.datasets.audit import audit, check_default_grade
 from tests.datasets.textures import GRADES, photo, texture, write_dataset
 
 
@@ -120,7 +119,7 @@ def test_rare_cells_and_a_default_grade(tmp_path):
 def test_a_declared_default_is_suspect_at_a_lower_share(tmp_path, declared, count):
     boxes = grid(["moderate"] * 21 + ["heavy"] * 9)
     dataset = load_dataset(write_dataset(tmp_path, {"train": [photo("a.jpg", boxes=boxes)]}))
-    assert len(list(check_default("train", dataset.split("train"), declared))) == count
+    assert len(check_default_grade("train", dataset.split("train"), declared)) == count
 
 
 def test_twenty_cases_are_printed_and_all_are_saved(tmp_path, capsys):

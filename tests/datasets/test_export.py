@@ -13,7 +13,8 @@ from pycocotools.coco import COCO
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.datasets.writers.preannotations import Task, label_studio_files, review_queue
+from ordinal_rcnn.datasets.preannotations import Task, label_studio_files, review_queue
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.structures import masks
 from ordinal_rcnn.structures.photo_prediction import Detection
 from ordinal_rcnn.structures.predictions import Predictions
@@ -73,6 +74,31 @@ def test_only_an_earlier_export_is_replaced(tmp_path, predictions):
     for name in ("d.xml", corrected):
         assert run(*commands["b.xml"], "--output", tmp_path / name) == 2
     assert mine.read_bytes() == b"mine" and not (tmp_path / "d.xml").exists()
+
+
+def test_a_table_of_photo_grades_replaces_no_input_and_no_other_file(tmp_path):
+    path = synthesize(tmp_path / "data", counts={"train": 8}, size=(96, 96), boxed_share=0.5)
+    output, table = tmp_path / "out.json", write(tmp_path / "out.photos.csv", "mine")
+    assert run(path, "--output", output) == 2 and table.read_bytes() == b"mine"
+    table.unlink()
+    assert run(path, "--output", output) == run(path, "--output", output) == 0
+    write(path, path.read_text(encoding="utf-8").replace("train_photos.csv", str(table)))
+    assert run(path, "--output", output) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ([], "either a dataset or --predictions"),
+        (["d.yaml", "--predictions", "p.json"], "either a dataset or --predictions"),
+        (["d.yaml", "--limit", "3"], "--limit is for --predictions"),
+        (["--predictions", "p.json"], "takes --format"),
+        (["--predictions", "p.json", "--format", "cvat", "--limit", "0"], "1 or more"),
+    ],
+)
+def test_flags_that_do_not_go_together_are_refused(tmp_path, capsys, words, message):
+    assert run(*words, "--output", tmp_path / "out.json") == 2
+    assert message in capsys.readouterr().err
 
 
 @pytest.fixture

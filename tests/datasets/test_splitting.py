@@ -1,13 +1,13 @@
-import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ImageOps
 
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.commands.dataset.split import split as split_command
 from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.datasets.audit import audit
-from ordinal_rcnn.datasets.splitting.assign import Item, assign
+from ordinal_rcnn.datasets.pool import Constraint, assign_splits
 from tests.datasets.textures import GRADES, photo, texture, write_dataset
 
 SHARES = {"train": 60, "val": 20, "test": 20}
@@ -62,9 +62,9 @@ def test_the_result_loads_with_the_same_labels_and_balanced_grades(split, tmp_pa
 def test_copies_under_other_names_stay_together(split):
     originals = [photo(f"a{n}.jpg", texture(n)) for n in range(8)]
     copies = [photo(f"b{n}.jpg", ImageOps.flip(texture(n)).rotate(5)) for n in range(8)]
-    _, places = split(originals + copies)
-    assert all(places[f"a{n}.jpg"] == places[f"b{n}.jpg"] for n in range(8))
-    assert set(places.values()) == set(SHARES)
+    _, assigned = split(originals + copies)
+    assert all(assigned[f"a{n}.jpg"] == assigned[f"b{n}.jpg"] for n in range(8))
+    assert set(assigned.values()) == set(SHARES)
 
 
 def test_no_old_photo_moves_even_if_renamed_or_away_for_a_run(split):
@@ -96,9 +96,9 @@ def test_a_held_out_site_is_the_test_split_now_and_later(split, capsys):
     visitor = photo("visit.jpg", vehicle="van0", columns={"site": "depot"})
     split([*fleet(range(8)), visitor], "--hold-out", "Site=Harbour")
     assert "1 photo not held out" in capsys.readouterr().out
-    _, places = split([*fleet(range(12)), visitor])
+    _, assigned = split([*fleet(range(12)), visitor])
     expected = {name for name, *_ in fleet([0, 5, 10])} | {"visit.jpg"}
-    assert {name for name, place in places.items() if place == "test"} == expected
+    assert {name for name, side in assigned.items() if side == "test"} == expected
 
 
 def test_holding_out_a_site_that_was_trained_on_is_refused(split, capsys):
@@ -109,9 +109,16 @@ def test_holding_out_a_site_that_was_trained_on_is_refused(split, capsys):
 
 def test_kept_splits_stay_as_they_are(split):
     photos = {"train": fleet([0]), "val": fleet([1, 2, 3]), "new": fleet(range(4, 8))}
-    _, places = split(photos, "--keep", "train", "val", "--shares", "train=4", "val=1")
-    assert {name for name in places if places[name] == "val"} == {p[0] for p in photos["val"]}
-    assert len(places) == 16
+    _, assigned = split(photos, "--keep", "train", "val", "--shares", "train=4", "val=1")
+    assert {name for name in assigned if assigned[name] == "val"} == {p[0] for p in photos["val"]}
+    assert len(assigned) == 16
+
+
+def test_python_takes_the_shares_as_a_dictionary(tmp_path):
+    spec = write_dataset(tmp_path, {"all": fleet(range(4))})
+    result = split_command(spec, output=tmp_path / "out", shares={"fit": 3, "check": 1})
+    dataset = load_dataset(result.spec)
+    assert [len(dataset.split(name).samples) for name in ("fit", "check")] == [6, 2]
 
 
 def test_a_broken_photo_is_left_out_and_named(tmp_path, caplog):
@@ -143,6 +150,9 @@ def test_labels_are_never_overwritten(split, tmp_path, capsys):
         (["--shares", "a=1", "b=1", "c=1", "d=1"], "3 groups"),
         (["--hold-out", "site=harbor"], "'harbour'"),
         (["--hold-out", "sight=harbour"], "'site'"),
+        (["--hold-out", "harbour"], "site=harbour"),
+        (["--shares", "a=1", "a=2"], "twice"),
+        (["--seed", "-1"], "0 or more"),
         (["--keep", "al"], "'all'"),
     ],
 )
@@ -158,12 +168,12 @@ def test_bad_flags_are_refused_and_write_nothing(split, tmp_path, capsys, flags,
     st.integers(1, 19),
 )
 def test_new_photos_move_no_old_one_and_add_no_leak(vehicles, copies, old):
-    def run(items):
-        pairs = [pair for pair in copies if max(pair) < len(items)]
-        return assign(items, pairs, np.ones((len(items), 1)), np.ones(1), SHARES, {}, 0).splits
+    def run(constraints):
+        pairs = [pair for pair in copies if max(pair) < len(constraints)]
+        return assign_splits(constraints, pairs, SHARES).splits
 
-    before = run([Item(vehicle) for vehicle in vehicles[:old]])
-    after = run([Item(v, before[n] if n < old else None) for n, v in enumerate(vehicles)])
+    before = run([Constraint(vehicle) for vehicle in vehicles[:old]])
+    after = run([Constraint(v, before[n] if n < old else None) for n, v in enumerate(vehicles)])
     assert None not in before and after[:old] == before
     alike = [(a, b) for a in range(20) for b in range(a) if vehicles[a] == vehicles[b]]
     assert all(after[a] == after[b] for a, b in alike + copies if after[a] and after[b])

@@ -42,7 +42,8 @@ def test_a_copy_and_its_boxes_are_turned_to_match_their_twin(
     drawn, draw_marks = [], drawing.draw_marks
 
     def spy(photo, marks, *rest):
-        drawn.append(marks)
+        if marks:
+            drawn.append(marks)
         return draw_marks(photo, marks, *rest)
 
     monkeypatch.setattr(drawing, "draw_marks", spy)
@@ -57,7 +58,7 @@ def test_a_copy_and_its_boxes_are_turned_to_match_their_twin(
     second = photo(
         "b.png", turned(original), [("mud", "heavy", (left, top, right - left, bottom - top))]
     )
-    result = check(write_dataset(tmp_path, {"train": [first, second]}), tmp_path / "check")
+    result = check(write_dataset(tmp_path, {"train": [first, second]}), output=tmp_path / "check")
     html = result.page.read_text(encoding="utf-8").partition('id="conflicting_grades"')[2]
     one, other = (
         np.asarray(Image.open(io.BytesIO(b64decode(data))), float)
@@ -66,3 +67,13 @@ def test_a_copy_and_its_boxes_are_turned_to_match_their_twin(
     unmarked = np.s_[200:260, 100:260]
     assert np.corrcoef(one[unmarked].ravel(), other[unmarked].ravel())[0, 1] > 0.9
     assert drawn[1][0].bbox == pytest.approx(drawn[0][0].bbox, abs=12 if degrees % 90 else 0)
+
+
+@pytest.mark.parametrize(("redact", "pictures"), [(None, 1), (["plate"], 0)])
+def test_a_photo_of_the_wrong_size_is_not_shown_redacted(tmp_path, redact, pictures):
+    """Its boxes are misplaced, so the plate would not be hidden."""
+    boxes = [("plate", "light", (10, 10, 20, 10)), ("mud", "light", (40, 40, 60, 60))]
+    splits = {"train": [photo("a.jpg", boxes=boxes, width=120, height=160)]}
+    spec = write_dataset(tmp_path, splits, ("mud", "plate"))
+    html = check(spec, output=tmp_path / "check", redact=redact).page.read_text(encoding="utf-8")
+    assert 'id="size_mismatch"' in html and html.count("<img") == pictures

@@ -1,5 +1,6 @@
-"""Outlines of vehicles from two published models: DETR finds them, and SAM traces each box."""
+"""Vehicle outlines from two pretrained models: DETR detects them, and SAM segments each box."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,22 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..modeling.devices import choose_device
+from ..structures import masks
+from ..structures.annotations import Sample
+from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError, import_extra, suggest
+from ..structures.masks import covered_share
+from ..structures.photo_prediction import LEAST_SUBJECT_SHARE
+from ..structures.photos import PhotoError, read_photo
 
-_LEAST_SCORE = 0.7
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_SCORE_THRESHOLD = 0.7
+_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MIN_PART_SHARE = 0.01  # of the mask's area; a smaller component is dropped
+_MIN_OVERLAP = 0.5  # of the outline with its own box, and of each annotated box with the outline
 
 
 class Outliner:
-    """Traces everything of some classes in a photo.
+    """Segments all the objects of some classes in a photo, as one mask.
 
     Args:
         detector: a DETR, by its name on the Hugging Face Hub or by its folder.
@@ -34,29 +43,83 @@ class Outliner:
         self.size, self.device = size, choose_device(device)
         self._detector = _load(library.DetrForObjectDetection, detector).to(self.device)
         ids = {name: number for number, name in self._detector.config.id2label.items()}
-        for name in set(classes).difference(ids):
-            raise OrdinalRCNNError(f"{detector} has no class {name!r}. {suggest(name, ids)}")
+        for name in classes:
+            if name not in ids:
+                raise OrdinalRCNNError(f"{detector} has no class {name!r}. {suggest(name, ids)}")
         self._classes = [ids[name] for name in classes]
-        self._segmenter = _resized(_load(library.SamModel, segmenter), size).to(self.device)
+        self._segmenter = _resize_sam(_load(library.SamModel, segmenter), size).to(self.device)
+
+    def annotate(self, sample: Sample) -> list[dict[str, Any]]:
+        """Return a COCO annotation for each part of a photo's outline, if it is plausible.
+
+        Raises:
+            PhotoError: the photo cannot be read, or is not the size that its labels say.
+        """
+        size = sample.width, sample.height
+        resized = Preprocessing(min_size=self.size, max_size=self.size).resized
+        photo = read_photo(sample.path, resized)
+        if (photo.width, photo.height) != size:  # the dataset would refuse such an outline
+            raise PhotoError(sample.path, "it is not the size that its labels say")
+        probs = self._segment(photo.image)
+        if probs is None:
+            return []
+        whole, parts = masks.from_grid(probs, (0, 0, *size), size), []
+        for polygon in masks.polygons(whole):
+            mask = masks.union([[polygon]], size)
+            if masks.area(mask) > _MIN_PART_SHARE * masks.area(whole):
+                parts.append(
+                    {
+                        "category_id": 1,
+                        "segmentation": [polygon],
+                        "bbox": masks.box_around(mask),
+                        "area": masks.area(mask),
+                        "iscrowd": 0,
+                        "attributes": {"source": "model-labelled"},
+                    }
+                )
+        return parts if is_plausible(parts, sample) else []
 
     @torch.no_grad()
-    def __call__(self, image: Image.Image) -> np.ndarray | None:
-        """Return the subject's (H, W) probabilities in a photo that fits `size`, if it has one."""
-        rgb = (np.array(image) / 255 - _MEAN) / _DEVIATION
+    def _segment(self, image: Image.Image) -> np.ndarray | None:
+        """Return the subject's (H, W) probabilities, or None if nothing is detected."""
+        rgb = (np.array(image) / 255 - _MEAN) / _STD
         pixels = torch.from_numpy(rgb).float().permute(2, 0, 1)[None].to(self.device)
-        found = self._detector(pixel_values=pixels)
+        detected = self._detector(pixel_values=pixels)
         # A van's score is split between car and truck.
-        kept = found.logits[0].softmax(1)[:, self._classes].sum(1) >= _LEAST_SCORE
+        kept = detected.logits[0].softmax(1)[:, self._classes].sum(1) >= _SCORE_THRESHOLD
         if not kept.any():
             return None
-        centres, sides = (found.pred_boxes[0, kept] * pixels.new_tensor(image.size * 2)).split(2, 1)
-        traced = self._segmenter(
+        boxes = detected.pred_boxes[0, kept] * pixels.new_tensor([*image.size, *image.size])
+        centres, sides = boxes.split(2, 1)
+        segmented = self._segmenter(
             pixel_values=F.pad(pixels, (0, self.size - image.width, 0, self.size - image.height)),
             input_boxes=torch.cat([centres - sides / 2, centres + sides / 2], 1)[None],
             multimask_output=False,
         )
-        logits = F.interpolate(traced.pred_masks[0], (self.size, self.size), mode="bilinear")
+        logits = F.interpolate(segmented.pred_masks[0], (self.size, self.size), mode="bilinear")
         return logits.amax((0, 1))[: image.height, : image.width].sigmoid().cpu().numpy()
+
+
+def is_plausible(parts: Sequence[dict[str, Any]], sample: Sample) -> bool:
+    """Tell whether COCO annotations can be the outline of the photo's main vehicle.
+
+    In a close-up the detector often finds only a car in the background, or SAM returns fragments.
+    Either would teach the model that dirty paint is background.
+    """
+    if not parts:
+        return False
+    size, photo_area = (sample.width, sample.height), sample.width * sample.height
+    largest = max(parts, key=lambda part: part["area"])
+    if largest["area"] < LEAST_SUBJECT_SHARE * photo_area:
+        return False
+    if largest["area"] < _MIN_OVERLAP * largest["bbox"][2] * largest["bbox"][3]:
+        return False
+    whole = masks.union([part["segmentation"] for part in parts], size)
+    for region in sample.regions:
+        area_on_outline = covered_share([region], size, whole) * masks.area(whole)
+        if area_on_outline < _MIN_OVERLAP * covered_share([region], size) * photo_area:
+            return False
+    return True
 
 
 def _load(kind: Any, name: str) -> Any:
@@ -69,15 +132,15 @@ def _load(kind: Any, name: str) -> Any:
         ) from None
 
 
-def _resized(sam: Any, size: int) -> Any:
-    """Return a SAM for another input size, with its learned positions stretched to fit."""
+def _resize_sam(sam: Any, size: int) -> Any:
+    """Return a SAM for another input size, with its position embeddings interpolated."""
     config, weights = sam.config, sam.state_dict()
     cells = size // config.vision_config.patch_size
     config.vision_config.image_size = config.prompt_encoder_config.image_size = size
     config.prompt_encoder_config.image_embedding_size = cells
     resized = type(sam)(config).eval()
 
-    def stretched(old: Tensor, new: Tensor) -> Tensor:
+    def interpolate(old: Tensor, new: Tensor) -> Tensor:
         if old.shape == new.shape:
             return old
         if old.ndim == 2:  # the relative positions along one axis
@@ -86,5 +149,5 @@ def _resized(sam: Any, size: int) -> Any:
         return grid.permute(0, 2, 3, 1)
 
     own = resized.state_dict()
-    resized.load_state_dict({key: stretched(weights[key], own[key]) for key in own})
+    resized.load_state_dict({key: interpolate(weights[key], own[key]) for key in own})
     return resized

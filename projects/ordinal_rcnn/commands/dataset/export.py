@@ -1,189 +1,204 @@
 """`dataset export`: a split as COCO with grades, or predictions as pre-annotations."""
 
-import tempfile
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from ...datasets import Dataset, load_dataset
+from ...datasets import Dataset, count_table, load_dataset, preannotations
+from ...datasets.coco_writer import coco_document, write_photo_grades
 from ...datasets.overview import has_own_levels
-from ...datasets.writers import coco_document, graded_coco, preannotations
-from ...datasets.writers.new_folder import require_new_folder
-from ...evaluation.worth_labelling import choose
-from ...fleet.policy import load_policy
-from ...structures.errors import OrdinalRCNNError
-from ...structures.grades import level_names
-from ...structures.photos import MAX_PHOTO_BYTES, locate_photo
+from ...evaluation.active_learning import select_photos
+from ...fleet.policy import Policy, load_policy
+from ...fleet.usable import measured
+from ...structures.errors import OrdinalRCNNError, first_few
+from ...structures.names import photo_name
+from ...structures.outputs import guard_outputs, require_new
+from ...structures.photos import locate_photo
 from ...structures.predictions import Predictions
-from ...structures.records import Split
-from ...structures.storage import (
-    PathLike,
-    guard_output,
-    is_remote,
-    read_bytes,
-    write_csv,
-    write_json,
-    write_text,
-)
-from ...structures.tables import column_key
+from ...structures.storage import PathLike, is_remote, write_json, write_text
 from ...structures.wording import counted
+from ..arguments import Integer, Paths, as_list, check_range, local_path
+from . import DatasetPath
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ExportedSplit:
-    """A split, and what each file that was written for it holds."""
+class DatasetExportResult:
+    """The files that were written, each with what it holds or what to do with it."""
 
-    split: Split
+    summary: str
     files: dict[Path, str]
+    unreadable: list[str]
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.unreadable else 0
+
+    def __str__(self) -> str:
+        files = [f"  {path}: {purpose}" for path, purpose in self.files.items()]
+        return "\n".join([self.summary, *files, *self.notes])
 
 
-@dataclass(frozen=True)
-class ExportedTasks:
-    """The photos to review, and what to do with each file that was written for them."""
-
-    tasks: list[preannotations.Task]
-    photos: int
-    """How many the predictions hold."""
-    labelled: int
-    """How many of those the dataset has labels for."""
-    set_aside: dict[str, list[str]]
-    """As in `Choice`."""
-    unread: list[str]
-    files: dict[Path, str]
-
-
-def export_split(
-    dataset: PathLike | Dataset, output: Path, name: str | None = None
-) -> ExportedSplit:
-    """Write a split, which needs no name if it is the only one, as COCO."""
-    dataset = load_dataset(dataset)
-    if name is None and len(dataset.split_names) > 1:
-        raise OrdinalRCNNError(f"Choose a --split from: {', '.join(dataset.split_names)}.")
-    guard_output(output, signature=graded_coco.SIGNATURE, inputs=dataset.files())
-    split = dataset.split(name or dataset.split_names[0])
-    document, table = coco_document(split), output.with_suffix(".photos.csv")
-    files = {output: f"the labels of {counted(len(document['images']), 'photo')}, as COCO"}
-    if has_own_levels(split) and not document["whole_photo"]:
-        guard_output(table, signature=_side_file(output), inputs=dataset.files())
-        _write_levels(table, split)
-        files[output] += "; a dirty photo with no box is not in it"
-        files[table] = (
-            f"all {counted(len(split.samples), 'photo')} and their own grades, which COCO lacks"
-        )
-    write_json(output, document, indent=None)
-    return ExportedSplit(split, files)
-
-
-def _write_levels(path: Path, split: Split) -> None:
-    own, names = ["file_name", "grade", "vehicle"], [*level_names(split.grades), ""]
-    columns = list(dict.fromkeys(column for sample in split.samples for column in sample.columns))
-    taken = set(map(column_key, [*own, "class"]))
-    header = own + [f"other_{name}" if column_key(name) in taken else name for name in columns]
-    rows = (
-        [one.file_name, names[one.stated_level], one.vehicle or ""]
-        + [one.columns.get(column, "") for column in columns]
-        for one in split.samples
-    )
-    write_csv(path, header, rows)
-
-
-def _side_file(output: Path) -> str:
-    """Return the signature of a file with no mark of its own: it is ours if `output` is there."""
-    return "" if output.exists() else r"\A\Z"
-
-
-def export_tasks(
-    predictions: Sequence[PathLike],
-    output: Path,
-    tool: Literal["cvat", "label_studio"],
+def export(
+    dataset: DatasetPath | None = None,
     *,
+    output: PathLike,
+    split: str | None = None,
+    predictions: Paths = (),
+    format: Literal["cvat", "label_studio"] | None = None,
     score_threshold: float | None = None,
-    limit: int | None = None,
-    url_prefix: str | None = None,
+    limit: Integer | None = None,
+    gather: PathLike | None = None,
+    labelled: PathLike | None = None,
     policy: PathLike | None = None,
-    labelled: PathLike | Dataset | None = None,
-    gather: Path | None = None,
-) -> ExportedTasks:
-    """Write the `limit` photos most worth labelling as pre-annotations for a labelling tool.
+    url_prefix: str | None = None,
+) -> DatasetExportResult:
+    """Write a split as COCO, or predictions as pre-annotations for a labelling tool.
+
+    Pre-annotations put the photos most worth labelling first. The flags after `--predictions`
+    apply only to them. The exit code is 1 if photos were left out because they cannot be read.
 
     Args:
-        policy: a policy's file, whose limits say which photos are usable.
-        labelled: a dataset whose photos are not to be labelled again.
-        gather: a new folder for copies of the chosen photos, to which the tasks then refer.
+        output: The file to write. Others may be written beside it.
+        split: The dataset's split, unless it has only one.
+        predictions: In place of a dataset: what `predict` wrote.
+        format: The labelling tool.
+        score_threshold: Draw the detections that score this or more. By default a calibrated
+            model's thresholds, or else 0.3, and also each photo's least certain detection.
+        limit: Keep this many photos. Unusable photos and duplicates are then left out; with no
+            limit they come last.
+        gather: Copy the photos, with their subfolders, into this new folder, and refer to them
+            there. For CVAT, upload a zip of its contents.
+        labelled: Leave out the photos that this dataset has labels for, known by their paths.
+        policy: Take the limits of a usable photo from this policy, in place of the default ones.
+        url_prefix: What Label Studio needs before a file name to show the photo. By default its
+            address for local files, or the photos' bucket.
     """
-    if limit is not None and limit < 1:
-        raise OrdinalRCNNError(f"--limit is {limit}. Give 1 or more.")
-    if not 0 <= (score_threshold or 0) <= 1:
-        raise OrdinalRCNNError(f"--score-threshold is {score_threshold}. Give 0 to 1.")
-    run = Predictions.load(*predictions)
-    limits, total = load_policy(policy, run) if policy else None, len(run.images)
+    output, sources = local_path("--output", output), as_list(predictions)
+    if output.is_dir():
+        raise OrdinalRCNNError(f"--output {output} is a folder. Name the file to write.")
+    if bool(dataset) == bool(sources):
+        raise OrdinalRCNNError("Give either a dataset or --predictions.")
+    if dataset:
+        only_for_predictions = {
+            "--format": format,
+            "--score-threshold": score_threshold,
+            "--limit": limit,
+            "--gather": gather,
+            "--labelled": labelled,
+            "--policy": policy,
+            "--url-prefix": url_prefix,
+        }
+        for flag, value in only_for_predictions.items():
+            if value is not None:
+                raise OrdinalRCNNError(f"{flag} is for --predictions; a split is written as COCO.")
+        return _export_split(load_dataset(dataset), split, output)
+
+    if format is None or split:
+        raise OrdinalRCNNError("--predictions takes --format cvat or label_studio, and no --split.")
+    check_range("--limit", limit, 1)
+    check_range("--score-threshold", score_threshold, 0, 1)
+    run = Predictions.load(*sources)
+    root, total, notes = run.root or Path(), len(run.images), []
     if run.root is None and (gather or labelled):
         raise OrdinalRCNNError(
-            f"{predictions[0]} does not say where its photos are, which --gather and --labelled "
+            f"{sources[0]} does not say where its photos are, which --gather and --labelled "
             "need. Add their folder to it as `root`."
         )
-    root = run.root or Path()
-    if gather:
-        require_new_folder(gather)
-        if not is_remote(root) and gather.resolve().is_relative_to(root):
-            raise OrdinalRCNNError(
-                f"--gather {gather} is inside {root}, where the copies would count as new photos. "
-                "Give a folder outside it."
-            )
+    batch = _gather_folder(gather, root) if gather else None
+    unusable = unusable_photos(run, policy)
     if labelled:
-        dataset = load_dataset(labelled)
-        splits = map(dataset.split, dataset.split_names)
-        known = {
-            one.path.resolve() for split in splits for one in split.samples if one.path.exists()
-        }
-        run.images = [
-            x
-            for x in run.images
-            if x.error or locate_photo(root, x.file_name).resolve() not in known
-        ]
+        _drop_labelled(run, root, load_dataset(labelled))
+        dropped = counted(total - len(run.images), "photo")
+        notes.append(f"Left out {dropped} that {labelled} has labels for.")
 
-    choice = choose(run, limit, score_threshold=score_threshold, policy=limits)
-    tasks = choice.tasks
-    if gather:
-        tasks = [replace(task, file_name=_inside(task.file_name)) for task in tasks]
-        run.root = gather.resolve()
-    if tool == "cvat":
+    tasks, set_aside = select_photos(run, limit, score_threshold=score_threshold, unusable=unusable)
+    names = [task.file_name for task in tasks]
+    if batch:
+        tasks = [replace(x, file_name=preannotations.gathered_name(x.file_name)) for x in tasks]
+        run.root = batch.resolve()
+    if format == "cvat":
         files = preannotations.cvat_files(output, tasks, run)
     else:
         files = preannotations.label_studio_files(output, tasks, run, url_prefix)
     for file in files:
-        signature = file.signature or _side_file(output)
-        guard_output(file.path, signature=signature, inputs=[*predictions, policy])
+        if file.kind:
+            guard_outputs(file.path, inputs=[*sources, policy], kind=file.kind)
+        else:
+            _guard_side_file(file.path, output, [*sources, policy])
     purposes = {file.path: file.purpose for file in files}
-    if gather:
-        _gather([task.file_name for task in choice.tasks], root, gather.resolve())
-        purposes = {gather: "copies of the photos, to upload"} | purposes
+    if batch:
+        preannotations.gather_photos(names, root, batch.resolve())
+        purposes = {batch: "copies of the photos, to upload"} | purposes
     for file in files:
         write_text(file.path, file.text)
-    unread = [photo.file_name for photo in run.images if photo.error is not None]
-    return ExportedTasks(tasks, total, total - len(run.images), choice.set_aside, unread, purposes)
+
+    verb = "Left out" if limit else "Put last"
+    notes += [f"{verb}, as {reason}: {first_few(some)}." for reason, some in set_aside.items()]
+    unreadable = [photo.file_name for photo in run.images if photo.error is not None]
+    if unreadable:
+        logger.warning("Left out because they could not be read: %s", first_few(unreadable))
+    boxes = counted(sum(len(task.detections) for task in tasks), "box")
+    summary = f"{boxes} on {len(tasks):,} of {counted(total, 'photo')}:"
+    return DatasetExportResult(summary, purposes, unreadable, notes)
 
 
-def _inside(name: str) -> str:
-    """Return a photo's name with nothing in it that leads out of a folder."""
-    return "/".join(
-        part for part in name.split("://")[-1].split("/") if part not in ("", ".", "..")
-    )
+def unusable_photos(run: Predictions, policy_file: PathLike | None = None) -> dict[str, str]:
+    """Return the photos that fail a policy's quality limits, each with a reason like "too dark"."""
+    policy = load_policy(policy_file, run) if policy_file else Policy(run, rules=())
+    reasons: dict[str, str] = {}
+    for photo in run.images:
+        for limit, value in measured(photo, policy):
+            if value is not None and not limit.allows(value):
+                reasons.setdefault(photo.file_name, f"too {limit.fault}")
+    return reasons
 
 
-def _gather(names: Sequence[str], root: Path, folder: Path) -> None:
-    """Copy all of the photos into a new folder, or none."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
-        (filling := Path(temporary, "photos")).mkdir()
-        for name in names:
-            source, copy = locate_photo(root, name), filling / _inside(name)
-            if copy.exists():
-                raise OrdinalRCNNError(
-                    f"{source} and another photo would both be {folder / _inside(name)}. Predict "
-                    "on a folder that holds both, or leave --gather out."
-                )
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(read_bytes(source, MAX_PHOTO_BYTES))
-        filling.replace(folder)
+def _gather_folder(gather: PathLike, root: Path) -> Path:
+    folder = local_path("--gather", gather)
+    require_new(folder)
+    if not is_remote(root) and folder.resolve().is_relative_to(root):
+        raise OrdinalRCNNError(
+            f"--gather {folder} is inside {root}, where the copies would count as new photos. "
+            "Give a folder outside it."
+        )
+    return folder
+
+
+def _drop_labelled(run: Predictions, root: Path, dataset: Dataset) -> None:
+    samples = [sample for name in dataset.split_names for sample in dataset.split(name).samples]
+    known = {sample.path.resolve() for sample in samples if sample.path.exists()}
+    run.images = [
+        photo
+        for photo in run.images
+        if photo.error or locate_photo(root, photo.file_name).resolve() not in known
+    ]
+
+
+def _export_split(dataset: Dataset, name: str | None, output: Path) -> DatasetExportResult:
+    if name is None and len(dataset.split_names) > 1:
+        raise OrdinalRCNNError(f"Choose a --split from: {', '.join(dataset.split_names)}.")
+    guard_outputs(output, inputs=dataset.files(), kind="coco")
+    split = dataset.split(name or dataset.split_names[0])
+    document = coco_document(split)
+    files = {output: f"the labels of {counted(len(document['images']), 'photo')}, as COCO"}
+    if has_own_levels(split) and not document["whole_photo"]:
+        table, photos = output.with_suffix(".photos.csv"), counted(len(split.samples), "photo")
+        _guard_side_file(table, output, dataset.files())
+        write_photo_grades(table, split)
+        files[output] += "; a dirty photo with no box is not in it"
+        files[table] = f"all {photos} and their own grades, which COCO lacks"
+    write_json(output, document, indent=None)
+    summary = f"{count_table(split)}\nFile names are relative to {photo_name(split.root)}:"
+    return DatasetExportResult(summary, files, [str(path) for path in split.unreadable])
+
+
+def _guard_side_file(path: Path, main: Path, inputs: Sequence[PathLike | None]) -> None:
+    """Guard a file that cannot be recognised by itself: it is ours if its `main` file exists."""
+    is_input = any(each and Path(each).resolve() == path.resolve() for each in inputs)
+    if is_input or not main.exists():
+        require_new(path)

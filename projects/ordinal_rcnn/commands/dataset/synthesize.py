@@ -1,36 +1,75 @@
 """`dataset synthesize`: make photos with graded synthetic dirt."""
 
+import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from typing import Annotated
 
-from ...datasets import Dataset, load_dataset
-from ...datasets.synthetic import CLASSES, synthesize
+from ...datasets import Dataset, count_table, load_dataset, synthesis
+from ...datasets.rendering import CLASSES
+from ...structures.storage import PathLike
+from ..arguments import WORDS, Integer, Words, as_list, check_range, local_path
+from . import parse_pairs
 
 
-def synthesize_dataset(
-    output: Path,
-    counts: Mapping[str, int],
-    size: tuple[int, int],
+@dataclass(frozen=True)
+class SynthesizeResult:
+    """The dataset that was written."""
+
+    dataset: Dataset
+
+    def __str__(self) -> str:
+        tables = [count_table(self.dataset.split(name)) for name in self.dataset.split_names]
+        closing = (
+            "The dirt is synthetic: it tests a pipeline, and says nothing of accuracy on real dirt."
+            f"\nUse it with --dataset {shlex.quote(str(self.dataset.path))}"
+        )
+        return "\n\n".join([*tables, closing])
+
+
+def synthesize(
     *,
-    seed: int = 0,
-    classes: Sequence[str] = CLASSES,
+    output: PathLike = "output/synthetic",
+    counts: Annotated[Mapping[str, int] | Sequence[str], WORDS] = (),
+    size: tuple[Integer, Integer] = (320, 240),
+    classes: Words = CLASSES,
     mark_size: float = 0.2,
-    photos: Path | None = None,
+    photos: PathLike | None = None,
     boxed_share: float | None = None,
-    unlabelled: int = 0,
+    unlabelled: Integer = 0,
     outlines: bool = False,
-) -> Dataset:
-    """Write a dataset, as `synthesize` describes, and return it as any command will read it."""
-    spec = synthesize(
-        output,
-        counts=counts,
+    seed: Integer = 0,
+) -> SynthesizeResult:
+    """Make photos with graded synthetic dirt, to try the commands without any labels.
+
+    Args:
+        output: A new or empty folder, or one that this command wrote, which is replaced.
+        counts: The splits and their numbers of photos; by default `train=200 val=50`.
+        size: WIDTH HEIGHT, from 96 to 8000 pixels. `--photos` keep their shape, and shrink to the
+            longer of the two.
+        classes: The kinds of dirt; by default all of `mud dust droppings 'water marks'`.
+        mark_size: A typical mark's side as a share of the photo's shorter side, up to 0.4.
+        photos: A folder of clean photos to paint on, in place of drawn cars. Each subfolder is one
+            vehicle, as is each photo outside one. Give at least one vehicle for each split.
+        boxed_share: Label as a fleet does: a grade for every photo, and boxes on this share of the
+            dirty ones. By default all have boxes, and no photo has a grade of its own.
+        unlabelled: The number of further photos, with no label, in the folder `unlabelled`.
+        outlines: Also write each mark's mask and, as the spec's `subject`, each drawn car's.
+        seed: The same flags and seed give the same files.
+    """
+    check_range("--boxed-share", boxed_share, 0, 1)
+    check_range("--unlabelled", unlabelled, 0)
+    check_range("--seed", seed, 0)
+    spec = synthesis.synthesize(
+        local_path("--output", output),
+        counts=parse_pairs("--counts", counts, int) or synthesis.DEFAULT_COUNTS,
         size=size,
         seed=seed,
-        classes=classes,
+        classes=as_list(classes),
         mark_size=mark_size,
-        photos=photos,
+        photos=local_path("--photos", photos) if photos else None,
         boxed_share=boxed_share,
         unlabelled=unlabelled,
         outlines=outlines,
     )
-    return load_dataset(spec)
+    return SynthesizeResult(load_dataset(spec))

@@ -1,5 +1,1 @@
-"""Public datasets: what each one is, and how those with a built-in name are read."""
-
-from .built_in import BUILT_IN
-
-__all__ = ["BUILT_IN"]
+from ..builtin import BUILT_IN  # noqa: F401  # MOVED

@@ -1,5 +1,1 @@
-"""Labels and predictions in other programs' formats."""
-
-from .graded_coco import coco_document
-
-__all__ = ["coco_document"]
+from ..coco_writer import coco_document  # noqa: F401  # MOVED

@@ -1,4 +1,4 @@
-"""Readers for the public datasets whose labels are in no common format."""
+"""Readers for the built-in benchmarks that have an annotation format of their own."""
 
 import hashlib
 import re
@@ -10,21 +10,21 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ...structures.folders import files_below
-from ...structures.masks import from_patch
-from ...structures.photos import PHOTO_SUFFIXES
-from ...structures.storage import read_json, read_text
-from ...structures.tables import read_table
-from ..raw import LabelledPhoto, Labels, Shape
-from ..readers import coco, read_source
-from ..readers.geometry import Outline, corner_box, polygons, size_of
-from ..readers.label_files import label_files, reading
-from ..spec import Source
+from ..structures.folders import files_below
+from ..structures.masks import from_patch
+from ..structures.photos import PHOTO_SUFFIXES
+from ..structures.storage import read_json, read_text
+from ..structures.tables import read_table
+from .raw import LabelledPhoto, Labels, Shape
+from .readers import coco, read_source
+from .readers.geometry import Outline, corner_box, polygons, size_of
+from .readers.label_files import label_files, reading
+from .spec import Source
 
 
 @dataclass(frozen=True)
 class Bins:
-    """Grades cut from a quantity. A value on an edge belongs to the grade above it."""
+    """Maps a number to the name of its grade. A value on an edge goes to the higher grade."""
 
     edges: list[float]
     names: list[str]
@@ -42,16 +42,16 @@ MORPH_AGE = Bins([20, 30, 40, 50], ["16-19", "20-29", "30-39", "40-49", "50+"])
 AVA_SCORE = Bins([4.5, 5, 5.5, 6], ["under 4.5", "4.5-5", "5-5.5", "5.5-6", "6 and up"])
 AADB_SCORE = Bins([0.2, 0.4, 0.6, 0.8], ["0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1"])
 
-_SMALLEST_REGION = 16  # pixels
+_MIN_REGION_AREA = 16  # pixels
 
 
-def side_of(group: str) -> str:
+def _hash_split(group: str) -> str:
     """Put a fifth of all groups in `val`, by a hash that is the same on every machine."""
     return "val" if int(hashlib.sha256(group.encode()).hexdigest(), 16) % 5 == 0 else "train"
 
 
-def tomatod(source: Source, split: str) -> Labels:
-    """Name the categories as the training file does: the test file lists all their names as one."""
+def read_tomatod(source: Source, split: str) -> Labels:
+    """Take the categories from the training file: the test file has all three names in one."""
     training = source.annotations.with_name("tomatOD_train.json")
     path = training if training.exists() else source.annotations
     with reading(path, "the file", "COCO"):
@@ -61,7 +61,7 @@ def tomatod(source: Source, split: str) -> Labels:
     return coco.read(source, categories)
 
 
-def xbd(source: Source, split: str) -> Labels:
+def read_xbd(source: Source, split: str) -> Labels:
     """Read the post-disaster tiles, whose buildings are WKT polygons in pixels."""
     labels = Labels()
     for path in label_files(source, ".json"):
@@ -81,36 +81,36 @@ def xbd(source: Source, split: str) -> Labels:
     return labels
 
 
-def woodscape(source: Source, split: str) -> Labels:
-    """Box each connected patch of soiling, and grade it by the median of its pixels' levels."""
+def read_woodscape(source: Source, split: str) -> Labels:
+    """Box each connected patch of soiling, and grade it by the median of its mask values."""
     labels = Labels()
     is_unsplit = source.annotations.name == "gt_labels"
     for path in label_files(source, ".png"):
-        # Neighbouring frames are near copies, so a hundred consecutive ones stay together.
+        # Neighbouring frames are near-duplicates, so each hundred of them stays in one split.
         run = f"frames {path.stem.partition('_')[0][:-2]}xx" if is_unsplit else ""
-        if is_unsplit and side_of(run) != split:
+        if is_unsplit and _hash_split(run) != split:
             continue
         photo = LabelledPhoto(path.stem, path, vehicle=run)
         photo.columns = {"camera": path.stem.rpartition("_")[2]}
         with reading(path, "the mask", "WoodScape soiling"):
-            for (box, outline), levels in _regions(path, photo, labels):
-                if levels.max() > len(SOILING):
-                    raise ValueError(f"it holds the level {levels.max()}; levels are 0 to 3")
-                grade = SOILING[int(np.median(levels)) - 1]
+            for (box, outline), values in _components(path, photo, labels):
+                if values.max() > len(SOILING):
+                    raise ValueError(f"it holds the value {values.max()}; values are 0 to 3")
+                grade = SOILING[int(np.median(values)) - 1]
                 photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
         labels.photos.append(photo)
     return labels
 
 
-def mvtec(source: Source, split: str) -> Labels:
-    """Box each connected defect. Only the publisher's test photos have any, so they are divided."""
+def read_mvtec(source: Source, split: str) -> Labels:
+    """Box each connected defect. Only the publisher's test photos have any, so we split those."""
     labels = Labels()
     for name in files_below(source.images, PHOTO_SUFFIXES):
         parts = name.split("/")
         if len(parts) != 4 or parts[1] not in ("train", "test"):
             continue
-        category, side, defect, base = parts
-        if split != ("train" if side == "train" else side_of(name)):
+        category, official_split, defect, base = parts
+        if split != ("train" if official_split == "train" else _hash_split(name)):
             continue
         photo = LabelledPhoto(name, source.images, vehicle=name)
         photo.columns = {"category": category, "defect": defect}
@@ -118,40 +118,40 @@ def mvtec(source: Source, split: str) -> Labels:
             mask = (
                 source.images / category / "ground_truth" / defect / f"{Path(base).stem}_mask.png"
             )
-            for (box, outline), pixels in _regions(mask, photo, labels):
+            for (box, outline), pixels in _components(mask, photo, labels):
                 grade = DEFECT_AREA(float(pixels.size / np.prod(photo.size or 1)))
                 photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
         labels.photos.append(photo)
     return labels
 
 
-def _regions(
+def _components(
     path: Path, photo: LabelledPhoto, labels: Labels
 ) -> Iterator[tuple[Outline, np.ndarray]]:
-    """Size a photo by its mask, and yield the outline and pixels of each connected region."""
+    """Yield each connected component's outline and mask values, and set `photo.size`."""
     from scipy import ndimage  # slow to import, and few datasets need it
 
     with Image.open(path) as image:
         photo.size, mask = image.size, np.asarray(image.getchannel(0))
-    numbered, _ = ndimage.label(mask, structure=np.ones((3, 3)))
-    for number, (rows, columns) in enumerate(ndimage.find_objects(numbered), 1):
-        patch = numbered[rows, columns] == number
+    component_ids, _ = ndimage.label(mask, structure=np.ones((3, 3)))
+    for number, (rows, columns) in enumerate(ndimage.find_objects(component_ids), 1):
+        patch = component_ids[rows, columns] == number
         values = mask[rows, columns][patch]
         box = corner_box(columns.start, rows.start, columns.stop, rows.stop)
-        if values.size < _SMALLEST_REGION:
+        if values.size < _MIN_REGION_AREA:
             photo.ignored.append(box)
-            labels.notes.add(f"Specks of under {_SMALLEST_REGION} pixels left out", photo.name)
+            labels.notes.add(f"Specks of under {_MIN_REGION_AREA} pixels left out", photo.name)
         else:
             yield (box, from_patch(patch, columns.start, rows.start, image.size)), values
 
 
-def aptos(source: Source, split: str) -> Labels:
-    """Divide the one labelled table."""
+def read_aptos(source: Source, split: str) -> Labels:
+    """Split the training table, because the test labels are withheld."""
     labels = read_source(source)
-    return replace(labels, photos=[one for one in labels.photos if side_of(one.name) == split])
+    return replace(labels, photos=[one for one in labels.photos if _hash_split(one.name) == split])
 
 
-def eyepacs(source: Source, split: str) -> Labels:
+def read_eyepacs(source: Source, split: str) -> Labels:
     """Take the public part of the test set as `val`, and the private part as `test`."""
     labels = read_source(source)
     if usage := {"val": "Public", "test": "Private"}.get(split):
@@ -159,37 +159,37 @@ def eyepacs(source: Source, split: str) -> Labels:
     return labels
 
 
-def utkface(source: Source, split: str) -> Labels:
+def read_utkface(source: Source, split: str) -> Labels:
     """Read the age from each name. Other fields are sometimes missing, and are not used."""
     labels = Labels()
     for name in files_below(source.images, PHOTO_SUFFIXES):
         stem = name.rpartition("/")[2].partition(".")[0]  # shared by a photo and its crop
-        if side_of(stem) != split:
+        if _hash_split(stem) != split:
             continue
         if age := re.match(r"(\d+)_", stem):
-            labels.photos.append(_graded(name, source.images, UTKFACE_AGE(int(age[1])), stem))
+            labels.photos.append(_graded_photo(name, source.images, UTKFACE_AGE(int(age[1])), stem))
         else:
             labels.notes.add("Photos left out because their names hold no age", name)
     return labels
 
 
-def morph(source: Source, split: str) -> Labels:
-    """Bin the ages, and keep each person on one side."""
+def read_morph(source: Source, split: str) -> Labels:
+    """Bin the ages, and keep each person in one split."""
     table = read_table(source.annotations, ["id_num", "age", "photo"])
     person, age, name = (table.column(key) or key for key in ("id_num", "age", "photo"))
     return Labels(
         [
-            _graded(
+            _graded_photo(
                 row[name], table.path, MORPH_AGE(table.number(line, age, row[age])), row[person]
             )
             for line, row in table.rows
-            if side_of(row[person]) == split
+            if _hash_split(row[person]) == split
         ]
     )
 
 
-def ava(source: Source, split: str) -> Labels:
-    """Bin each photo's mean vote. Every download lacks a few photos, which are passed over."""
+def read_ava(source: Source, split: str) -> Labels:
+    """Bin each photo's mean vote. Every download lacks a few photos, which are skipped."""
     path = source.root / "AVA.txt"
     test_list = source.root / "aesthetics_image_lists" / "generic_test.jpgl"
     test = set(read_text(test_list).split()) if test_list.exists() else set()
@@ -198,23 +198,23 @@ def ava(source: Source, split: str) -> Labels:
     for number, fields in _rows(path):
         with reading(path, f"line {number}", "AVA"):
             id_, votes = fields[1], [int(fields[column]) for column in range(2, 12)]
-        if split != ("test" if id_ in test else side_of(id_)):
+        if split != ("test" if id_ in test else _hash_split(id_)):
             continue
         if id_ in on_disk and any(votes):
             mean = sum(score * count for score, count in enumerate(votes, 1)) / sum(votes)
-            labels.photos.append(_graded(id_, path, AVA_SCORE(mean)))
+            labels.photos.append(_graded_photo(id_, path, AVA_SCORE(mean)))
         else:
             labels.notes.add("Photos left out because they are not on disk or have no vote", id_)
     return labels
 
 
-def aadb(source: Source, split: str) -> Labels:
+def read_aadb(source: Source, split: str) -> Labels:
     """Bin the scores of one list."""
     labels, path = Labels(), source.annotations
     for number, fields in _rows(path):
         with reading(path, f"line {number}", "AADB"):
             name, score = fields
-            labels.photos.append(_graded(name, path, AADB_SCORE(float(score))))
+            labels.photos.append(_graded_photo(name, path, AADB_SCORE(float(score))))
     return labels
 
 
@@ -224,5 +224,5 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
-def _graded(name: str, origin: Path, grade: str, group: str = "") -> LabelledPhoto:
+def _graded_photo(name: str, origin: Path, grade: str, group: str = "") -> LabelledPhoto:
     return LabelledPhoto(name, origin, shapes=[Shape(grade, None)], vehicle=group)

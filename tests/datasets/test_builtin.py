@@ -1,17 +1,14 @@
 """Each built-in name, on a small imitation of its documented layout."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from PIL import Image
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.commands.dataset.list import list_datasets
 from ordinal_rcnn.datasets import load_dataset, require_photos
-from ordinal_rcnn.datasets.catalogue import BUILT_IN
-from ordinal_rcnn.datasets.catalogue.entries import entries
-from ordinal_rcnn.report.public_datasets import markdown
+from ordinal_rcnn.datasets.builtin import BUILT_IN, read_catalogue
 from tests.datasets.scenes import HEIGHT, WIDTH, as_scene, coco, photos, write
 
 BOX, WHOLE = (8, 10, 40, 10), (0, 0, WIDTH, HEIGHT)
@@ -51,8 +48,8 @@ def coco_split(root, annotations, images, photo, category):
 
 def mask(path, *patches):
     pixels = np.zeros((HEIGHT, WIDTH), np.uint8)
-    for (x, y, width, height), level in patches:
-        pixels[y : y + height, x : x + width] = level
+    for (x, y, width, height), value in patches:
+        pixels[y : y + height, x : x + width] = value
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(pixels).save(path)
 
@@ -253,7 +250,7 @@ def test_aadb(base):
 
 
 def test_every_built_in_name_is_described_and_has_a_fixture():
-    assert {entry.name for entry in entries() if entry.tested} == set(BUILT_IN)
+    assert {entry["name"] for entry in read_catalogue() if "tested_on" in entry} == set(BUILT_IN)
     assert all(f"test_{name}" in globals() for name in BUILT_IN)
 
 
@@ -263,9 +260,11 @@ def test_an_absent_dataset_says_where_it_belongs(base, name):
         load_dataset(name)
 
 
-def test_the_report_is_current():
-    readme = Path(__file__).parents[2] / "datasets/README.md"
-    assert readme.read_text(encoding="utf-8") == markdown(), "its first lines say how to renew it"
+@pytest.mark.parametrize("entry", read_catalogue(), ids=lambda entry: entry["name"])
+def test_list_prints_every_fact_of_an_entry(base, entry):
+    text = list_datasets(entry["name"])
+    assert all(fact in " ".join(text.split()) for fact in entry.values())
+    assert all(f"\n{heading}:" in text for heading in ("Licence", "Commercial use", "Known faults"))
 
 
 def test_list_shows_what_is_on_disk(base, capsys):

@@ -1,5 +1,5 @@
-# What is known of each public dataset. `dataset list` and datasets/README.md are made from this.
-# `tested` is `real` or `fixture` for a built-in name, and absent for a dataset with no reader.
+# The catalogue of public datasets, which `dataset list` prints.
+# Only a built-in name, which has a reader in builtin.py, has `tested_on`.
 
 - name: car_dirt
   title: Car dirt (Roboflow photos, model-labelled grades)
@@ -24,13 +24,13 @@
     serve for grouping and slicing.
   faults: >-
     Most dirty photos are stock close-ups and most clean ones are inspection photos, so a model can
-    score by telling the sources apart: report figures by `source`, and among dirty photos. Boxes
+    score by telling the sources apart: report metrics by `source`, and among dirty photos. Boxes
     are loose and not exhaustive, and `val` has only 49, so use AP50.
   licence: CC BY 4.0, in doubt
   commercial: >-
     No. The publishers state CC BY 4.0, but many photos are stock previews, which that licence can
     hardly cover. Use it for measuring, and publish no pictures or weights made from it.
-  tested: real
+  tested_on: real files
 
 - name: car_damage
   title: Car damage (Roboflow)
@@ -58,7 +58,7 @@
     cars recur from another side. Number plates are visible.
   licence: CC BY 4.0
   commercial: Yes, with credit. The licence is stated in the label files, which name no author.
-  tested: real
+  tested_on: real files
 
 - name: palm_ripeness
   title: Oil-palm ripeness (Roboflow)
@@ -79,7 +79,7 @@
   faults: Class ids are alphabetical, not in order of ripeness. The paths in `data.yaml` are wrong.
   licence: CC BY 4.0
   commercial: Yes, with credit to the Roboflow workspace zah.
-  tested: real
+  tested_on: real files
 
 - name: laboro_tomato
   title: Laboro Tomato
@@ -100,7 +100,7 @@
     rotation. Published object counts disagree.
   licence: CC BY-NC-SA 4.0
   commercial: No, unless Laboro agrees.
-  tested: fixture
+  tested_on: fixture only
 
 - name: tomatod
   title: tomatOD
@@ -121,7 +121,7 @@
     Dataset Ninja's converter shows, so the names are taken from the training file.
   licence: CC BY-NC-SA 4.0
   commercial: No.
-  tested: fixture
+  tested_on: fixture only
 
 - name: xbd
   title: xBD (xView2)
@@ -142,7 +142,7 @@
     100 detections. Scores from one image are not comparable with the leaderboard's, from two.
   licence: CC BY-NC-SA 4.0
   commercial: No.
-  tested: fixture
+  tested_on: fixture only
 
 - name: woodscape_soiling
   title: WoodScape soiling
@@ -166,7 +166,7 @@
     and a later review (filipberanek/woodscape_revision) marks 811 masks as plainly wrong.
   licence: proprietary
   commercial: No.
-  tested: fixture
+  tested_on: fixture only
 
 - name: kitti
   title: KITTI occlusion
@@ -201,7 +201,7 @@
     includes it, so run `dataset check`.
   licence: unconfirmed
   commercial: Unconfirmed.
-  tested: fixture
+  tested_on: fixture only
 
 - name: aptos
   title: APTOS 2019
@@ -222,7 +222,7 @@
     These are patients' photos, and the download does not show what they consented to. They come
     from few clinics and cameras, so a score says little about other people. Use them to compare
     methods, never to diagnose.
-  tested: fixture
+  tested_on: fixture only
 
 - name: eyepacs
   title: EyePACS
@@ -243,7 +243,7 @@
   licence: competition rules
   commercial: Unconfirmed; assume not.
   concerns: *medical
-  tested: fixture
+  tested_on: fixture only
 
 - name: acne04
   title: ACNE04
@@ -281,7 +281,7 @@
     Faces identify people, children among them, who are not known to have agreed to this use.
     Ages and origins are unevenly covered, and errors will differ between groups. Use them to
     compare methods, and publish no pictures from them.
-  tested: fixture
+  tested_on: fixture only
 
 - name: morph2
   title: MORPH II
@@ -303,7 +303,7 @@
   concerns: >-
     These are photos taken on arrest, so consent cannot be assumed, and they are far from a sample
     of the population in sex or origin. Use them to compare methods, and publish no pictures.
-  tested: fixture
+  tested_on: fixture only
 
 - name: adience
   title: Adience
@@ -356,7 +356,7 @@
     they can be deleted.
   licence: the photographers' copyright
   commercial: No. The authors also ask that it not be passed on.
-  tested: fixture
+  tested_on: fixture only
 
 - name: aadb
   title: AADB
@@ -373,7 +373,7 @@
   faults: A score is an average of opinions, so photos beside a cut hardly differ.
   licence: research only
   commercial: No. The README also mentions a patent.
-  tested: fixture
+  tested_on: fixture only
 
 - name: cardd
   title: CarDD
@@ -390,7 +390,7 @@
   faults: The classes are kinds of damage, not degrees.
   licence: by signed form
   commercial: Only with the authors' permission. It may not be passed on.
-  tested: fixture
+  tested_on: fixture only
 
 - name: vehide
   title: VehiDE
@@ -427,4 +427,4 @@
   faults: Area is not severity, and a model can read it from the box alone.
   licence: CC BY-NC-SA 4.0
   commercial: No.
-  tested: fixture
+  tested_on: fixture only

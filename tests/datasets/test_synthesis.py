@@ -5,7 +5,8 @@ from PIL import Image
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_dataset, require_photos
 from ordinal_rcnn.datasets.audit import audit
-from ordinal_rcnn.datasets.synthetic import CLASSES, synthesize
+from ordinal_rcnn.datasets.rendering import CLASSES
+from ordinal_rcnn.datasets.synthesis import synthesize
 from tests.datasets.textures import texture
 
 
@@ -99,7 +100,7 @@ def test_no_clean_photo_serves_two_splits(tmp_path):
     ("flags", "message"),
     [
         (["--classes", "mudd"], "Did you mean 'mud'"),
-        (["--counts", "200"], "train=200"),
+        (["--counts", "200"], "--counts train="),
         (["--counts", "train=0"], "train=0"),
         (["--size", "50", "50"], "96"),
         (["--mark-size", "20"], "0.4"),
@@ -114,8 +115,10 @@ def test_bad_flags_are_refused_and_write_nothing(tmp_path, capsys, flags, messag
     assert not (tmp_path / "out").exists()
 
 
-def test_a_folder_with_other_files_is_left_alone(tmp_path):
-    (tmp_path / "dataset.yaml").write_text("name: mine", encoding="utf-8")
+@pytest.mark.parametrize("spec", ["name: mine", ""])
+def test_a_folder_with_other_files_is_left_alone(tmp_path, spec):
+    (tmp_path / "dataset.yaml").write_text(spec, encoding="utf-8")
+    (tmp_path / "photos.csv").write_text("mine", encoding="utf-8")
     before = contents(tmp_path)
     assert main(["dataset", "synthesize", "--output", str(tmp_path)]) == 2
     assert contents(tmp_path) == before

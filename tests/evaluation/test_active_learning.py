@@ -9,10 +9,10 @@ from PIL import Image
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.datasets.writers.preannotations import review_queue
-from ordinal_rcnn.evaluation import worth_labelling
+from ordinal_rcnn.datasets.preannotations import review_queue
+from ordinal_rcnn.evaluation import active_learning
+from ordinal_rcnn.evaluation.active_learning import select_photos
 from ordinal_rcnn.evaluation.corruptions import corrupter
-from ordinal_rcnn.evaluation.worth_labelling import choose
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.photos import read_photo
 from ordinal_rcnn.structures.predictions import Predictions
@@ -30,7 +30,7 @@ def run_of(photos, root=None):
 
 
 def chosen(photos, limit):
-    return [task.file_name for task in choose(run_of(photos), limit).tasks]
+    return [task.file_name for task in select_photos(run_of(photos), limit).tasks]
 
 
 def export(run, folder, *words, tool="label_studio"):
@@ -46,7 +46,7 @@ def exported(folder):
 
 @pytest.mark.parametrize("with_features", [False, True])
 def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys, with_features):
-    """Noise and compression pass the limits of a usable photo, so only their original tells."""
+    """Noise and compression pass the quality limits, so only the duplicate search helps."""
     (root := tmp_path / "archive").mkdir()
     spoils = [("blur", 4), ("darkness", 0.15), ("noise", 8), ("jpeg", 40)]
     rng, photos = np.random.default_rng(0), []
@@ -65,27 +65,28 @@ def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys, with_features):
 
     assert export(run, tmp_path, "--limit", 20) == 0
     assert [name.partition("_")[0] for name in exported(tmp_path)] == ["archive/sound"] * 20
-    told = capsys.readouterr().out
+    printed = capsys.readouterr().out
     assert all(
-        f"Left out, as {why}: " in told for why in ("too dark", "too blurred", "copies of others")
+        f"Left out, as {why}: " in printed
+        for why in ("too dark", "too blurred", "copies of others")
     )
     assert export(run, tmp_path) == 0
     assert ["sound" in name for name in exported(tmp_path)] == [True] * 30 + [False] * 14
 
 
-def test_each_doubtful_kind_of_photo_gets_a_turn():
+def test_each_uncertain_cluster_gives_one_photo():
     rng = np.random.default_rng(0)
     certainties = {"a": 0.35, "b": 0.5, "c": 0.55, "sure": 0.99}
     photos = [
-        entry(f"{kind}_{n}", certainty, features=rng.normal(np.eye(4)[place], 0.02).tolist())
-        for place, (kind, certainty) in enumerate(certainties.items())
+        entry(f"{kind}_{n}", certainty, features=rng.normal(np.eye(4)[index], 0.02).tolist())
+        for index, (kind, certainty) in enumerate(certainties.items())
         for n in range(10)
     ]
     assert [name.partition("_")[0] for name in chosen(photos, 3)] == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("with_features", [False, True])
-def test_a_vehicles_second_photo_waits(with_features):
+def test_a_vehicles_second_photo_ranks_lower(with_features):
     rows = [("a", 0.4, "van"), ("b", 0.41, "van"), ("c", 0.45, "bus")]
     photos = [
         entry(name, certainty, group=group, features=row if with_features else None)
@@ -94,7 +95,7 @@ def test_a_vehicles_second_photo_waits(with_features):
     assert chosen(photos, 2) == ["a", "c"]
 
 
-def test_unless_all_have_features_doubt_decides():
+def test_uncertainty_alone_ranks_unless_all_have_features():
     photos = [entry("a", 0.9, features=[1]), entry("b", 0.4), entry("c", 0.5, features=[2])]
     assert chosen(photos, 2) == ["b", "c"]
 
@@ -102,7 +103,7 @@ def test_unless_all_have_features_doubt_decides():
 @pytest.mark.parametrize("count", [0, 1, 2, 25])
 @pytest.mark.parametrize("certainty", [0.5, 1])
 def test_with_no_limit_every_photo_comes_once(monkeypatch, count, certainty):
-    monkeypatch.setattr(worth_labelling, "_COMPARED", 10)
+    monkeypatch.setattr(active_learning, "_MAX_COMPARED", 10)
     photos = [entry(f"{n:02}", certainty, features=[n % 2, 0]) for n in range(count)]
     assert sorted(chosen(photos, None)) == [each.file_name for each in photos]
 
@@ -123,7 +124,7 @@ def archive(tmp_path):
     for seed, name in enumerate(names):
         (path := (tmp_path / "archive" / name).resolve()).parent.mkdir(parents=True)
         texture(seed).save(path)
-    photos = [entry(name, 0.4 + place / 10) for place, name in enumerate(names)]
+    photos = [entry(name, 0.4 + index / 10) for index, name in enumerate(names)]
     return run_of(photos, tmp_path / "archive")
 
 

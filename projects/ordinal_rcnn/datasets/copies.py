@@ -1,0 +1,1 @@
+from .duplicates import Spool, find_matches, fingerprint, read_fingerprints  # noqa: F401  # MOVED
