@@ -10,8 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.api import decide
+from ordinal_rcnn import OrdinalRCNNError, decide
 from ordinal_rcnn.structures.names import photo_name
 from ordinal_rcnn.structures.storage import write_csv
 from tests.inference.stub import StubBackend, paint, run_with, write_photos
@@ -92,7 +91,9 @@ def test_only_a_vehicle_whose_photos_are_all_read_and_clean_is_ok(
         write_csv(manifest := folder / "m.csv", ["file_name", "vehicle"], rows)
 
         try:
-            paths = [folder / "photos", *[manifest] * ("predict" in manifest_for)]
+            paths = [folder / "photos"]
+            if "predict" in manifest_for:
+                paths.append(manifest)
             run_with(StubBackend(), folder / "out", *paths)
             listed = manifest if "decide" in manifest_for else None
             verdicts = decide(folder / "out", policy, manifest=listed).verdicts
@@ -101,7 +102,8 @@ def test_only_a_vehicle_whose_photos_are_all_read_and_clean_is_ok(
             assert any(row == "base name" for _, row in tree.values())
             return
 
-    names = {each: "plate of " * (each in plates) + photo_name(each) for each in sound}
+    names = {each: photo_name(each) for each in sound}
+    names |= {each: f"plate of {photo_name(each)}" for each in plates}
     assert set(verdicts) == set(names.values())
     assert {each: verdicts[names[each]] == "ok" for each in sound} == sound
 

@@ -60,7 +60,7 @@ def test_moved_photos_cost_only_the_pictures(command, tmp_path, caplog):
     assert caplog.text.count("pass --images") == 1
 
 
-def test_with_truth(command, tmp_path, capsys):
+def test_with_labels(command, tmp_path, capsys):
     rows = [f"{name},mud,heavy,0,0,{BOX[2]},{BOX[3]}" for name in ("ok.jpg", "doubt.jpg")]
     rows = ["file_name,class,grade,xmin,ymin,xmax,ymax", *rows, "진흙 #1.jpg,mud,light,0,0,50,50"]
     (tmp_path / "labels.csv").write_text("\n".join(rows), encoding="utf-8")

@@ -3,9 +3,9 @@ import pytest
 
 from ordinal_rcnn.commands.decide import decide
 from ordinal_rcnn.fleet.policy import Policy
-from ordinal_rcnn.fleet.rentals import compare_rental, time_of
+from ordinal_rcnn.fleet.rentals import compare_latest_rental, compare_rental
 from ordinal_rcnn.fleet.rules import OverallRule
-from ordinal_rcnn.structures.errors import MISSING
+from ordinal_rcnn.fleet.vehicles import time_of
 from tests.fleet.builders import graded, mud, photo, predicted
 
 POLICY = Policy(predicted(), (OverallRule(1, 0.5),))
@@ -31,7 +31,7 @@ def run(request, tmp_path):
             if state != "lost":
                 photos.append(STATES[state](name, columns=columns))
             elif columns:
-                photos.append(photo(name, error=MISSING, columns=columns))
+                photos.append(photo(name, error="gone", error_code="missing", columns=columns))
         if request.param == "decide":
             options["manifest"] = tmp_path / "m.csv"
             text = "\n".join(["file_name,vehicle,Rental,Phase,Time", *lines])
@@ -63,7 +63,8 @@ def run(request, tmp_path):
 )
 def test_the_verdict_rests_on_the_latest_photos(run, rows, verdict, change):
     (decision,) = run(rows).decisions
-    assert (decision.verdict, decision.rental.change) == (verdict, change)
+    assert decision.verdict == verdict
+    assert compare_latest_rental(decision.vehicle, POLICY).change == change
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_which_rental_is_the_latest(run, rows, verdict, warning):
     result = run(rows)
     assert result.verdicts == {"van": verdict}
     notes = [note for note in result.notes if "rental" in note]
-    assert [warning in note for note in notes] == [True] * bool(warning)
+    assert [warning in note for note in notes] == ([True] if warning else [])
 
 
 def test_numbers_that_the_manifests_order_contradicts_are_not_trusted(tmp_path):
@@ -116,6 +117,13 @@ def test_the_probability_is_that_of_drawing_a_higher_level():
         before, after = (rng.choice(4, 100_000, p=probs) for probs in (start, end))
         change = compare_rental([graded("a", *start)], [graded("b", *end)], POLICY)
         assert change.probability == pytest.approx((after > before).mean(), abs=0.01)
+
+
+def test_an_end_reaches_each_level_as_surely_as_any_of_its_photos():
+    # The photo with the higher mean is the less likely to be moderate or above.
+    end = [graded("a", 0.25, 0.2, 0.55, 0), graded("b", 0, 0.65, 0.35, 0)]
+    change = compare_rental([graded("c", 0, 1, 0, 0)], end, POLICY)
+    assert (change.change, change.probability, change.end_grade) == ("dirtier", 0.55, "moderate")
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,12 @@
 import pytest
 
-from ordinal_rcnn.fleet.verdicts import blind_spots, decide_batch
+from ordinal_rcnn.fleet.policy import find_blind_spots
+from ordinal_rcnn.fleet.verdicts import decide_batch
 from ordinal_rcnn.structures.calibration import Calibration
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
-from ordinal_rcnn.structures.folders import EMPTY_FOLDER
-from ordinal_rcnn.structures.manifest import read_manifest
 from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
 from ordinal_rcnn.structures.predictions import ModelInfo, PassedOver
+from ordinal_rcnn.structures.vehicles import read_manifest
 from tests.evaluation.builders import SIDE, found, square
 from tests.fleet.builders import BOX, OVERALL, RULE, graded, mud, photo, policy_for, predicted
 
@@ -40,6 +40,7 @@ def verdicts(decisions):
         (photo("v/a", mud(1, bbox=square(0)), width=None), "act", "(score 0.90)"),
         (photo("v/a", error="cut short"), "retake", "v/a is unreadable (cut short)"),
         (photo("v/a", error=""), "retake", "unreadable"),
+        (photo("v/a", error="gone", error_code="missing"), "retake", "v/a is missing (gone)"),
         (PhotoPrediction(file_name="v/a"), "retake", "has no result"),
         (photo("v/a", brightness=0), "retake", "too dark (brightness 0, needs 30)"),
         (photo("v/a", mud(0, top=1), crispness=0.2), "retake", "too blurred"),
@@ -114,7 +115,9 @@ def test_a_vehicle_that_was_not_wholly_seen_is_never_ok(run):
 
 
 def test_an_empty_folder_is_a_vehicle_with_no_photos(run):
-    empty = [PassedOver(file_name=name, reason=EMPTY_FOLDER) for name in ("w/end/", "v/more/")]
+    empty = [
+        PassedOver(file_name=name, reason="", code="empty_folder") for name in ("w/end/", "v/more/")
+    ]
     assert verdicts(run(CLEAN, passed_over=empty)) == {"w": "retake", "v": "ok"}
 
 
@@ -151,7 +154,7 @@ def test_a_manifest_that_could_misplace_a_photo_is_refused(run, rows, message):
 )
 def test_blind_spots(tmp_path, photos, expected):
     predictions = predicted(*photos)
-    notes = blind_spots(predictions, policy_for(tmp_path, predictions))
+    notes = find_blind_spots(policy_for(tmp_path, predictions), predictions.images)
     for note, text in zip(notes, [*expected, "never change a verdict (1): dust"], strict=True):
         assert text in note
 
@@ -212,12 +215,12 @@ def test_an_ungraded_class_counts_only_where_a_rule_names_it(run, rule, verdict)
 
 def test_reasons_are_structured_and_in_plain_words(run):
     worst = mud(2, 0.7)
-    decision = run(photo("v/a", mud(1)), photo("v/b", mud(1), worst), photo("v/c", brightness=1))[
-        "v"
-    ]
+    photos = photo("v/a", mud(1)), photo("v/b", mud(1), worst), photo("v/c", brightness=1)
+    decision = run(*photos)["v"]
     first = decision.reasons[0]
     assert (first.class_name, first.grade, first.file_name) == ("mud", 2, "v/b")
-    assert (decision.words, decision.regions) == ("Heavy mud", (worst, mud(1)))
+    assert (decision.words, first.regions) == ("Heavy mud", (worst,))
+    assert decision.boxes == [(BOX, 2), (BOX, 1)]
     assert (decision.reasons[-1].kind, decision.reasons[-1].file_name) == ("dark", "v/c")
     assert "light" in decision.advice
 
@@ -229,7 +232,7 @@ def test_reasons_are_structured_and_in_plain_words(run):
 def test_the_worst_box_is_drawn_no_lighter_than_the_words_say(run, probs, boxes, words, drawn):
     dirty = graded("v/a", *probs, boxes=[mud(grade, 0.4) for grade in boxes])
     decision = run(dirty, policy=OVERALL, **GRADING)["v"]
-    assert (decision.words, [grade for _, grade in decision.marks]) == (words, drawn)
+    assert (decision.words, [grade for _, grade in decision.boxes]) == (words, drawn)
 
 
 def test_a_photo_grade_that_no_rule_reads_is_a_blind_spot(run):
@@ -239,8 +242,8 @@ def test_a_photo_grade_that_no_rule_reads_is_a_blind_spot(run):
 
 def test_overall_grades_that_were_left_uncalibrated_are_warned_of(tmp_path):
     boxes = Calibration(temperature=1, coverage=0.9, cutoffs=[0.1] * 3)
-    for overall, warned in ((None, True), (boxes, False)):
+    for overall, expected in ((None, [True]), (boxes, [])):
         calibration = boxes.model_copy(update={"overall": overall})
         run = predicted(model=ModelInfo(grades_photos=True, calibration=calibration))
-        notes = blind_spots(run, policy_for(tmp_path, run, "off_subject: Review\n" + OVERALL))
-        assert ["overall grades are not calibrated" in note for note in notes] == [True] * warned
+        notes = find_blind_spots(policy_for(tmp_path, run, "off_subject: Review\n" + OVERALL))
+        assert ["overall grades are not calibrated" in note for note in notes] == expected

@@ -1,181 +1,202 @@
-"""`decide`: predictions and a policy in, a verdict for each vehicle out."""
+"""`decide`: from predictions and a policy to a verdict for each vehicle."""
 
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from ..datasets import load_split
-from ..evaluation.pairing import pair_classes, pair_photos
-from ..fleet.against_labels import check_policy, label_vehicles
-from ..fleet.decision_tables import write_decisions, write_rentals
 from ..fleet.policy import Policy, load_policy
-from ..fleet.policy_check import check_view
+from ..fleet.policy_check import check_policy, label_vehicles, tabulate_check
 from ..fleet.rentals import RentalChange, compare_rental
-from ..fleet.verdicts import Decision, Verdict, decide_batch
-from ..fleet.wash_list import DEFAULT_MAX_PICTURES, write_depot_page
-from ..report.redaction import classes_to_redact
+from ..fleet.verdicts import VERDICTS, Decision, Verdict, decide_batch
+from ..fleet.wash_list import write_decisions_csv, write_decisions_page, write_rentals_csv
+from ..report.drawing import classes_to_redact
 from ..structures.calibration import DEFAULT_TARGET_RECALL
 from ..structures.errors import OrdinalRCNNError
-from ..structures.manifest import read_manifest
+from ..structures.outputs import guard_outputs
 from ..structures.predictions import Predictions
-from ..structures.storage import PathLike, as_path, guard_output, locked, write_json
+from ..structures.storage import PathLike, as_path, locked, write_json
+from ..structures.vehicles import read_manifest
+from ..structures.wording import counted
+from .arguments import (
+    ONE_WORD,
+    REQUIRED,
+    Group,
+    Integer,
+    PredictionsLike,
+    Redact,
+    as_list,
+    check_range,
+    check_split,
+    open_predictions,
+    paths_of,
+)
 
 logger = logging.getLogger(__name__)
 
-_SIGNATURES = {
-    "decisions.csv": r"^vehicle,verdict,priority,",
-    "decisions.html": r"<title>Vehicle list",
-    "rentals.csv": r"^vehicle,rental,change,probability,",
-    "decision_scores.json": r'"min_scores"',
-}
-
 
 @dataclass
-class Decided:
-    """What `decide` found."""
+class DecideResult:
+    """The verdicts of one run."""
 
     decisions: list[Decision]
-    """One for each vehicle, most urgent first."""
+    """One for each vehicle, the most urgent first."""
     policy: Policy
     notes: list[str]
     """Warnings: what the verdicts assume, or cannot take into account."""
     rentals: dict[tuple[str, str], RentalChange]
     """By vehicle and rental."""
-    truths: dict[str, str] | None = None
-    """With labels: whether each vehicle is `dirty`, `clean` or `unknown`."""
+    labels: dict[str, str] | None = None
+    """With a dataset: whether each vehicle is `dirty`, `clean` or `unknown`."""
     check: dict[str, Any] | None = None
-    """With labels: the figures of `decision_scores.json`."""
+    """With a dataset: the contents of `decision_scores.json`."""
     files: list[Path] = field(default_factory=list)
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
-        """Each vehicle's verdict, most urgent first."""
+        """Each vehicle's verdict, the most urgent first."""
         return {each.vehicle.name: each.verdict for each in self.decisions}
+
+    def __str__(self) -> str:
+        lines = [summarize_verdicts(Counter(self.verdicts.values()))]
+        if changes := Counter(each.change for each in self.rentals.values()):
+            counts = ", ".join(f"{count} {change}" for change, count in changes.items())
+            lines.append(f"{counted(changes.total(), 'rental')}: {counts}")
+        if self.check:
+            for table, remark in tabulate_check(self.check, self.policy):
+                lines.append(f"\n{table}\n{remark}".rstrip())
+            lines.append("")
+        if self.files:
+            lines.append("Wrote " + ", ".join(map(str, self.files)))
+        return "\n".join(lines)
 
 
 def decide(
-    predictions: Predictions | PathLike | Sequence[PathLike],
-    policy: PathLike | Mapping[str, Any],
+    predictions: PredictionsLike,
+    policy: Annotated[PathLike | Mapping[str, Any], ONE_WORD],
     *,
-    output: PathLike | None = None,
+    output: Annotated[PathLike | None, REQUIRED] = None,
     manifest: PathLike | None = None,
-    group: str | Sequence[str] = (),
+    group: Group = (),
     images: PathLike | None = None,
+    max_pictures: Integer = 300,
+    redact: Redact = None,
     dataset: PathLike | None = None,
     split: str | None = None,
     target_recall: float | None = None,
-    max_pictures: int = DEFAULT_MAX_PICTURES,
-    redact: Sequence[str] | None = None,
-) -> Decided:
-    """Give each vehicle its verdict. The arguments are the command's flags.
+) -> DecideResult:
+    """Turn predictions and a policy into a verdict for each vehicle.
+
+    The verdict is the first that applies of `act` (a rule fires), `retake` (a photo is missing or
+    unusable), `review` (a grade is in doubt) and `ok`. The exit code is 0 whatever the verdicts.
 
     Args:
-        predictions: predictions, their file or folder, or the files of their parts.
-        policy: a YAML file, or what it would hold.
-        output: a folder for the tables and the page; by default nothing is written.
+        predictions: A predictions.json, its folder, or all the parts of a sharded run.
+        policy: The rules, as a YAML file. In Python it may be a dictionary.
+        output: The folder for decisions.csv, decisions.html and, if there are rentals,
+            rentals.csv. In Python, nothing is written without it.
+        manifest: A CSV of the photos expected: `file_name`, `vehicle`, and any other columns, such
+            as `site`, `rental`, `phase` and `time`. A vehicle that lacks one is never `ok`.
+        images: The photos' folder, if it has moved.
+        max_pictures: The page has a picture for this many vehicles of each verdict.
+        dataset: Check the verdicts against the labels of this spec file or built-in name, and
+            write decision_scores.json.
+        split: The split of `--dataset` that was predicted.
+        target_recall: With `--dataset`, suggest thresholds that keep this share of the dirty
+            vehicles from `ok`; by default 0.9.
     """
-    _check_arguments(dataset, split, target_recall, max_pictures)
-    run, sources = open_predictions(predictions, images)
-    rules = load_policy(policy, run)
-    hidden = classes_to_redact(redact, run.classes)
-    listed = read_manifest(manifest) if manifest else None
-    patterns = [group] if isinstance(group, str) else group
-    decisions, notes = decide_batch(run, rules, listed, patterns)
-    if not decisions:
-        where = sources[0] if sources else "The run"
-        raise OrdinalRCNNError(f"{where} holds no photo. Predict on some first.")
-    vehicles = [each.vehicle for each in decisions]
-    rentals = {
-        (vehicle.name, rental.name): compare_rental(rental.start, rental.end, rules)
-        for vehicle in vehicles
-        for rental in vehicle.rentals
-    }
-    result = Decided(decisions, rules, notes, rentals)
+    check_split(dataset, split)
+    check_range("--max-pictures", max_pictures, 0)
+    if target_recall is not None and not dataset:
+        raise OrdinalRCNNError("--target-recall needs labels. Add --dataset and --split.")
+    if target_recall is not None and not 0 < target_recall <= 1:
+        raise OrdinalRCNNError(
+            f"--target-recall is {target_recall:g}. Give a share above 0 and up to 1."
+        )
 
+    run = open_predictions(predictions, images)
+    hidden = classes_to_redact(redact, run.classes)
+    resolved = load_policy(policy, run)
+    expected = read_manifest(manifest) if manifest else None
+    decisions, notes = decide_batch(run, resolved, expected, as_list(group))
+    if not decisions:
+        where = next(iter(paths_of(predictions)), "The run")
+        raise OrdinalRCNNError(f"{where} holds no photo. Predict on some first.")
+    rentals = {
+        (each.vehicle.name, rental.name): compare_rental(rental.start, rental.end, resolved)
+        for each in decisions
+        for rental in each.vehicle.rentals
+    }
+    result = DecideResult(decisions, resolved, notes, rentals)
     if dataset and split:
-        truth = load_split(dataset, split)
-        pairs = pair_photos(truth, run), pair_classes(truth, run)
-        labels, more = label_vehicles(vehicles, rules, truth, *pairs)
-        result.notes += [*truth.notes, *more]
-        result.truths = {name: label.truth for name, label in labels.items()}
-        figures = check_policy(vehicles, rules, labels, target_recall or DEFAULT_TARGET_RECALL)
-        result.check = {"format_version": 1, "split": truth.name, **figures}
-        if rules.costs and not figures["costs"]:
-            result.notes.append("`costs` needs at least two vehicles that the labels settle.")
+        _check_against_labels(result, run, dataset, split, target_recall or DEFAULT_TARGET_RECALL)
     for note in result.notes:
         logger.warning(note)
+
     if output is not None:
-        inputs = [*sources, manifest, None if isinstance(policy, Mapping) else policy]
-        _write(as_path(output), result, run, inputs, max_pictures, hidden)
+        inputs = [*paths_of(predictions), manifest, None if isinstance(policy, Mapping) else policy]
+        with locked(as_path(output)):
+            result.files = _write(as_path(output), result, run, inputs, max_pictures, hidden)
     return result
 
 
-def open_predictions(
-    predictions: Predictions | PathLike | Sequence[PathLike], images: PathLike | None = None
-) -> tuple[Predictions, list[PathLike]]:
-    """Return a whole run, whose photos may have moved to `images`, and the paths it came from."""
-    paths: list[PathLike] = []
-    if not isinstance(predictions, Predictions):
-        paths = list(predictions) if isinstance(predictions, list | tuple) else [predictions]  # type: ignore[list-item]
-        predictions = Predictions.load(*paths)
-    if predictions.shard:
-        raise OrdinalRCNNError(
-            f"These predictions are part {predictions.shard.index}/{predictions.shard.count} of a "
-            "run. Give the files of all its parts."
-        )
-    if images is None:
-        return predictions, paths
-    if not as_path(images).is_dir():
-        raise OrdinalRCNNError(f"--images is {images}, which is no folder. Check the path.")
-    return predictions.model_copy(update={"root": as_path(images).resolve()}), paths
+def summarize_verdicts(counts: Counter[Any]) -> str:
+    """Write a line such as `4 vehicles: 1 act, 1 retake, 0 review, 2 ok`."""
+    listed = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS)
+    return f"{counted(counts.total(), 'vehicle')}: {listed}"
 
 
-def _check_arguments(
-    dataset: PathLike | None, split: str | None, target_recall: float | None, max_pictures: int
+def _check_against_labels(
+    result: DecideResult, run: Predictions, dataset: PathLike, split: str, recall: float
 ) -> None:
-    if bool(dataset) != bool(split):
-        raise OrdinalRCNNError("--dataset and --split go together. Give both or neither.")
-    if target_recall is not None:
-        if not dataset:
-            raise OrdinalRCNNError("--target-recall needs labels. Add --dataset and --split.")
-        if not 0 < target_recall <= 1:
-            raise OrdinalRCNNError(
-                f"--target-recall is {target_recall:g}. Give a share above 0 and up to 1."
-            )
-    if max_pictures < 0:
-        raise OrdinalRCNNError(f"--max-pictures is {max_pictures}. Give 0 or more.")
+    gt = load_split(dataset, split)
+    vehicles = [each.vehicle for each in result.decisions]
+    labels, notes = label_vehicles(vehicles, result.policy, gt, run)
+    metrics = check_policy(vehicles, result.policy, labels, recall)
+    result.labels = {name: label.status for name, label in labels.items()}
+    result.check = {"format_version": 1, "split": gt.name, **metrics}
+    result.notes += [*gt.notes, *notes]
+    if result.policy.costs and not metrics["costs"]:
+        result.notes.append("`costs` needs at least two vehicles that the labels settle.")
 
 
 def _write(
     folder: Path,
-    result: Decided,
+    result: DecideResult,
     run: Predictions,
-    inputs: Sequence[PathLike | None],
+    inputs: list[PathLike | None],
     max_pictures: int,
-    hidden: Collection[str] | None,
-) -> None:
-    table, page, rentals, scores = (folder / name for name in _SIGNATURES)
-    result.files = [table, page, *[rentals] * bool(result.rentals), *[scores] * bool(result.check)]
-    with locked(folder):
-        for path in result.files:
-            guard_output(path, signature=_SIGNATURES[path.name], inputs=inputs)
-        write_depot_page(
-            page,
-            result.decisions,
-            run,
-            result.policy,
-            notes=result.notes,
-            check=result.check and check_view(result.check, result.policy),
-            max_pictures=max_pictures,
-            redact=hidden,
-        )
-        write_decisions(table, result.decisions, result.truths)
-        if result.check:
-            write_json(scores, result.check)
-        if result.rentals:
-            write_rentals(rentals, result.rentals)
-        for path in (rentals, scores):
-            if path not in result.files and path.exists():
-                logger.warning("%s is from an earlier run; this one writes none.", path)
+    redact: frozenset[str] | None,
+) -> list[Path]:
+    table, page = folder / "decisions.csv", folder / "decisions.html"
+    rentals, scores = folder / "rentals.csv", folder / "decision_scores.json"
+    files = [table, page]
+    for path, content in ((rentals, result.rentals), (scores, result.check)):
+        if content:
+            files.append(path)
+        elif path.exists():
+            logger.warning("%s is from an earlier run; this one writes none.", path)
+    guard_outputs(*files, inputs=inputs)
+
+    write_decisions_page(
+        page,
+        result.decisions,
+        run,
+        result.policy,
+        notes=result.notes,
+        check=result.check,
+        max_pictures=max_pictures,
+        redact=redact,
+    )
+    write_decisions_csv(table, result.decisions, result.labels)
+    if result.rentals:
+        write_rentals_csv(rentals, result.rentals)
+    if result.check:
+        write_json(scores, result.check)
+    return files
+
+
+Decided = DecideResult  # MOVED

@@ -1,22 +1,20 @@
-"""The policy file: which findings call for action, and what makes a photo usable."""
+"""The policy file: which findings call for a wash, and what makes a photo usable."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from ..structures.coverage import COVERAGE_SCORE
 from ..structures.errors import OrdinalRCNNError, suggest, validating
 from ..structures.grades import UNGRADED
-from ..structures.photo_prediction import PhotoPrediction
+from ..structures.photo_prediction import COVERAGE_SCORE, PhotoPrediction
 from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, read_yaml
 from ..structures.tables import fold
+from ..structures.wording import counted, warnings_of
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, grades_photos, grades_regions
-
-_Share = Annotated[float, Field(ge=0, lt=1)]
-_Folded = BeforeValidator(lambda value: fold(str(value)))
 
 
 class _Strict(BaseModel):
@@ -24,7 +22,7 @@ class _Strict(BaseModel):
 
 
 class Costs(_Strict):
-    """What a wash, a dirty vehicle that is let through, and a person's look each cost."""
+    """The price of a wash, of a dirty vehicle that is missed, and of a person's review."""
 
     wash: float = Field(gt=0, lt=1e12)
     missed: float = Field(gt=0, lt=1e12)
@@ -35,15 +33,16 @@ class _RuleEntry(_Strict):
     class_name: str | None = Field(default=None, alias="class")
     grade_at_least: str | None = None
     overall_at_least: str | None = None
-    min_score: _Share
-    min_area: _Share = 0.0
+    min_score: float = Field(ge=0, lt=1)
+    min_area: float = Field(default=0.0, ge=0, lt=1)
     min_coverage: float | None = Field(default=None, gt=0, le=1)
 
     @model_validator(mode="before")
     @classmethod
-    def _score_of_coverage(cls, keys: Any) -> Any:
-        has_default = isinstance(keys, dict) and keys.get("min_coverage") is not None
-        return {"min_score": COVERAGE_SCORE} | keys if has_default else keys
+    def _default_min_score(cls, keys: Any) -> Any:
+        if isinstance(keys, dict) and keys.get("min_coverage") is not None:
+            return {"min_score": COVERAGE_SCORE, **keys}
+        return keys
 
 
 class _PolicyFile(_Strict):
@@ -55,42 +54,38 @@ class _PolicyFile(_Strict):
     min_sharpness: float | None = Field(default=None, ge=0)
     min_crispness: float | None = Field(default=None, ge=0)
     max_unfamiliar: float | None = Field(default=None, gt=0, le=1)
-    off_subject: Annotated[Literal["ignore", "review"], _Folded] = "ignore"
+    off_subject: Annotated[
+        Literal["ignore", "review"], BeforeValidator(lambda value: fold(str(value)))
+    ] = "ignore"
     rules: list[_RuleEntry] = Field(min_length=1)
     costs: Costs | None = None
 
 
 class PhotoLimit(NamedTuple):
-    """The least or the most that a usable photo has of one measure."""
+    """A minimum or a maximum on one quality measure of a usable photo."""
 
-    key: str
-    """The policy's key: `min_` or `max_`, and the measure."""
-    bound: float
+    side: Literal["min", "max"]
+    measure: str
+    """The field of `PhotoPrediction`. The policy's key is `<side>_<measure>`."""
+    threshold: float
+    kind: str
+    """The `Reason.kind` of a photo that fails."""
     fault: str
-    """What a photo past the limit is, such as dark."""
-    stated: bool = False
-    """The policy sets it, so a photo that was not measured is not usable either."""
-
-    @property
-    def measure(self) -> str:
-        """The measure's key in a photo's predictions."""
-        return self.key[4:]
-
-    def value(self, photo: PhotoPrediction) -> float | None:
-        """Return a photo's measure, if it was taken."""
-        return getattr(photo, self.measure)
+    """Completes "the photo is too ..."."""
+    explicit: bool = False
+    """The policy sets it, so a photo that was not measured fails too."""
 
     def allows(self, value: float) -> bool:
-        """Tell whether a measure is within the limit."""
-        return value >= self.bound if self.key.startswith("min") else value <= self.bound
+        """Tell whether a value is within the limit."""
+        return value >= self.threshold if self.side == "min" else value <= self.threshold
 
 
 DEFAULT_LIMITS = (
-    PhotoLimit("min_brightness", 30, "dark"),
-    PhotoLimit("max_overexposure", 0.3, "overexposed"),
-    PhotoLimit("max_glare", 0.5, "veiled by glare"),
-    PhotoLimit("min_sharpness", 10, "blurred"),
-    PhotoLimit("min_crispness", 0.34, "blurred"),
+    PhotoLimit("min", "brightness", 30, "dark", "dark"),
+    PhotoLimit("max", "overexposure", 0.3, "overexposed", "overexposed"),
+    PhotoLimit("max", "glare", 0.5, "glare", "veiled by glare"),
+    PhotoLimit("min", "sharpness", 10, "blurred", "blurred"),
+    PhotoLimit("min", "crispness", 0.34, "blurred", "blurred"),
 )
 
 
@@ -98,19 +93,29 @@ DEFAULT_LIMITS = (
 class Policy:
     """A policy, with its names resolved against one model's classes and grades."""
 
-    model: Predictions
-    """The header of the model's predictions, with no photo."""
+    header: Predictions
+    """The model's predictions without their photos: its classes, grades and calibration."""
     rules: tuple[Rule, ...]
     min_photos: int = 1
     photo_limits: tuple[PhotoLimit, ...] = DEFAULT_LIMITS
     costs: Costs | None = None
-    reviews_outside: bool = False
-    """What would fire a rule if it did not lie off the subject gives `review`."""
+    review_off_subject: bool = False
+    """Give `review` where a rule would fire on something outside the vehicle's outline."""
 
     @property
-    def grades(self) -> tuple[str, ...]:
+    def grades(self) -> list[str]:
         """The names of the model's grades."""
-        return tuple(self.model.grades)
+        return self.header.grades
+
+    def measurements(self, photo: PhotoPrediction) -> list[tuple[PhotoLimit, float | None]]:
+        """Return the limits that apply to a photo, each with the photo's value if it has one.
+
+        By default blur goes by crispness, and by sharpness only in a photo that lacks it: a
+        close-up of smooth paint is crisp but not sharp.
+        """
+        unused = "crispness" if photo.crispness is None else "sharpness"
+        limits = [each for each in self.photo_limits if each.explicit or each.measure != unused]
+        return [(limit, getattr(photo, limit.measure)) for limit in limits]
 
     def with_scores(self, scores: Sequence[float]) -> Self:
         """Return the policy with another `min_score` for each rule."""
@@ -119,11 +124,11 @@ class Policy:
 
 
 def load_policy(source: PathLike | Mapping[str, Any], predictions: Predictions) -> Policy:
-    """Read a policy, and refuse one that these predictions cannot honour.
+    """Read a policy, and refuse one that cannot be applied to these predictions.
 
     Args:
-        source: a YAML file, or what it would hold.
-        predictions: a run's, or a `Predictor.header` that only describes the model.
+        source: a YAML file, or its contents.
+        predictions: a run's, or a `Predictor.header`, which only describes the model.
     """
     where = "The policy" if isinstance(source, Mapping) else source
     content = source if isinstance(source, Mapping) else read_yaml(source)
@@ -134,91 +139,153 @@ def load_policy(source: PathLike | Mapping[str, Any], predictions: Predictions) 
         )
     with validating(where):
         file = _PolicyFile.model_validate(dict(content))
-    model = predictions.model_copy(update={"images": [], "passed_over": []})
-    rules = [
-        _rule(entry, model, f"{where}, rule {number}") for number, entry in enumerate(file.rules, 1)
-    ]
-    limits = _limits(file, predictions.images, where)
-    if file.max_unfamiliar not in (None, 1):
-        _require_unfamiliar(predictions, where)
-        limits.append(PhotoLimit("max_unfamiliar", file.max_unfamiliar, "unfamiliar", stated=True))
-    reviews = file.off_subject == "review"
-    return Policy(model, tuple(rules), file.min_photos, tuple(limits), file.costs, reviews)
+    header = predictions.model_copy(update={"images": [], "passed_over": []})
+    rules = tuple(
+        _build_rule(entry, header, f"{where}, rule {number}")
+        for number, entry in enumerate(file.rules, 1)
+    )
+    limits = _build_limits(file, predictions, where)
+    return Policy(header, rules, file.min_photos, limits, file.costs, file.off_subject == "review")
 
 
-def _require_unfamiliar(predictions: Predictions, where: object) -> None:
-    calibration = predictions.model and predictions.model.calibration
-    read = [photo.unfamiliar is not None for photo in predictions.images if photo.error is None]
-    if not any(read or [predictions.images, calibration and calibration.distances]):
-        raise OrdinalRCNNError(
-            f"{where} sets max_unfamiliar, but the model gives no `unfamiliar`. Run `ordinal-rcnn "
-            "calibrate` on its checkpoint and use the result, or remove the key."
-        )
-
-
-def _limits(
-    file: _PolicyFile, photos: Sequence[PhotoPrediction], where: object
-) -> list[PhotoLimit]:
-    read = [photo for photo in photos if photo.error is None]
-    if file.min_sharpness == 0 and file.min_crispness is None:
-        file.min_crispness = 0
-    limits = []
-    for limit in DEFAULT_LIMITS:
-        bound = getattr(file, limit.key)
-        if bound is None:
-            limits.append(limit)
-        elif bound != (0 if limit.key.startswith("min") else 1):
-            if read and all(limit.value(photo) is None for photo in read):
-                raise OrdinalRCNNError(
-                    f"{where} sets {limit.key}, but the predictions give no photo's "
-                    f"{limit.measure}. Make them with `ordinal-rcnn predict`, or remove the key."
-                )
-            limits.append(limit._replace(bound=bound, stated=True))
-    return limits
-
-
-def _rule(entry: _RuleEntry, model: Predictions, where: str) -> Rule:
-    def index(key: str, name: str, choices: Sequence[str]) -> int:
-        for spelling in (str, fold):
-            if spelling(name) in (spelled := list(map(spelling, choices))):
-                return spelled.index(spelling(name))
-        raise OrdinalRCNNError(
-            f"{where}: the model has no {key} {name!r}. {suggest(name, choices)}"
-        )
-
-    name, share = entry.class_name, entry.min_coverage
+def _build_rule(entry: _RuleEntry, header: Predictions, where: str) -> Rule:
+    class_name = entry.class_name
     if entry.overall_at_least is not None:
-        if name is not None or entry.grade_at_least is not None or entry.min_area or share:
+        names_regions = class_name is not None or entry.grade_at_least is not None
+        if names_regions or entry.min_area or entry.min_coverage:
             raise OrdinalRCNNError(
                 f"{where}: overall_at_least reads the whole photo, and takes only min_score. Put "
                 "class, grade_at_least, min_area and min_coverage in a rule of their own."
             )
-    elif entry.grade_at_least is None and name is None:
+        grade = _index_of(entry.overall_at_least, header.grades, "grade", where)
+        if grades_photos(header):
+            return OverallRule(grade, entry.min_score)
+    elif class_name is None and entry.grade_at_least is None:
         raise OrdinalRCNNError(f"{where}: give overall_at_least, grade_at_least or a class.")
-    name = name if name is None else model.classes[index("class", name, model.classes)]
-    least = entry.overall_at_least if entry.grade_at_least is None else entry.grade_at_least
-    grade = UNGRADED if least is None else index("grade", least, model.grades)
+    else:
+        if class_name is not None:
+            class_name = header.classes[_index_of(class_name, header.classes, "class", where)]
+        grade = UNGRADED
+        if entry.grade_at_least is not None:
+            grade = _index_of(entry.grade_at_least, header.grades, "grade", where)
+        if class_name in header.ungraded_classes and grade == 0:
+            grade = UNGRADED
 
-    rule: Rule = RegionRule(grade, entry.min_score, name, entry.min_area)
-    if share:
-        rule = CoverageRule(grade, entry.min_score, name, entry.min_area, share)
-    if entry.overall_at_least is not None:
-        rule = OverallRule(grade, entry.min_score)
-    elif name in model.ungraded_classes and grade <= 0:
-        rule = replace(rule, grade=UNGRADED)
-    if isinstance(rule, OverallRule) and grades_photos(model):
-        return rule
-
-    if rule.grade != UNGRADED and (name in model.ungraded_classes or not grades_regions(model)):
+    # From here on the rule reads detections, if only through the photo's grade that they imply.
+    if grade != UNGRADED and (class_name in header.ungraded_classes or not grades_regions(header)):
         raise OrdinalRCNNError(
-            f"{where}: the model learned no grades for {name or 'any class'}, so the rule could "
-            "never fire. Give a class and no grade, to act on any find of it"
-            + (", or use overall_at_least." if grades_photos(model) else ".")
+            f"{where}: the model learned no grades for {class_name or 'any class'}, so the rule "
+            "could never fire. Give a class and no grade, to act on any find of it"
+            + (", or use overall_at_least." if grades_photos(header) else ".")
         )
-    if entry.min_score < model.score_threshold:
+    if entry.min_score < header.score_threshold:
         raise OrdinalRCNNError(
             f"{where}: min_score is {entry.min_score:g}, but the predictions keep only scores of "
-            f"{model.score_threshold:g} or more. Raise min_score, or predict again with "
+            f"{header.score_threshold:g} or more. Raise min_score, or predict again with "
             f"--score-threshold {entry.min_score:g}."
         )
-    return rule
+    if entry.overall_at_least is not None:
+        return OverallRule(grade, entry.min_score)
+    if entry.min_coverage:
+        return CoverageRule(grade, entry.min_score, class_name, entry.min_area, entry.min_coverage)
+    return RegionRule(grade, entry.min_score, class_name, entry.min_area)
+
+
+def _index_of(name: str, choices: Sequence[str], what: str, where: str) -> int:
+    """Find a class or a grade by its exact name, or else whatever its letter case."""
+    if name in choices:
+        return choices.index(name)
+    folded = [fold(choice) for choice in choices]
+    if fold(name) in folded:
+        return folded.index(fold(name))
+    raise OrdinalRCNNError(f"{where}: the model has no {what} {name!r}. {suggest(name, choices)}")
+
+
+def _build_limits(
+    file: _PolicyFile, predictions: Predictions, where: object
+) -> tuple[PhotoLimit, ...]:
+    photos = [photo for photo in predictions.images if photo.error is None]
+
+    def none_has(measure: str) -> bool:
+        return bool(photos) and all(getattr(photo, measure) is None for photo in photos)
+
+    if file.min_sharpness == 0 and file.min_crispness is None:
+        file.min_crispness = 0
+    limits = []
+    for limit in DEFAULT_LIMITS:
+        key = f"{limit.side}_{limit.measure}"
+        threshold = getattr(file, key)
+        turned_off = 0 if limit.side == "min" else 1
+        if threshold is None:
+            limits.append(limit)
+        elif threshold != turned_off:
+            if none_has(limit.measure):
+                raise OrdinalRCNNError(
+                    f"{where} sets {key}, but the predictions give no photo's {limit.measure}. "
+                    "Make them with `ordinal-rcnn predict`, or remove the key."
+                )
+            limits.append(limit._replace(threshold=threshold, explicit=True))
+
+    if file.max_unfamiliar is not None and file.max_unfamiliar < 1:
+        # The service has no photos yet, so there the calibration must tell.
+        calibration = predictions.model.calibration if predictions.model else None
+        is_fitted = calibration is not None and bool(calibration.distances)
+        if none_has("unfamiliar") or not (predictions.images or is_fitted):
+            raise OrdinalRCNNError(
+                f"{where} sets max_unfamiliar, but the model gives no `unfamiliar`. Run "
+                "`ordinal-rcnn calibrate` on its checkpoint and use the result, or remove the key."
+            )
+        limits.append(
+            PhotoLimit("max", "unfamiliar", file.max_unfamiliar, "unfamiliar", "unfamiliar", True)
+        )
+    return tuple(limits)
+
+
+def find_blind_spots(policy: Policy, photos: Sequence[PhotoPrediction] = ()) -> list[str]:
+    """Return a warning for each way in which dirt could pass this policy and model unnoticed."""
+    header = policy.header
+    calibration = header.model.calibration if header.model else None
+    photos = [photo for photo in photos if photo.error is None]
+    graded = [each for photo in photos for each in photo.detections if each.grade is not None]
+    no_interval = sum(region.grade_interval is None for region in graded)
+    reads_overall = any(isinstance(rule, OverallRule) for rule in policy.rules)
+
+    notes = []
+    if no_interval == len(graded) and not calibration:
+        notes.append(
+            "The model is not calibrated, so it gives no grade intervals, and a doubtful grade can "
+            "pass as `ok` with no `review`. Run `ordinal-rcnn calibrate` and predict again."
+        )
+    elif no_interval:
+        regions = counted(no_interval, "region")
+        notes.append(f"With no grade interval, {regions} cannot be found doubtful.")
+    if grades_photos(header) and not reads_overall:
+        notes.append(
+            "The model grades whole photos, but no rule reads that grade, so a dirty photo can "
+            "pass as `ok`. Add a rule with `overall_at_least`."
+        )
+    elif grades_photos(header) and calibration and not calibration.overall:
+        notes.append(
+            "The model's overall grades are not calibrated, so a doubtful one can pass as `ok` "
+            "with no `review`. Calibrate it on more photos."
+        )
+
+    listed = defaultdict(list)
+    for photo in photos:
+        skipped = " or ".join(
+            limit.fault
+            for limit, value in policy.measurements(photo)
+            if value is None and not limit.explicit
+        )
+        if skipped:
+            heading = f"Photos that lack their measures cannot be found too {skipped}"
+            listed[heading].append(photo.file_name)
+    if not (reads_overall and grades_photos(header)):
+        # A rule that names no class covers every graded class.
+        named = {getattr(rule, "class_name", None) for rule in policy.rules}
+        listed["Classes that no rule covers never change a verdict"] = [
+            name
+            for name in header.classes
+            if name not in named and (None not in named or name in header.ungraded_classes)
+        ]
+    return notes + warnings_of(listed)

@@ -1,18 +1,34 @@
-"""A policy's check against labels, as tables, sentences and a chart for the terminal and page."""
+"""A policy against a labelled split: which vehicles are dirty, and how their verdicts came out."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from markupsafe import Markup
 
-from ..report.figure_text import Table, format_figure
-from ..structures.wording import format_share
+from ..evaluation.pairing import pair_classes, pair_photos
+from ..report.metric_text import Table
+from ..structures.annotations import Region, Sample, Split
+from ..structures.grades import CLEAN, UNGRADED
+from ..structures.masks import covered_share
+from ..structures.predictions import Predictions
+from ..structures.tables import fold
+from ..structures.wording import format_share, warnings_of
 from .policy import Policy
+from .rules import CoverageRule, OverallRule, RegionRule, Rule
+from .thresholds import estimate_costs, score_vehicles, thresholds_for_recall
+from .vehicles import Vehicle
+from .verdicts import VERDICTS, decide_vehicle
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_OPTIONS = {
+Status = Literal["dirty", "clean", "unknown"]
+
+NO_VERDICT = "no verdict"
+"""Stands for the verdict of a labelled vehicle none of whose photos was predicted."""
+
+_COST_OPTIONS = {
     "policy": "this policy",
     "cheapest": "cheapest thresholds",
     "wash_all": "wash all",
@@ -20,31 +36,200 @@ _OPTIONS = {
 }
 
 
-class Section(NamedTuple):
-    """Figures, and what to make of them."""
+class VehicleLabel(NamedTuple):
+    """A vehicle's ground truth under a policy."""
 
-    table: Table
-    remark: str = ""
+    status: Status
+    rules: frozenset[int] = frozenset()
+    """The indices of the rules that make it dirty."""
 
 
-def check_tables(check: Mapping[str, Any], policy: Policy) -> list[Section]:
-    """Lay out the figures of `decision_scores.json`."""
+def label_vehicles(
+    vehicles: Sequence[Vehicle], policy: Policy, split: Split, predictions: Predictions
+) -> tuple[dict[str, VehicleLabel], list[str]]:
+    """Apply the rules to the annotations. Return each vehicle's label, and warnings.
+
+    A vehicle is dirty if a rule covers the annotations of one of its latest photos. Otherwise it
+    is unknown if one of them is not annotated, or not fully enough to tell; and clean if not.
+    """
+    photos, class_ids = pair_photos(split, predictions), pair_classes(split, predictions)
+    model_names = {class_ids.get(name): name for name in predictions.classes}
+    classes = [model_names.get(index, name) for index, name in enumerate(split.classes)]
+
+    # Photos of earlier rentals belong to no verdict, and are left out.
+    owners = {photo.file_name: vehicle.name for vehicle in vehicles for photo in vehicle.photos}
+    pairs = [
+        (sample, owners[photo.file_name] if photo else None)
+        for sample, photo in zip(split.samples, photos, strict=True)
+        if photo is None or photo.file_name in owners
+    ]
+    # A photo that was not predicted counts for the vehicle of its group's other photos.
+    by_group = {fold(vehicle.name): vehicle.name for vehicle in vehicles}
+    by_group |= {fold(sample.group): owner for sample, owner in pairs if owner}
+
+    paired = {photo.file_name for photo in photos if photo}
+    unlabelled = [file_name for file_name in owners if file_name not in paired]
+    undecided = {owners[file_name] for file_name in unlabelled}
+    covering_rules: dict[str, set[int]] = defaultdict(set)
+    for sample, owner in pairs:
+        name = owner or by_group.get(fold(sample.group), sample.group)
+        answers = [covers_sample(rule, sample, classes, policy.header) for rule in policy.rules]
+        covering_rules[name].update(index for index, answer in enumerate(answers) if answer)
+        if None in answers:
+            undecided.add(name)
+
+    labels = {vehicle.name: VehicleLabel("unknown") for vehicle in vehicles}
+    for name, rules in covering_rules.items():
+        if rules:
+            labels[name] = VehicleLabel("dirty", frozenset(rules))
+        else:
+            labels[name] = VehicleLabel("unknown" if name in undecided else "clean")
+
+    listed = {
+        f"Photos of {split.name} that the predictions lack": [
+            sample.file_name for sample, owner in pairs if not owner
+        ],
+        f"Predicted photos that {split.name} does not label": unlabelled,
+    }
+    region_rules = [rule for rule in policy.rules if isinstance(rule, RegionRule)]
+    if any(rule.class_name or rule.min_area for rule in region_rules):
+        listed["Photos with a grade and no boxes are taken to meet a rule's class and min_area"] = [
+            sample.file_name for sample, _ in pairs if not (sample.boxed or sample.class_grades)
+        ]
+    return labels, warnings_of(listed)
+
+
+def covers_sample(
+    rule: Rule, sample: Sample, classes: Sequence[str], header: Predictions
+) -> bool | None:
+    """Tell whether a rule covers a photo's annotations, or return None if they leave that open.
+
+    Args:
+        classes: the split's classes, spelled as the model spells them.
+    """
+    if isinstance(rule, OverallRule):
+        if sample.level != UNGRADED:
+            return sample.level > rule.grade
+        rule = RegionRule(rule.grade, rule.min_score)
+    covers_any = _covers_any_region(rule, sample, classes, header)
+    if not isinstance(rule, CoverageRule) or covers_any is False:
+        return covers_any
+    if not sample.boxed:
+        return None
+
+    uses_outline = header.model is not None and header.model.outlines_subject
+
+    def covers_enough(ungraded_as: int) -> bool:
+        regions = []
+        for region in sample.regions:
+            grade = ungraded_as if region.grade == UNGRADED else region.grade
+            if rule.covers(classes[region.class_id], grade, _area_share(sample, region)):
+                regions.append(region)
+        subject = sample.subject if uses_outline else None
+        return covered_share(regions, (sample.width, sample.height), subject) >= rule.min_coverage
+
+    if covers_enough(ungraded_as=0):
+        return True
+    # Without the vehicle's outline, a share of the vehicle cannot be measured.
+    if covers_enough(ungraded_as=max(rule.grade, 0)) or (uses_outline and not sample.subject):
+        return None
+    return False
+
+
+def _covers_any_region(
+    rule: RegionRule, sample: Sample, classes: Sequence[str], header: Predictions
+) -> bool | None:
+    annotations = [
+        (each.class_id, each.grade, _area_share(sample, each)) for each in sample.regions
+    ]
+    has_photo_classes = bool(sample.class_grades) and any(x in header.classes for x in classes)
+    if has_photo_classes:
+        annotations += [(class_id, grade, 1.0) for class_id, grade in sample.class_grades]
+
+    lacks_grade = False
+    for class_id, grade, area in annotations:
+        name = classes[class_id]
+        if grade == UNGRADED and name not in header.ungraded_classes:
+            # It has at least the lowest grade, and may have the rule's.
+            grade = 0
+            lacks_grade |= rule.covers(name, rule.grade, area)
+        if rule.covers(name, grade, area):
+            return True
+    if CLEAN <= sample.level <= max(rule.grade, CLEAN):
+        return False
+    if sample.boxed or has_photo_classes:
+        return None if lacks_grade else False
+    # A photo's grade gives no class and no area, so it is taken to meet those of the rule.
+    return True if sample.level > rule.grade >= 0 else None
+
+
+def _area_share(sample: Sample, region: Region) -> float:
+    return region.bbox[2] * region.bbox[3] / (sample.width * sample.height)
+
+
+def check_policy(
+    vehicles: Sequence[Vehicle], policy: Policy, labels: Mapping[str, VehicleLabel], recall: float
+) -> dict[str, Any]:
+    """Return the metrics of `decision_scores.json`.
+
+    Args:
+        recall: the share of dirty vehicles that the suggested thresholds keep from `ok`.
+    """
+    gt_rules = {name: label.rules for name, label in labels.items() if label.status != "unknown"}
+    scores = score_vehicles(vehicles, policy, gt_rules)
+    suggested = policy.with_scores(thresholds_for_recall(scores, policy, recall))
+    check = count_verdicts(vehicles, policy, labels)
+    check["suggested"] = {"target_recall": recall, **count_verdicts(vehicles, suggested, labels)}
+    if policy.costs:
+        check["costs"] = estimate_costs(scores, policy, policy.costs)
+    return check
+
+
+def count_verdicts(
+    vehicles: Sequence[Vehicle], policy: Policy, labels: Mapping[str, VehicleLabel]
+) -> dict[str, Any]:
+    """Count the verdicts by label. A dirty vehicle is missed if it is `ok` or has no verdict."""
+    verdicts = {vehicle.name: decide_vehicle(vehicle, policy).verdict for vehicle in vehicles}
+    table = {status: dict.fromkeys((*VERDICTS, NO_VERDICT), 0) for status in get_args(Status)}
+    for name, label in labels.items():
+        table[label.status][verdicts.get(name, NO_VERDICT)] += 1
+    dirty = sum(table["dirty"].values())
+    missed = table["dirty"]["ok"] + table["dirty"][NO_VERDICT]
+    reviewed = sum(row["review"] for row in table.values())
+    return {
+        "min_scores": [rule.min_score for rule in policy.rules],
+        "vehicles": len(vehicles),
+        "dirty": dirty,
+        "clean": sum(table["clean"].values()),
+        "missed": missed,
+        "needless": table["clean"]["act"],
+        "reviewed": reviewed,
+        "recall": 1 - missed / dirty if dirty else None,
+        "review_share": reviewed / len(vehicles) if vehicles else None,
+        "table": table,
+    }
+
+
+def tabulate_check(check: Mapping[str, Any], policy: Policy) -> list[tuple[Table, str]]:
+    """Lay out the metrics as tables, each with a remark, for the terminal and the page."""
     counts = Table(
         [f"Labels of {check['split']}", *check["table"]["dirty"]],
-        [[truth, *row.values()] for truth, row in check["table"].items()],
+        [[status, *row.values()] for status, row in check["table"].items()],
     )
     rules = [f"min_score: {rule.describe(policy.grades)}" for rule in policy.rules]
-    tables = [Section(counts), _suggestion(check, rules)]
-    return tables + _costs(check["costs"], rules) if check.get("costs") else tables
+    tables = [(counts, ""), _tabulate_suggestion(check, rules)]
+    if check.get("costs"):
+        tables += _tabulate_costs(check["costs"], rules)
+    return tables
 
 
-def _suggestion(check: Mapping[str, Any], rules: Sequence[str]) -> Section:
+def _tabulate_suggestion(check: Mapping[str, Any], rules: Sequence[str]) -> tuple[Table, str]:
     suggested = check["suggested"]
     target = suggested["target_recall"]
     columns = [
         [
             f"{each['missed']} of {each['dirty']}",
-            format_figure("recall", each["recall"]),
+            format_share(each["recall"], 1),
             f"{each['needless']} of {each['clean']}",
             f"{each['reviewed']} of {each['vehicles']} ({format_share(each['review_share'], 1)})",
             *(f"{score:g}" for score in each["min_scores"]),
@@ -61,45 +246,44 @@ def _suggestion(check: Mapping[str, Any], rules: Sequence[str]) -> Section:
         )
     names = ["dirty vehicles missed", "recall", "needless washes", "sent to review", *rules]
     header = ["", "this policy", f"suggested for recall {target:g}"]
-    return Section(Table(header, list(zip(names, *columns, strict=True))), remark)
+    return Table(header, list(zip(names, *columns, strict=True))), remark
 
 
-def _costs(costs: Mapping[str, Any], rules: Sequence[str]) -> list[Section]:
-    def estimate(figure: Mapping[str, float]) -> str:
-        return "{value:,.2f} ({low:,.2f} to {high:,.2f})".format_map(figure)
-
+def _tabulate_costs(costs: Mapping[str, Any], rules: Sequence[str]) -> list[tuple[Table, str]]:
+    with_interval = "{value:,.2f} ({low:,.2f} to {high:,.2f})".format_map
     counts = ("missed", "needless", "looked_at")
     rows = [
-        [label, estimate(costs[name]["cost"]), *(costs[name][key] for key in counts)]
-        for name, label in _OPTIONS.items()
+        [label, with_interval(costs[name]["cost"]), *(costs[name][key] for key in counts)]
+        for name, label in _COST_OPTIONS.items()
     ]
-    prices = "A wash costs {wash:,g}, a missed vehicle {missed:,g} and a look {review:,g}."
     header = ["", "cost a vehicle (95% interval)", "missed", "needless", "looked at"]
+    prices = "A wash costs {wash:,g}, a missed vehicle {missed:,g} and a look {review:,g}."
 
     unseen = costs["cheapest"]["unseen_cost"]
-    blind = min(("wash_all", "wash_none"), key=lambda name: costs[name]["cost"]["value"])
-    saving = costs[blind]["cost"]["value"] - unseen
-    remark = f"On vehicles left out of the fit, the cheapest thresholds cost {unseen:,.2f} each: "
-    remark += f"{saving:,.2f} less than" if saving > 0 else "no less than"
-    scores = list(zip(rules, map(estimate, costs["cheapest"]["min_scores"]), strict=True))
+    baseline = min(("wash_all", "wash_none"), key=lambda name: costs[name]["cost"]["value"])
+    saving = costs[baseline]["cost"]["value"] - unseen
+    remark = (
+        f"On vehicles left out of the fit, the cheapest thresholds cost {unseen:,.2f} each: "
+        f"{f'{saving:,.2f}' if saving > 0 else 'no'} less than to {_COST_OPTIONS[baseline]}."
+    )
+    thresholds = list(zip(rules, map(with_interval, costs["cheapest"]["min_scores"]), strict=True))
     return [
-        Section(Table(header, rows), prices.format_map(costs["prices"])),
-        Section(Table(["", "cheapest (95% interval)"], scores), f"{remark} to {_OPTIONS[blind]}."),
+        (Table(header, rows), prices.format_map(costs["prices"])),
+        (Table(["", "cheapest (95% interval)"], thresholds), remark),
     ]
 
 
-def cost_chart(costs: Mapping[str, Any]) -> Markup:
-    """Plot missed vehicles against needless washes as the thresholds move."""
-    from ..report.charts import (  # matplotlib is slow to load, and seldom needed
-        COLORS,
-        MUTED,
-        chart,
-    )
+def plot_costs(costs: Mapping[str, Any]) -> Markup:
+    """Plot missed vehicles against needless washes as the threshold moves."""
+    from ..report.charts import COLORS, MUTED, chart  # matplotlib is slow to load
 
     def draw(axes: "Axes") -> None:
-        x, y = ([point[key] for point in costs["curve"]] for key in ("needless", "missed"))
-        axes.plot(x, y, color=MUTED, label="one min_score for all rules")
-        for (name, label), color, marker in zip(_OPTIONS.items(), COLORS, "o*s^", strict=False):
+        needless = [point["needless"] for point in costs["curve"]]
+        missed = [point["missed"] for point in costs["curve"]]
+        axes.plot(needless, missed, color=MUTED, label="one min_score for all rules")
+        for (name, label), color, marker in zip(
+            _COST_OPTIONS.items(), COLORS, "o*s^", strict=False
+        ):
             option = costs[name]
             label = f"{label}: {option['cost']['value']:,.2f} a vehicle"
             point = option["needless"], option["missed"]
@@ -109,9 +293,3 @@ def cost_chart(costs: Mapping[str, Any]) -> Markup:
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
 
     return chart(draw, "Dirty vehicles missed against needless washes", (6.4, 4.4))
-
-
-def check_view(check: Mapping[str, Any], policy: Policy) -> dict[str, Any]:
-    """Return what `decisions_check.html` shows."""
-    chart = cost_chart(check["costs"]) if check.get("costs") else None
-    return {**check, "tables": check_tables(check, policy), "chart": chart}

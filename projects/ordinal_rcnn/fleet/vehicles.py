@@ -1,101 +1,86 @@
-"""Putting every photo under one vehicle, and choosing those that its verdict rests on."""
+"""Grouping photos into vehicles and rentals, and choosing those that a verdict rests on."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
 
 from ..structures.errors import OrdinalRCNNError
-from ..structures.folders import EMPTY_FOLDER
-from ..structures.manifest import Manifest
 from ..structures.names import photo_name
-from ..structures.photo_prediction import NO_FILE_NAME, PhotoPrediction
+from ..structures.photo_prediction import PhotoPrediction
 from ..structures.predictions import Predictions
 from ..structures.tables import fold
-from ..structures.vehicle_names import assign_vehicles
+from ..structures.vehicles import Manifest, ManifestRow, assign_prediction_vehicles
 from ..structures.wording import warnings_of
-from .rentals import Rental, find_rentals, phase_of
-from .usable import NOT_PREDICTED
+
+PHASES = ("start", "end")
+
+
+@dataclass
+class Rental:
+    """The photos from the two ends of one rental of a vehicle."""
+
+    name: str
+    start: list[PhotoPrediction] = field(default_factory=list)
+    end: list[PhotoPrediction] = field(default_factory=list)
+    is_latest: bool = True
+    """No other rental of the vehicle is known to have followed it."""
+
+    @property
+    def last_photos(self) -> list[PhotoPrediction]:
+        """Those of its end or, until there are any, of its start."""
+        return self.end or self.start
 
 
 @dataclass
 class Vehicle:
-    """A vehicle and what was predicted for its photos."""
+    """A vehicle, and the predictions for its photos."""
 
     name: str
     photos: list[PhotoPrediction] = field(default_factory=list)
-    """Those that show it as it is now. One that is missing has an `error`."""
+    """Those that show its present state. A missing photo has an entry with an `error`."""
     rentals: list[Rental] = field(default_factory=list)
     """The earliest first."""
 
     @property
+    def latest_rentals(self) -> list[Rental]:
+        """The latest rental, or several if their order is unknown."""
+        return [rental for rental in self.rentals if rental.is_latest]
+
+    @property
     def columns(self) -> dict[str, str]:
         """The manifest's values that all its listed photos share, such as its site."""
-        first, *others = [photo.columns for photo in self.photos if photo.columns] or [{}]
+        rows = [photo.columns for photo in self.photos if photo.columns]
+        if not rows:
+            return {}
         return {
             column: value
-            for column, value in first.items()
-            if value and all(other.get(column) == value for other in others)
+            for column, value in rows[0].items()
+            if value and all(row.get(column) == value for row in rows)
         }
 
 
-def gather_vehicles(
+def group_vehicles(
     predictions: Predictions, manifest: Manifest | None = None, patterns: Sequence[str] = ()
 ) -> tuple[list[Vehicle], list[str]]:
-    """Return the vehicles of the predicted photos and of the manifest, and warnings."""
-    keys = [photo_name(photo.file_name) for photo in predictions.images]
-    pairs = list(zip(keys, predictions.images, strict=True))
-    in_rentals = {key for key, each in pairs if each.columns.get("rental") in key.split("/")[1:2]}
-    found = assign_vehicles(
-        keys,
-        root=predictions.root,
-        manifest=manifest,
-        patterns=patterns,
-        recorded={key: photo.group for key, photo in pairs},
-        nested=in_rentals,
-    )
-    if manifest and manifest.rows and keys and not found.rows:
-        raise OrdinalRCNNError(
-            f"{manifest.path} lists none of the predicted photos, such as {keys[0]}. Give the "
-            "manifest of this run."
-        )
-
-    photos, lines = defaultdict(list), {}
-    order = {row.file_name: line for line, row in enumerate(manifest.rows if manifest else ())}
-    for key, photo in pairs:
-        if row := found.rows.get(key):
-            photo = photo.model_copy(update={"columns": {**photo.columns, **row.columns}})
-            lines[photo.file_name] = order[row.file_name]
-        photos[found.vehicles[key]].append(photo)
-    for row in found.absent:
-        name = row.file_name or f"{row.vehicle} (no photo)"
-        error = NOT_PREDICTED if row.file_name else NO_FILE_NAME
-        lines[name] = order.get(row.file_name, len(order))
-        if all(photo.file_name != name for photo in photos[row.vehicle]):
-            absent = PhotoPrediction(file_name=name, error=error, columns=dict(row.columns))
-            photos[row.vehicle].append(absent)
-
-    known = {fold(name) for name in photos}
-    known |= {fold(photo_name(name).partition("/")[0]) for name in (*keys, *lines)}
-    for each in predictions.passed_over:
-        folder = each.file_name.partition("/")[0]
-        if each.reason == EMPTY_FOLDER and fold(folder) not in known:
-            photos[folder] = []
-
+    """Return every vehicle of the predictions and of the manifest, and warnings."""
+    photos_by_vehicle, row_numbers, notes = _group_photos(predictions, manifest, patterns)
     vehicles, ordered_by = [], defaultdict(list)
-    for name, own in photos.items():
-        rentals, basis = find_rentals(own, lines)
+    for name, photos in photos_by_vehicle.items():
+        rentals, basis = _find_rentals(photos, row_numbers)
         ordered_by[basis].append(name)
-        latest = [photo for each in rentals if each.latest for photo in each.end or each.start]
-        vehicles.append(Vehicle(name, latest + [p for p in own if not phase_of(p)], rentals))
-    notes = {
-        "Photos with no vehicle folder, pattern or manifest row are each judged alone": [
-            key for key, photo in pairs if found.vehicles[key] == key and not photo.group
-        ],
+        current = [photo for each in rentals if each.is_latest for photo in each.last_photos]
+        current += [photo for photo in photos if not phase_of(photo)]
+        vehicles.append(Vehicle(name, current, rentals))
+
+    listed = {
         "Photos that lack a `rental`, or a `phase` of start or end, count as the latest": [
             photo.file_name
             for vehicle in vehicles
             for photo in vehicle.photos
-            if not phase_of(photo) and (vehicle.rentals or _half_given(photo))
+            if not phase_of(photo) and (vehicle.rentals or _hints_at_rental(photo))
         ],
         "With no `time` column, the rental with the highest number is taken for the latest of "
         "these vehicles": ordered_by["number"],
@@ -104,12 +89,127 @@ def gather_vehicles(
         "Folders in which no photo was looked for": [
             f"{each.file_name} ({each.reason})"
             for each in predictions.passed_over
-            if each.file_name.endswith("/") and each.reason != EMPTY_FOLDER
+            if each.file_name.endswith("/") and each.code != "empty_folder"
         ],
     }
-    return vehicles, found.notes + warnings_of(notes)
+    return vehicles, notes + warnings_of(listed)
 
 
-def _half_given(photo: PhotoPrediction) -> bool:
+def _group_photos(
+    predictions: Predictions, manifest: Manifest | None, patterns: Sequence[str]
+) -> tuple[dict[str, list[PhotoPrediction]], dict[str, int], list[str]]:
+    """Return each vehicle's photos, each listed photo's row number in the manifest, and warnings.
+
+    A row whose photo was not predicted gives an entry with an error, and an empty folder a vehicle
+    with no photos, so that neither can pass as `ok` or drop off the list.
+    """
+    assigned = assign_prediction_vehicles(predictions, manifest, patterns)
+    if manifest and manifest.rows and predictions.images and not assigned.rows:
+        raise OrdinalRCNNError(
+            f"{manifest.path} lists none of the predicted photos, such as "
+            f"{predictions.images[0].file_name}. Give the manifest of this run."
+        )
+
+    photos, row_numbers, alone = defaultdict(list), {}, []
+    order = {row.file_name: number for number, row in enumerate(manifest.rows if manifest else ())}
+    for photo in predictions.images:
+        name, vehicle = photo.file_name, assigned.vehicles[photo.file_name]
+        if name in assigned.rows:
+            photo = photo.model_copy(update={"columns": assigned.columns[name]})
+            row_numbers[name] = order[assigned.rows[name].file_name]
+        if vehicle == photo_name(name) and not photo.group:
+            alone.append(vehicle)
+        photos[vehicle].append(photo)
+    for row in assigned.absent:
+        row_numbers[row.display_name] = order.get(row.file_name, len(order))
+        if all(photo.file_name != row.display_name for photo in photos[row.vehicle]):
+            photos[row.vehicle].append(_missing_photo(row))
+
+    names = [*assigned.vehicles, *row_numbers]
+    known = {fold(photo_name(name).partition("/")[0]) for name in names} | set(map(fold, photos))
+    for each in predictions.passed_over:
+        folder = each.file_name.partition("/")[0]
+        if each.code == "empty_folder" and fold(folder) not in known:
+            photos[folder] = []
+
+    heading = "Photos with no vehicle folder, pattern or manifest row are each judged alone"
+    return photos, row_numbers, assigned.warnings + warnings_of({heading: alone})
+
+
+def _missing_photo(row: ManifestRow) -> PhotoPrediction:
+    if row.file_name:
+        error = "it is in the manifest but not among the predicted photos"
+    else:
+        error = "its row in the manifest has no file_name"
+    return PhotoPrediction(
+        file_name=row.display_name, error=error, error_code="missing", columns=dict(row.columns)
+    )
+
+
+def _find_rentals(
+    photos: Sequence[PhotoPrediction], row_numbers: Mapping[str, int]
+) -> tuple[list[Rental], Literal["time", "number", "unknown"]]:
+    """Return a vehicle's rentals, the earliest first, and what that order rests on."""
+    by_name: dict[str, Rental] = {}
+    for photo in photos:
+        if phase := phase_of(photo):
+            name = photo.columns["rental"]
+            rental = by_name.setdefault(fold(name), Rental(name))
+            (rental.start if phase == "start" else rental.end).append(photo)
+    rentals = list(by_name.values())
+    if len(rentals) < 2:
+        return rentals, "time"
+
+    times = [[time_of(photo) for photo in rental.last_photos] for rental in rentals]
+    if all(None not in each for each in times):
+        return _sort_rentals(rentals, [max(filter(None, each)) for each in times]), "time"
+    if any(photo.columns.get("time") for photo in photos):
+        return rentals, "unknown"
+
+    # Names that differ only in their digits are serial numbers, unless the manifest lists another
+    # rental after the highest.
+    is_serial = len({re.sub(r"\d+", "0", name) for name in by_name}) == 1
+    numbers = [tuple(map(int, re.findall(r"\d{1,30}", name))) for name in by_name]
+    last_rows = [
+        max(row_numbers.get(photo.file_name, 0) for photo in rental.last_photos)
+        for rental in rentals
+    ]
+    if is_serial and last_rows[numbers.index(max(numbers))] == max(last_rows):
+        return _sort_rentals(rentals, numbers), "number"
+    return rentals, "unknown"
+
+
+def _sort_rentals(rentals: Sequence[Rental], keys: Sequence[Any]) -> list[Rental]:
+    """Sort rentals by their keys. All that tie for the last place stay the latest."""
+    pairs = sorted(zip(keys, rentals, strict=True), key=lambda pair: pair[0])
+    for key, rental in pairs:
+        rental.is_latest = key == pairs[-1][0]
+    return [rental for _, rental in pairs]
+
+
+def phase_of(photo: PhotoPrediction) -> str | None:
+    """Return which end of a rental a photo shows, if its columns say."""
+    phase = fold(photo.columns.get("phase", ""))
+    return phase if phase in PHASES and photo.columns.get("rental") else None
+
+
+def _hints_at_rental(photo: PhotoPrediction) -> bool:
+    """Tell whether a photo has a rental with a mistyped phase, or a phase with no rental."""
     phase = photo.columns.get("phase", "")
-    return bool(phase and photo.columns.get("rental")) or fold(phase) in ("start", "end")
+    return bool(phase and photo.columns.get("rental")) or fold(phase) in PHASES
+
+
+def time_of(photo: PhotoPrediction) -> datetime | None:
+    """Return a photo's `time`, if it has one with the year first. 01/02 could be either month."""
+
+    def pad(match: re.Match[str]) -> str:
+        year, month, day, hour = match.groups()
+        return f"{year}-{month:0>2}-{day:0>2}" + (f"T{hour:0>2}" if hour else "")
+
+    # Spreadsheets write 2026/5/3 8:30.
+    pattern = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T](\d\d?)(?=:))?"
+    text = re.sub(pattern, pad, photo.columns.get("time", ""))
+    try:
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError, OSError):
+        return None

@@ -1,68 +1,73 @@
-"""The depot's work list. The service and the static `decisions.html` both render it from here."""
+"""The wash list: its lines and tabs, which the service shows too, and the files of `decide`."""
 
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, NamedTuple
 
+import jinja2
 from tqdm import tqdm
 
-from ..report.drawing import UNGRADED_COLOR, grade_colors, open_photo
-from ..report.page import image_uri, write_page
-from ..report.redaction import known_boxes, redacted
+from ..report.drawing import UNGRADED_COLOR, draw_photo, grade_colors
+from ..report.page import ENVIRONMENT, image_uri
+from ..structures.annotations import Box
 from ..structures.errors import first_few
 from ..structures.photos import PhotoError, locate_photo
 from ..structures.predictions import Predictions
-from ..structures.records import Box
+from ..structures.storage import PathLike, write_csv, write_text
 from ..structures.tables import fold
 from .policy import Policy
-from .verdicts import VERDICTS, Decision
+from .policy_check import plot_costs, tabulate_check
+from .rentals import RentalChange, compare_latest_rental
+from .verdicts import Decision
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_MAX_PICTURES = 300
 
 STATES = {"act": "Wash", "retake": "Retake", "review": "Check", "washed": "Washed", "ok": "OK"}
 """What staff read for each verdict, and for a vehicle that they washed; the most urgent first."""
 
 _PICTURE_SIDE = 720
 
+# These templates extend the reports' base.html.
+_templates = ENVIRONMENT.overlay(
+    loader=jinja2.ChoiceLoader(
+        [jinja2.PackageLoader("ordinal_rcnn.fleet"), jinja2.PackageLoader("ordinal_rcnn.report")]
+    )
+)
 
-class View(NamedTuple):
-    """One tab of the list."""
+
+class Tab(NamedTuple):
+    """One tab of the list, and the states of the vehicles under it."""
 
     label: str
     states: tuple[str, ...]
 
 
-VIEWS = {
-    "todo": View("To do", ("act", "retake", "review")),
-    **{state: View(label, (state,)) for state, label in STATES.items()},
-    "all": View("All", tuple(STATES)),
+TABS = {
+    "todo": Tab("To do", ("act", "retake", "review")),
+    **{state: Tab(label, (state,)) for state, label in STATES.items()},
+    "all": Tab("All", tuple(STATES)),
 }
 
 
-@dataclass(frozen=True)
-class Picture:
-    """A photo's address and upright size, and the boxes to draw over it."""
+class Picture(NamedTuple):
+    """A photo's URL and upright size, and the boxes to draw over it, each with its colour."""
 
     source: str
     width: int
     height: int
-    marks: Sequence[tuple[Box, str]]
-    """Each box with its colour."""
+    boxes: Sequence[tuple[Box, str]]
     large: str = ""
-    """The address of a larger copy, if there is one."""
+    """The URL of a larger copy, if there is one."""
 
 
 @dataclass(frozen=True)
 class Line:
-    """One vehicle of the list."""
+    """One vehicle on the list."""
 
     vehicle: str
     state: str
@@ -80,20 +85,17 @@ class Line:
 
     @property
     def search(self) -> str:
-        """What a search looks through."""
+        """The text that the search box looks through."""
         return search_text(self.state, self.vehicle, self.site, self.words, *self.details)
 
 
 def search_key(text: str) -> str:
-    """Return text as it is searched, so that `12가 3456` is found by `12가-3456`.
-
-    `list.js` does the same to what is typed.
-    """
+    """Normalise text so that `12가-3456` finds `12가 3456`. `decisions.js` must do the same."""
     return re.sub(r"[\s\x00|-]", "", fold(text))
 
 
 def search_text(state: str, *texts: str) -> str:
-    """Join what a vehicle is found by: its state, and its own words, but no file name."""
+    """Join a vehicle's state and other texts into one string to search."""
     return "|".join(map(search_key, (state, STATES[state], *texts)))
 
 
@@ -102,119 +104,138 @@ def grade_color(grade: int | None, grades: Sequence[str]) -> str:
     return UNGRADED_COLOR if grade is None else grade_colors(len(grades))[grade]
 
 
-def advice_of(decision: Decision) -> str:
-    """Say what to do about a bad photo or, below a finding, that there is one."""
-    fault = next((reason for reason in decision.reasons if not reason.is_finding), None)
-    if fault is None or fault is decision.reasons[0]:
-        return decision.advice
-    return f"Also: {fault.words[:1].lower()}{fault.words[1:]}"
+def count_by_tab(by_state: Mapping[str, int]) -> dict[str, int]:
+    """Return the number of vehicles under each tab, given the number in each state."""
+    return {name: sum(by_state.get(state, 0) for state in tab.states) for name, tab in TABS.items()}
 
 
-def tabs(counts: Mapping[str, int], views: Iterable[str] = VIEWS) -> list[tuple[str, View, int]]:
-    """Return each view with its number of vehicles, given the number in each state."""
-    return [
-        (name, VIEWS[name], sum(counts.get(state, 0) for state in VIEWS[name].states))
-        for name in views
-    ]
+def render(template: str, /, **context: Any) -> str:
+    """Render one of the depot's pages."""
+    return _templates.get_template(template).render(states=STATES, tabs=TABS, **context)
 
 
-def write_depot_page(
-    path: Path,
+def write_decisions_page(
+    path: PathLike,
     decisions: Sequence[Decision],
     predictions: Predictions,
     policy: Policy,
     *,
-    notes: Sequence[str] = (),
-    check: Mapping[str, Any] | None = None,
-    max_pictures: int = DEFAULT_MAX_PICTURES,
-    redact: Collection[str] | None = None,
+    notes: Sequence[str],
+    check: Mapping[str, Any] | None,
+    max_pictures: int,
+    redact: Collection[str] | None,
 ) -> None:
-    """Write the list as one file that holds its own pictures, and so can be moved or mailed.
+    """Write the list as one HTML file that embeds its pictures, and so can be moved or mailed.
 
     Args:
         notes: warnings to show above the list.
-        check: the comparison with the truth, as in `decision_scores.json`.
-        max_pictures: only so many vehicles of each verdict get a picture.
-        redact: blur the pictures but for the findings, and also the regions of these classes.
+        check: the contents of `decision_scores.json`, if there are labels.
+        max_pictures: the number of vehicles of each verdict that get a picture.
+        redact: as for `draw_photo`.
     """
-    readable: dict[str, list[int]] = {verdict: [] for verdict in VERDICTS}
-    for index, each in enumerate(decisions):
-        if predictions.root and each.photo and each.photo.error is None:
-            readable[each.verdict].append(index)
-    chosen = [index for indices in readable.values() for index in indices[:max_pictures]]
-    pictures = _pictures(decisions, chosen, predictions, redact)
-    lines = [_line(each, pictures.get(index), policy) for index, each in enumerate(decisions)]
-    counts = Counter(line.state for line in lines)
-    write_page(
-        path,
+    pictured, with_photo = [], Counter[str]()
+    for decision in decisions:
+        if predictions.root and decision.photo and decision.photo.error is None:
+            with_photo[decision.verdict] += 1
+            if with_photo[decision.verdict] <= max_pictures:
+                pictured.append(decision)
+    pictures = _embed_pictures(pictured, predictions, redact)
+    lines = [_build_line(each, pictures.get(each.vehicle.name), policy) for each in decisions]
+    counts = count_by_tab(Counter(line.state for line in lines))
+    del counts["washed"]  # only the service has marks
+    page = render(
         "decisions.html",
         lines=lines,
-        states=STATES,
-        tabs=tabs(counts, [name for name in VIEWS if name != "washed"]),
+        counts=counts,
         sites=sorted({line.site for line in lines} - {""}, key=fold),
         photos=len(predictions.images),
         predicted_at=predictions.predicted_at,
         written_at=datetime.now(UTC),
-        model=predictions.model and predictions.model.file,
+        model=predictions.model.file if predictions.model else None,
         policy=policy,
         notes=notes,
+        picture_limit=max_pictures if len(pictured) < with_photo.total() else None,
         check=check,
-        picture_limit=max_pictures if len(chosen) < sum(map(len, readable.values())) else None,
+        check_tables=tabulate_check(check, policy) if check else (),
+        cost_chart=plot_costs(check["costs"]) if check and check.get("costs") else None,
     )
+    write_text(path, page)
 
 
-def _line(decision: Decision, picture: Picture | None, policy: Policy) -> Line:
-    columns = dict(decision.vehicle.columns)
+def _build_line(decision: Decision, picture: Picture | None, policy: Policy) -> Line:
+    columns = decision.vehicle.columns
+    change = compare_latest_rental(decision.vehicle, policy)
     return Line(
         decision.vehicle.name,
         decision.verdict,
         decision.words,
         color=None if decision.grade is None else grade_color(decision.grade, policy.grades),
-        notes=[
-            text
-            for text in (advice_of(decision), decision.rental and decision.rental.words)
-            if text
-        ],
-        site=columns.pop("site", ""),
-        details=[value for column, value in columns.items() if column != "phase"],
+        notes=[text for text in (decision.fault_note, change.words if change else "") if text],
+        site=columns.get("site", ""),
+        details=[value for column, value in columns.items() if column not in ("site", "phase")],
         picture=picture,
         file_name=decision.photo.file_name if decision.photo else "",
     )
 
 
-def _pictures(
-    decisions: Sequence[Decision],
-    indices: Sequence[int],
-    predictions: Predictions,
-    redact: Collection[str] | None,
-) -> dict[int, Picture | None]:
-    """Return the pictures of some decisions, by index."""
-    lost = []
+def _embed_pictures(
+    decisions: Sequence[Decision], predictions: Predictions, redact: Collection[str] | None
+) -> dict[str, Picture | None]:
+    """Return each decision's picture, by vehicle."""
+    unreadable = []
 
-    def picture(index: int) -> Picture | None:
-        decision = decisions[index]
+    def embed(decision: Decision) -> Picture | None:
         assert decision.photo and predictions.root
-        file = locate_photo(predictions.root, decision.photo.file_name)
         try:
-            photo = open_photo(file, _PICTURE_SIDE, like=decision.photo)
+            photo = draw_photo(
+                locate_photo(predictions.root, decision.photo.file_name),
+                predicted=[decision.photo],
+                redact=redact,
+                sharp=[box for box, _ in decision.boxes],
+                max_side=_PICTURE_SIDE,
+            )
         except PhotoError:
-            lost.append(decision.photo.file_name)
+            unreadable.append(decision.photo.file_name)
             return None
-        if redact is not None:
-            found = known_boxes(decision.photo)
-            photo = redacted(photo, [each.bbox for each in decision.regions], found, redact)
-        marks = [(box, grade_color(grade, predictions.grades)) for box, grade in decision.marks]
-        return Picture(image_uri(photo.image, quality=60), photo.width, photo.height, marks)
+        boxes = [(box, grade_color(grade, predictions.grades)) for box, grade in decision.boxes]
+        return Picture(image_uri(photo.image, quality=60), photo.width, photo.height, boxes)
 
     with ThreadPoolExecutor() as pool:
-        drawn = tqdm(pool.map(picture, indices), total=len(indices), leave=False, disable=None)
-        pictures = dict(zip(indices, drawn, strict=True))
-    if lost:
+        progress = tqdm(pool.map(embed, decisions), total=len(decisions), leave=False, disable=None)
+        pictures = dict(zip((each.vehicle.name for each in decisions), progress, strict=True))
+    if unreadable:
         logger.warning(
             "The page has no picture of photos that cannot be read under %s, or have changed size "
             "(%d): %s. If they have moved, pass --images.",
             predictions.root,
-            len(lost),
-            first_few(sorted(lost)),
+            len(unreadable),
+            first_few(sorted(unreadable)),
         )
     return pictures
+
+
+def write_decisions_csv(
+    path: PathLike, decisions: Sequence[Decision], labels: Mapping[str, str] | None
+) -> None:
+    """Write a row for each vehicle. `labels`, by vehicle, become the column `truth`."""
+    header = ["vehicle", "verdict", "priority", "reason", "photo"]
+    if labels:
+        header.append("truth")
+    rows = []
+    for priority, each in enumerate(decisions, 1):
+        name, photo = each.vehicle.name, each.photo
+        row = [name, each.verdict, priority, each.reason, photo.file_name if photo else ""]
+        if labels:
+            row.append(labels[name])
+        rows.append([*row, each.words, each.advice])
+    write_csv(path, [*header, "summary", "advice"], rows)
+
+
+def write_rentals_csv(path: PathLike, changes: Mapping[tuple[str, str], RentalChange]) -> None:
+    """Write a row for each vehicle and rental, the likeliest to have come back dirtier first."""
+    fields = ["change", "probability", "start_grade", "end_grade", "start_photo", "end_photo"]
+    rows = (
+        [*key, *(getattr(change, field) for field in fields), change.words]
+        for key, change in sorted(changes.items(), key=lambda item: -(item[1].probability or 0))
+    )
+    write_csv(path, ["vehicle", "rental", *fields, "summary"], rows)

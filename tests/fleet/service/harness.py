@@ -11,9 +11,10 @@ import numpy as np
 import uvicorn
 from PIL import Image
 
+from ordinal_rcnn.commands.serve import serve
+from ordinal_rcnn.fleet.service.access import Settings
 from ordinal_rcnn.fleet.service.app import create_app
 from ordinal_rcnn.fleet.service.inspector import Inspector
-from ordinal_rcnn.fleet.service.settings import Settings
 from ordinal_rcnn.fleet.service.store import Store
 from ordinal_rcnn.inference import Predictor
 from tests.inference.stub import StubBackend, make_card
@@ -39,6 +40,12 @@ DARK, BROKEN = photo(brightness=0.1), HEAVY[:200]
 
 def stub_predictor():
     return Predictor(StubBackend(make_card().model_copy(update={"classes": ["mud", "dust"]})))
+
+
+def make_settings(**options):
+    """Return the defaults of `serve`, with no secrets, but for `options`."""
+    defaults = {"token": "", "password": "", **serve.__kwdefaults__}
+    return Settings(**{name: defaults[name] for name in Settings.__annotations__} | options)
 
 
 @dataclass
@@ -67,12 +74,12 @@ class Service:
         return {each["vehicle"]: each["state"] for each in self.http.get("/v1/vehicles").json()}
 
     def files(self):
-        return [path for path in self.store.files.folder.rglob("*") if path.is_file()]
+        return [path for path in self.store.photo_folder.rglob("*") if path.is_file()]
 
 
 @contextmanager
 def running(folder, database=None, policy=POLICY, predictor=None, **options):
-    settings = Settings(**options)
+    settings = make_settings(**options)
     (folder / "policy.yaml").write_text(policy, encoding="utf-8")
     with (
         closing(Store(folder / "data", database)) as store,

@@ -3,9 +3,8 @@ import re
 import pytest
 
 from ordinal_rcnn.fleet.service import access, pages, routes
-from ordinal_rcnn.fleet.service.settings import Settings
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
-from tests.fleet.service.harness import HEAVY, HTML, PASSWORD, TOKEN, client
+from tests.fleet.service.harness import HEAVY, HTML, PASSWORD, TOKEN, client, make_settings
 
 
 @pytest.mark.parametrize(
@@ -24,7 +23,7 @@ from tests.fleet.service.harness import HEAVY, HTML, PASSWORD, TOKEN, client
 )
 def test_unsafe_settings_are_refused(options, named):
     with pytest.raises(OrdinalRCNNError, match=named):
-        Settings(**options)
+        make_settings(**options)
 
 
 def test_no_route_but_health_answers_without_the_token(start):
@@ -80,10 +79,10 @@ def test_staff_sign_in_to_the_pages_only(start):
 
 def test_wrong_passwords_are_limited(start, monkeypatch):
     with client(start(token=TOKEN, password=PASSWORD).url) as phone:
-        tries = ["wrong"] * access.WRONG_TRIES_EACH + [PASSWORD]
+        tries = ["wrong"] * access.MAX_FAILURES_PER_CLIENT + [PASSWORD]
         codes = [phone.post("/sign-in", data={"password": each}).status_code for each in tries]
-        assert codes == [401] * access.WRONG_TRIES_EACH + [429]
-        monkeypatch.setattr(access, "WRONG_TRIES_SECONDS", 0)
+        assert codes == [401] * access.MAX_FAILURES_PER_CLIENT + [429]
+        monkeypatch.setattr(access, "LOCKOUT_SECONDS", 0)
         assert phone.post("/sign-in", data={"password": PASSWORD}).status_code == 303
 
 

@@ -13,11 +13,9 @@ from tests.fleet.service.harness import BROKEN, CLEAN, HEAVY, LIGHT, MODERATE, p
 @pytest.fixture
 def depot(tmp_path):
     def depot(command, *flags, database=None):
-        flags = [
-            *flags,
-            f"--data={tmp_path / 'data'}",
-            *[f"--database={database}"] * bool(database),
-        ]
+        flags = [*flags, f"--data={tmp_path / 'data'}"]
+        if database:
+            flags.append(f"--database={database}")
         if command == "load":
             flags += [f"--predictions={tmp_path / 'run'}", f"--policy={tmp_path / 'policy.yaml'}"]
         return main(["depot", command, *flags])
@@ -72,10 +70,26 @@ def test_a_run_undoes_no_mark_and_hides_no_newer_photo(start, depot, tmp_path, c
     assert "has newer photos" in caplog.text
 
     service.mark({"id": service.store.line("graded").inspection_id}, "grade", grade="")
-    assert not service.store.graded()
+    assert not service.store.graded_photos()
     predict(tmp_path, {"washed/a.png": photo(2, seed=1)})
     assert depot("load") == 0
     assert service.states()["washed"] == "act"
+
+
+def test_a_loaded_run_is_recognised_whatever_its_stored_wording(start, depot, tmp_path, capsys):
+    service = start()
+    predict(tmp_path, {"van/a.png": HEAVY})
+    assert depot("load") == 0
+    with service.store.engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE inspections SET reason = 'in other words'")
+    assert depot("load") == 0
+    assert "1 were there already" in capsys.readouterr().out
+    assert len(service.store.history("van", 9)) == 1
+
+
+def test_a_refused_run_makes_no_store(depot, tmp_path):
+    assert depot("load") == 2
+    assert not (tmp_path / "data").exists()
 
 
 def test_a_manifest_says_when_a_run_s_photos_were_taken(start, depot, tmp_path):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ordinal_rcnn.fleet.service import guard
+from ordinal_rcnn.fleet.service import app
 from tests.fleet.service.harness import BROKEN, CLEAN, DARK, HEAVY, LIGHT, POLICY, photo
 
 
@@ -181,7 +181,7 @@ def test_a_full_queue_says_so_and_a_stalled_upload_leaves_it(start, monkeypatch)
     assert (refused.status_code, refused.headers["Retry-After"], others) == (429, "2", [200, 200])
     assert first.result()["verdict"] == "act"
     with monkeypatch.context() as patch:
-        patch.setattr(guard, "SILENCE_SECONDS", 0.05)
+        patch.setattr(app, "UPLOAD_IDLE_SECONDS", 0.05)
         assert _send_headers_only(service, 1000).startswith(b"HTTP/1.1 408")
     assert service.inspect("van2", HEAVY)["verdict"] == "act"
 
@@ -191,7 +191,7 @@ def test_a_failing_model_gives_no_verdict_and_leaves_no_photo(start):
     service.inspector.predictor.backend.detect = lambda *_: 1 / 0
     failed = service.post("van", CLEAN, LIGHT)
     assert (failed.status_code, list(failed.json())) == (500, ["detail"])
-    assert not service.files() and not service.store.work_list("all").lines
+    assert not service.files() and not service.store.wash_list("all")[0]
 
 
 def _send_headers_only(service, length):

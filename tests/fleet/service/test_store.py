@@ -6,8 +6,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from ordinal_rcnn.fleet.service.photo_files import Receipt
-from ordinal_rcnn.fleet.service.schema import Base
+from ordinal_rcnn.fleet.service.database import Base, Inspection
 from ordinal_rcnn.fleet.service.store import Store
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from tests.fleet.service.harness import BROKEN, CLEAN, DARK, HEAVY, LIGHT, MODERATE, running
@@ -41,7 +40,7 @@ def test_a_wash_holds_for_its_own_photos_only(start, database):
     evening = service.inspect("van 1", HEAVY)
     service.mark(morning, "washed")  # from a phone that still shows the morning's list
     assert service.states() == {"van 1": "act"}
-    assert len(service.store.work_list(site="NORTH").lines) == 1
+    assert len(service.store.wash_list("todo", site="NORTH")[0]) == 1
     service.mark(evening, "washed")
     assert service.states() == {"van 1": "washed"}
     service.mark(evening, "washed", washed="no")
@@ -94,8 +93,8 @@ def test_photos_expire_and_their_inspections_stay(start, database):
     old = service.inspect("van1", HEAVY, CLEAN)
     picture = f"/inspections/{old['id']}/photos/0/small.jpg"
     assert service.http.get(picture).status_code == 200
-    cut_short = Receipt(received_at=datetime.now(UTC) - timedelta(days=2))
-    service.store.files.keep(cut_short, 0, LIGHT)
+    cut_short = Inspection(id="0", received_at=datetime.now(UTC) - timedelta(days=2))
+    service.store.save_photo(cut_short, 0, LIGHT)
     limit = datetime.now(UTC)
     service.inspect("van2", MODERATE)
     service.store.expire(limit)
@@ -127,4 +126,4 @@ def test_a_vehicle_can_be_deleted(start, database):
     assert service.states() == {"van": "act"}
     assert service.http.get(f"/v1/inspections/{gone[0]['id']}").status_code == 404
     assert service.http.delete("/v1/vehicles/북/12가").status_code == 404
-    assert service.store.work_list("all").counts == {"act": 1}
+    assert service.store.wash_list("all")[1] == {"act": 1}

@@ -1,47 +1,100 @@
-"""Who may see what: programs with the token, staff with a cookie, and no other site."""
+"""The service's settings, and who may reach it: programs by token, and staff by password."""
 
 import hashlib
 import hmac
+import ipaddress
+import logging
 import time
 from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from itsdangerous import TimestampSigner
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from .settings import TOKEN_VARIABLE, Settings, is_loopback
+from ...structures.errors import OrdinalRCNNError
+
+logger = logging.getLogger(__name__)
+
+TOKEN_VARIABLE = "ORDINAL_RCNN_TOKEN"
+PASSWORD_VARIABLE = "ORDINAL_RCNN_PASSWORD"
 
 COOKIE = "ordinal_rcnn_staff"
 COOKIE_DAYS = 14
 
-WRONG_TRIES_EACH, WRONG_TRIES_IN_ALL, WRONG_TRIES_SECONDS = 10, 100, 600
+# So many wrong passwords within `LOCKOUT_SECONDS` close the sign-in form.
+MAX_FAILURES_PER_CLIENT = 10
+MAX_FAILURES = 100
+LOCKOUT_SECONDS = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The flags of `serve`, and its two secrets. An unsafe combination is refused."""
+
+    host: str
+    port: int
+    token: str = field(repr=False)
+    password: str = field(repr=False)
+    keep_days: float
+    max_photos: int
+    max_megabytes: float
+    max_queue: int
+    redact: Sequence[str] | None
+
+    def __post_init__(self) -> None:
+        if not self.token and not _is_loopback(self.host):
+            raise OrdinalRCNNError(
+                f"--host {self.host} would show the photos to anyone who can reach this machine. "
+                f"Set {TOKEN_VARIABLE} to a long random text, or leave --host out."
+            )
+        if self.password and not self.token:
+            raise OrdinalRCNNError(
+                f"{PASSWORD_VARIABLE} protects nothing without {TOKEN_VARIABLE}. Set both."
+            )
+        if self.password and self.password == self.token:
+            raise OrdinalRCNNError(
+                f"{PASSWORD_VARIABLE} equals {TOKEN_VARIABLE}. Give staff a password of their own."
+            )
+        if not 0 <= self.port < 2**16:
+            raise OrdinalRCNNError(f"--port is {self.port}. Give a number from 0 to 65535.")
+        for name in ("keep_days", "max_photos", "max_megabytes", "max_queue"):
+            if not 0 < (value := getattr(self, name)) <= 100_000:
+                raise OrdinalRCNNError(
+                    f"--{name.replace('_', '-')} is {value:g}. "
+                    "Give a number above 0 and up to 100000."
+                )
 
 
 class Access:
-    """Every path is closed unless `check` names it, so a new route cannot be forgotten."""
+    """Authentication. Paths are denied by default, so a new route cannot be left open."""
 
     def __init__(self, settings: Settings) -> None:
         self._token, self._password = settings.token, settings.password
-        # Changing either secret signs everyone out. A slow hash keeps cookies from betraying them.
+        if self._token and not self._password:
+            logger.warning("Staff cannot sign in until %s is set.", PASSWORD_VARIABLE)
+        # Changing either secret signs everyone out. The hash is slow, so that the secrets cannot be
+        # guessed offline from a cookie.
         secrets = f"{self._token}\n{self._password}".encode()
         key = hashlib.scrypt(secrets, salt=COOKIE.encode(), n=2**14, r=8, p=1)
         self._signer = TimestampSigner(key, digest_method=hashlib.sha256)
-        self._wrong_tries: deque[tuple[float, str]] = deque()
+        self._failed_logins: deque[tuple[float, str]] = deque()
 
     def check(self, request: Request) -> None:
         """Refuse a request that may not reach its route."""
         path = request.scope["path"]
         if path == "/healthz" or self._has_token(request):
             return
-        # Another site can point its own name at 127.0.0.1, and then read what it is sent.
-        if not self._token and not is_loopback(request.url.hostname or ""):
+        # DNS rebinding: another site can point its own name at 127.0.0.1, and read the answers.
+        if not self._token and not _is_loopback(request.url.hostname or ""):
             raise HTTPException(403, f"Without {TOKEN_VARIABLE}, only localhost is served.")
-        if request.method not in ("GET", "HEAD") and _from_another_site(request):
+        if request.method not in ("GET", "HEAD") and _is_cross_site(request):
             raise HTTPException(403, "The request came from another site's page.")
         if not self._token or path == "/sign-in":
             return
-        if for_programs(request) or not self._is_staff(request):
+        if is_api_path(request) or not self._is_staff(request):
             raise HTTPException(
                 401,
                 f"Send the header `Authorization: Bearer` with the value of {TOKEN_VARIABLE}.",
@@ -49,20 +102,22 @@ class Access:
             )
 
     def sign_in(self, request: Request, password: str, response: Response) -> None:
-        """Give the staff's cookie for the right password. Call it from the event loop only."""
+        """Set the staff's cookie if the password is right. It is not thread-safe."""
         now, client = time.monotonic(), request.client.host if request.client else ""
-        tries = self._wrong_tries
-        while tries and tries[0][0] < now - WRONG_TRIES_SECONDS:
-            tries.popleft()
-        own = sum(address == client for _, address in tries)
-        if own >= WRONG_TRIES_EACH or len(tries) >= WRONG_TRIES_IN_ALL:
+        failures = self._failed_logins
+        while failures and failures[0][0] < now - LOCKOUT_SECONDS:
+            failures.popleft()
+        own = sum(address == client for _, address in failures)
+        if own >= MAX_FAILURES_PER_CLIENT or len(failures) >= MAX_FAILURES:
             raise HTTPException(
                 429,
-                f"Too many wrong passwords. Wait {WRONG_TRIES_SECONDS // 60} minutes.",
-                {"Retry-After": str(WRONG_TRIES_SECONDS)},
+                f"Too many wrong passwords. Wait {LOCKOUT_SECONDS // 60} minutes.",
+                {"Retry-After": str(LOCKOUT_SECONDS)},
             )
-        if not self._password or not _same(password.strip().encode(), self._password.encode()):
-            tries.append((now, client))
+        if not self._password or not _equal_secrets(
+            password.strip().encode(), self._password.encode()
+        ):
+            failures.append((now, client))
             raise HTTPException(401, "That is not the password.")
         response.set_cookie(
             COOKIE,
@@ -77,26 +132,34 @@ class Access:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
         if not self._token or scheme.lower() != "bearer":
             return False
-        return _same(given.strip().encode("latin-1"), self._token.encode())
+        return _equal_secrets(given.strip().encode("latin-1"), self._token.encode())
 
     def _is_staff(self, request: Request) -> bool:
         cookie = request.cookies.get(COOKIE, "")
         return bool(self._password) and self._signer.validate(cookie, COOKIE_DAYS * 86400)
 
 
-def for_programs(request: Request) -> bool:
+def is_api_path(request: Request) -> bool:
     """Tell whether a path takes the token only, and answers in JSON whoever asks."""
     return request.scope["path"].startswith(("/v1/", "/metrics"))
 
 
-def _same(given: bytes, secret: bytes) -> bool:
-    """Compare in a time that tells nothing of the secret, not even its length."""
+def _equal_secrets(given: bytes, secret: bytes) -> bool:
+    """Compare in constant time. Hashing first hides the secret's length too."""
     return hmac.compare_digest(hashlib.sha256(given).digest(), hashlib.sha256(secret).digest())
 
 
-def _from_another_site(request: Request) -> bool:
-    """Browsers send `Sec-Fetch-Site` over HTTPS and to localhost, and else at least `Origin`."""
+def _is_cross_site(request: Request) -> bool:
+    """Detect CSRF. Browsers send `Sec-Fetch-Site` only over HTTPS or to localhost."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
     return origin is not None and origin.partition("://")[2] != request.headers.get("host")
+
+
+def _is_loopback(host: str) -> bool:
+    """Tell whether a name or an address can only mean this machine. No DNS lookup is made."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

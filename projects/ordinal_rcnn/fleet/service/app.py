@@ -1,11 +1,15 @@
-"""The ASGI application: routes behind the guard, refusals in one form, and the photos' expiry."""
+"""The ASGI application, its middleware and error responses, and the server that runs it."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import signal
+import socket
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -13,34 +17,48 @@ from fastapi_offline import FastAPIOffline
 from PIL import Image
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ... import __version__
-from ...report.redaction import classes_to_redact
+from ...report.drawing import classes_to_redact
 from ...structures.errors import ModelError, OrdinalRCNNError
+from ...structures.storage import reason_of
 from . import pages, routes
-from .access import Access, for_programs
-from .guard import Guard
-from .inspector import Inspector
-from .settings import Settings
+from .access import Access, Settings, is_api_path
+from .inspector import Inspector, Metrics
 from .store import NotStoredError, Store
-from .web import page
 
 logger = logging.getLogger(__name__)
 
+UPLOAD_PATHS = ("/v1/predict", "/v1/inspections", "/camera")
+UPLOAD_IDLE_SECONDS = 30
+"""An upload that sends nothing for so long loses its place in the queue."""
 EXPIRY_SECONDS = 600
+SHUTDOWN_SECONDS = 60
+
+_MAX_FORM_BYTES = 16 * 1024
+_SECURITY_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
-    """Build the service. The model answers once first, so that a broken one is refused here."""
-    hidden = classes_to_redact(settings.redact, inspector.predictor.card.classes)
+    """Build the service. The model is warmed up first, so that a broken one is refused here."""
+    redact = classes_to_redact(settings.redact, inspector.predictor.card.classes)
     for busy in (False, True):
         inspector.predictor.entry(Image.new("RGB", (640, 480), "grey"), busy=busy)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        expiry = asyncio.create_task(_keep_expiring(inspector.store, settings.keep_days))
+        expiry = asyncio.create_task(_expire_photos_forever(inspector.store, settings.keep_days))
         yield
         expiry.cancel()
         inspector.close()
@@ -55,19 +73,119 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
     )
     access = Access(settings)
     app.state.inspector, app.state.settings, app.state.access = inspector, settings, access
-    app.state.hidden = hidden
+    app.state.redact = redact
     for router in (routes.health, routes.router, pages.router):
         app.include_router(router)
-    app.add_middleware(
-        Guard, settings=settings, access=access, monitor=inspector.monitor, refuse=_refuse
-    )
+    app.add_middleware(Guard, settings=settings, access=access, metrics=inspector.metrics)
+    # Starlette raises an error again after a handler for plain `Exception`, so name the others.
     expected = (HTTPException, RequestValidationError, OrdinalRCNNError, ClientDisconnect)
     for kind in (*expected, SQLAlchemyError, OSError, Exception):
-        app.add_exception_handler(kind, _refuse)
+        app.add_exception_handler(kind, _error_response)
     return app
 
 
-async def _keep_expiring(store: Store, days: float) -> None:
+def run_server(app: FastAPI, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or Ctrl-C. `on_ready` is given the URL once the port is open."""
+    ipv6 = ":" in host
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ipv6 else socket.AF_INET
+        )
+    except OSError as error:
+        raise OrdinalRCNNError(
+            f"Cannot listen on {host}, port {port}: {reason_of(error)}. Change --host or --port."
+        ) from None
+    # Connections inherit this. Without it each answer can wait 40 ms for an acknowledgement.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    host, port = listener.getsockname()[:2]
+    config = uvicorn.Config(
+        app,
+        ws="none",
+        log_level="warning",
+        server_header=False,
+        timeout_keep_alive=75,  # a load balancer must be the one to close an idle connection
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    # uvicorn raises the signal again once it has stopped, which would kill the process here.
+    signals = (signal.SIGINT, signal.SIGTERM)
+    previous = {each: signal.signal(each, server.handle_exit) for each in signals}
+    try:
+        with listener:
+            on_ready(f"http://[{host}]:{port}" if ipv6 else f"http://{host}:{port}")
+            server.run([listener])
+    finally:
+        for each, handler in previous.items():
+            signal.signal(each, handler)
+
+
+class Guard:
+    """ASGI middleware: checks access and limits before the body is read, and records metrics."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, access: Access, metrics: Metrics) -> None:
+        self.app, self.settings, self.access, self.metrics = app, settings, access, metrics
+        self.uploads = 0
+        metrics.uploads.set_function(lambda: self.uploads)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass a request on, or refuse it."""
+        if scope["type"] == "lifespan":
+            return await self.app(scope, receive, send)
+        request, started, status = Request(scope), time.perf_counter(), 500
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status, headers = message["status"], MutableHeaders(scope=message)
+                for name, value in _SECURITY_HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            await self._admit(request, receive, send_with_headers)
+        except HTTPException as error:
+            await _error_response(request, error)(scope, receive, send_with_headers)
+        finally:
+            route = getattr(scope.get("route"), "path", None)
+            route = route or (scope["path"] if scope["path"] in UPLOAD_PATHS else "other")
+            self.metrics.requests.labels(route, status).inc()
+            self.metrics.seconds.labels(route).observe(time.perf_counter() - started)
+
+    async def _admit(self, request: Request, receive: Receive, send: Send) -> None:
+        self.access.check(request)
+        is_upload = request.method == "POST" and request.scope["path"] in UPLOAD_PATHS
+        limit = self.settings.max_megabytes * 10**6 if is_upload else _MAX_FORM_BYTES
+        too_large = HTTPException(
+            413, f"The request is larger than {limit / 10**6:g} MB. Send fewer or smaller photos."
+        )
+        if int(request.headers.get("content-length", 0)) > limit:
+            raise too_large
+        if is_upload and self.uploads >= self.settings.max_queue:
+            raise HTTPException(429, "The service is busy. Send it again.", {"Retry-After": "2"})
+        idle_seconds = UPLOAD_IDLE_SECONDS if request.method == "POST" else None
+        received = 0
+
+        async def receive_within_limits() -> Message:
+            nonlocal received
+            try:
+                async with asyncio.timeout(idle_seconds):
+                    message = await receive()
+            except TimeoutError:
+                raise HTTPException(408, "The upload stopped. Send it again.") from None
+            received += len(message.get("body", b""))
+            if received > limit:
+                raise too_large
+            return message
+
+        places = 1 if is_upload else 0
+        self.uploads += places
+        try:
+            await self.app(request.scope, receive_within_limits, send)
+        finally:
+            self.uploads -= places
+
+
+async def _expire_photos_forever(store: Store, days: float) -> None:
     while True:
         try:
             await run_in_threadpool(store.expire, datetime.now(UTC) - timedelta(days=days))
@@ -76,34 +194,32 @@ async def _keep_expiring(store: Store, days: float) -> None:
         await asyncio.sleep(min(EXPIRY_SECONDS, max(1, days * 86400)))
 
 
-def _refuse(request: Request, error: Exception) -> Response:
+def _error_response(request: Request, error: Exception) -> Response:
     """Answer a program with JSON, and a browser with a page."""
-    refusal = _as_refusal(error)
-    status = refusal.status_code
+    http_error = _as_http_error(error)
+    status = http_error.status_code
     response: Response
-    if for_programs(request) or "text/html" not in request.headers.get("accept", ""):
-        response = JSONResponse({"detail": refusal.detail}, status)
+    if is_api_path(request) or "text/html" not in request.headers.get("accept", ""):
+        response = JSONResponse({"detail": http_error.detail}, status)
     elif status == 401:
         back = f"{request.url.path}?{request.url.query}" if request.method == "GET" else "/"
-        response = page("sign_in", status, problem="", back=back.removesuffix("?"))
+        response = pages.html_page("sign_in", status, problem="", back=back.removesuffix("?"))
     else:
-        response = page("problem", status, problem=refusal.detail)
-    response.headers.update(refusal.headers or {})
+        response = pages.html_page("problem", status, problem=http_error.detail)
+    response.headers.update(http_error.headers or {})
     return response
 
 
-def _as_refusal(error: Exception) -> HTTPException:
+def _as_http_error(error: Exception) -> HTTPException:
     match error:
         case HTTPException():
             return error
         case RequestValidationError():
-            faults = (
-                ": ".join(
-                    [*map(str, fault["loc"][1:2]), fault["msg"].removeprefix("Value error, ")]
-                )
-                for fault in error.errors()[:5]
-            )
-            return HTTPException(422, "; ".join(faults) + ".")
+            problems = []
+            for each in error.errors()[:5]:
+                message = each["msg"].removeprefix("Value error, ")
+                problems.append(f"{each['loc'][1]}: {message}" if each["loc"][1:] else message)
+            return HTTPException(422, "; ".join(problems) + ".")
         case ClientDisconnect():
             return HTTPException(400, "The upload was cut short.")
         case NotStoredError():

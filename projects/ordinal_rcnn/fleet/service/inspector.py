@@ -5,9 +5,9 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import IO, NamedTuple
+from typing import IO
 
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
@@ -16,141 +16,156 @@ from ...structures.errors import OrdinalRCNNError
 from ...structures.names import photo_name
 from ...structures.photo_prediction import PhotoPrediction
 from ...structures.storage import PathLike
-from ...structures.tables import fold
-from ..policy import load_policy
+from ..policy import find_blind_spots, load_policy
 from ..vehicles import Vehicle
-from ..verdicts import blind_spots, decide_vehicle
-from .intake import (
-    LONGEST_NAME,
-    Occasion,
-    describe_setup,
-    new_inspection,
-    photos_digest,
-    relate_to_rental,
-)
-from .monitoring import Monitor
-from .photo_files import Receipt
-from .schema import Inspection
+from ..verdicts import VERDICTS, decide_vehicle
+from .database import Inspection
+from .recorder import Recorder, hash_photo_set
 from .store import Store
 
 logger = logging.getLogger(__name__)
 
+MAX_NAME_LENGTH = 200
 
-class _Result(NamedTuple):
-    entry: PhotoPrediction
-    sha256: str | None
+_Result = tuple[PhotoPrediction, str | None]
+"""A photo's prediction and, if it was stored, its SHA-256."""
+
+
+class Metrics:
+    """One service's Prometheus metrics. No label holds anything that a client chose."""
+
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.requests = Counter(
+            "ordinal_rcnn_requests", "Answers", ["route", "status"], registry=self.registry
+        )
+        self.seconds = Histogram(
+            "ordinal_rcnn_request_seconds", "Time to answer", ["route"], registry=self.registry
+        )
+        self.uploads = Gauge(
+            "ordinal_rcnn_uploads_in_progress", "Uploads in the queue", registry=self.registry
+        )
+        self.photos = Counter(
+            "ordinal_rcnn_photos", "Photos predicted", ["result"], registry=self.registry
+        )
+        self.verdicts = Counter(
+            "ordinal_rcnn_inspections", "Inspections stored", ["verdict"], registry=self.registry
+        )
+        for verdict in VERDICTS:
+            self.verdicts.labels(verdict)
 
 
 class Inspector:
     """Runs one photo on each core, in the order of arrival. Call it from one event loop."""
 
     def __init__(self, predictor: Predictor, policy_path: PathLike, store: Store) -> None:
-        self.predictor, self.store, self.monitor = predictor, store, Monitor()
-        self.policy = load_policy(policy_path, predictor.header(store.files.folder))
-        for note in blind_spots(self.policy.model, self.policy):
+        self.predictor, self.store, self.metrics = predictor, store, Metrics()
+        self.policy = load_policy(policy_path, predictor.header(store.photo_folder))
+        for note in find_blind_spots(self.policy):
             logger.warning(note)
-        self.setup = describe_setup(self.policy, policy_path)
-        store.register(self.setup)
+        self.recorder = Recorder(store, self.policy, policy_path)
         # A checkpoint runs one photo at a time, while a second thread decodes the next.
-        lanes = getattr(predictor.backend, "threads", 2)
-        self._lanes = ThreadPoolExecutor(lanes, "predict")
-        self._disk = ThreadPoolExecutor(lanes, "keep")
+        workers = getattr(predictor.backend, "threads", 2)
+        self._model_pool = ThreadPoolExecutor(workers, "predict")
+        self._disk_pool = ThreadPoolExecutor(workers, "save")
         self._waiting = 0
 
     def close(self) -> None:
-        """Finish what was begun."""
-        self._lanes.shutdown()
-        self._disk.shutdown()
+        """Wait for the photos in progress."""
+        self._model_pool.shutdown()
+        self._disk_pool.shutdown()
 
     async def predict(self, upload: UploadFile) -> PhotoPrediction:
         """Predict one photo, and store nothing."""
-        return (await self._predict_all([upload], None))[0].entry
+        [(prediction, _)] = await self._predict_all([upload], None)
+        return prediction
 
     async def inspect(
-        self, occasion: Occasion, uploads: Sequence[UploadFile], key: str | None = None
+        self, new: Inspection, uploads: Sequence[UploadFile], key: str | None
     ) -> Inspection:
         """Give a vehicle its verdict, and return once that and its photos are on the disk.
 
         Args:
-            key: a request that repeats it gets the first one's inspection, and stores nothing.
+            new: from `Recorder.begin`.
+            key: the idempotency key. A request that repeats it gets the first one's inspection.
         """
-        if key and (first := await run_in_threadpool(self.store.with_key, key)):
-            hashes = await run_in_threadpool(lambda: [_hash(each.file) for each in uploads])
-            return _repeated(first, occasion, photos_digest(hashes))
-        receipt = Receipt()
+        new.idempotency_key = key
+        if key and (first := await run_in_threadpool(self.store.find_by_key, key)):
+            new.photos_sha256 = await run_in_threadpool(_hash_uploads, uploads)
+            _check_same_request(first, new)
+            return first
         try:
-            results = await self._predict_all(uploads, receipt)
+            results = await self._predict_all(uploads, new)
         except Exception:
-            await run_in_threadpool(self.store.files.delete, receipt)
+            await run_in_threadpool(self.store.delete_photos, new)
             raise
-        return await run_in_threadpool(self._record, receipt, occasion, results, key)
+        # After a database error the photos stay until they expire: the commit may have happened.
+        return await run_in_threadpool(self._decide_and_save, new, results)
 
     async def _predict_all(
-        self, uploads: Sequence[UploadFile], receipt: Receipt | None
+        self, uploads: Sequence[UploadFile], inspection: Inspection | None
     ) -> list[_Result]:
-        loop = asyncio.get_running_loop()
+        run, names = asyncio.get_running_loop().run_in_executor, _unique_names(uploads)
         self._waiting += len(uploads)
         try:
             jobs = [
-                loop.run_in_executor(self._lanes, self._predict, each.file, name, receipt, number)
-                for number, (each, name) in enumerate(zip(uploads, _names(uploads), strict=True))
+                run(self._model_pool, self._predict, upload.file, names[number], inspection, number)
+                for number, upload in enumerate(uploads)
             ]
-            # If one fails, the others must end before their files are cleared away.
+            # If one fails, the others must end before their files are deleted.
             await asyncio.gather(*jobs, return_exceptions=True)
         finally:
             self._waiting -= len(uploads)
         return [job.result() for job in jobs]
 
-    def _predict(self, file: IO[bytes], name: str, receipt: Receipt | None, number: int) -> _Result:
-        content = file.read()
-        kept = receipt and self._disk.submit(self.store.files.keep, receipt, number, content)
+    def _predict(
+        self, file: IO[bytes], name: str, inspection: Inspection | None, number: int
+    ) -> _Result:
+        content, saving = file.read(), None
+        if inspection:
+            saving = self._disk_pool.submit(self.store.save_photo, inspection, number, content)
         try:
-            entry = self.predictor.entry(content, name, busy=self._waiting > 1)
+            prediction = self.predictor.entry(content, name, busy=self._waiting > 1)
         finally:
-            sha256 = kept.result() if kept else None
-        if receipt and entry.error is not None:
-            self.store.files.path(receipt, number).unlink()
-        self.monitor.photos.labels("read" if entry.error is None else "unreadable").inc()
-        return _Result(entry, sha256)
+            sha256 = saving.result() if saving else None
+        if inspection and prediction.error is not None:
+            self.store.photo_path(inspection, number).unlink()
+        self.metrics.photos.labels("read" if prediction.error is None else "unreadable").inc()
+        return prediction, sha256
 
-    def _record(
-        self, receipt: Receipt, occasion: Occasion, results: Sequence[_Result], key: str | None
-    ) -> Inspection:
-        # After a database error the photos stay until they expire: the commit may have happened.
-        vehicle = Vehicle(occasion.vehicle, [each.entry for each in results])
+    def _decide_and_save(self, new: Inspection, results: Sequence[_Result]) -> Inspection:
+        vehicle = Vehicle(new.vehicle, [prediction for prediction, _ in results])
         decision = decide_vehicle(vehicle, self.policy)
-        hashes = [each.sha256 for each in results]
-        new = new_inspection(receipt, occasion, decision, hashes, self.policy, self.setup)
-        new.idempotency_key = key
-        stored = self.store.add(new, partial(relate_to_rental, new, policy=self.policy))
-        if stored is not new:
-            self.store.files.delete(receipt)
-            return _repeated(stored, occasion, new.photos_sha256)
-        self.monitor.verdicts.labels(new.verdict).inc()
-        return new
+        self.recorder.fill(new, decision, [sha256 for _, sha256 in results])
+        stored = self.recorder.save(new)
+        if stored is new:
+            self.metrics.verdicts.labels(new.verdict).inc()
+        else:
+            _check_same_request(stored, new)
+        return stored
 
 
-def _repeated(first: Inspection, occasion: Occasion, photos_sha256: str) -> Inspection:
-    """Refuse a key's second use for other photos, which the first verdict would wrongly clear."""
-    given = (fold(occasion.vehicle), occasion.rental, occasion.phase, photos_sha256)
-    if given != (first.vehicle_key, first.rental, first.phase, first.photos_sha256):
+def _check_same_request(first: Inspection, new: Inspection) -> None:
+    """Refuse a key's second use for other photos, which the first verdict could wrongly clear."""
+    columns = ("vehicle_key", "rental", "phase", "photos_sha256")
+    if any(getattr(first, column) != getattr(new, column) for column in columns):
         raise OrdinalRCNNError(
             "This Idempotency-Key was used for other photos, or for another vehicle or rental. "
             "Give each inspection a key of its own."
         )
-    return first
 
 
-def _hash(file: IO[bytes]) -> str:
-    return hashlib.sha256(file.read()).hexdigest()
+def _hash_uploads(uploads: Sequence[UploadFile]) -> str:
+    return hash_photo_set([hashlib.sha256(each.file.read()).hexdigest() for each in uploads])
 
 
-def _names(uploads: Sequence[UploadFile]) -> list[str]:
-    """Name the photos, as text only. Phones call each one `image.jpg`, so repeats get a number."""
+def _unique_names(uploads: Sequence[UploadFile]) -> list[str]:
+    """Return names for display only. Phones call every photo `image.jpg`, so number repeats."""
     names: list[str] = []
     for upload in uploads:
         given = photo_name(upload.filename or "").rpartition("/")[2]
-        name = base = "".join(filter(str.isprintable, given))[-LONGEST_NAME:].strip() or "photo"
+        name = base = "".join(filter(str.isprintable, given))[-MAX_NAME_LENGTH:].strip() or "photo"
         while name in names:
             name = f"{base} ({len(names) + 1})" if name == base else f"{name}+"
         names.append(name)

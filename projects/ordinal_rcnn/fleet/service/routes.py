@@ -1,43 +1,70 @@
-"""The routes for programs."""
+"""The JSON API for programs. The docstrings and models here are what `/docs` shows."""
 
+from collections.abc import Callable, Coroutine
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from fastapi import APIRouter, Depends, Form, Header, Query, Response, UploadFile
+from fastapi import APIRouter, Depends, Form, Header, Query, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from starlette.exceptions import HTTPException
 
 from ...structures.photo_prediction import PhotoPrediction
+from ...structures.tables import tidy
 from ..rentals import RentalChange
 from ..verdicts import Verdict
-from .intake import LONGEST_NAME, Occasion
-from .schema import Inspection
-from .standing import decision_of, standing_of
-from .web import LimitedRoute, TheInspector, TheStore
+from .database import Inspection
+from .inspector import MAX_NAME_LENGTH, Inspector
+from .state import inspection_state, stored_decision
+from .store import Store
+
+_MAX_FIELDS = 32
+_MAX_FIELD_BYTES = 4096
 
 
-class Problem(BaseModel):
-    """A refusal."""
+def _blank_to_none(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return tidy(value) or None
+
+
+_TIDY = BeforeValidator(_blank_to_none)
+_Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
+
+
+class ErrorResponse(BaseModel):
+    """Why a request was refused."""
 
     detail: str
 
 
-class Upload(Occasion):
-    """A vehicle's photos."""
+class Upload(BaseModel):
+    """A vehicle's photos, where they were taken, and at which end of which rental."""
 
+    vehicle: Annotated[_Name, _TIDY]
+    site: Annotated[_Name | None, _TIDY] = None
+    rental: Annotated[_Name | None, _TIDY] = None
+    phase: Annotated[Literal["start", "end"] | None, _TIDY] = None
     photos: list[UploadFile] = Field(min_length=1)
 
+    @model_validator(mode="after")
+    def _check_phase(self) -> Self:
+        if self.phase and not self.rental:
+            raise ValueError("a phase needs its rental. Give both, or neither")
+        return self
 
-class Source(BaseModel):
+
+class FileInfo(BaseModel):
     """A file that a verdict rests on."""
 
     file: str | None
     sha256: str | None
 
 
-class Answer(BaseModel):
+class InspectionResponse(BaseModel):
     """An inspection, as it was first answered."""
 
     id: str
@@ -51,13 +78,13 @@ class Answer(BaseModel):
     phase: str | None
     comparison: RentalChange | None = Field(description="The rental's end against its start")
     received_at: datetime
-    model: Source
-    policy: Source
+    model: FileInfo
+    policy: FileInfo
     photos: list[PhotoPrediction]
 
 
-class Listed(BaseModel):
-    """A vehicle of the work list."""
+class VehicleResponse(BaseModel):
+    """A vehicle of the wash list."""
 
     vehicle: str
     site: str
@@ -67,12 +94,47 @@ class Listed(BaseModel):
     taken_at: datetime
 
 
+class LimitedRoute(APIRoute):
+    """Stops reading a form at the first photo too many. FastAPI alone would take a thousand."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """Parse the form first; FastAPI then finds it on the request."""
+        handler = super().get_route_handler()
+
+        async def within_limits(request: Request) -> Response:
+            limit = request.app.state.settings.max_photos
+            try:
+                await request.form(
+                    max_files=limit, max_fields=_MAX_FIELDS, max_part_size=_MAX_FIELD_BYTES
+                )
+            except HTTPException as error:
+                # Starlette gives every malformed form a 400, and has no code for this one.
+                if error.detail.startswith("Too many files"):
+                    raise HTTPException(413, f"Too many photos. Send up to {limit}.") from None
+                raise
+            return await handler(request)
+
+        return within_limits if self.body_field else handler
+
+
+# These are coroutines so that FastAPI calls them without a thread.
+async def _inspector(request: Request) -> Inspector:
+    return request.app.state.inspector
+
+
+async def _store(request: Request) -> Store:
+    return request.app.state.inspector.store
+
+
+InspectorDep = Annotated[Inspector, Depends(_inspector)]
+StoreDep = Annotated[Store, Depends(_store)]
+
 health = APIRouter()
 router = APIRouter(
     route_class=LimitedRoute,
     # This only documents the token. `Guard` checks it, before the body is read.
     dependencies=[Depends(HTTPBearer(auto_error=False))],
-    responses={"4XX": {"model": Problem}},
+    responses={"4XX": {"model": ErrorResponse}},
 )
 
 
@@ -83,7 +145,7 @@ async def healthz() -> dict[str, str]:
 
 
 @router.post("/v1/predict", response_model=PhotoPrediction)
-async def predict(photo: UploadFile, inspector: TheInspector) -> Any:
+async def predict(photo: UploadFile, inspector: InspectorDep) -> Any:
     """Give one photo's entry, as in `predictions.json`. Nothing is stored."""
     entry = await inspector.predict(photo)
     if entry.error is None:
@@ -96,59 +158,61 @@ async def predict(photo: UploadFile, inspector: TheInspector) -> Any:
 @router.post("/v1/inspections")
 async def inspect(
     upload: Annotated[Upload, Form(media_type="multipart/form-data")],
-    inspector: TheInspector,
-    idempotency_key: Annotated[str | None, Header(max_length=LONGEST_NAME)] = None,
-) -> Answer:
+    inspector: InspectorDep,
+    idempotency_key: Annotated[str | None, Header(max_length=MAX_NAME_LENGTH)] = None,
+) -> InspectionResponse:
     """Give a vehicle its verdict, and put it on the depot's list."""
-    return _answer(await inspector.inspect(upload, upload.photos, idempotency_key or None))
+    inspection = inspector.recorder.begin(upload.vehicle, upload.site, upload.rental, upload.phase)
+    return _to_response(await inspector.inspect(inspection, upload.photos, idempotency_key or None))
 
 
 @router.get("/v1/inspections/{id}")
-def get_inspection(id: str, store: TheStore) -> Answer:
+def get_inspection(id: str, store: StoreDep) -> InspectionResponse:
     """Give an inspection's answer again."""
-    return _answer(store.get(id, entries=True))
+    return _to_response(store.get(id, entries=True))
 
 
 @router.get("/v1/vehicles")
 def list_vehicles(
-    store: TheStore, site: str = "", limit: Annotated[int, Query(ge=1, le=10**6)] = 1000
-) -> list[Listed]:
+    store: StoreDep, site: str = "", limit: Annotated[int, Query(ge=1, le=10**6)] = 1000
+) -> list[VehicleResponse]:
     """Give each vehicle's state after staff's marks, the most urgent first."""
+    lines, _ = store.wash_list("all", site, limit=limit)
     return [
-        Listed.model_validate(
+        VehicleResponse.model_validate(
             {
                 "vehicle": inspection.vehicle,
                 "site": line.site,
                 "state": line.state,
-                "words": standing_of(inspection).words,
+                "words": inspection_state(inspection).words,
                 "inspection": inspection.id,
                 "taken_at": inspection.taken_at,
             }
         )
-        for line, inspection in store.work_list("all", site, limit=limit).lines
+        for line, inspection in lines
     ]
 
 
 @router.delete("/v1/vehicles/{vehicle:path}")
-def delete_vehicle(vehicle: str, store: TheStore, keep_records: bool = False) -> dict[str, int]:
+def delete_vehicle(vehicle: str, store: StoreDep, keep_records: bool = False) -> dict[str, int]:
     """Delete a vehicle's photos and, without `keep_records`, its inspections and marks."""
     return {"inspections": store.delete_vehicle(vehicle, keep_records)}
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(inspector: TheInspector) -> Response:
+def metrics(inspector: InspectorDep) -> Response:
     """Give the metrics, for Prometheus."""
-    return Response(generate_latest(inspector.monitor.registry), media_type=CONTENT_TYPE_LATEST)
+    return Response(generate_latest(inspector.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def _answer(inspection: Inspection) -> Answer:
-    decision, setup = decision_of(inspection), inspection.setup
-    plain = Answer.model_fields.keys() & Inspection.__table__.columns.keys()
-    return Answer(
-        **{name: getattr(inspection, name) for name in plain},
+def _to_response(inspection: Inspection) -> InspectionResponse:
+    decision, setup = stored_decision(inspection), inspection.setup
+    columns = InspectionResponse.model_fields.keys() & Inspection.__table__.columns.keys()
+    return InspectionResponse(
+        **{name: getattr(inspection, name) for name in columns},
         words=decision.words,
         advice=decision.advice,
-        model=Source(file=setup.model_file, sha256=setup.model_sha256),
-        policy=Source(file=setup.policy_file, sha256=setup.policy_sha256),
-        photos=[PhotoPrediction.model_validate(photo.entry) for photo in inspection.photos],
+        model=FileInfo(file=setup.model_file, sha256=setup.model_sha256),
+        policy=FileInfo(file=setup.policy_file, sha256=setup.policy_sha256),
+        photos=[photo.prediction for photo in inspection.photos],
     )

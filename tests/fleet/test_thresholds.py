@@ -3,14 +3,14 @@ import itertools
 import numpy as np
 import pytest
 
-from ordinal_rcnn.fleet import costs as pricing
-from ordinal_rcnn.fleet.against_labels import check_policy, outcome
+from ordinal_rcnn.fleet import thresholds
 from ordinal_rcnn.fleet.policy import Costs, Policy
+from ordinal_rcnn.fleet.policy_check import check_policy, count_verdicts
 from ordinal_rcnn.fleet.rules import OverallRule, RegionRule
-from ordinal_rcnn.fleet.thresholds import Cases
+from ordinal_rcnn.fleet.thresholds import VehicleScores, estimate_costs
 from tests.evaluation.builders import make_split, random_case
 from tests.fleet.builders import mud, photo, predicted
-from tests.fleet.test_against_labels import DIRTY, labelled
+from tests.fleet.test_policy_check import DIRTY, label
 
 COSTS = Costs(wash=12, missed=60, review=1)
 
@@ -20,7 +20,7 @@ def priced(*rules):
 
 
 def cost_by_deciding(vehicles, policy, labels):
-    dirty, clean, _ = outcome(vehicles, policy, labels)["table"].values()
+    dirty, clean, _ = count_verdicts(vehicles, policy, labels)["table"].values()
     total = 12 * (dirty["act"] + clean["act"]) + 60 * (dirty["ok"] + dirty["no verdict"])
     total += 13 * (dirty["review"] + dirty["retake"]) + clean["review"] + clean["retake"]
     return total / (sum(dirty.values()) + sum(clean.values()))
@@ -35,9 +35,9 @@ def test_each_outcome_has_its_price():
         "retaken": ([], photo("retaken", error="cut short")),
         "clean": ([], photo("clean", mud(2, 0.1))),
     }
-    split = make_split({name: truth for name, (truth, _) in cases.items()})
+    split = make_split({name: gt for name, (gt, _) in cases.items()})
     policy = priced(RegionRule(1, 0.5))
-    vehicles, labels = labelled(split, predicted(*(each for _, each in cases.values())), policy)
+    vehicles, labels = label(split, predicted(*(each for _, each in cases.values())), policy)
     costs = check_policy(vehicles, policy, labels, 0.9)["costs"]
     totals = {"policy": 98, "cheapest": 50, "wash_all": 72, "wash_none": 180}
     assert {name: 6 * costs[name]["cost"]["value"] for name in totals} == pytest.approx(totals)
@@ -50,9 +50,9 @@ def test_each_outcome_has_its_price():
     "rules", [[OverallRule(2, 0.5)], [RegionRule(2, 0.5, n) for n in ("mud", "dust")]]
 )
 def test_no_scores_are_cheaper_when_decided_in_full(seed, rules, monkeypatch):
-    monkeypatch.setattr(pricing, "RESAMPLES", 5)
+    monkeypatch.setattr(thresholds, "RESAMPLES", 5)
     policy = priced(*rules)
-    vehicles, labels = labelled(*random_case(seed, photos=20), policy)
+    vehicles, labels = label(*random_case(seed, photos=20), policy)
     cheapest = check_policy(vehicles, policy, labels, 0.9)["costs"]["cheapest"]
     best = policy.with_scores([score["value"] for score in cheapest["min_scores"]])
     assert cheapest["cost"]["value"] == pytest.approx(cost_by_deciding(vehicles, best, labels))
@@ -63,17 +63,17 @@ def test_no_scores_are_cheaper_when_decided_in_full(seed, rules, monkeypatch):
 
 def test_the_interval_of_a_rule_that_changes_nothing_holds_every_score():
     scores = np.array([[0.8, -1], [0.2, -1]] * 20)
-    cases = Cases(scores, scores, scores > 0.5)
-    costs = pricing.price_policy(cases, priced(OverallRule(1, 0.5), RegionRule(2, 0.5)), COSTS)
+    vehicles = VehicleScores(scores, scores, scores > 0.5)
+    costs = estimate_costs(vehicles, priced(OverallRule(1, 0.5), RegionRule(2, 0.5)), COSTS)
     spans = [(each["low"], each["high"]) for each in costs["cheapest"]["min_scores"]]
     assert spans == [(0.21, 0.8), (0.05, 0.99)]
 
 
-def test_honest_scores_give_the_threshold_of_decision_theory():
+def test_calibrated_scores_give_the_threshold_of_decision_theory():
     rng = np.random.default_rng(0)
     scores = rng.random((3000, 1))
-    cases = Cases(scores, scores, rng.random((3000, 1)) < scores)
-    cheapest = pricing.price_policy(cases, priced(OverallRule(1, 0.5)), COSTS)["cheapest"]
+    vehicles = VehicleScores(scores, scores, rng.random((3000, 1)) < scores)
+    cheapest = estimate_costs(vehicles, priced(OverallRule(1, 0.5)), COSTS)["cheapest"]
     (threshold,) = cheapest["min_scores"]
     assert 0.1 < threshold["low"] <= COSTS.wash / COSTS.missed <= threshold["high"] < 0.3
     assert cheapest["cost"]["low"] < 10.8 < cheapest["cost"]["high"]

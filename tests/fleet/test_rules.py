@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from ordinal_rcnn.fleet.policy import load_policy
-from ordinal_rcnn.fleet.thresholds import Cases
+from ordinal_rcnn.fleet.policy_check import covers_sample
+from ordinal_rcnn.fleet.thresholds import score_vehicles
 from ordinal_rcnn.fleet.verdicts import decide_batch
 from ordinal_rcnn.structures import masks
+from ordinal_rcnn.structures.annotations import Region, Sample
 from ordinal_rcnn.structures.calibration import Calibration
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.structures.photo_prediction import Subject
 from ordinal_rcnn.structures.predictions import ModelInfo
-from ordinal_rcnn.structures.records import Region, Sample
 from tests.evaluation.builders import SIDE
 from tests.fleet.builders import graded, mud, photo, predicted
 
@@ -24,7 +25,7 @@ def strip(start, share):
     return (start * SIDE, 0, share * SIDE, SIDE)
 
 
-def decided(policy, entry):
+def decide_photo(policy, entry):
     run = predicted(entry)
     (decision,), notes = decide_batch(run, load_policy(policy, run))
     return decision, " ".join(notes)
@@ -41,42 +42,44 @@ def decided(policy, entry):
     ],
 )
 def test_regions_add_up_to_a_coverage(second, verdict):
-    decision, _ = decided(COVERAGE, photo("a.jpg", mud(1, bbox=strip(0, 0.15)), second))
+    decision, _ = decide_photo(COVERAGE, photo("a.jpg", mud(1, bbox=strip(0, 0.15)), second))
     assert decision.verdict == verdict
     assert verdict == "ok" or "oderate mud on 25% of the photo" in decision.words
 
 
 def test_coverage_is_of_the_subject_and_a_stated_one_counts():
     region = mud(1, bbox=(0, 0, 0.3 * SIDE, SIDE / 2))
-    assert decided(COVERAGE, photo("a.jpg", region))[0].verdict == "ok"
+    assert decide_photo(COVERAGE, photo("a.jpg", region))[0].verdict == "ok"
     outlined = photo("a.jpg", region, subject=Subject(segmentation=TOP_HALF, share=0.5))
-    assert decided(COVERAGE, outlined)[0].words == "Moderate mud on 30% of the vehicle"
-    assert decided(COVERAGE, photo("a.jpg", coverage={"moderate": 0.3}))[0].verdict == "act"
+    assert decide_photo(COVERAGE, outlined)[0].words == "Moderate mud on 30% of the vehicle"
+    assert decide_photo(COVERAGE, photo("a.jpg", coverage={"moderate": 0.3}))[0].verdict == "act"
 
 
 @pytest.mark.parametrize(
-    ("share", "grade", "holds"), [(0.3, 1, True), (0.1, 1, False), (0.3, -1, None)]
+    ("share", "grade", "covers"), [(0.3, 1, True), (0.1, 1, False), (0.3, -1, None)]
 )
-def test_the_labels_coverage(share, grade, holds):
+def test_the_labels_coverage(share, grade, covers):
     (rule,) = load_policy(COVERAGE, model := predicted()).rules
     sample = Sample("a", "a", SIDE, SIDE, "a", (Region(strip(0, share), 0, grade),))
-    assert rule.holds(sample, ["mud"], model) is holds
+    assert covers_sample(rule, sample, ["mud"], model) is covers
 
 
 @pytest.mark.parametrize(("off_subject", "verdict"), [("ignore", "ok"), ("review", "review")])
 @pytest.mark.parametrize("by_boxes", [True, False])
-def test_what_lies_off_the_subject_never_acts_and_is_never_unsaid(off_subject, verdict, by_boxes):
+def test_what_lies_off_the_subject_never_acts_and_is_always_reported(
+    off_subject, verdict, by_boxes
+):
     whole = graded("x", 0, 0, 0, 1).overall
     subject = Subject(
         segmentation=TOP_HALF, share=0.5, outside=[mud(2)], overall_with_outside=whole
     )
     entry = graded("a.jpg", 1, 0, 0, 0, subject=subject)
     rules = HEAVY if by_boxes else {"rules": [{"overall_at_least": "heavy", "min_score": 0.5}]}
-    decision, notes = decided(keys := rules | {"off_subject": off_subject}, entry)
+    decision, notes = decide_photo(keys := rules | {"off_subject": off_subject}, entry)
     assert (decision.verdict, decision.words) == (verdict, "Heavy mud, but off the vehicle")
     assert ("are `ok` only because" in notes) == (verdict == "ok")
-    cases = Cases.of([decision.vehicle], load_policy(keys, predicted(entry)), {"a.jpg": [0]})
-    assert cases.verdicts([0.5])[1].item() == (verdict == "ok")
+    scores = score_vehicles([decision.vehicle], load_policy(keys, predicted(entry)), {"a.jpg": [0]})
+    assert scores.verdicts([0.5])[1].item() == (verdict == "ok")
 
 
 @pytest.mark.parametrize(("unfamiliar", "verdict"), [(0.99, "ok"), (1, "retake"), (None, "retake")])
@@ -94,5 +97,7 @@ def test_max_unfamiliar_needs_a_model_that_gives_it():
             load_policy(policy, run)
     scaled = Calibration(temperature=1, coverage=0.9, cutoffs=[0, 0, 0], distances=[1])
     assert (
-        load_policy(policy, predicted(model=ModelInfo(calibration=scaled))).photo_limits[-1].stated
+        load_policy(policy, predicted(model=ModelInfo(calibration=scaled)))
+        .photo_limits[-1]
+        .explicit
     )

@@ -1,1 +1,0 @@
-"""Alembic's environment and revisions. `database.open_database` runs them."""
