@@ -7,6 +7,8 @@ The service's tables are migrated by Alembic, from `fleet/service/migrations`.
 
 from typing import Any
 
+import yaml
+
 from .errors import OrdinalRCNNError
 
 FORMAT_VERSION = 3
@@ -25,7 +27,13 @@ def upgrade_card(card: dict[str, Any], source: object) -> dict[str, Any]:
     """Return a model card in today's form."""
     if not _is_old(card, source):
         return card
-    return card | {"format_version": FORMAT_VERSION}
+    card = card | {"format_version": FORMAT_VERSION}
+    if "ungraded_classes" not in card and not card.get("whole_photo"):
+        # Format 1 lacks this key, but its config counts the graded boxes of each class.
+        head = yaml.safe_load(card["config"])["MODEL"]["ORDINAL_HEAD"]
+        counts = zip(card["classes"], head["GRADE_COUNTS"], strict=False)
+        card["ungraded_classes"] = [name for name, row in counts if not any(row)]
+    return card
 
 
 def upgrade_predictions(predictions: dict[str, Any], source: object) -> dict[str, Any]:
