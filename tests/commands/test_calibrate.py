@@ -6,11 +6,14 @@ import pytest
 
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.cli.calibrate import _thresholds
+from ordinal_rcnn.commands.calibrate import CalibrateResult, _threshold_table
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.evaluation import calibration_fit, match
-from ordinal_rcnn.evaluation.probabilities import interval_metrics
-from ordinal_rcnn.structures.records import Region
+from ordinal_rcnn.evaluation import match
+from ordinal_rcnn.evaluation.calibration import (
+    fit_calibration,
+    interval_metrics,
+)
+from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.storage import write_csv
 from tests.evaluation.builders import found, make_predictions, make_split, square
 
@@ -49,9 +52,9 @@ def test_the_stored_calibration_covers_its_split(trained, spec, tmp_path, capsys
     split, predictor = load_split(spec, "val"), load_predictor(output)
     predictions = predictor.predict_split(split)
     matches = match(split, predictions)
-    hits, true = matches.graded_hits()
-    figures = interval_metrics(matches.found.interval[hits], matches.true.grade[true], 3)
-    assert figures["coverage"] >= 0.7
+    hits, true = matches.graded_pairs()
+    metrics = interval_metrics(matches.detections.interval[hits], matches.gt.grade[true], 3)
+    assert metrics["coverage"] >= 0.7
     assert predictions.model.calibration.fitted_on.share_in(split) == 1
     assert predictions.class_thresholds
 
@@ -76,13 +79,11 @@ def test_a_released_whole_photo_model_is_calibrated_by_photo_grades(tmp_path, ca
     assert "would be lost" in capsys.readouterr().err
 
 
-def test_one_matched_box_is_counted_in_the_singular(monkeypatch, capsys):
-    truth = {str(n): [Region(square(0), 0, 1)] for n in range(60)}
-    boxes = {name: [] for name in truth} | {"0": [found(square(0), 1, grade_probs=[0.2, 0.5, 0.3])]}
-    result = calibration_fit.calibrate(match(make_split(truth), make_predictions(boxes)))
-    monkeypatch.setattr("ordinal_rcnn.cli.calibrate.calibrate", lambda *args, **kwargs: result)
-    assert calibrate("model.pth", "spec.yaml", "out.pth") == 0
-    printed = capsys.readouterr().out
+def test_one_matched_box_is_counted_in_the_singular():
+    gt = {str(n): [Region(square(0), 0, 1)] for n in range(60)}
+    boxes = {name: [] for name in gt} | {"0": [found(square(0), 1, grade_probs=[0.2, 0.5, 0.3])]}
+    result = fit_calibration(match(make_split(gt), make_predictions(boxes)))
+    printed = str(CalibrateResult(Path("out.pth"), result, {}))
     assert "1 matched box of 1 vehicle:" in printed and "60 photos of 60 vehicles:" in printed
 
 
@@ -109,5 +110,5 @@ def test_refusals(weights, output, flags, message, capsys):
 @pytest.mark.parametrize(("recall", "last"), [(0.95, "precision"), (0.5, "note")])
 def test_the_table_of_classes_has_no_empty_column(recall, last):
     row = SimpleNamespace(name="mud", boxes=40, threshold=0.3, recall=recall, precision=0.8)
-    table = _thresholds([row], 0.9)
+    table = _threshold_table([row], 0.9)
     assert table.header[-1] == last and table.rows[0][len(table.header) - 1]

@@ -20,9 +20,9 @@ from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.datasets.synthetic import synthesize
 from ordinal_rcnn.datasets.writers import coco_document
 from ordinal_rcnn.evaluation import score
+from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.calibration import Calibration, CalibrationData
 from ordinal_rcnn.structures.predictions import ModelInfo, Shard
-from ordinal_rcnn.structures.records import Region
 from ordinal_rcnn.structures.storage import write_json
 from tests.evaluation.builders import SIDE, found, make_predictions, make_split, random_case, square
 
@@ -30,15 +30,15 @@ CLASSES = ("<script>alert(1)</script>", "진흙 $5_$")
 GRADES = ("=1+1", "<b>보통", "_heavy")
 
 
-def write_case(folder, truth, predictions, photos=True):
+def write_case(folder, gt, predictions, photos=True):
     """Write a dataset, with photos of noise, and return the command's arguments."""
-    write_json(folder / "val.json", coco_document(truth))
-    spec = {"name": "toy", "format": "coco", "grades": truth.grades, "classes": truth.classes}
+    write_json(folder / "val.json", coco_document(gt))
+    spec = {"name": "toy", "format": "coco", "grades": gt.grades, "classes": gt.classes}
     spec["splits"] = {"val": {"annotations": "val.json", "images": "val"}}
     write_json(folder / "dataset.yaml", spec)
     (folder / "val").mkdir()
     noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(50, 50), dtype=np.uint8))
-    for sample in truth.samples if photos else ():
+    for sample in gt.samples if photos else ():
         noise.resize((SIDE, SIDE), Image.Resampling.NEAREST).save(folder / "val" / sample.file_name)
     predictions.save(folder / "predictions.json")
     return [
@@ -59,10 +59,10 @@ def pictures(page):
 
 
 def test_the_whole_report_in_a_browser(tmp_path, open_page, capsys):
-    truth, predictions = random_case(0, 30, CLASSES, GRADES)
+    gt, predictions = random_case(0, 30, CLASSES, GRADES)
     site = {"<i>site": "<img src=x>"}
-    samples = (replace(s, group=f"van{n // 2}", columns=site) for n, s in enumerate(truth.samples))
-    truth = replace(truth, samples=tuple(samples))
+    samples = (replace(s, group=f"van{n // 2}", columns=site) for n, s in enumerate(gt.samples))
+    gt = replace(gt, samples=tuple(samples))
     other = predictions.model_copy(deep=True)
     for photo, theirs in zip(predictions.images, other.images, strict=True):
         del theirs.detections[::2]
@@ -72,11 +72,11 @@ def test_the_whole_report_in_a_browser(tmp_path, open_page, capsys):
     predictions.predicted_at = datetime(2031, 5, 6, 7, 8, tzinfo=UTC)
     predictions.images.pop()
     predictions.images[0].error = "it is <empty>"
-    fitted_on = CalibrationData.of(truth, 50)
+    fitted_on = CalibrationData.of(gt, 50)
     predictions.model = ModelInfo(
         calibration=Calibration(temperature=1, coverage=0.9, cutoffs=[0] * 3, fitted_on=fitted_on)
     )
-    command = write_case(tmp_path, truth, predictions)
+    command = write_case(tmp_path, gt, predictions)
 
     assert main([*command, "--against", str(tmp_path / "other.json")]) == 0
     scores, _ = outputs(tmp_path / "out")
@@ -131,26 +131,24 @@ def test_the_whole_report_in_a_browser(tmp_path, open_page, capsys):
 
 
 def one_miss(tmp_path, **options):
-    truth = make_split({"a.jpg": [Region((100, 100, 120, 120), 0, 1)]})
-    return write_case(tmp_path, truth, make_predictions({"a.jpg": []}), **options)
+    gt = make_split({"a.jpg": [Region((100, 100, 120, 120), 0, 1)]})
+    return write_case(tmp_path, gt, make_predictions({"a.jpg": []}), **options)
 
 
-def test_crops_can_be_blurred_outside_the_box_or_left_out(tmp_path):
+def test_redaction_blurs_outside_the_box_and_blanks_a_class(tmp_path):
     command = one_miss(tmp_path)
-    crops = {}
-    for mode in ("plain", "blurred", "none"):
-        assert main([*command, "--crops", mode]) == 0
-        crops[mode] = pictures(outputs(tmp_path / "out")[1])
-    (_whole_photo, plain), (blurred,) = crops["plain"], crops["blurred"]
+    assert main(command) == 0
+    _whole_photo, plain = pictures(outputs(tmp_path / "out")[1])
+    assert main([*command, "--redact"]) == 0
+    (blurred,) = pictures(outputs(tmp_path / "out")[1])
     assert blurred[:75].std() < plain[:75].std() / 3
     assert np.abs(blurred - plain)[125:425, 125:425].mean() < 2
-    assert crops["none"] == []
     assert main([*command, "--redact", "mud"]) == 0
     (blanked,) = pictures(outputs(tmp_path / "out")[1])
     assert blanked[125:425, 125:425].std() < 1 < blurred[125:425, 125:425].std()
 
 
-def test_pictures_need_photos_and_figures_do_not(tmp_path, caplog):
+def test_pictures_need_photos_and_metrics_do_not(tmp_path, caplog):
     command = one_miss(tmp_path)
     shutil.move(tmp_path / "val", tmp_path / "moved")
     assert main(command) == 0
@@ -167,9 +165,9 @@ def test_pictures_need_photos_and_figures_do_not(tmp_path, caplog):
     [([], "no true boxes"), ([Region(square(0), 0, 0, crowd=True)], "no true boxes")],
 )
 def test_splits_with_nothing_to_find(tmp_path, regions, sentence):
-    truth = make_split({"a.jpg": regions, "b.jpg": []})
+    gt = make_split({"a.jpg": regions, "b.jpg": []})
     predictions = make_predictions({"a.jpg": [], "b.jpg": [found((-50, 390, 900, 0), 1)]})
-    assert main(write_case(tmp_path, truth, predictions)) == 0
+    assert main(write_case(tmp_path, gt, predictions)) == 0
     scores, page = outputs(tmp_path / "out")
     assert scores["gAP"] is None
     assert sentence in page
@@ -198,8 +196,8 @@ def test_a_released_model_is_checked_by_photo_grades(tmp_path, boxed_share):
 
 
 def test_shards_are_joined_and_a_missing_one_is_noticed(tmp_path, capsys):
-    truth, predictions = random_case(0)
-    command = write_case(tmp_path, truth, predictions, photos=False)[:-1]
+    gt, predictions = random_case(0)
+    command = write_case(tmp_path, gt, predictions, photos=False)[:-1]
     parts = [str(tmp_path / f"{index}.json") for index in (1, 2)]
     for index, part in enumerate(parts):
         shard = Shard(index=index + 1, count=2, inputs_sha256="0")
@@ -209,7 +207,7 @@ def test_shards_are_joined_and_a_missing_one_is_noticed(tmp_path, capsys):
     assert main([*command, parts[0]]) == 2
     assert "2/2" in capsys.readouterr().err
     joined = ordinal_rcnn.evaluate(tmp_path, "val", parts, resamples=0)
-    assert joined["gAP"] == pytest.approx(score(truth, predictions)["gAP"])
+    assert joined["gAP"] == pytest.approx(score(gt, predictions)["gAP"])
 
 
 @pytest.mark.parametrize(
@@ -220,6 +218,26 @@ def test_bad_flags_write_nothing(tmp_path, capsys, flags):
     assert main([*one_miss(tmp_path), *flags]) == 2
     assert flags[1] in capsys.readouterr().err
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_in_python_it_returns_the_scores_and_writes_only_if_asked(tmp_path):
+    gt, predictions = random_case(0)
+    write_case(tmp_path, gt, predictions, photos=False)
+    unwritten = ordinal_rcnn.evaluate(tmp_path, "val", predictions, resamples=0)
+    assert not (tmp_path / "out").exists() and "Wrote" not in str(unwritten)
+    written = ordinal_rcnn.evaluate(
+        tmp_path, "val", predictions, resamples=0, output=tmp_path / "out"
+    )
+    assert unwritten == written == outputs(tmp_path / "out")[0]
+
+
+def test_redaction_leaves_out_photos_that_have_no_boxes(tmp_path):
+    spec = synthesize(tmp_path / "data", counts={"val": 6}, size=(128, 96), boxed_share=0)
+    gt = load_split(spec, "val")
+    blind = make_predictions({x.file_name: [] for x in gt.samples}, gt.classes, gt.grades)
+    for redact, shown in ((None, True), ([], False)):
+        ordinal_rcnn.evaluate(spec, "val", blind, output=tmp_path, resamples=0, redact=redact)
+        assert bool(pictures(outputs(tmp_path)[1])) == shown
 
 
 @pytest.mark.parametrize("name", ["scores.json", "report.html"])

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ordinal_rcnn.structures.annotations import Region, Sample, Split
 from ordinal_rcnn.structures.photo_prediction import Detection, Overall, PhotoPrediction
 from ordinal_rcnn.structures.predictions import Predictions
-from ordinal_rcnn.structures.records import Region, Sample, Split
 
 GRADES = ("light", "moderate", "heavy")
 SIDE = 400
@@ -46,7 +46,7 @@ def random_case(seed, photos=12, classes=("mud", "dust"), grades=GRADES, odd_box
         probs = rng.dirichlet(1 + 4 * np.eye(k)[grade]).tolist()
         return found(tuple(bbox), grade, rng.uniform(0.05, 1), classes[class_id], grade_probs=probs)
 
-    truth, predicted = {}, {}
+    gt, predicted = {}, {}
     for photo in range(photos):
         regions, boxes = [], []
         for _ in range(rng.integers(0, 6)):
@@ -58,8 +58,8 @@ def random_case(seed, photos=12, classes=("mud", "dust"), grades=GRADES, odd_box
                 guess = int(np.clip(round(grade + rng.normal(0, 0.8)), 0, k - 1))
                 boxes.append(detection(moved, class_id, guess))
         boxes += [detection(box(), 0, int(rng.integers(k))) for _ in range(rng.integers(0, 3))]
-        truth[f"{photo}.jpg"], predicted[f"{photo}.jpg"] = regions, boxes
-    return make_split(truth, classes, grades), make_predictions(predicted, classes, grades)
+        gt[f"{photo}.jpg"], predicted[f"{photo}.jpg"] = regions, boxes
+    return make_split(gt, classes, grades), make_predictions(predicted, classes, grades)
 
 
 def graded_photos(true, predicted, groups=None, columns=None, grades=GRADES):

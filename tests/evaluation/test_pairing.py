@@ -5,17 +5,17 @@ import pytest
 
 from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.evaluation.pairing import pair_photos
+from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
-from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import found, make_predictions, make_split, square
 
 DECOMPOSED = unicodedata.normalize("NFD", "차량.jpg")
 
 
 def paired(wanted, given, root=None):
-    truth = make_split(dict.fromkeys(wanted, ()), root=Path("/photos/val"))
+    gt = make_split(dict.fromkeys(wanted, ()), root=Path("/photos/val"))
     predictions = make_predictions({name: [] for name in given}, root=root)
-    return [photo and photo.file_name for photo in pair_photos(truth, predictions)]
+    return [photo and photo.file_name for photo in pair_photos(gt, predictions)]
 
 
 @pytest.mark.parametrize(
@@ -59,10 +59,10 @@ def test_another_photo_size_is_refused():
         score(make_split({"a.jpg": []}), predictions)
 
 
-def test_classes_pair_by_name_and_strangers_are_counted():
-    truth = make_split({"a.jpg": [Region(square(0), 1, 0)]}, ["dust", "mud"])
+def test_classes_pair_by_name_and_unknown_ones_are_counted():
+    gt = make_split({"a.jpg": [Region(square(0), 1, 0)]}, ["dust", "mud"])
     boxes = [found(square(0), 0, name="Mud"), found(square(50), 0, name="rust")]
-    scores = score(truth, make_predictions({"a.jpg": boxes}, ["Mud", "rust"]))
+    scores = score(gt, make_predictions({"a.jpg": boxes}, ["Mud", "rust"]))
     assert scores["per_class"]["mud"]["gAP"] == pytest.approx(100)
     assert "rust (1 detections)" in scores["notes"][0]
     assert "dust" in scores["notes"][1]
@@ -82,9 +82,9 @@ def test_another_scale_is_refused(names):
 
 
 def test_missing_and_failed_photos_count_as_misses():
-    truth = make_split({name: [Region(square(0), 0, 1)] for name in ("a", "b", "c", "d")})
+    gt = make_split({name: [Region(square(0), 0, 1)] for name in ("a", "b", "c", "d")})
     predictions = make_predictions({name: [found(square(0), 1)] for name in ("a", "b", "c")})
     predictions.images[2].error = "it is empty"
-    scores = score(truth, predictions)
+    scores = score(gt, predictions)
     assert scores["recall"] == 0.5
     assert (scores["missing_photos"], scores["failed_photos"]) == (["d"], {"c": "it is empty"})

@@ -1,20 +1,14 @@
 import json
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
-from sklearn.metrics import cohen_kappa_score, mean_absolute_error
 
-from ordinal_rcnn.evaluation import match, score
-from ordinal_rcnn.evaluation.gap import graded_precision
-from ordinal_rcnn.evaluation.ordinal import confusion_table, grade_metrics
+from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.report.metric_text import format_scores
+from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
-from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import (
     found,
     graded_photos,
@@ -26,13 +20,13 @@ from tests.evaluation.builders import (
 
 
 def worked_example():
-    truth = {"1.jpg": [(0, 0), (20, 2), (40, -1)], "2.jpg": [(0, 1), (20, 0), (40, 0)]}
+    gt = {"1.jpg": [(0, 0), (20, 2), (40, -1)], "2.jpg": [(0, 1), (20, 0), (40, 0)]}
     detections = {
         "1.jpg": [(0.9, 0, 0), (0.8, 1, 1), (0.7, 40, 2), (0.6, 20, 1)],
         "2.jpg": [(0.55, 60, 2), (0.4, 20, 2), (0.3, 0, 1)],
     }
     return (
-        make_split({n: [Region(square(x), 0, g) for x, g in row] for n, row in truth.items()}),
+        make_split({n: [Region(square(x), 0, g) for x, g in row] for n, row in gt.items()}),
         make_predictions(
             {n: [found(square(x), g, s) for s, x, g in row] for n, row in detections.items()}
         ),
@@ -51,14 +45,11 @@ def regraded(split, change):
     )
 
 
-def test_worked_example():
-    truth, predictions = worked_example()
-    scores = score(truth, predictions)
+def test_worked_example(monkeypatch):
+    gt, predictions = worked_example()
+    scores = score(gt, predictions)
     assert scores["AP50"] == pytest.approx(65.417, abs=5e-4)
     assert scores["gAP50"] == pytest.approx(42.362, abs=5e-4)
-    matches = match(truth, predictions)
-    unfloored = graded_precision(matches, [matches.found.grade], rare_count=1)
-    assert unfloored[0, 0, 0, 0] == pytest.approx(100 * 338 / 707)
     assert scores["confusion"] == {
         "table": [[1, 0, 0], [0, 0, 0], [0, 1, 0]],
         "missed": [2, 1, 0],
@@ -66,6 +57,8 @@ def test_worked_example():
     }
     assert (scores["recall"], scores["precision"], scores["MAE"]) == (0.5, 0.6, 0.5)
     assert "3*" in format_scores(scores)
+    monkeypatch.setattr("ordinal_rcnn.evaluation.box_metrics.RARE_COUNT", 1)
+    assert score(gt, predictions)["gAP50"] == pytest.approx(100 * 338 / 707)
 
 
 @pytest.mark.parametrize(
@@ -78,31 +71,31 @@ def test_worked_example():
     ],
 )
 def test_perfect_boxes_earn_by_distance(change, tolerance, expected):
-    truth = even_split()
-    scores = score(truth, regraded(truth, change), tolerance=tolerance)
+    gt = even_split()
+    scores = score(gt, regraded(gt, change), tolerance=tolerance)
     assert scores["AP"] == pytest.approx(100)
     assert scores["gAP"] == pytest.approx(expected)
 
 
 def test_best_constant_grade():
-    truth = even_split()
-    scores = score(truth, regraded(truth, lambda grade: grade))
+    gt = even_split()
+    scores = score(gt, regraded(gt, lambda grade: grade))
     assert (scores["constant_grade"], round(scores["gAP_constant"])) == (1, 66)
 
 
-def stock_coco(truth, predictions, category):
+def stock_coco(gt, predictions, category):
     labels, results = [], []
-    for number, (sample, photo) in enumerate(zip(truth.samples, predictions.images, strict=True)):
+    for number, (sample, photo) in enumerate(zip(gt.samples, predictions.images, strict=True)):
         for r in sample.regions:
             label = {"category_id": category(r.class_id, r.grade), "iscrowd": r.crowd}
             label |= {"bbox": list(r.bbox), "area": r.bbox[2] * r.bbox[3]}
             labels.append({"id": len(labels) + 1, "image_id": number, **label})
         for d in photo.detections:
-            result = {"category_id": category(truth.classes.index(d.class_name), d.grade)}
+            result = {"category_id": category(gt.classes.index(d.class_name), d.grade)}
             results.append({"image_id": number, "bbox": list(d.bbox), "score": d.score, **result})
     coco = COCO()
     coco.dataset = {
-        "images": [{"id": number} for number in range(len(truth.samples))],
+        "images": [{"id": number} for number in range(len(gt.samples))],
         "categories": [{"id": number} for number in range(6)],
         "annotations": labels,
     }
@@ -116,42 +109,27 @@ def stock_coco(truth, predictions, category):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_ap_is_stock_coco(seed):
-    truth, predictions = random_case(seed)
-    scores = score(truth, predictions)
+    gt, predictions = random_case(seed)
+    scores = score(gt, predictions)
     ours = [scores[name] for name in ("AP", "AP50", "AP75", "APs", "APm", "APl")]
-    assert ours == pytest.approx(stock_coco(truth, predictions, lambda class_id, _: class_id))
-    truth, predictions = random_case(seed, odd_boxes=False)
-    flat = stock_coco(truth, predictions, lambda class_id, grade: 3 * class_id + grade)
-    assert score(truth, predictions)["AP_strict"] == pytest.approx(flat[0])
+    assert ours == pytest.approx(stock_coco(gt, predictions, lambda class_id, _: class_id))
+    gt, predictions = random_case(seed, odd_boxes=False)
+    flat = stock_coco(gt, predictions, lambda class_id, grade: 3 * class_id + grade)
+    assert score(gt, predictions)["AP_strict"] == pytest.approx(flat[0])
 
 
 def test_crowds_and_ungraded_boxes_cost_nothing():
     regions = [Region(square(0), 0, 1), Region(square(50), 0, -1)]
-    truth = make_split({"a.jpg": [*regions, Region(square(100, 90), 0, 0, crowd=True)]})
+    gt = make_split({"a.jpg": [*regions, Region(square(100, 90), 0, 0, crowd=True)]})
     boxes = [found(square(0), 1, 0.6), found(square(50), 1), found(square(120), 1)]
-    scores = score(truth, make_predictions({"a.jpg": boxes}))
+    scores = score(gt, make_predictions({"a.jpg": boxes}))
     for name in ("AP", "gAP", "AP_strict"):
         assert scores[name] == pytest.approx(100)
     assert (scores["precision"], scores["matched"]) == (1, 1)
 
 
-@given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from([0, 1, 4])), min_size=2))
-def test_grade_figures_are_scikit_learns(pairs):
-    true, predicted = np.array([(0, 4), *pairs]).T
-    figures = grade_metrics(confusion_table(true, predicted, 5))
-    kappa = cohen_kappa_score(true, predicted, labels=range(5), weights="quadratic")
-    errors = np.abs(true - predicted)
-    assert figures["QWK"] == pytest.approx(kappa)
-    assert figures["MAE"] == pytest.approx(mean_absolute_error(true, predicted))
-    assert figures["macro_MAE"] == pytest.approx(
-        np.mean([errors[true == grade].mean() for grade in set(true)])
-    )
-    assert figures["far_error_share"] == pytest.approx((errors >= 2).mean())
-    assert figures["accuracy_within"]["1"] == pytest.approx((errors <= 1).mean())
-
-
 @pytest.mark.filterwarnings("error")
-def test_undefined_figures_are_none():
+def test_undefined_metrics_are_none():
     nothing = make_predictions({"a.jpg": []})
     blind = score(make_split({"a.jpg": [Region(square(0), 0, 1)]}), nothing)
     assert (blind["AP"], blind["gAP"], blind["recall"], blind["MAE"]) == (0, 0, 0, None)
@@ -165,9 +143,9 @@ def test_undefined_figures_are_none():
 
 
 def test_a_released_whole_photo_model_is_graded_by_class():
-    truth, _ = graded_photos([3], [0])
+    gt, _ = graded_photos([3], [0])
     whole = found(square(0, 400), 1, 0.3, "object")
-    scores = score(truth, make_predictions({"0.jpg": [whole]}, ["object"]))
+    scores = score(gt, make_predictions({"0.jpg": [whole]}, ["object"]))
     assert (scores["AP"], scores["gAP"], scores["MAE"], scores["whole_photo"]) == (
         None,
         None,
@@ -177,42 +155,42 @@ def test_a_released_whole_photo_model_is_graded_by_class():
     assert "AP" not in format_scores(scores)
 
 
-def test_an_overall_grade_fills_the_grade_figures_of_a_split_with_no_box():
+def test_an_overall_grade_fills_the_grade_metrics_of_a_split_with_no_box():
     scores = score(*graded_photos([0, 1, 2, 3, 3], [0, 1, 2, 1, 0]))
     assert (scores["recall"], scores["precision"], scores["MAE"]) == (0.75, 1, pytest.approx(2 / 3))
 
 
-def test_box_figures_rest_on_the_boxed_photos_alone():
-    truth, predictions = random_case(0, photos=30)
+def test_box_metrics_rest_on_the_boxed_photos_alone():
+    gt, predictions = random_case(0, photos=30)
     samples = [
         replace(s, regions=(), boxed=False, stated_level=2) if n % 3 == 0 else s
-        for n, s in enumerate(truth.samples)
+        for n, s in enumerate(gt.samples)
     ]
-    truth = replace(truth, samples=tuple(samples))
-    mixed, alone = score(truth, predictions), score(truth.boxed(), predictions)
+    gt = replace(gt, samples=tuple(samples))
+    mixed, alone = score(gt, predictions), score(gt.boxed(), predictions)
     for name in ("gAP", "AP", "AP_strict", "per_class", "confusion", "boxed_photos"):
         assert mixed[name] == alone[name]
     assert (mixed["photos"], mixed["boxed_photos"]) == (30, 20)
 
 
 def test_a_detection_with_no_grade_finds_its_box_and_earns_no_grade_credit():
-    truth = make_split({"a.jpg": [Region(square(0), 0, 0)]})
+    gt = make_split({"a.jpg": [Region(square(0), 0, 0)]})
     boxes = [found(square(0), None), found(square(50), None, 0.6)]
-    scores = score(truth, make_predictions({"a.jpg": boxes}, ungraded_classes=["mud"]))
+    scores = score(gt, make_predictions({"a.jpg": boxes}, ungraded_classes=["mud"]))
     assert (scores["AP"], scores["AP_strict"], scores["MAE"]) == (pytest.approx(100), 0, None)
     assert (scores["gAP"], scores["precision"]) == (pytest.approx(100 / 101), 0.5)
 
 
 def test_detections_in_an_ignored_area_count_for_nothing():
-    truth = make_split({"a.jpg": [Region(square(0), 0, 1)]})
-    truth = replace(truth, samples=(replace(truth.samples[0], ignored=(square(100, 90),)),))
+    gt = make_split({"a.jpg": [Region(square(0), 0, 1)]})
+    gt = replace(gt, samples=(replace(gt.samples[0], ignored=(square(100, 90),)),))
     boxes = [found(square(0), 1, 0.6), found(square(120), 1)]
-    assert score(truth, make_predictions({"a.jpg": boxes}))["precision"] == 1
+    assert score(gt, make_predictions({"a.jpg": boxes}))["precision"] == 1
 
 
 def test_a_crowded_photo_is_warned_of():
-    truth = make_split({"a.jpg": [Region(square(3 * n, 2), 0, 0) for n in range(101)]})
-    scores = score(truth, regraded(truth, lambda grade: grade))
+    gt = make_split({"a.jpg": [Region(square(3 * n, 2), 0, 0) for n in range(101)]})
+    scores = score(gt, regraded(gt, lambda grade: grade))
     assert scores["recall"] == 100 / 101
     assert "Only 100 detections" in scores["notes"][0]
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
+from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.calibration import Calibration, CalibrationData
 from ordinal_rcnn.structures.grades import DECODERS, decode
-from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import make_split, square
 
 

@@ -1,29 +1,140 @@
 """`calibrate`: fit a temperature, grade intervals and score thresholds, and store them."""
 
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
 from ..datasets import Dataset, load_dataset, require_photos
-from ..evaluation import calibration_fit as fitting
+from ..evaluation.calibration import (
+    DEFAULT_COVERAGE,
+    MIN_CLASS_BOXES,
+    CalibrationFit,
+    ClassThreshold,
+    FitQuality,
+    fit_calibration,
+)
 from ..evaluation.matching import match
 from ..evaluation.pairing import pair_classes
-from ..inference import Predictor
-from ..structures.calibration import OutlierModel, distance_quantiles
+from ..report.metric_text import Table, metric_table
+from ..structures.annotations import Sample
+from ..structures.calibration import DEFAULT_TARGET_RECALL, distance_quantiles
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
-from ..structures.storage import PathLike, as_path
-from .models import load_predictor
+from ..structures.outputs import guard_outputs
+from ..structures.storage import PathLike
+from ..structures.wording import counted, format_share
+from .arguments import Device, local_path
+from .load_predictor import load_predictor
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CalibrateResult:
+    """The `fit` that the checkpoint `output` holds, and the photos that could not be read."""
+
+    output: Path
+    fit: CalibrationFit
+    failed_photos: dict[str, str]
+
+    @property
+    def exit_code(self) -> int:
+        """1 if some photos could not be read."""
+        return 1 if self.failed_photos else 0
+
+    def __str__(self) -> str:
+        parts: list[object] = []
+        for quality in self.fit.quality:
+            examples = quality.examples
+            count = counted(
+                len(examples.gt), "photo" if examples.name == "photos" else "matched box"
+            )
+            vehicles = counted(len(set(examples.vehicle)), "vehicle")
+            parts += [
+                f"{count} of {vehicles}: temperature {quality.calibration.temperature:.2f}",
+                metric_table("Probabilities", quality.probabilities, ("NLL", "Brier", "ECE")),
+                _coverage_table(quality),
+            ]
+        if self.fit.thresholds and (target := self.fit.calibration.target_recall):
+            parts.append(_threshold_table(self.fit.thresholds, target))
+        return "\n\n".join(map(str, [*parts, f"Wrote {self.output}"]))
 
 
 def calibrate(
+    *,
     weights: PathLike,
     dataset: PathLike,
     split: str,
     output: PathLike,
-    *,
-    coverage: float = fitting.DEFAULT_COVERAGE,
+    coverage: float = DEFAULT_COVERAGE,
     per_grade: bool = False,
-    target_recall: float = fitting.DEFAULT_TARGET_RECALL,
-    device: str = "auto",
-) -> fitting.Calibrated:
-    """Write a checkpoint again with a calibration. docs/calibration.md describes the options."""
-    weights, output = as_path(weights), as_path(output)
+    target_recall: float = DEFAULT_TARGET_RECALL,
+    device: Device = "auto",
+) -> CalibrateResult:
+    """Fit a model's probabilities, grade intervals, score thresholds and outlier score.
+
+    A calibrated model is fitted anew from the network's own probabilities. The exit code is 1 if
+    a photo could not be read.
+
+    Args:
+        weights: A checkpoint (.pth). An export of the result carries the calibration along.
+        dataset: A spec file or a built-in name.
+        split: A split that the model was not trained on, such as val.
+        output: The calibrated checkpoint. It may replace `--weights` or another calibrated model,
+            and holds no optimizer state.
+        coverage: How often an interval holds the true grade. Higher gives wider intervals, and
+            more vehicles to review.
+        per_grade: Reach the coverage for each true grade, and not only on average.
+        target_recall: The share of each class's boxes that its score threshold keeps.
+    """
+    weights, output = local_path("--weights", weights), local_path("--output", output)
+    _check_arguments(weights, output, coverage, target_recall)
+    data = load_dataset(dataset)
+    labelled = data.split(split)
+    require_photos(labelled)
+    with needs_detectron2("`calibrate`"):
+        from ..training.checkpoint import replace_card
+
+    predictor, warnings = load_predictor(weights, device=device), []
+    if predictor.card.calibration is not None:
+        warnings.append(f"{weights} was calibrated already. The new fit replaces that one.")
+    if split == "train":
+        warnings.append(
+            "A model is too sure of the photos that it was trained on, so these intervals will be "
+            "too narrow on new ones. Calibrate on another split."
+        )
+    card = predictor.card = predictor.card.model_copy(update={"calibration": None})
+    class_ids = pair_classes(labelled, predictor.header(labelled.root))
+    # A checkpoint from before the end of its training has no outlier model.
+    if card.familiar is None and split != "train" and (samples := _training_photos(data)):
+        card.familiar = fit_outlier_model(predictor.backend, samples)
+
+    predictions = predictor.predict_split(labelled)
+    matches = match(labelled, predictions)
+    model_names = {class_ids.get(name): name for name in card.classes}
+    fit = fit_calibration(
+        matches,
+        [model_names.get(class_id) for class_id in range(len(labelled.classes))],
+        coverage=coverage,
+        target_recall=target_recall,
+        per_grade=per_grade,
+        decoder=card.decoder,
+        use_boxes=labelled.has_boxes or card.whole_photo,
+    )
+    if card.familiar:
+        features = (photo.features for photo in predictions.images if photo.features)
+        fit.calibration.distances = distance_quantiles(features)
+    else:
+        warnings.append(
+            f"{weights} does not describe its training photos, so it will give no `unfamiliar`. "
+            "Calibrate it with a dataset whose `train` split holds them."
+        )
+    replace_card(weights, output, card.model_copy(update={"calibration": fit.calibration}))
+    for warning in fit.warnings + warnings:
+        logger.warning("warning: %s", warning)
+    return CalibrateResult(output, fit, matches.levels.failed_photos)
+
+
+def _check_arguments(weights: Path, output: Path, coverage: float, target_recall: float) -> None:
     if not 0 < coverage < 1:
         raise OrdinalRCNNError(
             f"--coverage is {coverage:g}. Give a share between 0 and 1, such as 0.9."
@@ -37,78 +148,57 @@ def calibrate(
             f"{weights} is an exported model. Calibrate its checkpoint (.pth), then run "
             "`ordinal-rcnn export` again: the calibration travels with it."
         )
-    if output.is_dir() or output.suffix.lower() != ".pth":
+    if output.suffix.lower() != ".pth":
         raise OrdinalRCNNError(
             f"--output is {output}. Give the name of a checkpoint, such as calibrated.pth."
         )
-    data = load_dataset(dataset)
-    truth = data.split(split)
-    require_photos(truth)
-    with needs_detectron2("`calibrate`"):
-        from ..training.checkpoint import card_of, read_checkpoint, replace_card
-
-    # The one input that may be replaced is the model itself, whose weights are kept.
-    if output.exists() and output.resolve() != weights.resolve():
-        try:
-            replaceable = card_of(read_checkpoint(output), output).calibration is not None
-        except OrdinalRCNNError:
-            replaceable = False
-        if not replaceable:
-            raise OrdinalRCNNError(
-                f"{output} exists, is not a calibrated model, and would be lost. Change --output."
-            )
-
-    predictor = load_predictor(weights, device=device)
-    replaced = predictor.card.calibration is not None
-    card = predictor.card = predictor.card.model_copy(update={"calibration": None})
-    class_ids = pair_classes(truth, predictor.header(truth.root))
-    if card.familiar is None and split != "train":
-        card.familiar = _familiar(predictor, data)
-    predictions = predictor.predict_split(truth)
-    own_names = {class_ids.get(name): name for name in card.classes}
-    result = fitting.calibrate(
-        match(truth, predictions),
-        [own_names.get(index) for index in range(len(truth.classes))],
-        coverage=coverage,
-        target_recall=target_recall,
-        per_grade=per_grade,
-        decoder=card.decoder,
-        boxes=truth.has_boxes or card.whole_photo,
-    )
-    if card.familiar:
-        seen = (photo.features for photo in predictions.images if photo.features)
-        result.calibration.distances = distance_quantiles(seen)
-    else:
-        result.warnings.append(
-            f"{weights} does not describe its training photos, so it will give no `unfamiliar`. "
-            "Calibrate it with a dataset whose `train` split holds them."
-        )
-    replace_card(weights, output, card.model_copy(update={"calibration": result.calibration}))
-    if replaced:
-        result.warnings.append(f"{weights} was calibrated already. The new fit replaces that one.")
-    if split == "train":
-        result.warnings.append(
-            "A model is too sure of the photos that it was trained on, so these intervals will be "
-            "too narrow on new ones. Calibrate on another split."
-        )
-    return result
+    if output.resolve() != weights.resolve():  # the model may replace itself: its weights are kept
+        guard_outputs(output)
 
 
-def _familiar(predictor: Predictor, data: Dataset) -> OutlierModel | None:
-    """Describe the training photos for a model that was saved before the end of its training."""
+def _training_photos(data: Dataset) -> list[Sample]:
+    """Return the training samples that are on this machine."""
+    if "train" not in data.split_names:
+        return []
+    if not all(source.annotations.exists() for source in data.sources.get("train", ())):
+        return []
+    return [sample for sample in data.split("train").samples if sample.path.is_file()]
+
+
+def _coverage_table(quality: FitQuality) -> Table:
+    examples = quality.examples
+    rows: list[list[object]] = [["count", len(examples.gt), *examples.counts, ""]]
+    for name, metrics in quality.intervals.items():
+        shares = [format_share(x, 1) for x in (metrics["coverage"], *metrics["coverage_by_grade"])]
+        rows.append([name, *shares, f"{metrics['mean_width']:.2f}"])
+    title = f"Coverage (target {format_share(quality.calibration.coverage, 1)})"
+    return Table([title, "all", *examples.grade_names, "grades in an interval"], rows)
+
+
+def _threshold_table(thresholds: list[ClassThreshold], target_recall: float) -> Table:
+    rows = []
+    for row in thresholds:
+        if row.recall is not None:
+            note = "the most that the model finds" if row.recall < target_recall - 1e-9 else ""
+        elif row.boxes < MIN_CLASS_BOXES:
+            note = f"needs {MIN_CLASS_BOXES} boxes"
+        else:
+            note = "the model finds none"
+        threshold = "-" if row.threshold is None else f"{row.threshold:.3f}"
+        shares = format_share(row.recall, 1), format_share(row.precision, 1)
+        rows.append([row.name, row.boxes, threshold, *shares, note])
+    title = f"Class (target recall {format_share(target_recall, 1)})"
+    header = [title, "boxes", "threshold", "recall", "precision"]
+    if any(row[-1] for row in rows):
+        return Table([*header, "note"], rows)
+    return Table(header, [row[:-1] for row in rows])
+
+
+def fit_outlier_model(backend, samples):  # type: ignore  # MOVED to training.backbone_features
     from ..config import parse_config
     from ..modeling.tap import can_tap
     from ..training.backbone_maps import BackboneMaps, fit_familiar
-    from ..training.feature_cache import drop_cache, use_cache
 
-    model, cfg = predictor.backend.model, parse_config(predictor.card.config)  # type: ignore[attr-defined]
-    here = all(source.annotations.exists() for source in data.sources.get("train", ()))
-    if not (can_tap(model) and "train" in data.split_names and here):
+    if not can_tap(backend.model):
         return None
-    if not (samples := [one for one in data.split("train").samples if one.path.is_file()]):
-        return None
-    if as_path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():
-        use_cache(model, cfg)
-    familiar = fit_familiar(BackboneMaps(cfg, model), samples)
-    drop_cache(model)
-    return familiar
+    return fit_familiar(BackboneMaps(parse_config(backend.card.config), backend.model), samples)

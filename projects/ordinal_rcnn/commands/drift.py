@@ -1,67 +1,96 @@
 """`drift`: compare a batch of predictions with an earlier one, with no labels."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..evaluation.batches import MIN_SHIFT, Batch, compare_batches
-from ..report.drift_page import write_drift_page
-from ..report.redaction import classes_to_redact
+from ..evaluation.drift import MIN_SHIFT, Batch, compare_batches
+from ..report.drawing import classes_to_redact
+from ..report.drift_page import headline, measure_table, write_drift_page
 from ..structures.errors import OrdinalRCNNError
-from ..structures.manifest import read_manifest
-from ..structures.predictions import Predictions
-from ..structures.storage import PathLike, as_path, guard_output, locked, write_json
-from ..structures.vehicle_names import assign_vehicles, check_patterns
+from ..structures.outputs import guard_outputs
+from ..structures.storage import PathLike, as_path, locked, write_json
+from ..structures.vehicles import assign_prediction_vehicles, check_patterns, read_manifest
+from .arguments import (
+    Group,
+    PredictionsLike,
+    Redact,
+    as_list,
+    check_range,
+    open_predictions,
+    paths_of,
+)
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Drift:
-    """Whether the batches differ, the `contents` of drift.json, and the `files` written."""
+class DriftResult:
+    """The `contents` of drift.json, and the `files` that were written."""
 
-    drifted: bool
     contents: dict[str, Any]
     files: tuple[Path, Path]
 
+    @property
+    def drifted(self) -> bool:
+        """Whether a measure has drifted, in the whole batch or in a slice."""
+        return self.contents["drifted"]
+
+    def __str__(self) -> str:
+        wrote = f"Wrote {self.files[0]} and {self.files[1]}"
+        return f"{measure_table(self.contents)}\n\n{headline(self.contents)}\n\n{wrote}"
+
 
 def drift(
-    predictions: Sequence[PathLike],
-    against: Sequence[PathLike],
-    output: PathLike,
     *,
+    predictions: PredictionsLike,
+    against: PredictionsLike,
+    output: PathLike,
     manifest: PathLike | None = None,
-    patterns: Sequence[str] = (),
+    group: Group = (),
     min_shift: float = MIN_SHIFT,
-    redact: Sequence[str] | None = None,
-) -> Drift:
-    """Write drift.json and drift.html. docs/drift.md describes the options."""
-    if not 0 <= min_shift <= 1:
-        raise OrdinalRCNNError(f"--min-shift is {min_shift:g}. Give a share from 0 to 1.")
+    redact: Redact = None,
+) -> DriftResult:
+    """Test whether a batch of photos differs from an earlier one. It needs no labels.
+
+    The exit code is 0 with or without drift: the alarm is `drifted` in drift.json.
+
+    Args:
+        predictions: The new batch: a predictions file, its folder, or all the parts of a run.
+        against: The earlier batch, likewise.
+        output: The folder for drift.json and drift.html.
+        manifest: A CSV of vehicles and columns for both batches, if `predict` recorded none.
+        min_shift: The minimum share of photos that must move for an alarm. In large batches even
+            a tiny change is significant.
+    """
+    check_range("--min-shift", min_shift, 0, 1)
+    patterns = as_list(group)
     check_patterns(patterns)
-    files = (as_path(output) / "drift.json", as_path(output) / "drift.html")
-    for file, signature in zip(files, ('"drifted": ', "<title>Drift"), strict=True):
-        guard_output(file, signature=signature, inputs=[*predictions, *against, manifest])
+    json_path, page_path = as_path(output) / "drift.json", as_path(output) / "drift.html"
+    guard_outputs(
+        json_path, page_path, inputs=[*paths_of(predictions), *paths_of(against), manifest]
+    )
     table = read_manifest(manifest) if manifest else None
 
-    def batch(paths: Sequence[PathLike]) -> Batch:
-        run = Predictions.load(*paths)
+    def read_batch(flag: str, source: PredictionsLike) -> Batch:
+        run = open_predictions(source)
         if not run.images:
-            raise OrdinalRCNNError(f"{paths[0]} holds no photo. Give a batch that has some.")
-        recorded = {photo.file_name: photo.group for photo in run.images}
-        known = assign_vehicles(
-            recorded, root=run.root, manifest=table, patterns=patterns, recorded=recorded
-        )
-        columns = [{**x.columns, **known.columns.get(x.file_name, {})} for x in run.images]
-        return Batch(run, [known.vehicles[name] for name in recorded], columns)
+            raise OrdinalRCNNError(f"{flag} holds no photo. Give a batch that has some.")
+        assigned = assign_prediction_vehicles(run, table, patterns)
+        vehicles = [assigned.vehicles[photo.file_name] for photo in run.images]
+        return Batch(run, vehicles, [assigned.columns[photo.file_name] for photo in run.images])
 
-    new, old = batch(predictions), batch(against)
+    new, old = read_batch("--predictions", predictions), read_batch("--against", against)
     runs = (old.predictions, new.predictions)
     hidden = [classes_to_redact(redact, run.classes) for run in runs]
     contents = compare_batches(new, old, min_shift)
     contents["predicted_at"] = [
-        run.predicted_at and run.predicted_at.isoformat(timespec="minutes") for run in runs
+        run.predicted_at.isoformat(timespec="minutes") if run.predicted_at else None for run in runs
     ]
     with locked(output):
-        write_json(files[0], contents)
-        write_drift_page(files[1], contents, runs, hidden)
-    return Drift(contents["drifted"], contents, files)
+        write_json(json_path, contents)
+        write_drift_page(page_path, contents, runs, hidden)
+    for warning in contents["warnings"]:
+        logger.warning("warning: %s", warning)
+    return DriftResult(contents, (json_path, page_path))

@@ -1,130 +1,153 @@
-"""`evaluate` from end to end: read the inputs, compute every figure, and write both files."""
+"""`evaluate`: score predictions against a split, and write scores.json and report.html."""
 
-import os
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from ..datasets import Dataset, load_dataset
-from ..evaluation import model_checks
 from ..evaluation.analysis import analyse
 from ..evaluation.bootstrap import RESAMPLES, Bootstrap
 from ..evaluation.coco_results import read_coco_results
 from ..evaluation.matching import Matches, match
+from ..evaluation.model_checks import grade_gt_boxes, latency, measure_robustness
 from ..evaluation.pairing import pair_classes
 from ..inference import Predictor
-from ..report.crops import CROP_MODES, Pictures
-from ..report.redaction import classes_to_redact
-from ..report.sentences import summarise
-from ..structures.errors import OrdinalRCNNError, suggest
-from ..structures.predictions import Predictions
-from ..structures.records import Split
-from ..structures.run_folder import FILE_NAME, FILE_SIGNATURE
-from ..structures.storage import (
-    PathLike,
-    as_path,
-    guard_output,
-    locked,
-    read_json,
-    sha256,
-    write_json,
-)
+from ..report.drawing import classes_to_redact
+from ..report.evaluation_text import format_evaluation, summarise
+from ..report.galleries import Pictures
+from ..structures.annotations import Split
+from ..structures.errors import OrdinalRCNNError
+from ..structures.outputs import guard_outputs
+from ..structures.predictions import FILE_NAME, ModelInfo, Predictions
+from ..structures.storage import PathLike, as_path, locked, read_json, sha256, write_json
 from ..structures.wording import format_share
-from .models import load_predictor
+from .arguments import (
+    REQUIRED,
+    Device,
+    Integer,
+    PredictionsLike,
+    Redact,
+    check_range,
+    open_predictions,
+    paths_of,
+)
+from .load_predictor import load_predictor
 
-_SIGNATURES = {
-    "scores.json": '"gAP50": ',
-    "report.html": "<title>Evaluation on ",
-    FILE_NAME: FILE_SIGNATURE,
-}
+logger = logging.getLogger(__name__)
+
 _FEW_VEHICLES = 20
+_FLOP_PHOTOS = 5
 
-Source = Predictions | PathLike | Sequence[PathLike]
 
+class EvaluateResult(dict[str, Any]):
+    """The contents of scores.json.
 
-@dataclass(frozen=True)
-class Evaluation:
-    """The contents of scores.json, and the `files` that were written."""
+    Attributes:
+        files: the files that were written.
+        exit_code: 1 if `evaluate` itself predicted, and some photos could not be read.
+    """
 
-    scores: dict[str, Any]
-    files: list[Path]
+    files: Sequence[Path] = ()
+    exit_code: int = 0
+
+    @property
+    def scores(self) -> dict[str, Any]:  # MOVED
+        return self  # MOVED
+
+    def __str__(self) -> str:
+        wrote = f"\n\nWrote {', '.join(map(str, self.files))}" if self.files else ""
+        return format_evaluation(self) + wrote
 
 
 def evaluate(
-    dataset: PathLike | Dataset,
+    dataset: PathLike,
     split: str,
-    predictions: Source | None = None,
+    predictions: PredictionsLike | None = None,
     *,
-    output: PathLike | None = None,
-    against: Source | None = None,
+    output: Annotated[PathLike | None, REQUIRED] = None,
+    against: PredictionsLike | None = None,
+    weights: PathLike | None = None,
+    predictor: Annotated[Predictor | None, Parameter(parse=False)] = None,
     images: PathLike | None = None,
     coco_labels: PathLike | None = None,
     score_threshold: float | None = None,
     grade_tolerance: float | None = None,
-    resamples: int = RESAMPLES,
-    crops: str = "plain",
-    predictor: Predictor | None = None,
-    robustness_photos: int = model_checks.ROBUSTNESS_PHOTOS,
-    weights: PathLike | None = None,
-    device: str = "auto",
-    redact: Sequence[str] | None = None,
-) -> Evaluation:
-    """Score predictions, and write scores.json and the report if `output` is given.
+    resamples: Integer = RESAMPLES,
+    robustness_photos: Integer = 100,
+    redact: Redact = None,
+    device: Device = "auto",
+) -> EvaluateResult:
+    """Score a model against a split's boxes and photo grades, and write a report.
 
-    The options are the command's flags, which docs/evaluation.md describes. A loaded `predictor`
-    may take the place of `weights`.
+    Args:
+        dataset: A spec file or a built-in name.
+        split: The split to score against, such as val.
+        predictions: A predictions file, its folder, all the parts of a run, or COCO results.
+        output: The folder for scores.json and report.html. In Python it may be left out.
+        against: Another model's predictions. Adds paired differences, and the photos that changed.
+        weights: A .pth or .onnx model. Adds its grades of the ground-truth boxes, its robustness
+            and its cost. Without `--predictions` it predicts too, and the exit code is 1 if a
+            photo could not be read.
+        predictor: A loaded model, in place of `weights`.
+        images: The predicted photos' folder, if it has moved. Only the pictures need it.
+        coco_labels: The COCO file whose image and category ids the COCO results use.
+        score_threshold: For the boxes' recall, precision, grade metrics and mistakes; 0.5 by
+            default. The AP metrics use every detection.
+        grade_tolerance: The error in grades that earns no gAP; 2 by default, or 1 with two grades.
+        resamples: Bootstrap resamples for the intervals: 100 or more, or 0 for no intervals.
+        robustness_photos: How many photos to corrupt, 15 times each, with `--weights`. 0 skips it.
     """
     if not (predictions or weights or predictor):
         raise OrdinalRCNNError("There is nothing to score. Give --predictions, --weights or both.")
-    if crops not in CROP_MODES:
-        raise OrdinalRCNNError(f"There is no crop mode {crops!r}. {suggest(crops, CROP_MODES)}")
-    if robustness_photos < 0:
-        raise OrdinalRCNNError(f"--robustness-photos is {robustness_photos}. Give 0 or more.")
-    if images is not None and not as_path(images).is_dir():
-        raise OrdinalRCNNError(f"--images {images} is not a folder. Give the photos' folder.")
-    dataset = load_dataset(dataset)
-    truth = dataset.split(split)
-    if not truth.samples:
-        raise OrdinalRCNNError(" ".join([f"{truth.name} has no photos to score.", *truth.notes]))
-    bootstrap = Bootstrap(truth, resamples)
-    names = list(_SIGNATURES)[: 2 if predictions else 3]
+    check_range("--robustness-photos", robustness_photos, 0)
+    data = load_dataset(dataset)
+    labelled = data.split(split)
+    if not labelled.samples:
+        raise OrdinalRCNNError(
+            " ".join([f"{labelled.name} has no photos to score.", *labelled.notes])
+        )
+    bootstrap = Bootstrap(labelled, resamples)
+    names = ["scores.json", "report.html"] + ([] if predictions else [FILE_NAME])
     files = [] if output is None else [as_path(output) / name for name in names]
-    inputs = [*_paths(predictions), *_paths(against), coco_labels, dataset.path]
-    for file in files:
-        guard_output(file, signature=_SIGNATURES[file.name], inputs=inputs)
+    sources = [as_path(path) for path in (*paths_of(predictions), *paths_of(against))]
+    sources += [path / FILE_NAME for path in sources if path.is_dir()]
+    guard_outputs(*files, inputs=[*sources, coco_labels, data.path])
 
     warnings: list[str] = []
-    theirs = None if against is None else _read(against, dataset, split, coco_labels, warnings)
-    if predictor := load_predictor(weights, device=device) if weights else predictor:
-        pair_classes(truth, predictor.header(truth.root))
+    theirs = None if against is None else _read(against, data, split, coco_labels, warnings)
+    if weights:
+        predictor = load_predictor(weights, device=device)
+    if predictor:
+        pair_classes(labelled, predictor.header(labelled.root))  # refuse it before it predicts
     if predictions:
-        ours = _read(predictions, dataset, split, coco_labels, warnings)
-        if images is not None:
-            ours = ours.model_copy(update={"root": as_path(images).resolve()})
+        ours = open_predictions(_read(predictions, data, split, coco_labels, warnings), images)
     elif predictor:
-        ours = predictor.predict_split(truth)
-    hidden = classes_to_redact(redact, [*ours.classes, *truth.classes])
-    crops = "blurred" if redact is not None and crops == "plain" else crops
-    matches, other = match(truth, ours), None if theirs is None else match(truth, theirs)
-    analysis = analyse(
+        ours = predictor.predict_split(labelled)
+    hidden = classes_to_redact(redact, [*ours.classes, *labelled.classes])
+
+    matches, other = match(labelled, ours), None if theirs is None else match(labelled, theirs)
+    scores = analyse(
         matches,
         bootstrap,
         other=other,
-        training=_training_split(dataset, split, warnings),
+        training=_training_split(data, split, warnings),
         threshold=score_threshold,
         tolerance=grade_tolerance,
     )
-
-    scores = analysis.scores
-    scores["model"] = _describe(ours)
-    warnings += _split_warnings(truth, split, bootstrap) + _calibration_warnings(ours, truth)
+    scores |= {"model": _describe(ours), "true_box_grades": None, "robustness": None, "cost": None}
+    warnings += _split_warnings(labelled, split, bootstrap) + _calibration_warnings(ours, labelled)
     if theirs is not None and other is not None:
         scores["against"]["model"] = _describe(theirs)
-        warnings += _other_warnings(matches, other)
-    scores |= dict.fromkeys(("true_box_grades", "robustness", "cost"))
-    if predictor is not None:
-        warnings += _check_model(scores, predictor, matches, robustness_photos)
+        warnings += _against_warnings(matches, other)
+    if predictor:
+        scores |= _check_model(predictor, matches, scores["model"]["sha256"], warnings)
+    if predictor and robustness_photos:
+        scores["robustness"] = measure_robustness(
+            predictor, labelled, robustness_photos, scores["score_threshold"], grade_tolerance
+        )
     scores |= {"warnings": warnings, "summary": summarise(scores)}
 
     if output is not None:
@@ -132,43 +155,41 @@ def evaluate(
 
         with locked(output):
             if not predictions:
-                ours.save(files[2])
-            pictures = Pictures(matches, ours.root, crops, images is not None, hidden or ())
-            write_report(files[1], analysis, pictures)
-            write_json(files[0], scores)
-    return Evaluation(scores, files)
-
-
-def _paths(source: Source | None) -> list[Path]:
-    if source is None or isinstance(source, Predictions):
-        return []
-    given = [source] if isinstance(source, str | os.PathLike) else source
-    return [
-        path / FILE_NAME if (path / FILE_NAME).is_file() else path for path in map(as_path, given)
-    ]
+                ours.save(as_path(output) / FILE_NAME)
+            pictures = Pictures(matches, ours.root, prefer_root=images is not None, redact=hidden)
+            write_report(as_path(output) / "report.html", scores, matches, other, pictures)
+            write_json(as_path(output) / "scores.json", scores)
+    for warning in warnings:
+        logger.warning("warning: %s", warning)
+    result = EvaluateResult(scores)
+    result.files, result.exit_code = files, 1 if not predictions and scores["failed_photos"] else 0
+    return result
 
 
 def _read(
-    source: Source, dataset: Dataset, split: str, labels: PathLike | None, warnings: list[str]
+    source: PredictionsLike,
+    data: Dataset,
+    split: str,
+    coco_labels: PathLike | None,
+    warnings: list[str],
 ) -> Predictions:
-    if isinstance(source, Predictions):
-        return source
-    paths = [source] if isinstance(source, str | os.PathLike) else source
-    if len(paths) == 1 and (path := as_path(paths[0])).is_file():
-        content = read_json(path)
-        if isinstance(content, list):
-            own = None if labels is None else as_path(labels)
-            predictions, note = read_coco_results(path, content, dataset, split, own)
-            warnings.append(note)
-            return predictions
-    return Predictions.load(*paths)
+    """Open predictions, or convert a file of COCO results."""
+    paths = [as_path(path) for path in paths_of(source)]
+    content = read_json(paths[0]) if len(paths) == 1 and paths[0].is_file() else None
+    if not isinstance(content, list):
+        return open_predictions(source)
+    labels = None if coco_labels is None else as_path(coco_labels)
+    predictions, note = read_coco_results(paths[0], content, data, split, labels)
+    warnings.append(note)
+    return predictions
 
 
-def _training_split(dataset: Dataset, split: str, warnings: list[str]) -> Split | None:
-    if split == "train" or "train" not in dataset.split_names:
+def _training_split(data: Dataset, split: str, warnings: list[str]) -> Split | None:
+    """Return the split to fit the size-only baseline on, if there is one with graded boxes."""
+    if split == "train" or "train" not in data.split_names:
         return None
     try:
-        training = dataset.split("train")
+        training = data.split("train")
     except OrdinalRCNNError as error:
         warnings.append(f"The size-only grader could not use the training split. {error}")
         return None
@@ -176,25 +197,26 @@ def _training_split(dataset: Dataset, split: str, warnings: list[str]) -> Split 
 
 
 def _describe(predictions: Predictions) -> dict[str, Any]:
-    model, when = predictions.model, predictions.predicted_at
-    calibration = model and model.calibration
+    model, time = predictions.model or ModelInfo(), predictions.predicted_at
     return {
-        **{key: getattr(model, key, None) for key in ("file", "sha256", "method")},
-        "predicted_at": when and when.isoformat(timespec="minutes"),
+        "file": model.file,
+        "sha256": model.sha256,
+        "method": model.method,
+        "predicted_at": time.isoformat(timespec="minutes") if time else None,
         "score_floor": predictions.score_threshold,
-        "promised_coverage": calibration and calibration.coverage,
+        "promised_coverage": model.calibration.coverage if model.calibration else None,
     }
 
 
-def _split_warnings(truth: Split, split: str, bootstrap: Bootstrap) -> list[str]:
-    warnings = list(truth.notes)
+def _split_warnings(labelled: Split, split: str, bootstrap: Bootstrap) -> list[str]:
+    warnings = list(labelled.notes)
     if split == "train":
-        warnings.append("This is the training split, so the figures flatter the model.")
+        warnings.append("This is the training split, so the metrics flatter the model.")
     if bootstrap.vehicles == 1:
         warnings.append("The split holds one vehicle, so there are no intervals.")
     elif bootstrap.resamples and bootstrap.vehicles < _FEW_VEHICLES:
         warnings.append(f"With only {bootstrap.vehicles} vehicles, the intervals are rough.")
-    if bootstrap.resamples and bootstrap.vehicles == len(truth.samples):
+    if bootstrap.resamples and bootstrap.vehicles == len(labelled.samples):
         warnings.append(
             "Each photo is taken as a vehicle of its own. If some show the same vehicle, the "
             "intervals are too narrow: set `group` or `manifest` in the dataset spec."
@@ -202,56 +224,59 @@ def _split_warnings(truth: Split, split: str, bootstrap: Bootstrap) -> list[str]
     return warnings
 
 
-def _calibration_warnings(predictions: Predictions, truth: Split) -> list[str]:
-    calibration = predictions.model and predictions.model.calibration
-    fitted_on = calibration and calibration.fitted_on
-    if not fitted_on or not (share := fitted_on.share_in(truth)):
+def _calibration_warnings(predictions: Predictions, labelled: Split) -> list[str]:
+    calibration = predictions.model.calibration if predictions.model else None
+    if calibration is None or calibration.fitted_on is None:
+        return []
+    share = calibration.fitted_on.share_in(labelled)
+    if not share:
         return []
     return [
-        f"The model was calibrated on {fitted_on.split}, and about {format_share(share)} of "
-        "those photos are scored here. Probabilities and interval coverage look better than they "
-        "will on new photos."
+        f"The model was calibrated on {calibration.fitted_on.split}, and about "
+        f"{format_share(share)} of those photos are scored here. Probabilities and interval "
+        "coverage look better than they will on new photos."
     ]
 
 
-def _other_warnings(ours: Matches, theirs: Matches) -> list[str]:
+def _against_warnings(ours: Matches, theirs: Matches) -> list[str]:
     warnings = [f"The other model: {note}" for note in theirs.notes]
-    if 0 < ours.score_floor != theirs.score_floor > 0:
+    # COCO results state no threshold, and have 0.
+    if ours.min_score and theirs.min_score and ours.min_score != theirs.min_score:
         warnings.append(
-            f"The two files keep scores from {ours.score_floor:g} and from {theirs.score_floor:g}. "
-            "The lower limit is an advantage in every AP figure."
+            f"The two files keep scores from {ours.min_score:g} and from {theirs.min_score:g}. "
+            "The lower limit is an advantage in every AP metric."
         )
     return warnings
 
 
 def _check_model(
-    scores: dict[str, Any], predictor: Predictor, matches: Matches, robustness_photos: int
-) -> list[str]:
-    path, truth, warnings = predictor.backend.path, matches.levels.split, []
-    if path and scores["model"]["sha256"] not in (None, sha256(path)):
+    predictor: Predictor, matches: Matches, predicted_by: str | None, warnings: list[str]
+) -> dict[str, Any]:
+    """Return the `cost` and `true_box_grades`. `predicted_by` is the predictions' model's hash."""
+    path, labelled = predictor.backend.path, matches.levels.split
+    if path and predicted_by not in (None, sha256(path)):
         warnings.append(
             f"The predictions were not made by {path.name}. Grades of the true boxes, robustness "
             "and cost describe that file; all the rest describes the predictions."
         )
-    milliseconds, photos = model_checks.latency(predictor, truth)
+    milliseconds, photos = latency(predictor, labelled)
     if milliseconds is None:
         raise OrdinalRCNNError(
-            f"--weights needs the photos of {truth.name}, which cannot be read in {truth.root}. "
-            "Correct `images` in the dataset spec."
+            f"--weights needs the photos of {labelled.name}, which cannot be read in "
+            f"{labelled.root}. Correct `images` in the dataset spec."
         )
-    scores["cost"] = {"parameters": None, "flops": None, "latency_ms": milliseconds}
+    cost = {"parameters": None, "flops": None, "latency_ms": milliseconds}
     if path and path.suffix.lower() == ".onnx":
         warnings.append(
             "An ONNX model cannot grade the true boxes or count its parameters and FLOPs, so those "
             "are left out. Give the .pth checkpoint for them."
         )
-    else:
-        from ..training.cost import network_cost
+        return {"cost": cost}
 
-        scores["cost"] |= network_cost(predictor, photos[:5])
-        if truth.has_boxes or predictor.card.whole_photo:
-            scores["true_box_grades"] = model_checks.true_box_grades(predictor, matches.split)
-    if robustness_photos:
-        settings = (robustness_photos, scores["score_threshold"], scores["grade_tolerance"])
-        scores["robustness"] = model_checks.robustness(predictor, truth, *settings)
-    return warnings
+    from ..training.cost import network_cost
+
+    can_grade = labelled.has_boxes or predictor.card.whole_photo
+    return {
+        "cost": cost | network_cost(predictor, photos[:_FLOP_PHOTOS]),
+        "true_box_grades": grade_gt_boxes(predictor, matches.split) if can_grade else None,
+    }

@@ -1,36 +1,25 @@
-"""Every figure that `evaluate` adds to `score` from predictions alone."""
+"""What `evaluate` adds to `score` from predictions alone: intervals, baselines, slices and more."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..structures.records import Split
-from .against import changed_photos
-from .baselines import baselines
-from .bootstrap import Bootstrap
-from .galleries import Gallery, galleries
-from .gap import class_curves
-from .matching import Matches
-from .mistakes import find_mistakes
-from .overall_analysis import level_estimates, overall_analysis
-from .probabilities import honesty
-from .scores import score_matches
-from .slices import box_slices, column_slices, worst_grade_metrics
-from .sweep import sweep
+from ..ordinal.metrics import confusion_metrics, safe_divide
+from ..structures.annotations import Split
+from ..structures.grades import CLEAN, CLEAN_NAME, UNGRADED
+from ..structures.tables import fold
+from .baselines import box_baselines, level_baselines
+from .bootstrap import Bootstrap, Draws
+from .box_metrics import GRADE_METRICS, box_confusions, threshold_metrics
+from .calibration import interval_metrics, probability_metrics
+from .matching import IGNORED, Matches
+from .mistakes import changed_photos, find_mistakes
+from .photo_metrics import PHOTO_PREFIX, UNREAD, PhotoLevels, share_at_least
+from .scores import score_matches, to_plain
+from .slices import slice_boxes, slice_boxes_by_column, slice_photos_by_column
 
-BASELINE_METRICS = ("gAP", "gAP50", "MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
-
-
-@dataclass(frozen=True)
-class Analysis:
-    """The figures of scores.json, and what a report shows beside them."""
-
-    scores: dict[str, Any]
-    matches: Matches
-    other: Matches | None
-    galleries: dict[str, Gallery]
-    curves: dict[str, dict[str, np.ndarray]]
+_BASELINE_METRICS = ("gAP", "gAP50", *GRADE_METRICS)
 
 
 def analyse(
@@ -41,47 +30,176 @@ def analyse(
     training: Split | None = None,
     threshold: float | None = None,
     tolerance: float | None = None,
-) -> Analysis:
-    """Score a model in full, beside the simple graders and perhaps an `other` model."""
-    scores = score_matches(matches, threshold=threshold, tolerance=tolerance)
-    cut = scores["score_threshold"]
-    draws = bootstrap.all_draws(matches, cut, tolerance)
-    scores |= {"intervals": bootstrap.estimates(draws), "resamples": bootstrap.resamples}
-    scores["intervals"] |= level_estimates(matches.levels.tables(), bootstrap)
-    scores |= overall_analysis(matches.levels, bootstrap)
-    constant = matches.regraded(np.full(len(matches.found), scores["constant_grade50"] or 0))
-    flat = bootstrap.draws(constant, ["gAP50"], tolerance=tolerance)["gAP50"]
-    lead = {"gAP50_constant": flat, "gAP50_over_constant": draws["gAP50"] - flat}
-    scores["intervals"] |= bootstrap.estimates(lead)
-    scores["baselines"] = {}
-    for name, (graded, description) in baselines(matches, training, tolerance).items():
-        theirs = bootstrap.draws(graded, BASELINE_METRICS, threshold=cut, tolerance=tolerance)
-        scores["baselines"][name] = {"description": description, **bootstrap.beside(draws, theirs)}
+) -> dict[str, Any]:
+    """Return all of scores.json that does not need the model itself.
 
-    # Every matched box takes part, whatever its score, as it does when a calibration is fitted.
-    found, (pairs, partners) = matches.found, matches.graded_hits()
-    probs, spans = (None if each is None else each[pairs] for each in (found.probs, found.interval))
-    scores |= honesty(matches.true.grade[partners], len(matches.split.grades), probs, spans)
-    mistakes = find_mistakes(matches, cut)
-    scores["errors"] = {kind: len(cases) for kind, cases in mistakes.items()}
-    scores["sweep"] = sweep(matches)
-    scores["worst_grade"] = worst_grade_metrics(matches, cut)
-    scores["slices"] = {
-        **box_slices(matches, cut),
-        "columns": column_slices(matches, cut, tolerance),
+    Args:
+        other: a second model's matches on the same split, to compare with.
+        training: the split to fit the size-only baseline on.
+    """
+    scores = score_matches(matches, threshold=threshold, tolerance=tolerance)
+    levels, cut = matches.levels, scores["score_threshold"]
+    draws = bootstrap.all_draws(matches, cut, tolerance)
+
+    intervals = bootstrap.estimates(draws)
+    for name, estimate in bootstrap.level_estimates(levels.confusions()).items():
+        intervals[PHOTO_PREFIX + name] = estimate
+    constant = matches.regraded(scores["constant_grade50"] or 0)
+    constant_gap50 = bootstrap.draws(constant, ["gAP50"], tolerance=tolerance)["gAP50"]
+    intervals |= bootstrap.estimates(
+        {"gAP50_constant": constant_gap50, "gAP50_over_constant": draws["gAP50"] - constant_gap50}
+    )
+
+    baselines = {}
+    for name, (regraded, description) in box_baselines(matches, training, tolerance).items():
+        theirs = bootstrap.draws(regraded, _BASELINE_METRICS, threshold=cut, tolerance=tolerance)
+        baselines[name] = {"description": description, **bootstrap.compare(draws, theirs)}
+
+    scores |= {
+        "intervals": intervals,
+        "resamples": bootstrap.resamples,
+        "overall_vehicles": _vehicle_scores(levels, bootstrap),
+        "overall_baselines": {
+            name: {"description": description, **bootstrap.compare(draws, theirs)}
+            for name, (theirs, description) in level_baselines(levels, bootstrap).items()
+        },
+        "overall_slices": slice_photos_by_column(levels, bootstrap),
+        "overall_calibration": _photo_calibration(levels),
+        "baselines": baselines,
+        **_box_calibration(matches),
+        "errors": {kind: len(found) for kind, found in find_mistakes(matches, cut).items()},
+        "sweep": sweep_thresholds(matches),
+        "worst_grade": worst_box_scores(matches, cut),
+        "slices": {
+            **slice_boxes(matches, cut),
+            "columns": slice_boxes_by_column(matches, cut, tolerance),
+        },
+        "against": None,
+    }
+    if other is not None:
+        scores["against"] = _compare_models(matches, other, bootstrap, draws, cut, tolerance)
+    return to_plain(scores)
+
+
+def sweep_thresholds(matches: Matches) -> dict[str, Any]:
+    """Return a point for every hundredth of score, and the `recommended` one, with the best F1."""
+    points: list[dict[str, Any]] = []
+    for threshold in np.unique((np.arange(100) / 100).clip(matches.min_score)):
+        metrics = threshold_metrics(box_confusions(matches, threshold).sum(0))
+        per_photo = safe_divide(metrics["false_positives"], matches.boxed.sum())
+        point = {name: metrics[name] for name in ("precision", "recall", "F1", "MAE")}
+        points.append({"threshold": threshold, **point, "false_alarms_per_photo": per_photo})
+    best_f1 = np.nan_to_num([point["F1"] for point in points]).max()
+    ties = [point for point in points if point["F1"] == best_f1]
+    return {"points": points, "recommended": ties[len(ties) // 2] if best_f1 > 0 else None}
+
+
+def worst_box_scores(matches: Matches, threshold: float) -> dict[str, Any]:
+    """Score each `photo` and `vehicle` by its worst ground-truth box and its worst detection."""
+    gt, detections, grades = matches.gt, matches.detections, matches.split.grades
+    gt_levels, predicted = np.zeros((2, len(matches.boxed)), int)
+    np.maximum.at(gt_levels, gt.photo[gt.graded], gt.grade[gt.graded] + 1)
+    # An ungraded or undrawn box could be the photo's worst, unless another has the top grade.
+    incomplete = ~matches.boxed
+    incomplete[gt.photo[~gt.graded & ~gt.crowd]] = True
+    gt_levels[incomplete & (gt_levels < len(grades))] = UNGRADED
+    kept = (detections.score >= threshold) & (matches.matched_gt != IGNORED)
+    np.maximum.at(predicted, detections.photo[kept], detections.grade[kept] + 1)
+    levels = replace(matches.levels, gt=gt_levels, predicted=predicted)
+
+    scores = {}
+    for unit, total in (("photo", len(gt_levels)), ("vehicle", len(set(levels.vehicle)))):
+        confusion = levels.confusions(by_vehicle=unit == "vehicle").sum(0)
+        metrics = confusion_metrics(confusion)
+        scores[unit] = {
+            "count": confusion.sum(),
+            "left_out": total - confusion.sum(),
+            **{name: metrics[name] for name in ("QWK", "MAE", "accuracy")},
+            "confusion": confusion,
+            "at_least": {
+                grade: {
+                    "count": confusion[level:].sum(),
+                    "recall": share_at_least(confusion[level:], level),
+                    "precision": share_at_least(confusion.T[level:], level),
+                }
+                for level, grade in enumerate(grades, 1)
+            },
+        }
+    return scores
+
+
+def _vehicle_scores(levels: PhotoLevels, bootstrap: Bootstrap) -> dict[str, Any]:
+    """Return the vehicles' metrics, and what washing from each grade up would get wrong."""
+    grades = levels.split.grades
+    # A scale's lowest grade may itself be named clean, and nobody washes for that.
+    clean_level = 1 if fold(grades[0]) == CLEAN_NAME and len(grades) > 1 else CLEAN
+    gt = np.where(levels.gt == clean_level, CLEAN, levels.gt)
+    predicted = np.where(levels.predicted == clean_level, CLEAN, levels.predicted)
+    confusions = replace(levels, gt=gt, predicted=predicted).confusions(by_vehicle=True)
+    confusion = confusions.sum(0)
+    return {
+        "vehicles": confusion.sum(),
+        "clean": confusion[CLEAN].sum(),
+        "unread": bootstrap.count_vehicles(levels.predicted == UNREAD),
+        "washed_from": {
+            grade: {
+                "dirty": confusion[level:].sum(),
+                "missed": confusion[level:, :level].sum(),
+                "called_clean": confusion[level:, CLEAN].sum(),
+                "clean_washed": confusion[CLEAN, level:].sum(),
+                "lighter": confusion[1:level].sum(),
+                "lighter_washed": confusion[1:level, level:].sum(),
+            }
+            for level, grade in enumerate(grades, 1)
+            if level > clean_level
+        },
+        "figures": bootstrap.level_estimates(confusions),
+        "confusion": confusion,
     }
 
-    scores["against"] = None
-    if other is not None:
-        shared = max(cut, other.score_floor)
-        if shared != cut:
-            draws = bootstrap.all_draws(matches, shared, tolerance)
-        theirs = bootstrap.all_draws(other, shared, tolerance)
-        scores["against"] = {
-            "score_threshold": shared,
-            "own_figures": bootstrap.estimates(draws),
-            **bootstrap.beside(draws, theirs),
-            "changed_photos": changed_photos(matches, other, shared, tolerance),
+
+def _box_calibration(matches: Matches) -> dict[str, Any]:
+    # Every matched box takes part, whatever its score, as it does when a calibration is fitted.
+    detections, (rows, gt_rows) = matches.detections, matches.graded_pairs()
+    gt, scores = matches.gt.grade[gt_rows], dict.fromkeys(("probabilities", "grade_intervals"))
+    if len(gt) and detections.probs is not None:
+        scores["probabilities"] = {
+            "boxes": len(gt),
+            **probability_metrics(detections.probs[rows], gt),
         }
-    shown = galleries(matches, mistakes)
-    return Analysis(scores, matches, other, shown, class_curves(matches, tolerance))
+    if len(gt) and detections.interval is not None:
+        num_grades = len(matches.split.grades)
+        scores["grade_intervals"] = interval_metrics(detections.interval[rows], gt, num_grades)
+    return scores
+
+
+def _photo_calibration(levels: PhotoLevels) -> dict[str, Any]:
+    gt, scores = levels.gt[levels.paired], dict.fromkeys(("probabilities", "grade_intervals"))
+    if not len(gt):
+        return scores
+    probs = levels.probs[levels.paired]
+    scores["probabilities"] = {"photos": len(gt), **probability_metrics(probs, gt)}
+    pairs = zip(levels.overall, levels.paired, strict=True)
+    intervals = [overall.grade_interval for overall, paired in pairs if overall and paired]
+    if all(intervals):
+        scores["grade_intervals"] = interval_metrics(np.array(intervals), gt, len(levels.names))
+    return scores
+
+
+def _compare_models(
+    ours: Matches,
+    theirs: Matches,
+    bootstrap: Bootstrap,
+    our_draws: Draws,
+    threshold: float,
+    tolerance: float | None,
+) -> dict[str, Any]:
+    if theirs.min_score > threshold:  # their file has no detections below that
+        threshold = theirs.min_score
+        our_draws = bootstrap.all_draws(ours, threshold, tolerance)
+    return {
+        "score_threshold": threshold,
+        "own_figures": bootstrap.estimates(our_draws),
+        **bootstrap.compare(our_draws, bootstrap.all_draws(theirs, threshold, tolerance)),
+        "changed_photos": changed_photos(ours, theirs, threshold, tolerance),
+    }

@@ -1,4 +1,4 @@
-"""95% intervals that resample vehicles, by reweighting one set of matches.
+"""95% confidence intervals from a cluster bootstrap of vehicles, by reweighting one set of matches.
 
 Photos of one vehicle share their light, dirt and labeller, so resampling boxes or photos gives
 intervals that are too narrow. One `Bootstrap` uses the same resamples for every model, so its
@@ -9,26 +9,25 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypedDict
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
+from scipy import stats
 
+from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
-from ..structures.records import Split
-from .gap import graded_precision, plain_precision
+from .box_metrics import GRADE_METRICS, box_metrics
 from .matching import Matches
-from .ordinal import agreement, mean_defined, number, ratio
-from .overall import PREFIX, level_metrics
-from .scores import GRADE_METRICS, resolve_threshold
+from .photo_metrics import PHOTO_PREFIX, level_metrics
+from .scores import to_plain
 
 RESAMPLES = 1000
-METRICS = ("gAP", "gAP50", "AP", "AP50", "AP_strict", *GRADE_METRICS, "recall", "precision")
-_CELLS_AT_ONCE = 1_000_000
+BOX_METRICS = ("gAP", "gAP50", "AP", "AP50", "AP_strict", *GRADE_METRICS, "recall", "precision")
+_CHUNK_CELLS = 1_000_000
 
 Draws = dict[str, np.ndarray]
-"""Figures as (1 + resamples,) values each, the first on the split itself."""
+"""Each metric's (1 + resamples,) values: on the split itself, then on each resample."""
 
 
 class Estimate(TypedDict):
-    """A figure and its 95% interval; None where undefined."""
+    """A metric and its 95% interval; None where undefined."""
 
     value: float | None
     low: float | None
@@ -50,8 +49,9 @@ class Bootstrap:
                 f"Cannot make intervals from {resamples} resamples. Give 100 to 100000, or 0 for "
                 "no intervals."
             )
-        names, self._vehicle = np.unique([s.group for s in split.samples], return_inverse=True)
-        self.vehicles, self.grades = len(names), split.grades
+        groups = [sample.group for sample in split.samples]
+        names, self._vehicle = np.unique(groups, return_inverse=True)
+        self.vehicles, self._grades = len(names), split.grades
         boxed = split.boxed() if split.has_boxes else split
         self._boxed_vehicles = len({sample.group for sample in boxed.samples})
         self.resamples = resamples if self.vehicles > 1 else 0
@@ -64,78 +64,104 @@ class Bootstrap:
         """Return how often each photo counts, as (1 + resamples, N). Row 0 is the split itself."""
         return self._counts[rows].take(self._vehicle, axis=1).astype(float)
 
-    def vehicles_in(self, photos: np.ndarray) -> int:
-        """Count the vehicles of the photos that an (N,) mask chooses."""
+    def count_vehicles(self, photos: np.ndarray) -> int:
+        """Count the vehicles of the photos in an (N,) mask."""
         return len(np.unique(self._vehicle[photos]))
 
     def draws(
         self,
         matches: Matches,
-        figures: Collection[str] = METRICS,
+        names: Collection[str] = BOX_METRICS,
         *,
         threshold: float | None = None,
         tolerance: float | None = None,
     ) -> Draws:
-        """Return a model's box figures on the split and on each resample."""
-        parts = [
-            weighted_metrics(matches, weights, figures, threshold, tolerance)
-            for weights in self._in_parts(len(matches.found))
+        """Return the draws of a model's box metrics."""
+        chunks = [
+            box_metrics(matches, names, weights=weights, threshold=threshold, tolerance=tolerance)
+            for weights in self._weight_chunks(len(matches.detections))
         ]
-        return {name: np.concatenate([part[name] for part in parts]) for name in figures}
+        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
 
-    def level_draws(self, tables: np.ndarray) -> Draws:
-        """Return the photo figures of `Levels.tables` likewise, with `PREFIX` before each name."""
-        sums = np.concatenate([np.tensordot(weights, tables, 1) for weights in self._in_parts()])
-        return {PREFIX + name: draws for name, draws in level_metrics(sums, self.grades).items()}
+    def level_draws(self, confusions: np.ndarray, prefix: str = PHOTO_PREFIX) -> Draws:
+        """Return the draws of the photo metrics, from `PhotoLevels.confusions`."""
+        sums = [np.tensordot(weights, confusions, 1) for weights in self._weight_chunks()]
+        metrics = level_metrics(np.concatenate(sums), self._grades)
+        return {prefix + name: draws for name, draws in metrics.items()}
 
     def all_draws(
         self, matches: Matches, threshold: float, tolerance: float | None = None
     ) -> Draws:
-        """Return a model's box figures and its photo figures."""
+        """Return the draws of a model's box metrics and photo metrics."""
         boxes = self.draws(matches, threshold=threshold, tolerance=tolerance)
-        return boxes | self.level_draws(matches.levels.tables())
-
-    def _in_parts(self, width: int = 1) -> Iterator[np.ndarray]:
-        step = max(1, _CELLS_AT_ONCE // max(1, width, len(self._vehicle)))
-        return (self.weights(slice(row, row + step)) for row in range(0, len(self._counts), step))
+        return boxes | self.level_draws(matches.levels.confusions())
 
     def estimate(self, draws: np.ndarray, vehicles: int | None = None) -> Estimate:
-        """Turn one figure's draws into its value and percentile interval.
+        """Turn one metric's draws into its value and percentile interval.
 
         Args:
-            draws: (1 + resamples,), or one such row for each seed of a training. The interval of
-                their mean then adds, as a second leg, Student's interval of the seeds' values.
-            vehicles: how many the figure rests on, if not all.
+            draws: (1 + resamples,), or one such row for each training seed. The estimate is then
+                of their mean, and Student's interval over the seeds is added in quadrature.
+            vehicles: how many the metric is computed from, if not all.
         """
-        seeds, n = np.atleast_2d(draws), self.vehicles if vehicles is None else vehicles
-        draws = seeds.mean(0)
-        value, defined = float(draws[0]), draws[1:][~np.isnan(draws[1:])]
-        if np.isnan(value) or not len(defined) or n < 2:
-            return Estimate(value=number(value), low=None, high=None)
-        # Plain percentiles are too narrow for few vehicles; widen them as Student's t does.
-        tail = ndtr(stdtrit(n - 1, 0.025) * np.sqrt(n / (n - 1)))
-        ends = np.quantile(defined, [tail, 1 - tail])
-        if (count := len(seeds)) > 1:
-            luck = stdtrit(count - 1, 0.975) * seeds[:, 0].std(ddof=1) / np.sqrt(count)
-            ends = value + np.hypot(luck, (ends - value).clip([-np.inf, 0], [0, np.inf])) * [-1, 1]
-        return Estimate(value=value, low=float(ends[0]), high=float(ends[1]))
+        by_seed, n = np.atleast_2d(draws), self.vehicles if vehicles is None else vehicles
+        mean = by_seed.mean(0)
+        value, resampled = float(mean[0]), mean[1:][~np.isnan(mean[1:])]
+        if np.isnan(value) or not len(resampled) or n < 2:
+            return Estimate(value=to_plain(value), low=None, high=None)
+        # Plain percentiles are too narrow for few vehicles: use the expanded percentile interval.
+        tail = stats.norm.cdf(stats.t.ppf(0.025, n - 1) * np.sqrt(n / (n - 1)))
+        low, high = np.quantile(resampled, [tail, 1 - tail])
+        seeds = len(by_seed)
+        if seeds > 1:
+            margin = stats.t.ppf(0.975, seeds - 1) * by_seed[:, 0].std(ddof=1) / np.sqrt(seeds)
+            low = value - np.hypot(margin, max(value - low, 0))
+            high = value + np.hypot(margin, max(high - value, 0))
+        return Estimate(value=value, low=float(low), high=float(high))
 
     def estimates(self, draws: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
-        """Return the `estimate` of every figure."""
-        return {
-            name: self.estimate(values, None if name.startswith(PREFIX) else self._boxed_vehicles)
-            for name, values in draws.items()
-        }
+        """Return the `estimate` of each box metric and photo metric."""
+        estimates = {}
+        for name, values in draws.items():
+            vehicles = self.vehicles if name.startswith(PHOTO_PREFIX) else self._boxed_vehicles
+            estimates[name] = self.estimate(values, vehicles)
+        return estimates
 
-    def beside(self, ours: Draws, theirs: Draws) -> dict[str, Any]:
-        """Return their `figures`, and the `difference` of each: ours less theirs."""
+    def level_estimates(self, confusions: np.ndarray) -> dict[str, Estimate]:
+        """Return the `level_metrics` of `PhotoLevels.confusions`, with their intervals.
+
+        Resampling cannot show an error that the split lacks, so a share's interval is at least as
+        wide as Wilson's for its number of vehicles: none missed of 20 does not prove that none are.
+        """
+
+        def vehicles(gt_levels: slice) -> int:
+            return self.count_vehicles(confusions[:, gt_levels].any((1, 2)))
+
+        total, clean, dirty = vehicles(np.s_[:]), vehicles(np.s_[:1]), vehicles(np.s_[1:])
+        estimates = {
+            name: self.estimate(draws, dirty if name.startswith("dirty_") else total)
+            for name, draws in self.level_draws(confusions, prefix="").items()
+        }
+        for level, grade in enumerate(self._grades, 1):
+            _widen_to_wilson(estimates[f"found_{grade}"], vehicles(np.s_[level:]))
+            _widen_to_wilson(estimates[f"clean_called_{grade}"], clean)
+        return estimates
+
+    def compare(self, ours: Draws, theirs: Draws) -> dict[str, Any]:
+        """Return their estimates, and each metric's paired `difference`: ours minus theirs."""
         paired = self.estimates({name: ours[name] - values for name, values in theirs.items()})
         return {"figures": self.estimates(theirs), "difference": with_verdicts(paired)}
 
+    def _weight_chunks(self, detections: int = 0) -> Iterator[np.ndarray]:
+        """Yield `weights` a few rows at a time, so that arrays of rows by detections stay small."""
+        rows = max(1, _CHUNK_CELLS // max(1, detections, len(self._vehicle)))
+        for start in range(0, len(self._counts), rows):
+            yield self.weights(slice(start, start + rows))
+
 
 def lower_is_better(name: str) -> bool:
-    """Say whether a figure measures an error."""
-    name = name.removeprefix(PREFIX).removeprefix("dirty_")
+    """Say whether a metric measures an error."""
+    name = name.removeprefix(PHOTO_PREFIX).removeprefix("dirty_")
     return name in ("MAE", "macro_MAE", "far_error_share") or name.startswith("clean_called_")
 
 
@@ -145,53 +171,17 @@ def with_verdicts(differences: Mapping[str, Estimate]) -> dict[str, dict[str, An
 
 
 def verdict(name: str, difference: Estimate) -> str:
-    """Say whether a paired difference in the figure `name` is better, worse or not clear."""
+    """Say whether a paired difference in the metric `name` is better, worse or not clear."""
     low, high = difference["low"], difference["high"]
     if low is None or high is None or low <= 0 <= high:
         return "no clear difference"
-    return "better" if (low > 0) != lower_is_better(name) else "worse"
+    improved = high < 0 if lower_is_better(name) else low > 0
+    return "better" if improved else "worse"
 
 
-def weighted_metrics(
-    matches: Matches,
-    weights: np.ndarray,
-    figures: Collection[str] = METRICS,
-    threshold: float | None = None,
-    tolerance: float | None = None,
-) -> dict[str, np.ndarray]:
-    """Return (B,) values of `figures` under (B, N) weights on the photos; NaN where undefined."""
-    values = _threshold_metrics(matches, weights, resolve_threshold(matches, threshold))
-    wanted = set() if matches.whole_photo else set(figures)
-    curves = {}
-    if wanted & {"gAP", "gAP50"}:
-        curves["gAP"] = graded_precision(matches, [matches.found.grade], weights, tolerance)[0]
-    if wanted & {"AP", "AP50"}:
-        curves["AP"] = plain_precision(matches, matches.by_class, weights)
-    if "AP_strict" in wanted:
-        curves["AP_strict"] = plain_precision(matches, matches.by_class_and_grade, weights)
-    for name, precision in curves.items():
-        values[name] = mean_defined(precision, (1, 2))
-        values[f"{name}50"] = mean_defined(precision[..., 0], 1)
-    return {name: values.get(name, np.full(len(weights), np.nan)) for name in figures}
-
-
-def _threshold_metrics(
-    matches: Matches, weights: np.ndarray, threshold: float
-) -> dict[str, np.ndarray]:
-    true, found, k = matches.true, matches.found, len(matches.split.grades)
-    pairs, partners = matches.graded_hits(threshold)
-    tables = np.zeros((len(matches.boxed), k, k))
-    np.add.at(tables, (found.photo[pairs], true.grade[partners], found.grade[pairs]), 1)
-    hits, alarms, boxes = (
-        weights @ np.bincount(photos, minlength=len(matches.boxed))
-        for photos in (
-            found.photo[matches.hits(threshold)[0]],
-            found.photo[matches.false_alarms(threshold)],
-            true.photo[~true.crowd],
-        )
-    )
-    return {
-        **agreement(np.tensordot(weights, tables, 1)),
-        "recall": ratio(hits, boxes),
-        "precision": ratio(hits, hits + alarms),
-    }
+def _widen_to_wilson(share: Estimate, count: int) -> None:
+    if share["value"] is None or share["low"] is None or share["high"] is None:
+        return
+    wilson = stats.binomtest(round(share["value"] * count), count).proportion_ci(0.95, "wilson")
+    share["low"] = min(share["low"], float(wilson.low))
+    share["high"] = max(share["high"], float(wilson.high))

@@ -1,6 +1,6 @@
 """Reading other detectors' COCO results, whose grade is a field or a part of the category.
 
-Results hold ids and no names. A numbering is chosen by the ids alone, never by the true boxes.
+Results hold ids and no names. A numbering is chosen by the ids alone, never by the ground truth.
 """
 
 import re
@@ -14,11 +14,11 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from ..datasets import Dataset
 from ..datasets.readers.yolo import class_names
 from ..datasets.spec import DEFAULT_ENCODING
+from ..structures.annotations import Box
 from ..structures.errors import OrdinalRCNNError, first_few, validating
 from ..structures.folders import files_below
 from ..structures.photos import PHOTO_SUFFIXES
 from ..structures.predictions import Predictions
-from ..structures.records import Box
 from ..structures.storage import read_json
 from ..structures.tables import fold
 
@@ -55,6 +55,8 @@ class _Labels(_Record):
 
 
 class _Numbering(NamedTuple):
+    """What a file's image ids and category ids may stand for."""
+
     name: str
     photos: Mapping[str, str]
     categories: Mapping[int, str]
@@ -71,43 +73,50 @@ def read_coco_results(
     """
     with validating(path):
         results = TypeAdapter(list[_Result]).validate_python(content)
-    readings: dict[str, Predictions] = {}
-    faults = []
-    for numbering in [_of_file(labels)] if labels else _numberings(dataset, split):
+    numberings = [_coco_numbering(labels)] if labels else _candidate_numberings(dataset, split)
+    converted, errors = {}, []
+    for numbering in numberings:
         try:
-            readings[numbering.name] = _convert(path, results, numbering, dataset)
+            converted[numbering.name] = _convert(path, results, numbering, dataset)
         except OrdinalRCNNError as error:
-            faults.append(error)
-    if not readings:
-        raise faults[0]
-    boxes = {name: _boxes(predictions) for name, predictions in readings.items()}
-    known = [name for name in boxes if all(box[0] in dataset.classes for box in boxes[name])]
-    first, *rest = known or boxes
+            errors.append(error)
+    if not converted:
+        raise errors[0]
+    boxes = {name: _box_set(predictions) for name, predictions in converted.items()}
+    with_known_classes = [
+        name
+        for name in boxes
+        if all(class_name in dataset.classes for class_name, *_ in boxes[name])
+    ]
+    first, *rest = with_known_classes or boxes
     note = f"The ids in {path.name} were read as those of {first}."
     if others := [name for name in rest if boxes[name] != boxes[first]]:
         note += f" They also fit {first_few(others)}. Is that what was meant? {_FIX}"
-    return readings[first], note
+    return converted[first], note
 
 
-def _numberings(dataset: Dataset, split: str) -> Iterator[_Numbering]:
-    truth, sources = dataset.split(split), dataset.spec.sources(split)
-    own = [source for source in sources if source.format in ("coco", "yolo")]
-    if len(own) == 1 and own[0].format == "yolo":
+def _candidate_numberings(dataset: Dataset, split: str) -> Iterator[_Numbering]:
+    labelled, sources = dataset.split(split), dataset.spec.sources(split)
+    native = [source for source in sources if source.format in ("coco", "yolo")]
+    if len(native) == 1 and native[0].format == "yolo":
         # Ultralytics names a photo by its stem, and counts classes from 1; it once did from 0.
-        file, names = class_names(own[0])
-        on_disk = files_below(truth.root, PHOTO_SUFFIXES) if truth.root.is_dir() else []
-        photos = _by_stem(on_disk) | _by_stem([sample.file_name for sample in truth.samples])
+        file, names = class_names(native[0])
+        on_disk = files_below(labelled.root, PHOTO_SUFFIXES) if labelled.root.is_dir() else []
+        photos = _by_stem(on_disk) | _by_stem([sample.file_name for sample in labelled.samples])
         for first in (1, 0):
             categories = {number + first: name for number, name in names.items()}
             yield _Numbering(f"{file.name}, counted from {first}", photos, categories)
-    elif len(own) == 1 and own[0].annotations.is_file():
-        yield _of_file(own[0].annotations, own[0].encoding)
-    counted = {str(number): sample.file_name for number, sample in enumerate(truth.samples, 1)}
-    yield _Numbering("`dataset export`", counted, dict(enumerate(truth.classes, 1)))
-    yield _Numbering("Detectron2's catalog", counted, dict(enumerate(truth.classes)))
+    elif len(native) == 1 and native[0].annotations.is_file():
+        yield _coco_numbering(native[0].annotations, native[0].encoding)
+    by_position = {
+        str(number): sample.file_name for number, sample in enumerate(labelled.samples, 1)
+    }
+    yield _Numbering("`dataset export`", by_position, dict(enumerate(labelled.classes, 1)))
+    yield _Numbering("Detectron2's catalog", by_position, dict(enumerate(labelled.classes)))
 
 
 def _by_stem(names: Iterable[str]) -> dict[str, str]:
+    """Index the names whose stem is unique. A numeric stem loses its leading zeros."""
     stems = defaultdict(list)
     for name in names:
         stem = PurePosixPath(name).stem
@@ -115,7 +124,7 @@ def _by_stem(names: Iterable[str]) -> dict[str, str]:
     return {stem: found[0] for stem, found in stems.items() if len(found) == 1}
 
 
-def _of_file(path: Path, encoding: str = DEFAULT_ENCODING) -> _Numbering:
+def _coco_numbering(path: Path, encoding: str = DEFAULT_ENCODING) -> _Numbering:
     with validating(path):
         labels = _Labels.model_validate(read_json(path, encoding))
     photos = {image.id: image.file_name for image in labels.images}
@@ -127,19 +136,20 @@ def _category_meanings(dataset: Dataset) -> dict[str, tuple[str, int | None]]:
     grades = {fold(name): grade for grade, name in enumerate(dataset.grades)}
     aliases = dataset.spec.aliases.items()
     grades |= {fold(name): grades[fold(to)] for name, to in aliases if fold(to) in grades}
-    template = dataset.spec.grade_from and dataset.spec.grade_from.class_name
-    templates = ["{grade} {class}", "{class} {grade}", template or "{class}{grade}"]
-    templates += ["{grade}"] * (len(dataset.classes) == 1)
+    own_template = dataset.spec.grade_from.class_name if dataset.spec.grade_from else None
+    templates = ["{grade} {class}", "{class} {grade}", own_template or "{class}{grade}"]
+    if len(dataset.classes) == 1:
+        templates.append("{grade}")
     meanings: dict[str, tuple[str, int | None]] = {
-        _key(form.replace("{grade}", word).replace("{class}", name)): (name, grade)
-        for form in templates
+        _normalise(template.replace("{grade}", word).replace("{class}", name)): (name, grade)
+        for template in templates
         for name in dataset.classes
         for word, grade in grades.items()
     }
-    return meanings | {_key(name): (name, None) for name in dataset.classes}
+    return meanings | {_normalise(name): (name, None) for name in dataset.classes}
 
 
-def _key(name: str) -> str:
+def _normalise(name: str) -> str:
     return re.sub(r"[\s_\-/:()]+", " ", fold(name)).strip()
 
 
@@ -149,7 +159,7 @@ def _convert(
     # A photo with no result is one in which nothing was found.
     photos: dict[str, list[dict[str, Any]]] = {name: [] for name in numbering.photos.values()}
     meanings = _category_meanings(dataset)
-    classes = {n: meanings.get(_key(x), (x, None)) for n, x in numbering.categories.items()}
+    classes = {n: meanings.get(_normalise(x), (x, None)) for n, x in numbering.categories.items()}
     for number, result in enumerate(results, 1):
         where = f"{path}: result {number}"
         own_name = result.file_name if result.file_name in photos else None
@@ -160,15 +170,15 @@ def _convert(
                 f"{where} has the {key} {getattr(result, key)}, which is not one of "
                 f"{numbering.name}. {_FIX}"
             )
-        name, named = classes[result.category_id]
-        grade = named if result.grade is None else result.grade
+        name, category_grade = classes[result.category_id]
+        grade = category_grade if result.grade is None else result.grade
         if grade is None:
             raise OrdinalRCNNError(
                 f"{where} has no `grade`, and its category {name!r} does not name one of "
                 f"{first_few(dataset.grades)}. Add the grade to each result. For flat classes: "
                 f"{_FIX}"
             )
-        if named not in (None, grade) and result.grade_probs:
+        if category_grade not in (None, grade) and result.grade_probs:
             raise OrdinalRCNNError(f"{where} has another grade than its category. {_FIX}")
         fields = {"bbox": result.bbox, "score": result.score, "grade_probs": result.grade_probs}
         photos[file_name].append({"class": name, "grade": grade, **fields})
@@ -183,9 +193,9 @@ def _convert(
         )
 
 
-def _boxes(predictions: Predictions) -> set[tuple[Any, ...]]:
+def _box_set(predictions: Predictions) -> set[tuple[Any, ...]]:
     return {
-        (found.class_name, found.grade, found.bbox, PurePosixPath(photo.file_name).name)
+        (each.class_name, each.grade, each.bbox, PurePosixPath(photo.file_name).name)
         for photo in predictions.images
-        for found in photo.detections
+        for each in photo.detections
     }

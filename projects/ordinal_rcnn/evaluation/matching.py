@@ -1,9 +1,9 @@
-"""Matching detections to true boxes. pycocotools does it, once; every figure reads the result."""
+"""Matching detections to ground truth. pycocotools does it once, and every metric reads that."""
 
 import contextlib
-import copy
 import io
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,222 +13,251 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ..structures import masks
+from ..structures.annotations import Split
+from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import Detection
 from ..structures.predictions import Predictions
-from ..structures.records import Split
 from ..structures.wording import warnings_of
-from .boxes import Boxes, FoundBoxes, TrueBoxes
-from .overall import Levels
+from .boxes import (
+    Boxes,
+    DetectedBoxes,
+    GroundTruthBoxes,
+    whole_photo_detections,
+    with_whole_photo_boxes,
+)
 from .pairing import pair_classes
-from .whole_photo import whole_detections, with_whole_boxes
+from .photo_metrics import PhotoLevels
 
 MAX_DETECTIONS = 100
-"""Only the best so many detections of a class in a photo are scored, as in COCO."""
+"""How many of a photo's best detections of a class are scored, as in COCO."""
 UNMATCHED = -1
 IGNORED = -2
-"""A detection that a crowd region absorbed, or that is not among the best of its photo."""
+"""A detection that lies on a crowd, outside the size range, or beyond `MAX_DETECTIONS`."""
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """The outcome of one pycocotools run, at T = 10 IoU thresholds from 0.5 to 0.95."""
+    """pycocotools' matches of D detections to R boxes, at T = 10 IoUs from 0.5 to 0.95."""
 
-    true_category: np.ndarray
-    found_category: np.ndarray
-    partner: np.ndarray
-    """(T, D) each detection's true box, or UNMATCHED, or IGNORED."""
-    precision: np.ndarray
-    """(T, 101, categories, sizes) COCO's sampled precision; NaN where there is no truth."""
+    num_categories: int
+    gt_category: np.ndarray
+    """(R,) each ground-truth box's category, or -1 for one that is ignored."""
+    detection_category: np.ndarray
+    """(D,)"""
+    matched_gt: np.ndarray
+    """(T, D) each detection's ground-truth box, or UNMATCHED, or IGNORED."""
 
 
 @dataclass(frozen=True)
 class Matches:
-    """One model's detections on one split, matched by class and blind to grade."""
+    """One model's detections on one split, matched by class and regardless of grade."""
 
     split: Split
-    levels: Levels
+    levels: PhotoLevels
     whole_photo: bool
-    """The labels hold no box: `split` has one around the photo for each, and AP means nothing."""
-    true: TrueBoxes
-    found: FoundBoxes
-    by_class: Assignment
-    """The matching by class. Its sizes are all, small, medium and large."""
-    score_floor: float
-    """The score below which the predictions kept nothing."""
+    """The annotations have no boxes, so `split` has one around each photo and AP is undefined."""
+    gt: GroundTruthBoxes
+    detections: DetectedBoxes
+    by_size: dict[str, Assignment]
+    """The assignment for each of COCO's size ranges: all, small, medium and large."""
+    min_score: float
+    """The score threshold that the predictions were saved with."""
     notes: tuple[str, ...]
-    """What a reader of the figures has to know, such as photos that count as misses."""
+    """Caveats on the metrics, such as photos that count as false negatives."""
+
+    @property
+    def found(self) -> DetectedBoxes:  # MOVED
+        return self.detections  # MOVED
 
     @cached_property
     def boxed(self) -> np.ndarray:
-        """(N,) the photos whose boxes are known. The others have no part in a box figure."""
+        """(N,) which photos have known boxes. The others take no part in a box metric."""
         return np.array([sample.boxed for sample in self.split.samples], bool)
 
-    def regraded(self, grades: np.ndarray) -> Self:
-        """Return the same detections and matches with other (D,) grades."""
-        found = copy.copy(self.found)
-        found.grade, found.probs, found.interval = grades, None, None
-        return replace(self, found=found)
+    @property
+    def matched_gt(self) -> np.ndarray:
+        """(D,) each detection's ground-truth box at IoU 0.5, or UNMATCHED, or IGNORED."""
+        return self.by_size["all"].matched_gt[0]
 
     @cached_property
-    def by_class_and_grade(self) -> Assignment:
-        """The matching with each (class, grade) pair as a category, for `AP_strict`."""
-        return _assign(self.split, self.true, self.found, strict=True)
+    def strict(self) -> Assignment:
+        """The assignment with each (class, grade) pair as a category, for `AP_strict`."""
+        return _run_cocoeval(self.split, self.gt, self.detections, strict=True)["all"]
+
+    def regraded(self, grades: np.ndarray | int) -> Self:
+        """Return the same matches with other (D,) predicted grades, or one grade for all."""
+        grades = np.broadcast_to(grades, len(self.detections))
+        detections = replace(self.detections, grade=grades, probs=None, interval=None)
+        return replace(self, detections=detections)
 
     def by_masks(self) -> Self | None:
-        """Return the matches by the overlap of masks, if both sides have some.
+        """Return the matches by mask IoU, if both sides have some masks.
 
-        A true box with no mask counts as a crowd, and a detection with none as its box.
+        A ground-truth box with no mask counts as a crowd, and a detection with none as its box.
         """
-        if not (any(self.true.outlines) and any(self.found.outlines)):
+        if not (any(self.gt.segmentation) and any(self.detections.segmentation)):
             return None
-        true = copy.copy(self.true)
-        true.crowd = true.crowd | [not outline for outline in true.outlines]
-        by_class = _assign(self.split, true, self.found, strict=False, kind="segm")
-        return replace(self, true=true, by_class=by_class)
+        gt = replace(self.gt, crowd=self.gt.crowd | [not mask for mask in self.gt.segmentation])
+        by_size = _run_cocoeval(self.split, gt, self.detections, iou_type="segm")
+        return replace(self, gt=gt, by_size=by_size)
 
-    @property
-    def partner(self) -> np.ndarray:
-        """(D,) each detection's true box at IoU 0.5, or UNMATCHED, or IGNORED."""
-        return self.by_class.partner[0]
+    def true_positives(self, threshold: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the indices of the matched detections and of their ground truth, at IoU 0.5."""
+        rows = np.flatnonzero((self.matched_gt >= 0) & (self.detections.score >= threshold))
+        return rows, self.matched_gt[rows]
 
-    def hits(self, threshold: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Return the indices of detections and of their true boxes, at IoU 0.5 and a score."""
-        found = np.flatnonzero((self.partner >= 0) & (self.found.score >= threshold))
-        return found, self.partner[found]
+    def graded_pairs(self, threshold: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the `true_positives` that have a grade on both sides."""
+        rows, gt_rows = self.true_positives(threshold)
+        graded = self.gt.graded[gt_rows] & (self.detections.grade[rows] != UNGRADED)
+        return rows[graded], gt_rows[graded]
 
-    def graded_hits(self, threshold: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """Return the `hits` with a grade on both sides."""
-        found, true = self.hits(threshold)
-        graded = self.true.graded[true] & (self.found.grade[found] >= 0)
-        return found[graded], true[graded]
-
-    def false_alarms(self, threshold: float = 0.0) -> np.ndarray:
+    def false_positives(self, threshold: float = 0.0) -> np.ndarray:
         """Return the indices of the detections that match nothing at IoU 0.5."""
-        return np.flatnonzero((self.partner == UNMATCHED) & (self.found.score >= threshold))
+        return np.flatnonzero((self.matched_gt == UNMATCHED) & (self.detections.score >= threshold))
 
-    def misses(self, threshold: float = 0.0) -> np.ndarray:
-        """Return the indices of the true boxes, crowds aside, that nothing matches at IoU 0.5."""
-        return np.setdiff1d(np.flatnonzero(~self.true.crowd), self.hits(threshold)[1])
+    def false_negatives(self, threshold: float = 0.0) -> np.ndarray:
+        """Return the indices of the ground-truth boxes that nothing matches, crowds aside."""
+        missed = ~self.gt.crowd
+        missed[self.true_positives(threshold)[1]] = False
+        return np.flatnonzero(missed)
 
 
-def match(truth: Split, predictions: Predictions) -> Matches:
-    """Pair predictions with a split. Photos that are missing or failed count as misses."""
-    class_ids, levels = pair_classes(truth, predictions), Levels.of(truth, predictions)
-    whole_photo = not truth.has_boxes and not all(sample.boxed for sample in truth.samples)
+def match(split: Split, predictions: Predictions) -> Matches:
+    """Match predictions to a split. The boxes of a missing or unread photo are false negatives."""
+    class_ids, levels = pair_classes(split, predictions), PhotoLevels.of(split, predictions)
+    whole_photo = not split.has_boxes and not all(sample.boxed for sample in split.samples)
     if whole_photo:
-        truth = replace(truth, samples=tuple(map(with_whole_boxes, truth.samples)))
-    detections: list[list[Detection]] = []
-    for sample, photo, overall in zip(truth.samples, levels.photos, levels.overall, strict=True):
-        if not (sample.boxed and photo and overall):
-            detections.append([])
+        split = replace(split, samples=tuple(map(with_whole_photo_boxes, split.samples)))
+    by_photo: list[list[Detection]] = []
+    for sample, photo, overall in zip(split.samples, levels.photos, levels.overall, strict=True):
+        if not sample.boxed or photo is None or overall is None:
+            by_photo.append([])
         elif whole_photo:
-            detections.append(whole_detections(sample, photo, overall, truth.classes, class_ids))
+            by_photo.append(
+                whole_photo_detections(sample, photo, overall, split.classes, class_ids)
+            )
         else:
-            detections.append(photo.detections)
-    true, found = TrueBoxes(truth), FoundBoxes(detections, class_ids, len(truth.grades))
-
-    names = [sample.file_name for sample in truth.samples]
-    paired = {photo.file_name for photo in levels.photos if photo is not None}
-    known = {class_ids.get(name) for name in predictions.classes}
-    foreign = Counter(
-        d.class_name for row in detections for d in row if d.class_name not in class_ids
+            by_photo.append(photo.detections)
+    gt = GroundTruthBoxes.of(split)
+    detections = DetectedBoxes.of(by_photo, class_ids, len(split.grades))
+    by_size = _run_cocoeval(split, gt, detections)
+    matches = Matches(
+        split, levels, whole_photo, gt, detections, by_size, predictions.score_threshold, ()
     )
-    objects = Counter(zip(true.photo[~true.crowd], true.class_id[~true.crowd], strict=True))
+    return replace(matches, notes=_notes(matches, predictions, class_ids, by_photo))
+
+
+def _notes(
+    matches: Matches,
+    predictions: Predictions,
+    class_ids: Mapping[str, int],
+    by_photo: Sequence[Sequence[Detection]],
+) -> tuple[str, ...]:
+    split, levels, gt = matches.split, matches.levels, matches.gt
+    paired = {photo.file_name for photo in levels.photos if photo is not None}
+    extra_photos = [each.file_name for each in predictions.images if each.file_name not in paired]
+    detected = Counter(each.class_name for photo in by_photo for each in photo)
+    extra_classes = [
+        f"{name} ({count} detections)" for name, count in detected.items() if name not in class_ids
+    ]
+    model_ids = {class_ids.get(name) for name in predictions.classes}
+    lacking = [name for index, name in enumerate(split.classes) if index not in model_ids]
+    objects = Counter(zip(gt.photo[~gt.crowd], gt.class_id[~gt.crowd], strict=True))
+    crowded = {photo for (photo, _), count in objects.items() if count > MAX_DETECTIONS}
     listed = {
         "Photos missing from the predictions count against the model": levels.missing_photos,
         "Photos that it could not read count against the model": list(levels.failed_photos),
-        "Predicted photos that are not in the split are left out": [
-            photo.file_name for photo in predictions.images if photo.file_name not in paired
-        ],
-        "Predicted classes that the dataset lacks are left out": [
-            f"{name} ({count} detections)" for name, count in foreign.items()
-        ],
-        "Classes that the model lacks count as misses": [
-            name
-            for index, name in enumerate(truth.classes)
-            if index not in known and not whole_photo
-        ],
+        "Predicted photos that are not in the split are left out": extra_photos,
+        "Predicted classes that the dataset lacks are left out": extra_classes,
+        "Classes that the model lacks count as misses": [] if matches.whole_photo else lacking,
         f"Only {MAX_DETECTIONS} detections of a class are scored, and photos hold more": sorted(
-            {names[photo] for (photo, _), count in objects.items() if count > MAX_DETECTIONS}
+            split.samples[photo].file_name for photo in crowded
         ),
     }
-    notes = warnings_of(listed)
-    by_class = _assign(truth, true, found, strict=False)
-    return Matches(
-        truth, levels, whole_photo, true, found, by_class, predictions.score_threshold, tuple(notes)
-    )
+    return tuple(warnings_of(listed))
 
 
-def _assign(
-    split: Split, true: TrueBoxes, found: FoundBoxes, strict: bool, kind: str = "bbox"
-) -> Assignment:
-    k = len(split.grades) if strict else 1
-    found_category = found.class_id * k + found.grade * strict
-    found_category[(found.grade < 0) & strict] = -1
-    true_category = true.class_id * k + true.grade * strict
-    # In the strict matching, a crowd or an ungraded box joins every category of its class, where
-    # it absorbs detections. An area of -1 makes pycocotools ignore a box but keep plain IoU.
-    wild = ~true.graded & strict
-    true_category[wild] = -1
-    rows = np.repeat(np.arange(len(true)), np.where(wild, k, 1))
-    categories = true_category[rows]
-    categories[wild[rows]] = (true.class_id[wild, None] * k + np.arange(k)).ravel()
-    labels = _annotations(true, rows, categories)
-    for label, row in zip(labels, rows, strict=True):
-        label.update(iscrowd=int(true.crowd[row]), area=-1 if wild[row] else label["area"])
-    detections = _annotations(found, np.arange(len(found)), found_category)
-    for detection, score in zip(detections, found.score.tolist(), strict=True):
-        detection["score"] = score
-    if kind == "segm":
-        _add_masks(labels, [true.outlines[row] for row in rows], split)
-        _add_masks(detections, found.outlines, split)
+def _run_cocoeval(
+    split: Split,
+    gt: GroundTruthBoxes,
+    detections: DetectedBoxes,
+    *,
+    strict: bool = False,
+    iou_type: str = "bbox",
+) -> dict[str, Assignment]:
+    """Return the assignment for each size range. If `strict`, a match needs the same grade too."""
+    k = len(split.grades)
+    num_categories = len(split.classes) * k if strict else len(split.classes)
+    annotations = []
+    for row, annotation in enumerate(_to_coco(gt, split, iou_type)):
+        class_id, grade = int(gt.class_id[row]), int(gt.grade[row])
+        annotation.update(row=row, iscrowd=int(gt.crowd[row]))
+        if not strict:
+            annotations.append({**annotation, "category_id": class_id})
+        elif grade != UNGRADED and not gt.crowd[row]:
+            annotations.append({**annotation, "category_id": class_id * k + grade})
+        else:
+            # A crowd or an ungraded box joins every category of its class, to absorb detections.
+            # An area of -1 makes pycocotools ignore a box but keep plain IoU.
+            for category in range(class_id * k, (class_id + 1) * k):
+                annotations.append({**annotation, "category_id": category, "area": -1})
+    categories = detections.class_id
+    if strict:
+        categories = np.where(detections.grade == UNGRADED, -1, categories * k + detections.grade)
+    results = _to_coco(detections, split, iou_type)
+    for row, result in enumerate(results):
+        result.update(category_id=int(categories[row]), score=float(detections.score[row]))
 
     with contextlib.redirect_stdout(io.StringIO()):
-        shape = (split, len(split.classes) * k)
-        run = COCOeval(_index(labels, *shape), _index(detections, *shape), kind)
+        run = COCOeval(
+            *(_index(x, split, num_categories) for x in (annotations, results)), iou_type
+        )
         run.params.maxDets = [MAX_DETECTIONS]
-        run.params.areaRng = run.params.areaRng[: 1 if strict else None]
+        if strict:
+            run.params.areaRng, run.params.areaRngLbl = run.params.areaRng[:1], ["all"]
         run.evaluate()
-        run.accumulate()
 
-    partner = np.full((len(run.params.iouThrs), len(found)), IGNORED)
-    row_of_id = np.append(UNMATCHED, rows)
-    for result in run.evalImgs:
-        if result is not None and result["dtIds"] and result["aRng"] == run.params.areaRng[0]:
-            matched = row_of_id[result["dtMatches"].astype(int)]
-            columns = np.array(result["dtIds"]) - 1
-            partner[:, columns] = np.where(result["dtIgnore"], IGNORED, matched)
-    precision = np.where(run.eval["precision"] < 0, np.nan, run.eval["precision"])[..., 0]
-    return Assignment(true_category, found_category, partner, precision)
-
-
-def _annotations(boxes: Boxes, rows: np.ndarray, categories: np.ndarray) -> list[dict[str, Any]]:
-    columns = (boxes.photo[rows], categories, boxes.bbox[rows], boxes.area[rows])
-    values = zip(*(column.tolist() for column in columns), strict=True)
-    # Ids start at 1, because pycocotools takes a match with id 0 for no match.
-    return [
-        {"id": number, "image_id": photo, "category_id": category, "bbox": bbox, "area": area}
-        for number, (photo, category, bbox, area) in enumerate(values, start=1)
-    ]
+    row_of_id = np.array([UNMATCHED, *(annotation["row"] for annotation in annotations)])
+    by_size = {}
+    for size, (min_area, max_area) in zip(run.params.areaRngLbl, run.params.areaRng, strict=True):
+        gt_category = np.full(len(gt), -1)
+        for annotation in annotations:
+            if min_area <= annotation["area"] <= max_area and not annotation["iscrowd"]:
+                gt_category[annotation["row"]] = annotation["category_id"]
+        matched_gt = np.full((len(run.params.iouThrs), len(detections)), IGNORED, np.int32)
+        for image in run.evalImgs:
+            if image is not None and image["dtIds"] and image["aRng"] == [min_area, max_area]:
+                gt_rows = row_of_id[image["dtMatches"].astype(int)]
+                columns = np.array(image["dtIds"]) - 1
+                matched_gt[:, columns] = np.where(image["dtIgnore"], IGNORED, gt_rows)
+        by_size[size] = Assignment(num_categories, gt_category, categories, matched_gt)
+    return by_size
 
 
-def _add_masks(annotations: list[dict[str, Any]], outlines: list[Any], split: Split) -> None:
-    for annotation, outline in zip(annotations, outlines, strict=True):
-        sample = split.samples[annotation["image_id"]]
-        outline = outline or masks.box_outline(annotation["bbox"])
-        mask = masks.union([outline], (sample.width, sample.height))
-        annotation.update(segmentation=mask, area=masks.area(mask))
+def _to_coco(boxes: Boxes, split: Split, iou_type: str) -> list[dict[str, Any]]:
+    records = []
+    rows = zip(boxes.photo.tolist(), boxes.bbox.tolist(), boxes.segmentation, strict=True)
+    for photo, bbox, segmentation in rows:
+        record = {"image_id": photo, "bbox": bbox, "area": bbox[2] * bbox[3]}
+        if iou_type == "segm":
+            size = split.samples[photo].width, split.samples[photo].height
+            rle = masks.union([segmentation or masks.box_outline(bbox)], size)
+            record.update(segmentation=rle, area=masks.area(rle))
+        records.append(record)
+    return records
 
 
-def _index(annotations: list[dict[str, Any]], split: Split, categories: int) -> COCO:
+def _index(records: list[dict[str, Any]], split: Split, num_categories: int) -> COCO:
     coco = COCO()
     coco.dataset = {
         "images": [
             {"id": index, "width": sample.width, "height": sample.height}
             for index, sample in enumerate(split.samples)
         ],
-        "categories": [{"id": index} for index in range(categories)],
-        "annotations": annotations,
+        "categories": [{"id": index} for index in range(num_categories)],
+        # Ids start at 1, because pycocotools takes a match with id 0 for no match.
+        "annotations": [{**record, "id": number} for number, record in enumerate(records, 1)],
     }
     coco.createIndex()
     return coco

@@ -1,153 +1,151 @@
-"""The figures that training and `evaluate` both write to scores.json."""
+"""The part of scores.json that training and `evaluate` both write."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ..structures.errors import OrdinalRCNNError
+from ..ordinal.metrics import confusion_metrics, nanmean, share_within
+from ..structures.annotations import Split
+from ..structures.grades import UNGRADED
 from ..structures.predictions import Predictions
-from ..structures.records import Split
-from .gap import graded_precision, resolve_tolerance
+from .box_metrics import (
+    AP_METRICS,
+    BACKGROUND,
+    GRADE_METRICS,  # noqa: F401  # MOVED
+    ap_by_class,
+    box_confusions,
+    box_metrics,
+    constant_grade_gaps,
+    resolve_threshold,
+    resolve_tolerance,
+    threshold_metrics,
+    unit_weights,
+)
+from .box_metrics import AP_METRICS as AP_FIGURES  # noqa: F401  # MOVED
+from .box_metrics import GRADE_METRICS as GRADE_FIGURES  # noqa: F401  # MOVED
 from .matching import Matches, match
-from .ordinal import confusion_table, grade_metrics, mean_defined, number, ratio
-from .overall import overall_scores
+from .photo_metrics import UNREAD, PhotoLevels, level_metrics
 
 FORMAT_VERSION = 1
-DEFAULT_THRESHOLD = 0.5
-AP_METRICS = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
-GRADE_METRICS = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 
 
 def score(
-    truth: Split,
+    split: Split,
     predictions: Predictions,
     *,
     threshold: float | None = None,
     tolerance: float | None = None,
 ) -> dict[str, Any]:
-    """Score predictions against a split. Box figures rest on its boxed photos alone.
+    """Score predictions against a split. Box metrics use only its boxed photos.
 
     Args:
-        threshold: the least score of the detections whose grades are judged; 0.5 by default.
-            The AP figures use every detection.
-        tolerance: the grade error at which a hit earns no gAP; min(2, K - 1) by default.
+        threshold: the score threshold for recall, precision and the boxes' grade metrics; 0.5 by
+            default. The AP metrics use every detection.
+        tolerance: the grade error at which a true positive earns no gAP; min(2, K - 1) by default.
 
     Returns:
-        Plain values, ready for JSON. AP figures are in percent and shares are from 0 to 1. An
-        undefined figure is None, as is every AP figure of a split with no box.
+        Plain values, ready for JSON. AP metrics are in percent and shares are from 0 to 1. An
+        undefined metric is None, as is every AP metric of a split with no boxes.
     """
-    return score_matches(match(truth, predictions), threshold=threshold, tolerance=tolerance)
+    return score_matches(match(split, predictions), threshold=threshold, tolerance=tolerance)
 
 
 def score_matches(
     matches: Matches, *, threshold: float | None = None, tolerance: float | None = None
 ) -> dict[str, Any]:
-    """Do the work of `score` on matches that the caller keeps."""
-    split, k = matches.split, len(matches.split.grades)
+    """Return what `score` does, from matches that the caller goes on to use."""
+    split = matches.split
     threshold = resolve_threshold(matches, threshold)
-    constants = [np.full(len(matches.found), grade) for grade in range(k)]
-    graded = graded_precision(matches, [matches.found.grade, *constants], None, tolerance)[:, 0]
-    plain = 100 * matches.by_class.precision.mean(1).transpose(1, 0, 2)
-    strict = 100 * matches.by_class_and_grade.precision.mean((0, 1, 3)).reshape(-1, k)
-    if matches.whole_photo:
-        graded, plain, strict = graded * np.nan, plain * np.nan, strict * np.nan
-
-    def figures(classes: np.ndarray) -> dict[str, Any]:
-        chosen = (np.isin(boxes.class_id, classes) for boxes in (matches.true, matches.found))
-        return {
-            **_ap_metrics(plain[classes], graded[0, classes], AP_strict=strict[classes]),
-            **threshold_metrics(matches, threshold, *chosen),
-        }
-
-    classes, counts = np.arange(len(split.classes)), split.boxed().counts()
-    constant, constant50 = mean_defined(graded[1:], (1, 2)), mean_defined(graded[1:, :, 0], 1)
-    best = None if np.isnan(constant).all() else int(constant.argmax())
-    return {
+    tolerance = resolve_tolerance(matches, tolerance)
+    aps = ap_by_class(matches, AP_METRICS, unit_weights(matches), tolerance)
+    constant = constant_grade_gaps(matches, tolerance)
+    has_gap = not np.isnan(constant["gAP"]).all()
+    scores = {
         "format_version": FORMAT_VERSION,
-        **figures(classes),
-        "gAP_constant": None if best is None else float(constant[best]),
-        "constant_grade": best,
-        "gAP50_constant": None if best is None else float(constant50.max()),
-        "constant_grade50": None if best is None else int(constant50.argmax()),
-        "masks": _mask_metrics(matches, tolerance),
-        "overall": overall_scores(matches.levels),
-        "per_class": {name: figures(classes[[index]]) for index, name in enumerate(split.classes)},
+        **_box_scores(matches, aps, threshold),
+        "gAP_constant": constant["gAP"].max(),
+        "constant_grade": constant["gAP"].argmax() if has_gap else None,
+        "gAP50_constant": constant["gAP50"].max(),
+        "constant_grade50": constant["gAP50"].argmax() if has_gap else None,
+        "masks": _mask_scores(matches, tolerance),
+        "overall": _photo_scores(matches.levels),
+        "per_class": {
+            name: _box_scores(matches, aps, threshold, class_id)
+            for class_id, name in enumerate(split.classes)
+        },
         "true_boxes": {
-            name: {"by_grade": row[:-1].tolist(), "ungraded": int(row[-1])}
-            for name, row in zip(split.classes, counts, strict=True)
+            name: {"by_grade": counts[:-1], "ungraded": counts[-1]}
+            for name, counts in zip(split.classes, split.boxed().counts(), strict=True)
         },
         "split": split.name,
-        "grades": list(split.grades),
+        "grades": split.grades,
         "whole_photo": matches.whole_photo,
         "photos": len(split.samples),
-        "boxed_photos": 0 if matches.whole_photo else int(matches.boxed.sum()),
-        "vehicles": len({sample.group for sample in split.samples}),
+        "boxed_photos": 0 if matches.whole_photo else matches.boxed.sum(),
+        "vehicles": len(set(matches.levels.vehicle)),
         "score_threshold": threshold,
-        "grade_tolerance": resolve_tolerance(k, tolerance),
+        "grade_tolerance": tolerance,
         "missing_photos": matches.levels.missing_photos,
         "failed_photos": matches.levels.failed_photos,
-        "notes": list(matches.notes),
+        "notes": matches.notes,
     }
+    return to_plain(scores)
 
 
-def resolve_threshold(matches: Matches, threshold: float | None) -> float:
-    """Return the least score of the detections that count in the figures that need one."""
-    if threshold is None:
-        labels = int(matches.boxed.sum()) * len(matches.split.classes)
-        nothing_to_find = matches.whole_photo and len(matches.true) == labels
-        return max(0.0 if nothing_to_find else DEFAULT_THRESHOLD, matches.score_floor)
-    if not matches.score_floor <= threshold <= 1:
-        raise OrdinalRCNNError(
-            f"The score threshold {threshold} is not between {matches.score_floor}, below which "
-            "the predictions kept nothing, and 1. Choose one in that range."
-        )
-    return threshold
+def grade_scores(confusion: np.ndarray) -> dict[str, Any]:
+    """Return the ordinal metrics of a (K, K) confusion matrix, with accuracy within each k."""
+    within = {str(k): share_within(confusion, k) for k in range(1, len(confusion))}
+    return {**confusion_metrics(confusion), "accuracy_within": within}
 
 
-def threshold_metrics(
-    matches: Matches, threshold: float, of_true: np.ndarray, of_found: np.ndarray
+def to_plain(value: Any) -> Any:
+    """Convert nested NumPy values to those of strict JSON. NaN becomes None."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(item) for item in value]
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _box_scores(
+    matches: Matches, aps: dict[str, np.ndarray], threshold: float, class_id: int | None = None
 ) -> dict[str, Any]:
-    """Return the figures of the true boxes and the false alarms that two masks choose."""
-    true, found, k = matches.true, matches.found, len(matches.split.grades)
-    hits = of_true[matches.hits(threshold)[1]].sum()
-    pairs, partners = matches.graded_hits(threshold)
-    wanted = of_true[partners]
-    table = confusion_table(true.grade[partners[wanted]], found.grade[pairs[wanted]], k)
-    misses, alarms = matches.misses(threshold), matches.false_alarms(threshold)
-    missed, raised = true.grade[misses[of_true[misses]]], found.grade[alarms[of_found[alarms]]]
+    classes = slice(None) if class_id is None else class_id
+    confusion = box_confusions(matches, threshold, class_id=class_id).sum(0)
+    metrics, k = threshold_metrics(confusion), len(matches.split.grades)
     return {
-        **grade_metrics(table),
-        "recall": number(ratio(hits, hits + len(missed))),
-        "precision": number(ratio(hits, hits + len(raised))),
-        "matched": int(table.sum()),
+        **{name: nanmean(values[0, classes]) for name, values in aps.items()},
+        **grade_scores(confusion[:k, :k]),
+        **{name: metrics[name] for name in ("recall", "precision", "matched")},
         "confusion": {
-            "table": table.tolist(),
-            "missed": np.bincount(missed[missed >= 0], minlength=k).tolist(),
-            "false_alarms": np.bincount(raised[raised >= 0], minlength=k).tolist(),
+            "table": confusion[:k, :k],
+            "missed": confusion[:k, BACKGROUND],
+            "false_alarms": confusion[BACKGROUND, :k],
         },
     }
 
 
-def _mask_metrics(matches: Matches, tolerance: float | None) -> dict[str, Any] | None:
-    if (outlined := matches.by_masks()) is None:
+def _mask_scores(matches: Matches, tolerance: float) -> dict[str, Any] | None:
+    mask_matches = matches.by_masks()
+    if mask_matches is None:
         return None
-    graded = graded_precision(outlined, [outlined.found.grade], None, tolerance)[0, 0]
-    return _ap_metrics(100 * outlined.by_class.precision.mean(1).transpose(1, 0, 2), graded)
+    names = ("AP", "AP50", "AP75", "APs", "APm", "APl", "gAP", "gAP50")
+    metrics = box_metrics(mask_matches, names, tolerance=tolerance)
+    return {name: values[0] for name, values in metrics.items()}
 
 
-def _ap_metrics(plain: np.ndarray, graded: np.ndarray, **more: np.ndarray) -> dict[str, Any]:
-    parts = {
-        "AP": plain[:, :, 0],
-        "AP50": plain[:, 0, 0],
-        "AP75": plain[:, 5, 0],
-        "APs": plain[:, :, 1],
-        "APm": plain[:, :, 2],
-        "APl": plain[:, :, 3],
-        "gAP": graded,
-        "gAP50": graded[:, 0],
-        **more,
+def _photo_scores(levels: PhotoLevels) -> dict[str, Any]:
+    confusion = levels.confusions().sum(0)
+    return {
+        "photos": confusion.sum(),
+        "dirty": confusion[1:].sum(),
+        "left_out": (levels.gt == UNGRADED).sum(),
+        "unread": (levels.predicted == UNREAD).sum(),
+        "from_boxes": levels.from_boxes,
+        "levels": levels.names,
+        **level_metrics(confusion, levels.split.grades),
+        "confusion": confusion,
     }
-    return {name: number(mean_defined(values)) for name, values in parts.items()}
-
-
-AP_FIGURES, GRADE_FIGURES = AP_METRICS, GRADE_METRICS  # MOVED

@@ -1,28 +1,28 @@
-"""Figures for parts of a split, each with its count."""
+"""Metrics on slices of a split: by manifest column, and by the boxes' class, grade and size."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .bootstrap import weighted_metrics
-from .matching import IGNORED, Matches
-from .ordinal import agreement, number, ratio
-from .scores import threshold_metrics
+from .bootstrap import Bootstrap
+from .box_metrics import box_confusions, box_metrics, threshold_metrics
+from .matching import Matches
+from .photo_metrics import PhotoLevels
 
 MAX_VALUES = 30
-"""A column's rarer values beyond this many are pooled."""
-BOX_METRICS = ("recall", "MAE", "accuracy", "far_error_share")
-COLUMN_METRICS = ("gAP", "AP50", "recall", "precision", "MAE")
+"""A column's rarer values beyond this many are merged into one slice."""
+BOX_SLICE_METRICS = ("boxes", "matched", "recall", "MAE", "accuracy", "far_error_share")
+COLUMN_SLICE_METRICS = ("boxes", "matched", "gAP", "AP50", "recall", "precision", "MAE")
 _SIZES = ("small (under 32 px)", "medium (32 to 96 px)", "large (96 px or more)")
 
-Rows = dict[str, dict[str, Any]]
+Slices = dict[str, dict[str, dict[str, Any]]]
+"""The metrics for each key, such as a column, and each of its values."""
 
 
 def column_masks(columns: Sequence[Mapping[str, str]]) -> dict[str, dict[str, np.ndarray]]:
-    """Return for each manifest column of N photos, and each of its values, an (N,) mask."""
+    """Return an (N,) mask for each value of each manifest column of N photos."""
     masks = {}
     for column in dict.fromkeys(name for row in columns for name in row):
         values = [row.get(column) or "(blank)" for row in columns]
@@ -34,72 +34,50 @@ def column_masks(columns: Sequence[Mapping[str, str]]) -> dict[str, dict[str, np
     return masks
 
 
-def box_slices(matches: Matches, threshold: float) -> dict[str, Rows]:
-    """Slice the true boxes by `class`, `grade` and `size` (the root of the area, as in COCO)."""
-    true, split = matches.true, matches.split
-    keys = {"class": (split.classes, true.class_id), "grade": (split.grades, true.grade)}
+def slice_boxes(matches: Matches, threshold: float) -> Slices:
+    """Slice the ground-truth boxes by `class`, `grade` and COCO's `size`."""
+    gt, split = matches.gt, matches.split
+    keys = {"class": (split.classes, gt.class_id), "grade": (split.grades, gt.grade)}
     if not matches.whole_photo:
-        keys["size"] = (_SIZES, np.digitize(true.area, [32**2, 96**2]))
-
-    def row(chosen: np.ndarray) -> dict[str, Any]:
-        figures = threshold_metrics(matches, threshold, chosen, np.zeros(len(matches.found), bool))
-        return {"boxes": int(chosen.sum())} | {n: figures[n] for n in ("matched", *BOX_METRICS)}
-
-    return {
-        key: {name: row((ids == index) & ~true.crowd) for index, name in enumerate(names)}
-        for key, (names, ids) in keys.items()
-    }
+        keys["size"] = (_SIZES, np.digitize(gt.area, [32**2, 96**2]))
+    slices: Slices = {key: {} for key in keys}
+    for key, (values, ids) in keys.items():
+        for index, value in enumerate(values):
+            metrics = threshold_metrics(box_confusions(matches, threshold, ids == index).sum(0))
+            slices[key][value] = {name: metrics[name] for name in BOX_SLICE_METRICS}
+    return slices
 
 
-def column_slices(matches: Matches, threshold: float, tolerance: float | None) -> dict[str, Rows]:
-    """Slice the boxed photos by each column of the manifest."""
-    samples, true = matches.split.samples, matches.true
-    boxes, matched = true.photo[~true.crowd], true.photo[matches.graded_hits(threshold)[1]]
-    vehicles = np.array([sample.group for sample in samples])
-    slices = {}
-    for column, masks in column_masks([sample.columns for sample in samples]).items():
-        chosen = np.array(list(masks.values())) & matches.boxed
-        figures = weighted_metrics(matches, 1.0 * chosen, COLUMN_METRICS, threshold, tolerance)
+def slice_boxes_by_column(matches: Matches, threshold: float, tolerance: float | None) -> Slices:
+    """Return the box metrics for each value of each manifest column."""
+    vehicle, slices = matches.levels.vehicle, {}
+    for column, masks in column_masks([sample.columns for sample in matches.split.samples]).items():
+        photos = np.array(list(masks.values())) & matches.boxed
+        metrics = box_metrics(
+            matches, COLUMN_SLICE_METRICS, weights=photos, threshold=threshold, tolerance=tolerance
+        )
         slices[column] = {
             value: {
-                "photos": int(chosen[row].sum()),
-                "vehicles": len(set(vehicles[chosen[row]])),
-                "boxes": int(chosen[row, boxes].sum()),
-                "matched": int(chosen[row, matched].sum()),
-                **{name: number(values[row]) for name, values in figures.items()},
+                "photos": photos[row].sum(),
+                "vehicles": len(set(vehicle[photos[row]])),
+                **{name: values[row] for name, values in metrics.items()},
             }
             for row, value in enumerate(masks)
         }
     return slices
 
 
-def worst_grade_metrics(matches: Matches, threshold: float) -> Rows:
-    """Judge each `photo` and `vehicle` by its worst box, and by its worst detection."""
-    true, found, grades = matches.true, matches.found, matches.split.grades
-    worst, predicted = np.zeros((2, len(matches.boxed)), int)
-    np.maximum.at(worst, true.photo[true.graded], true.grade[true.graded] + 1)
-    unknown = np.append(true.photo[~true.graded & ~true.crowd], np.flatnonzero(~matches.boxed))
-    worst[unknown[worst[unknown] < len(grades)]] = -1
-    counted = (found.score >= threshold) & (matches.partner != IGNORED)
-    np.maximum.at(predicted, found.photo[counted], found.grade[counted] + 1)
-    levels = replace(matches.levels, true=worst, predicted=predicted)
-
-    def figures(by_vehicle: bool, units: int) -> dict[str, Any]:
-        table = levels.tables(by_vehicle).sum(0).astype(int)
-        return {
-            "count": int(table.sum()),
-            "left_out": units - int(table.sum()),
-            **{name: number(agreement(table)[name]) for name in ("QWK", "MAE", "accuracy")},
-            "confusion": table.tolist(),
-            "at_least": {
-                name: {
-                    "count": int(table[level:].sum()),
-                    "recall": number(ratio(table[level:, level:].sum(), table[level:].sum())),
-                    "precision": number(ratio(table[level:, level:].sum(), table[:, level:].sum())),
-                }
-                for level, name in enumerate(grades, 1)
-            },
+def slice_photos_by_column(levels: PhotoLevels, bootstrap: Bootstrap) -> Slices:
+    """Return the photo metrics, with intervals, for each value of each manifest column."""
+    confusions, slices = levels.confusions(), {}
+    for column, masks in column_masks([sample.columns for sample in levels.split.samples]).items():
+        slices[column] = {
+            value: {
+                "photos": confusions[photos].sum(),
+                "vehicles": bootstrap.count_vehicles(photos),
+                "dirty": confusions[photos, 1:].sum(),
+                **bootstrap.level_estimates(confusions * photos[:, None, None]),
+            }
+            for value, photos in masks.items()
         }
-
-    vehicles = len({sample.group for sample in matches.split.samples})
-    return {"photo": figures(False, len(worst)), "vehicle": figures(True, vehicles)}
+    return slices

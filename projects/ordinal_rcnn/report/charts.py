@@ -56,9 +56,8 @@ def chart(
         metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(buffer, format="svg", metadata=metadata)
     svg = buffer.getvalue().partition("<svg ")[2]
-    return Markup('<svg class="chart" role="img" aria-label="{}" ').format(description) + Markup(
-        svg
-    )
+    opening = Markup('<svg class="chart" role="img" aria-label="{}" ').format(description)
+    return opening + Markup(svg)
 
 
 def shorten(name: str, limit: int = 36) -> str:
@@ -67,22 +66,22 @@ def shorten(name: str, limit: int = 36) -> str:
 
 
 def interval_chart(
-    figures: Mapping[str, Any], label: str, reference: float | None = None
+    estimates: Mapping[str, Any], label: str, reference: float | None = None
 ) -> Markup:
     """Plot named estimates, top to bottom, with any seeds' values and perhaps a reference line."""
-    rows = {name: row for name, row in figures.items() if row and row["value"] is not None}
+    rows = {name: row for name, row in estimates.items() if row and row["value"] is not None}
     if not rows:
         return Markup()
 
     def draw(axes: Axes) -> None:
         if reference is not None:
             axes.axvline(reference, color=MUTED, linestyle="--", linewidth=1)
-        for place, row in enumerate(rows.values()):
+        for y, row in enumerate(rows.values()):
             if row["low"] is not None and row["high"] is not None:
-                axes.plot([row["low"], row["high"]], [place, place], color=COLORS[0], linewidth=2)
-            axes.plot(row["value"], place, "o", color=COLORS[0])
+                axes.plot([row["low"], row["high"]], [y, y], color=COLORS[0], linewidth=2)
+            axes.plot(row["value"], y, "o", color=COLORS[0])
             seeds = row.get("by_seed", [])
-            axes.plot(seeds, [place] * len(seeds), "|", color=COLORS[1], markersize=9)
+            axes.plot(seeds, [y] * len(seeds), "|", color=COLORS[1], markersize=9)
         axes.set_yticks(range(len(rows)), [shorten(name) for name in rows])
         axes.set_ylim(len(rows) - 0.5, -0.5)
         axes.set_xlabel(textwrap.fill(label, 80))

@@ -6,25 +6,25 @@ from pathlib import Path
 from ..structures.photos import PhotoError, locate_photo
 from ..structures.predictions import Predictions
 from ..structures.wording import format_share
-from .drawing import DEFAULT_MIN_SCORE, open_photo
+from .drawing import DEFAULT_MIN_SCORE, draw_photo
 from .metric_text import Scores, Table
 from .page import image_uri, write_page
-from .redaction import known_boxes, redacted
 
-_SIDE = 320
+_PICTURE_SIDE = 320
 
 
 def headline(drift: Scores) -> str:
     """Say whether the batches differ, and in what."""
     if not drift["drifted"]:
         return "No drift: the new batch is not clearly different from the earlier one."
-    places = {"In the whole batch": drift} | {
-        f"Where {column} is {value}": part
-        for column, parts in drift["columns"].items()
-        for value, part in parts.items()
-    }
-    told = [f"{place}: {names}." for place, part in places.items() if (names := _changed(part))]
-    return " ".join(["The new batch has drifted.", *told])
+    sentences = ["The new batch has drifted."]
+    if _drifted_measures(drift):
+        sentences.append(f"In the whole batch: {_drifted_measures(drift)}.")
+    for column, slices in drift["columns"].items():
+        for value, result in slices.items():
+            if result["drifted"]:
+                sentences.append(f"Where {column} is {value}: {_drifted_measures(result)}.")
+    return " ".join(sentences)
 
 
 def measure_table(drift: Scores) -> Table:
@@ -32,12 +32,13 @@ def measure_table(drift: Scores) -> Table:
     rows = [
         [
             name,
-            *(f"{row[side]:.4g}" for side in ("before", "after")),
-            format_share(row["shift"]),
-            f"{row['p']:.3f}",
-            "drifted" * row["drifted"],
+            f"{result['before']:.4g}",
+            f"{result['after']:.4g}",
+            format_share(result["shift"]),
+            f"{result['p']:.3f}",
+            "drifted" if result["drifted"] else "",
         ]
-        for name, row in drift["measures"].items()
+        for name, result in drift["measures"].items()
     ]
     return Table(["measure", "mean before", "mean now", "shift", "p", ""], rows)
 
@@ -49,27 +50,30 @@ def write_drift_page(
 
     Args:
         runs: the earlier batch and the new one.
-        redact: for each, if not None, blur all but the findings and blank these classes.
+        redact: for each of them, what `classes_to_redact` returned.
     """
 
     def picture(batch: int, file_name: str) -> str | None:
-        run, hidden = runs[batch], redact[batch]
-        found = next(each for each in run.images if each.file_name == file_name)
+        run = runs[batch]
+        prediction = next(each for each in run.images if each.file_name == file_name)
         try:
-            photo = open_photo(locate_photo(run.root or Path(), file_name), _SIDE, like=found)
+            photo = draw_photo(
+                locate_photo(run.root or Path(), file_name),
+                predicted=[prediction],
+                redact=redact[batch],
+                sharp=[x.bbox for x in prediction.detections if x.score >= DEFAULT_MIN_SCORE],
+                max_side=_PICTURE_SIDE,
+            )
         except PhotoError:
             return None
-        if hidden is not None:
-            sharp = [each.bbox for each in found.detections if each.score >= DEFAULT_MIN_SCORE]
-            photo = redacted(photo, sharp, known_boxes(found), hidden)
         return image_uri(photo.image)
 
     columns = [
         Table(
             [column, "vehicles before", "vehicles now", "drifted in"],
-            [[value, *part["vehicles"], _changed(part) or "-"] for value, part in parts.items()],
+            [[value, *x["vehicles"], _drifted_measures(x) or "-"] for value, x in slices.items()],
         )
-        for column, parts in drift["columns"].items()
+        for column, slices in drift["columns"].items()
     ]
     write_page(
         path,
@@ -82,5 +86,5 @@ def write_drift_page(
     )
 
 
-def _changed(part: Scores) -> str:
-    return ", ".join(name for name, row in part["measures"].items() if row["drifted"])
+def _drifted_measures(result: Scores) -> str:
+    return ", ".join(name for name, measure in result["measures"].items() if measure["drifted"])

@@ -1,52 +1,123 @@
-"""report.html: an analysis as one page."""
+"""report.html, with its charts."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..evaluation.analysis import Analysis
-from ..evaluation.corruptions import CORRUPTIONS
-from ..evaluation.galleries import PHOTO_KINDS
-from ..evaluation.gap import RARE_COUNT
-from ..evaluation.mistakes import KINDS
-from ..evaluation.slices import BOX_METRICS, COLUMN_METRICS
-from . import evaluation_charts, metric_text, score_tables
-from .crops import COLORS, Pictures
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+
+from ..evaluation.box_metrics import RECALLS, graded_pr_curves, pr_curves, unit_weights
+from ..evaluation.matching import Matches
+from ..evaluation.model_checks import CORRUPTIONS
+from ..evaluation.slices import BOX_SLICE_METRICS, COLUMN_SLICE_METRICS
+from . import evaluation_text, metric_text
+from .charts import MUTED, chart, shorten
+from .galleries import COLORS, Pictures, make_galleries
+from .metric_text import Scores
 from .page import write_page
-from .sentences import BASELINE_NAMES, wash_grade
 
 logger = logging.getLogger(__name__)
 
+_MAX_PR_CHARTS = 12
+_CHANGED_PICTURES = 3
+_UNIT_RANGE = (-0.01, 1.02)
 
-def write_report(path: Path, analysis: Analysis, pictures: Pictures) -> None:
-    """Write the page."""
-    galleries = {
-        kind: [(example, uri) for example in gallery.examples if (uri := pictures.of(example))]
-        for kind, gallery in analysis.galleries.items()
+
+def write_report(
+    path: Path, scores: Scores, matches: Matches, other: Matches | None, pictures: Pictures
+) -> None:
+    """Write the page for a model's `matches`, and perhaps those of an `other` model."""
+    galleries = make_galleries(matches, scores["score_threshold"])
+    mistake_uris = {
+        kind: [pictures.of_mistake(example) for example in gallery.examples]
+        for kind, gallery in galleries.items()
     }
-    changed = pictures.changed(analysis)
+    changed_uris = {}
+    if other is not None:
+        threshold = scores["against"]["score_threshold"]
+        for changed in scores["against"]["changed_photos"].values():
+            for row in changed["photos"][:_CHANGED_PICTURES]:
+                name = row["file_name"]
+                changed_uris[name] = pictures.of_both_models(name, other, threshold)
     if pictures.unreadable:
         logger.warning(
             "The report leaves out the pictures of %d photos that could not be read. Pass --images "
             "with their folder.",
             len(pictures.unreadable),
         )
+
+    counts = [] if scores["AP"] is None else matches.split.boxed().counts().sum(1)
+    commonest = sorted(np.argsort(counts, kind="stable")[-_MAX_PR_CHARTS:])
     write_page(
         path,
         "evaluation.html",
-        s=analysis.scores,
-        wash_grade=wash_grade(analysis.scores),
-        analysis=analysis,
+        s=scores,
+        samples=matches.split.samples,
         galleries=galleries,
-        changed_pictures=changed,
         pictures=pictures,
-        text=metric_text,
-        tables=score_tables,
-        charts=evaluation_charts,
-        BASELINE_NAMES=BASELINE_NAMES,
-        BOX_METRICS=BOX_METRICS,
+        mistake_uris=mistake_uris,
+        changed_uris=changed_uris,
+        text=evaluation_text,
+        tables=metric_text,
+        pr_charts=[
+            _pr_chart(matches, n, scores["grade_tolerance"]) for n in commonest if counts[n]
+        ],
+        sweep_chart=_sweep_chart,
+        reliability_chart=_reliability_chart,
+        BOX_SLICE_METRICS=BOX_SLICE_METRICS,
+        COLUMN_SLICE_METRICS=COLUMN_SLICE_METRICS,
         COLORS=COLORS,
-        COLUMN_METRICS=COLUMN_METRICS,
         CORRUPTIONS=CORRUPTIONS,
-        KINDS=PHOTO_KINDS | KINDS,
-        RARE_COUNT=RARE_COUNT,
     )
+
+
+def _pr_chart(matches: Matches, class_id: int, tolerance: float) -> Markup:
+    """Plot a class's precision at IoU 0.5, against recall and against graded recall."""
+    name, weights = matches.split.classes[class_id], unit_weights(matches)
+    (plain,) = next(pr_curves(matches, matches.by_size["all"], class_id, weights))
+    (graded,) = next(graded_pr_curves(matches, class_id, weights, tolerance))
+
+    def draw(axes: Axes) -> None:
+        axes.step(RECALLS, plain, "-", label="AP50")
+        if not np.isnan(graded).any():
+            axes.step(RECALLS, graded, "--", label="gAP50")
+        axes.set(xlim=_UNIT_RANGE, ylim=_UNIT_RANGE, xlabel="recall", ylabel="precision")
+        axes.set_title(shorten(name, 28))
+        axes.legend()
+
+    return chart(draw, f"Precision against recall for {name}", (3.2, 2.6))
+
+
+def _sweep_chart(sweep: Scores, threshold: float) -> Markup:
+    def draw(axes: Axes) -> None:
+        thresholds = _column(sweep["points"], "threshold")
+        for name, style in (("precision", "-"), ("recall", "--"), ("F1", "-.")):
+            axes.plot(thresholds, _column(sweep["points"], name), style, label=name)
+        axes.axvline(threshold, color=MUTED, linestyle=":", label="this report")
+        if best := sweep["recommended"]:
+            axes.plot(best["threshold"], best["F1"], "o", color="black", label="recommended")
+        axes.set(xlim=(0, 1), ylim=_UNIT_RANGE, xlabel="score threshold")
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+
+    return chart(draw, "Precision, recall and F1 by score threshold", (5.4, 3.2))
+
+
+def _reliability_chart(bins: Sequence[Scores]) -> Markup:
+    def draw(axes: Axes) -> None:
+        axes.plot([0, 1], [0, 1], ":", color=MUTED)
+        axes.plot(_column(bins, "confidence"), _column(bins, "accuracy"), "o-", clip_on=False)
+        for row in bins:
+            point = (row["confidence"], row["accuracy"])
+            axes.annotate(
+                f"{row['count']:,}", point, (-4, 6), textcoords="offset points", ha="right", size=8
+            )
+        axes.set(xlim=_UNIT_RANGE, ylim=(-0.01, 1.1), ylabel="share that is right")
+        axes.set_xlabel("probability of the likeliest grade")
+
+    return chart(draw, "Reliability diagram, with the count of each bin", (4, 3.4))
+
+
+def _column(rows: Sequence[Scores], name: str) -> np.ndarray:
+    return np.array([row[name] for row in rows], float)

@@ -1,13 +1,12 @@
-"""Figures as text, and tables of them for a terminal or a page."""
+"""Metrics as text, and tables of them for a terminal or a page."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from ..evaluation.gap import RARE_COUNT
-from ..evaluation.overall import PREFIX
-from ..evaluation.scores import AP_METRICS, GRADE_METRICS
+from ..evaluation.box_metrics import AP_METRICS, GRADE_METRICS, RARE_COUNT
+from ..evaluation.photo_metrics import PHOTO_PREFIX
 from ..structures.wording import counted, format_share
 
 PHOTO_METRICS = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
@@ -18,7 +17,7 @@ Scores = Mapping[str, Any]
 
 
 class Table(NamedTuple):
-    """Names on the left and figures on the right. As text, it is laid out for a terminal."""
+    """Names in the first column and values in the others. `str` lays it out for a terminal."""
 
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
@@ -29,10 +28,10 @@ class Table(NamedTuple):
 
 
 def format_metric(name: str, value: float | None, signed: bool = False) -> str:
-    """Write a figure in the unit that goes with its name; an undefined one is a dash."""
+    """Write a metric in the unit that goes with its name; an undefined one is a dash."""
     if value is None:
         return "-"
-    sign, name = "+" if signed else "", name.removeprefix(PREFIX)
+    sign, name = "+" if signed else "", name.removeprefix(PHOTO_PREFIX)
     if name in _COUNTS:
         return f"{value:,}"
     if name in _SHARES or name.startswith(("found_", "clean_called_")):
@@ -41,50 +40,58 @@ def format_metric(name: str, value: float | None, signed: bool = False) -> str:
 
 
 def format_estimate(name: str, estimate: Scores, signed: bool = False) -> str:
-    """Write a figure with its interval, such as `61.2 (58.9 to 63.4)`."""
+    """Write a metric with its interval, such as `61.2 (58.9 to 63.4)`."""
     value, low, high = (
         format_metric(name, estimate[key], signed) for key in ("value", "low", "high")
     )
     return value if estimate["low"] is None else f"{value} ({low} to {high})"
 
 
+def format_cell(name: str, metric: Scores | float | None) -> str:
+    """Write a plain value, an estimate, or a paired difference with its verdict."""
+    if not isinstance(metric, Mapping):
+        return format_metric(name, metric)
+    if "verdict" not in metric:
+        return format_estimate(name, metric)
+    difference = format_estimate(name, metric, signed=True)
+    return difference if metric["low"] is None else f"{difference} {metric['verdict']}"
+
+
 def metric_table(heading: str, rows: Mapping[str, Scores], names: Sequence[str]) -> Table:
-    """Tabulate named sets of figures, which may be plain, estimates or differences."""
-
-    def cell(name: str, figure: Any) -> str:
-        if not isinstance(figure, Mapping):
-            return format_metric(name, figure)
-        verdict = f" {figure['verdict']}" if "verdict" in figure else ""
-        return format_estimate(name, figure, bool(verdict)) + verdict * (figure["low"] is not None)
-
-    cells = [[title, *(cell(name, row.get(name)) for name in names)] for title, row in rows.items()]
+    """Tabulate the metrics `names` of each named row."""
+    cells = [
+        [title, *(format_cell(name, row.get(name)) for name in names)]
+        for title, row in rows.items()
+    ]
     return Table([heading, *names], cells)
 
 
 def class_table(scores: Scores, names: Sequence[str]) -> Table:
-    """Tabulate some figures of all classes together, and of each if there are several."""
-    each = scores["per_class"] if len(scores["per_class"]) > 1 else {}
-    masks = scores.get("masks") if "AP" in names else None
-    outlined = {"all, by their masks": masks} if masks else {}
-    return metric_table("class", {"all classes": scores, **each, **outlined}, names)
+    """Tabulate some metrics of all classes together, and of each if there are several."""
+    rows = {"all classes": scores}
+    if len(scores["per_class"]) > 1:
+        rows |= scores["per_class"]
+    if scores["masks"] and "AP" in names:
+        rows["all, by their masks"] = scores["masks"]
+    return metric_table("class", rows, names)
 
 
-def confusion_cells(levels: Sequence[str], table: Sequence[Sequence[int]]) -> Table:
-    """Tabulate a confusion, with the truth in rows."""
-    rows = [[name, *row] for name, row in zip(levels, table, strict=True)]
-    return Table(["true \\ predicted", *levels], rows)
+def confusion_table(names: Sequence[str], confusion: Sequence[Sequence[int]]) -> Table:
+    """Tabulate a confusion matrix, with the ground truth in rows."""
+    rows = [[name, *row] for name, row in zip(names, confusion, strict=True)]
+    return Table(["true \\ predicted", *names], rows)
 
 
-def box_confusion(scores: Scores) -> Table:
-    """Tabulate the confusion of the boxes' grades, with the misses and the false alarms."""
+def box_confusion_table(scores: Scores) -> Table:
+    """Tabulate the confusion of the boxes' grades, with the false negatives and positives."""
     confusion = scores["confusion"]
-    header, rows = confusion_cells(scores["grades"], confusion["table"])
+    header, rows = confusion_table(scores["grades"], confusion["table"])
     rows = [[*row, missed] for row, missed in zip(rows, confusion["missed"], strict=True)]
     return Table([*header, "missed"], [*rows, ["false alarm", *confusion["false_alarms"], ""]])
 
 
-def true_box_table(scores: Scores) -> Table:
-    """Tabulate the labels. A star marks a grade so rare that it weighs less in gAP."""
+def gt_box_table(scores: Scores) -> Table:
+    """Count the ground-truth boxes. A star marks a grade so rare that it weighs less in gAP."""
     rows = [
         [name, *(f"{n}*" if 0 < n < RARE_COUNT else n for n in row["by_grade"]), row["ungraded"]]
         for name, row in scores["true_boxes"].items()
@@ -99,27 +106,30 @@ def split_title(scores: Scores) -> str:
 
 
 def format_scores(scores: Scores) -> str:
-    """Lay out what `score` returned."""
+    """Lay out what `score` returned, for a terminal."""
+    overall, has_boxes = scores["overall"], scores["AP"] is not None
     parts: list[object] = [split_title(scores)]
-    if (overall := scores["overall"])["photos"]:
-        parts += [
-            metric_table("", {"whole photos": overall}, ("photos", "dirty", *PHOTO_METRICS)),
-            confusion_cells(overall["levels"], overall["confusion"]),
-        ]
-    if scores["AP"] is not None:
+    if overall["photos"]:
+        parts.append(
+            metric_table("", {"whole photos": overall}, ("photos", "dirty", *PHOTO_METRICS))
+        )
+        parts.append(confusion_table(overall["levels"], overall["confusion"]))
+    if has_boxes:
         photos = counted(scores["boxed_photos"], "photo")
-        parts += [f"Boxes, in {photos}:\n{class_table(scores, AP_METRICS)}"]
+        parts.append(f"Boxes, in {photos}:\n{class_table(scores, AP_METRICS)}")
     if scores["gAP_constant"] is not None:
         parts.append(
             f"The same boxes, all graded {scores['grades'][scores['constant_grade']]} (the best "
             f"constant grade), score gAP {scores['gAP_constant']:.1f}. The best constant gAP50 is "
             f"{scores['gAP50_constant']:.1f}."
         )
-    if scores["AP"] is not None or (scores["matched"] and len(scores["per_class"]) > 1):
+    if has_boxes or (scores["matched"] and len(scores["per_class"]) > 1):
         grades = class_table(scores, ("matched", *GRADE_METRICS, "recall", "precision"))
-        parts += [f"At a score of {scores['score_threshold']:g} or more:\n{grades}"]
-        parts += [box_confusion(scores)]
-    if scores["AP"] is not None:
-        table = str(true_box_table(scores))
-        parts += [table + f"\n* Under {RARE_COUNT} boxes: it weighs less in gAP." * ("*" in table)]
+        parts.append(f"At a score of {scores['score_threshold']:g} or more:\n{grades}")
+        parts.append(box_confusion_table(scores))
+    if has_boxes:
+        counts = str(gt_box_table(scores))
+        if "*" in counts:
+            counts += f"\n* Under {RARE_COUNT} boxes: it weighs less in gAP."
+        parts.append(counts)
     return "\n\n".join(map(str, [*parts, *scores["notes"]]))

@@ -1,7 +1,6 @@
 """Rendering a page as one HTML file that opens offline, with users' text escaped."""
 
 import base64
-import io
 from typing import Any
 
 import jinja2
@@ -10,6 +9,7 @@ from PIL import Image
 from .. import __version__
 from ..structures.storage import PathLike, write_text
 from ..structures.wording import format_share
+from .drawing import to_jpeg
 from .metric_text import format_metric
 
 ENVIRONMENT = jinja2.Environment(
@@ -34,8 +34,4 @@ def write_page(path: PathLike, template: str, /, **context: Any) -> None:
 
 def image_uri(image: Image.Image, quality: int = 80) -> str:
     """Return a picture as a JPEG `data:` URI for an `<img>`. It keeps no EXIF data."""
-    pixels = image.convert("RGB")
-    pixels.info.clear()
-    buffer = io.BytesIO()
-    pixels.save(buffer, "JPEG", quality=quality)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode("ascii")
+    return "data:image/jpeg;base64," + base64.b64encode(to_jpeg(image, quality)).decode("ascii")

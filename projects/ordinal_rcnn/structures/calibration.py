@@ -11,8 +11,8 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from .annotations import Sample, Split
 from .grades import CLEAN, at_least, decode
-from .records import Sample, Split
 
 DEFAULT_TARGET_RECALL = 0.9
 _MAX_HASHES = 32

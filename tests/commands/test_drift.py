@@ -8,7 +8,7 @@ from scipy.stats import permutation_test
 from benchmarks.drift_alarms import alarm_share
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.drift import drift
-from ordinal_rcnn.evaluation.permutation import p_values
+from ordinal_rcnn.evaluation.drift import permutation_p_values
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.predictions import ModelInfo, Predictions
 from tests.evaluation.builders import GRADES, found, square
@@ -37,10 +37,12 @@ def fleet(seed, vehicles=40):
     return Predictions(classes=["mud"], grades=list(GRADES), images=photos)
 
 
-def compared(folder, new, old, **options):
+def compared(folder, new, old):
     new.save(folder / "new.json")
     old.save(folder / "old.json")
-    return drift([folder / "new.json"], [folder / "old.json"], folder / "out", **options).contents
+    return drift(
+        predictions=folder / "new.json", against=folder / "old.json", output=folder / "out"
+    ).contents
 
 
 def drifted(part):
@@ -53,7 +55,7 @@ def test_one_measure_has_scipys_p_value():
     exact = permutation_test(
         (values[:8], values[8:]), lambda a, b, axis: a.mean(axis) - b.mean(axis), n_resamples=np.inf
     )
-    (ours,) = p_values([values[:, None]], np.arange(16), is_new, 20000)
+    (ours,) = permutation_p_values([values[:, None]], np.arange(16), is_new, 20000)
     assert ours == pytest.approx(exact.pvalue, abs=0.01)
 
 

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.metrics import brier_score_loss, log_loss
 
-from ordinal_rcnn.evaluation import calibration_fit as fitting
+from ordinal_rcnn.evaluation import calibration as fitting
 from ordinal_rcnn.evaluation import match
-from ordinal_rcnn.evaluation.probabilities import interval_metrics
+from ordinal_rcnn.evaluation.calibration import interval_metrics, probability_metrics
+from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
-from ordinal_rcnn.structures.records import Region
 from tests.evaluation.builders import (
+    GRADES,
     found,
     graded_photos,
     make_predictions,
@@ -25,7 +27,7 @@ def overconfident(rng, count, factor=2.5, prior=(0, 0, 0, 0)):
 
 
 def held_out(calibration, probs, grades):
-    return interval_metrics(fitting.fitted_intervals(calibration, probs, "median"), grades, 4)
+    return interval_metrics(fitting.predict_intervals(calibration, probs, "median"), grades, 4)
 
 
 @pytest.mark.parametrize("factor", [0.5, 2.5])
@@ -38,7 +40,7 @@ def test_the_temperature_undoes_a_known_factor(factor):
 def test_intervals_cover_new_boxes_from_the_fewest_boxes_allowed(coverage):
     rng = np.random.default_rng(1)
     new = overconfident(rng, 2000)
-    needed = fitting.cases_needed(coverage)
+    needed = fitting.examples_needed(coverage)
     fits = [fitting.fit_grades(*overconfident(rng, needed), coverage) for _ in range(150)]
     covered = np.mean([held_out(fit, *new)["coverage"] for fit in fits])
     assert covered == pytest.approx(coverage, abs=0.02)
@@ -54,7 +56,9 @@ def test_per_grade_cutoffs_cover_a_rare_grade():
 
 def test_held_out_intervals_never_see_their_own_vehicle():
     probs = np.tile([0.9, 0.09, 0.01], (40, 1))
-    boxes = fitting.Cases(probs, np.repeat([0, 2], 20), np.repeat(["a", "b"], 20))
+    boxes = fitting.CalibrationSet(
+        "matched boxes", GRADES, probs, np.repeat([0, 2], 20), np.repeat(["a", "b"], 20)
+    )
     folds = fitting.vehicle_folds(boxes, 5)
     intervals = fitting.held_out_intervals(boxes, folds, "median", 0.9, False)
     assert intervals.tolist() == [[0, 2]] * 20 + [[0, 0]] * 20
@@ -65,12 +69,12 @@ def test_held_out_intervals_never_see_their_own_vehicle():
     [(0.5, (0.5, 0.5, 5 / 6)), (0.55, (0.4, 0.6, 6 / 7)), (1, (0.2, 0.8, 0.8))],
 )
 def test_class_thresholds(target, expected):
-    truth = [Region(square(20 * n), 0, 0) for n in range(10)] + [Region(square(0), 1, 0)]
+    gt = [Region(square(20 * n), 0, 0) for n in range(10)] + [Region(square(0), 1, 0)]
     boxes = [found(square(20 * n), 0, (9 - n) / 10) for n in range(8)]
     boxes += [found(square(300), 0, 0.85), found(square(320), 0, 0.25)]
     boxes += [found(square(0), 0, name="dust")]
     classes = ("mud", "dust")
-    matches = match(make_split({"a": truth}, classes), make_predictions({"a": boxes}, classes))
+    matches = match(make_split({"a": gt}, classes), make_predictions({"a": boxes}, classes))
     mud, dust = fitting.class_thresholds(matches, target)
     assert (mud.threshold, mud.recall, mud.precision) == pytest.approx(expected)
     assert (dust.boxes, dust.threshold) == (1, None)
@@ -79,38 +83,38 @@ def test_class_thresholds(target, expected):
 def test_a_calibration_records_its_data_and_the_models_class_names():
     split, predictions = random_case(0, photos=60)
     matches = match(split, predictions)
-    fitted = fitting.calibrate(matches, ["Mud", "Dust"], target_recall=0.5).calibration
+    fitted = fitting.fit_calibration(matches, ["Mud", "Dust"], target_recall=0.5).calibration
     assert list(fitted.class_thresholds) == ["Mud", "Dust"]
-    assert fitted.fitted_on.boxes == len(matches.graded_hits()[0])
+    assert fitted.fitted_on.boxes == len(matches.graded_pairs()[0])
     assert fitted.fitted_on.share_in(split) == 1
 
 
 def test_too_few_boxes_are_refused_with_the_number_needed():
     with pytest.raises(OrdinalRCNNError, match="needs at least 50"):
-        fitting.calibrate(match(*random_case(0, photos=5)))
+        fitting.fit_calibration(match(*random_case(0, photos=5)))
     with pytest.raises(OrdinalRCNNError, match=r"at least 100 matched boxes, and there are 0"):
         split = make_split({"a": [Region(square(0), 0, 0)]})
-        fitting.calibrate(match(split, make_predictions({"a": []})), coverage=0.95)
+        fitting.fit_calibration(match(split, make_predictions({"a": []})), coverage=0.95)
 
 
 def test_per_grade_names_the_grade_that_is_short():
-    truth = {str(n): [Region(square(0), 0, n % 2)] for n in range(60)}
-    boxes = {name: [found(square(0), 0, grade_probs=[0.5, 0.3, 0.2])] for name in truth}
+    gt = {str(n): [Region(square(0), 0, n % 2)] for n in range(60)}
+    boxes = {name: [found(square(0), 0, grade_probs=[0.5, 0.3, 0.2])] for name in gt}
     with pytest.raises(OrdinalRCNNError, match=r"at least 20 .* there are 0 heavy"):
-        fitting.calibrate(match(make_split(truth), make_predictions(boxes)), per_grade=True)
+        fitting.fit_calibration(match(make_split(gt), make_predictions(boxes)), per_grade=True)
 
 
 def test_the_overall_grade_is_fitted_where_boxes_are_too_few():
     probs, true = overconfident(np.random.default_rng(0), 1500)
-    truth, predictions = graded_photos([*true, 3], [0] * 1500 + [None])
+    gt, predictions = graded_photos([*true, 3], [0] * 1500 + [None])
     for photo, row in zip(predictions.images, probs, strict=False):
         photo.overall.probs, photo.detections = row.tolist(), [found(square(0), 1)]
-    result = fitting.calibrate(match(truth, predictions), boxes=False)
+    result = fitting.fit_calibration(match(gt, predictions), use_boxes=False)
     assert result.calibration.overall.temperature == pytest.approx(2.5, rel=0.1)
-    (fit,) = result.fits
-    assert sum(fit.counts) == 1500
+    (fit,) = result.quality
+    assert len(fit.examples.gt) == 1500
     assert fit.intervals["on held-out vehicles"]["coverage"] == pytest.approx(0.9, abs=0.02)
-    assert result.calibration.fitted_on.share_in(truth) == 1
+    assert result.calibration.fitted_on.share_in(gt) == 1
 
     # With no box to go by, a region's interval holds every grade.
     assert result.calibration.intervals(np.array([[0.98, 0.01, 0.01]])).tolist() == [[0, 2]]
@@ -118,12 +122,32 @@ def test_the_overall_grade_is_fitted_where_boxes_are_too_few():
 
 
 def test_too_few_photos_leave_the_overall_grade_alone():
-    result = fitting.calibrate(match(*random_case(0, photos=45)))
+    result = fitting.fit_calibration(match(*random_case(0, photos=45)))
     assert result.calibration.overall is None
     assert any("left as it was" in line for line in result.warnings)
 
 
 def test_a_level_that_the_intervals_neglect_is_warned_of():
-    truth, predictions = graded_photos([0] * 190 + [3] * 10, [0] * 200)
-    warnings = fitting.calibrate(match(truth, predictions), boxes=False).warnings
+    gt, predictions = graded_photos([0] * 190 + [3] * 10, [0] * 200)
+    warnings = fitting.fit_calibration(match(gt, predictions), use_boxes=False).warnings
     assert any("only 0% of the heavy photos" in line for line in warnings)
+
+
+def test_probability_metrics():
+    rng = np.random.default_rng(0)
+    probs, true = rng.dirichlet(np.ones(3), 50), rng.integers(3, size=50)
+    metrics = probability_metrics(probs, true)
+    assert metrics["NLL"] == pytest.approx(log_loss(true, probs))
+    assert metrics["Brier"] == pytest.approx(brier_score_loss(true, probs))
+
+    metrics = probability_metrics(
+        np.array([[0.75, 0.25, 0]] * 2 + [[0, 0, 1]]), np.array([0, 2, 2])
+    )
+    assert metrics["ECE"] == pytest.approx(2 * 0.25 / 3)
+    assert metrics["RPS"] == pytest.approx((0.25**2 + 0.75**2 + 1) / 2 / 3)
+
+
+def test_interval_metrics():
+    metrics = interval_metrics(np.array([[0, 1], [1, 1], [0, 2]]), np.array([0, 0, 2]), 3)
+    assert (metrics["coverage"], metrics["mean_width"]) == (pytest.approx(2 / 3), 2)
+    assert metrics["coverage_by_grade"] == [0.5, None, 1]

@@ -1,1 +1,0 @@
-"""Jinja templates. This file makes them install with the package."""
