@@ -12,7 +12,7 @@ from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.datasets.preannotations import review_queue
 from ordinal_rcnn.evaluation import active_learning
 from ordinal_rcnn.evaluation.active_learning import select_photos
-from ordinal_rcnn.evaluation.corruptions import corrupter
+from ordinal_rcnn.evaluation.model_checks import CORRUPTIONS
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.photos import read_photo
 from ordinal_rcnn.structures.predictions import Predictions
@@ -54,7 +54,7 @@ def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys, with_features):
         sound = texture(scene, (80, 60)).resize((160, 120), Image.Resampling.NEAREST)
         kinds = [("sound", sound, 0.5 + scene / 100)]
         for name, strength in (spoils * 4)[2 * scene : 2 * scene + 2] if scene < 7 else ():
-            kinds.append((name, corrupter(name, strength)(sound), 0.3))
+            kinds.append((name, CORRUPTIONS[name].transform(strength)(sound), 0.3))
         for kind, image, certainty in kinds:
             image.save(path := root / f"{kind}_{scene}.png")
             features = rng.normal(size=8).tolist() if with_features else None

@@ -11,7 +11,6 @@ from ...datasets.coco_writer import coco_document, write_photo_grades
 from ...datasets.overview import has_own_levels
 from ...evaluation.active_learning import select_photos
 from ...fleet.policy import Policy, load_policy
-from ...fleet.usable import measured
 from ...structures.errors import OrdinalRCNNError, first_few
 from ...structures.names import photo_name
 from ...structures.outputs import guard_outputs, require_new
@@ -152,7 +151,7 @@ def unusable_photos(run: Predictions, policy_file: PathLike | None = None) -> di
     policy = load_policy(policy_file, run) if policy_file else Policy(run, rules=())
     reasons: dict[str, str] = {}
     for photo in run.images:
-        for limit, value in measured(photo, policy):
+        for limit, value in policy.measurements(photo):
             if value is not None and not limit.allows(value):
                 reasons.setdefault(photo.file_name, f"too {limit.fault}")
     return reasons
