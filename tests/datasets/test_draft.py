@@ -1,6 +1,7 @@
 """`dataset init`."""
 
 import json
+import os
 
 import pytest
 import yaml
@@ -103,7 +104,7 @@ def test_refusals_write_nothing(tmp_path, capsys):
     assert "not valid JSON" in refusal(tmp_path / "c")
     assert not list(tmp_path.rglob("dataset.yaml"))
     write(tmp_path / "dataset.yaml", "mine")
-    assert "exists already" in refusal(tmp_path, "--format", "voc")
+    assert "exists and would be lost" in refusal(tmp_path, "--format", "voc")
     assert (tmp_path / "dataset.yaml").read_bytes() == b"mine"
 
 
@@ -192,6 +193,12 @@ def test_a_packed_export_is_named_as_what_it_is(tmp_path, capsys, name, kind):
     for path in (write(tmp_path / name, "PK"), tmp_path):
         assert main(["dataset", "init", str(path)]) == 2
         assert kind in capsys.readouterr().err
+
+
+def test_a_folder_whose_name_is_not_utf8(tmp_path):
+    bare(tmp_path / os.fsdecode("차".encode("cp949")), "coco")
+    init(tmp_path, "--grades", *GRADES)
+    assert read(tmp_path) == SCENE
 
 
 def test_a_target_storage_is_recognised(tmp_path):

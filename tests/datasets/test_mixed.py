@@ -10,7 +10,7 @@ from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import Dataset, count_table, load_dataset, load_split
 from ordinal_rcnn.datasets.audit import audit
-from ordinal_rcnn.datasets.raw import LabelledPhoto, Labels, Shape
+from ordinal_rcnn.datasets.labels import Labels, PhotoLabels, Shape
 from tests.datasets.scenes import coco, photos, spec, write
 from tests.datasets.textures import texture
 
@@ -154,9 +154,9 @@ def test_a_region_that_is_left_out_is_never_background(tmp_path):
     photos(tmp_path / "images", "blank.jpg", "lost.jpg", "only_blank.jpg")
     mud, blank = Shape("mud", BOX, {"severity": "heavy"}), Shape("", (5, 6, 7, 8))
     labelled = [
-        LabelledPhoto("blank.jpg", tmp_path, shapes=[mud, blank]),
-        LabelledPhoto("lost.jpg", tmp_path, shapes=[mud], incomplete=True),
-        LabelledPhoto("only_blank.jpg", tmp_path, shapes=[blank]),
+        PhotoLabels("blank.jpg", tmp_path, shapes=[mud, blank]),
+        PhotoLabels("lost.jpg", tmp_path, shapes=[mud], incomplete=True),
+        PhotoLabels("only_blank.jpg", tmp_path, shapes=[blank]),
     ]
     read = load_dataset(spec(tmp_path, "coco", "images")).spec
     split = Dataset(read, reader=lambda *_: Labels(labelled)).split("train")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.commands.dataset.init import init_dataset
+from ordinal_rcnn.commands.dataset.init import init
 from ordinal_rcnn.datasets import load_dataset
 from tests.datasets.documents import cvat
 from tests.datasets.scenes import GRADES, WRITERS, photos, read, spec, write
@@ -22,7 +22,7 @@ BOX = 'box xtl="1" ytl="1" xbr="5" ybr="5"'
 
 def drafted(path, **options):
     """Return the stems of each split's photos, and what was said of the export."""
-    written = init_dataset(path, **{"grades": GRADES} | options)
+    written = init(path, **{"grades": GRADES} | options)
     dataset = load_dataset(written.path)
     splits = {name: dataset.split(name) for name in dataset.split_names}
     assert not any(split.unreadable for split in splits.values())

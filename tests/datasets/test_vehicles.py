@@ -7,8 +7,8 @@ import pytest
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_dataset, load_split
-from ordinal_rcnn.datasets.vehicle_folders import MAX_PHOTOS
-from ordinal_rcnn.structures.vehicle_names import assign_vehicles
+from ordinal_rcnn.datasets.vehicles import MAX_PHOTOS
+from ordinal_rcnn.structures.vehicles import assign_vehicles
 from tests.datasets.scenes import SCENE, coco, export, spec, write
 from tests.datasets.textures import texture
 

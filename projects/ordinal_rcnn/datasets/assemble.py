@@ -1,329 +1,287 @@
-"""Joining a split's sources, their photos on disk and the manifest into one `Split`."""
+"""Joining a split's sources by the photos on disk, and making one `Sample` of each photo."""
 
-import os
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ..structures.annotations import Box, Region, Sample
 from ..structures.errors import OrdinalRCNNError, suggest
 from ..structures.grades import CLEAN, UNGRADED
-from ..structures.manifest import Manifest
+from ..structures.masks import union
 from ..structures.names import is_outside, photo_name
 from ..structures.photos import PhotoError, photo_size
-from ..structures.records import Box, Region, Sample, Split
 from ..structures.tables import fold
-from ..structures.vehicle_names import assign_vehicles
-from .interpret import DEFAULT_CLASS, NOTHING, Meaning
+from .interpret import DEFAULT_CLASS, MARKED_CLEAN, Annotation, InterpretedSource
+from .labels import Notes, PhotoLabels
 from .photo_folder import PhotoFolder
-from .raw import LabelledPhoto, Labels, Notes, Shape
-from .spec import Source, Spec
+from .readers import read_source
+from .spec import Spec
 
 
-@dataclass(frozen=True)
-class Part:
-    """One source, read and interpreted: `meanings[i][j]` is for shape j of photo i."""
-
-    source: Source
-    labels: Labels
-    meanings: list[list[Meaning]]
-    has_boxes: bool
-
-    @property
-    def grades_photos(self) -> bool:
-        """Whether it has labels on whole photos alone, and so says nothing of where dirt is."""
-        return not self.has_boxes and any(self.meanings)
-
-
-class _Entry(NamedTuple):
+class SourceEntry(NamedTuple):
     """What one source says of one photo."""
 
-    labelled: LabelledPhoto
-    meanings: list[Meaning]
-    of_boxes: bool
-    """The source lists every box, so that a photo with none is clean."""
-    has_boxes: bool
+    source: InterpretedSource
+    labels: PhotoLabels
+    annotations: list[Annotation]
+
+    @property
+    def lists_all_boxes(self) -> bool:
+        """Whether the photo has nothing to find but these annotations."""
+        return not (self.source.is_photo_level or self.labels.incomplete)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether it says anything of the photo, if only that there is no box."""
+        return bool(self.annotations) or self.lists_all_boxes
 
 
 @dataclass(slots=True)
-class _Photo:
-    """One photo, and what each source says of it."""
+class JoinedPhoto:
+    """One photo of a split, and what each source says of it."""
 
     path: Path
     name: str
-    """Its name in its source's folder."""
-    entries: list[_Entry] = field(default_factory=list)
-    is_sorted_by_grade: bool = False
+    """Its name below its source's `images` folder."""
+    entries: list[SourceEntry] = field(default_factory=list)
 
 
-class Assembler:
-    """Builds one split.
+def join_sources(
+    sources: Sequence[InterpretedSource], root: Path, folder_at: Callable[[Path], PhotoFolder]
+) -> dict[str, JoinedPhoto]:
+    """Return a split's photos by their names below `root`.
+
+    A photo may be labelled once in a source of boxes, and once in a source of whole-photo grades.
+    """
+    photos: dict[str, JoinedPhoto] = {}
+    labelled_by: dict[tuple[str, bool], PhotoLabels] = {}
+    for source in sources:
+        folder = folder_at(source.source.images)
+        prefix = folder_prefix(folder.path, root)
+        for name, entry in _locate(source, folder):
+            file_name, labels = prefix + name, entry.labels
+            if file_name not in photos:
+                photos[file_name] = JoinedPhoto(folder.path / folder.files.get(name, name), name)
+            photos[file_name].entries.append(entry)
+            if not entry.is_labelled:
+                continue
+            first = labelled_by.setdefault((file_name, source.is_photo_level), labels)
+            if first is not labels:
+                raise OrdinalRCNNError(
+                    f"The photo {root / file_name} is labelled twice: as {first.name!r} in "
+                    f"{first.origin} and as {labels.name!r} in {labels.origin}. Keep one set of "
+                    "labels, or, for two photos of one name, keep each in its own folder."
+                )
+    return photos
+
+
+def folder_prefix(folder: Path, root: Path) -> str:
+    """Return what goes before a photo's name in `folder` to make its name below `root`."""
+    below = photo_name(folder.relative_to(root))
+    return f"{below}/" if below else ""
+
+
+def _locate(source: InterpretedSource, folder: PhotoFolder) -> list[tuple[str, SourceEntry]]:
+    """Return each photo's name in the folder. A table's rows for `a.jpg` and `A.JPG` are joined."""
+    located: dict[object, tuple[str, SourceEntry]] = {}
+    for labels, annotations in zip(source.labels.photos, source.annotations, strict=True):
+        name = folder.find(labels) or _expected_name(labels.name)
+        key: object = len(located)
+        if labels.from_table:
+            key = (labels.origin, fold(labels.name.rpartition("/")[0]), name)
+        if key in located:
+            earlier = located[key][1]
+            incomplete = earlier.labels.incomplete and labels.incomplete
+            labels = replace(earlier.labels, incomplete=incomplete)
+            annotations = earlier.annotations + annotations
+        located[key] = name, SourceEntry(source, labels, annotations)
+    return list(located.values())
+
+
+def _expected_name(reference: str) -> str:
+    """Return where in the `images` folder a missing photo would be."""
+    name = photo_name(reference)
+    return name.rpartition("/")[2] if is_outside(name) or "/../" in name else name
+
+
+class SampleBuilder:
+    """Makes the samples of one split, and counts in `notes` whatever it leaves out.
 
     Args:
         has_boxes: whether the dataset has a box. If so, its classes are those of the boxes, and
-            a label on a whole photo gives a level alone.
-        folder_at: returns the photos below a folder.
-        vehicle_of: returns the vehicle that a photo's name in its folder gives, if any. It is
-            also told whether the photo's folders are grades.
+            a label on a whole photo gives only a level.
+
+    Attributes:
+        unreadable: the photos that were left out because their size could not be read.
     """
 
-    def __init__(
-        self,
-        spec: Spec,
-        classes: tuple[str, ...],
-        has_boxes: bool,
-        manifest: Manifest | None,
-        folder_at: Callable[[Path], PhotoFolder],
-        vehicle_of: Callable[[str, bool], str | None],
-    ) -> None:
-        self._spec, self._classes, self._has_boxes = spec, classes, has_boxes
-        self._manifest, self._folder_at, self._vehicle_of = manifest, folder_at, vehicle_of
+    def __init__(self, spec: Spec, classes: Sequence[str], has_boxes: bool, notes: Notes) -> None:
+        self.unreadable: list[Path] = []
+        self._classes, self._has_boxes, self._notes = classes, has_boxes, notes
         self._class_ids = {fold(name): class_id for class_id, name in enumerate(classes)}
-        self._ignored = set(map(fold, spec.ignore_classes))
-        self._notes = Notes()
-        self._unreadable: list[Path] = []
-        self._spellings: dict[tuple[str, str], str] = {}
+        self._ignored_classes = set(map(fold, spec.ignore_classes))
 
-    def split(self, name: str, parts: Sequence[Part], own_folders: Container[Path]) -> Split:
-        """Return the split, with its photos in order of their names.
-
-        Args:
-            own_folders: those in which every photo should have a label in this split.
-        """
-        root = Path(os.path.commonpath([part.source.images for part in parts]))
-        photos = self._gather(parts, root)
-        kept = filter(None, (self._sample(file_name, photo) for file_name, photo in photos.items()))
-        samples = self._with_vehicles(list(kept), photos, root)
-        mentioned = {
-            case for p in parts for cases in p.labels.notes.cases.values() for case in cases
-        }
-        for path in dict.fromkeys(part.source.images for part in parts):
-            prefix = _prefix(path, root)
-            for file in self._folder_at(path).files if path in own_folders else ():
-                if prefix + file not in photos and file not in mentioned:
-                    self._notes.add("Photos left out because no label mentions them", file)
-        return Split(
-            name=f"{self._spec.name}_{name}",
-            classes=self._classes,
-            grades=self._spec.grades,
-            root=root,
-            samples=tuple(sorted(samples, key=lambda sample: sample.file_name)),
-            notes=self._notes.lines(),
-            unreadable=tuple(self._unreadable),
-        )
-
-    def _gather(self, parts: Sequence[Part], root: Path) -> dict[str, _Photo]:
-        """Return the photos by name. Each may be in one source of boxes and in one of grades."""
-        photos: dict[str, _Photo] = {}
-        claims: dict[tuple[str, bool], LabelledPhoto] = {}
-        for part in parts:
-            self._notes.extend(part.labels.notes)
-            folder, of_boxes = self._folder_at(part.source.images), not part.grades_photos
-            prefix = _prefix(folder.path, root)
-            for name, labelled, meanings in _located(part, folder):
-                if (photo := photos.get(file_name := prefix + name)) is None:
-                    path = folder.path / folder.files.get(name, name)
-                    photo = photos[file_name] = _Photo(path, name)
-                photo.entries.append(_Entry(labelled, meanings, of_boxes, part.has_boxes))
-                photo.is_sorted_by_grade |= part.source.format == "folders"
-                if not meanings and (labelled.incomplete or not of_boxes):
-                    continue
-                first = claims.setdefault((file_name, of_boxes), labelled)
-                if first is not labelled:
-                    raise OrdinalRCNNError(
-                        f"The photo {root / file_name} is labelled twice: as {first.name!r} in "
-                        f"{first.origin} and as {labelled.name!r} in {labelled.origin}. Keep one "
-                        "set of labels, or, for two photos of one name, keep each in its own "
-                        "folder."
-                    )
-        return photos
-
-    def _sample(self, file_name: str, photo: _Photo) -> Sample | None:
-        if not any(e.meanings or (e.of_boxes and not e.labelled.incomplete) for e in photo.entries):
+    def build(self, file_name: str, photo: JoinedPhoto) -> Sample | None:
+        """Return a photo's sample, or None. It is opened only if its labels give no size."""
+        if not any(entry.is_labelled for entry in photo.entries):
             self._notes.add("Photos left out because they have no label", file_name)
             return None
-        sizes = (entry.labelled.size for entry in photo.entries if entry.labelled.size)
+        sizes = [entry.labels.size for entry in photo.entries if entry.labels.size]
         try:
-            width, height = next(sizes, None) or photo_size(photo.path)
+            size = sizes[0] if sizes else photo_size(photo.path)
         except PhotoError:
-            self._unreadable.append(photo.path)
+            self.unreadable.append(photo.path)
             self._notes.add("Photos left out because they are missing or broken", file_name)
             return None
-        labels = self._labels(Sample(photo.path, file_name, width, height, file_name), photo)
-        if not (
-            labels.boxed or labels.regions or labels.class_grades or labels.stated_level > CLEAN
-        ):
+
+        sample = self._sample(file_name, photo, size)
+        has_labels = sample.regions or sample.class_grades or sample.stated_level > CLEAN
+        if not (has_labels or sample.boxed):
             self._notes.add("Photos left out because none of their labels was kept", file_name)
             return None
-        self._note_contradictions(labels)
-        return labels
-
-    def _labels(self, sample: Sample, photo: _Photo) -> Sample:
-        """Return the sample with its boxes and its labels on the whole photo."""
-        regions: list[Region] = []
-        class_grades: list[tuple[int, int]] = []
-        levels: set[int] = set()
-        ignored: list[Box] = []
-        searched = False  # somebody looked for boxes
-        unplaced = False  # a shape of unknown extent was lost
-        doubtful = False  # a label that was left out may mean dirt
-        for labelled, meanings, of_boxes, has_boxes in photo.entries:
-            searched |= of_boxes and not labelled.incomplete
-            unplaced |= labelled.incomplete and (has_boxes or bool(meanings))
-            ignored += [_in_pixels(box, labelled, sample) for box in labelled.ignored]
-            for shape, (name, grade) in zip(labelled.shapes, meanings, strict=True):
-                if fold(name) in self._ignored:
-                    self._notes.add(f"Labels of {name!r} left out by ignore_classes", labelled.name)
-                elif grade == NOTHING and shape.bbox:
-                    self._notes.add("Boxes left out because they mark a clean part", labelled.name)
-                elif grade == NOTHING:
-                    levels.add(CLEAN)
-                elif shape.bbox is None and self._has_boxes:
-                    if grade == UNGRADED:
-                        doubtful |= fold(name) in ("", DEFAULT_CLASS, *self._class_ids)
-                        self._notes.add("Labels on whole photos that give no grade", labelled.name)
-                    else:
-                        levels.add(grade + 1)
-                elif not name:
-                    doubtful = True
-                    ignored += [_in_pixels(shape.bbox, labelled, sample)] if shape.bbox else []
-                    kind = "Boxes" if shape.bbox else "Labels"
-                    self._notes.add(f"{kind} left out because they have no class", labelled.name)
-                elif shape.bbox is None:
-                    class_grades.append((self._class_id(name, labelled), grade))
-                    levels |= set() if grade == UNGRADED else {grade + 1}
-                else:
-                    regions.append(self._region(sample, labelled, shape, name, grade))
-        level = max(levels, default=UNGRADED)
-        doubtful |= unplaced or bool(ignored or class_grades)
-        if level == CLEAN and doubtful:
-            level = UNGRADED
-        if regions and unplaced:
-            reason = "Photos that cannot teach or judge the detector, as a shape was left out"
-            self._notes.add(reason, sample.file_name)
-        if len(levels) > 1 and self._has_boxes:
-            self._notes.add("Photos with several grades, which take the worst", sample.file_name)
-        is_clean = level == CLEAN or (level == UNGRADED and searched and not doubtful)
-        return replace(
-            sample,
-            regions=tuple(regions),
-            boxed=(bool(regions) or is_clean) and not unplaced,
-            ignored=tuple(ignored),
-            stated_level=level,
-            class_grades=tuple(class_grades),
-        )
-
-    def _note_contradictions(self, sample: Sample) -> None:
         if sample.stated_level == CLEAN and sample.regions:
             reason = "Photos graded clean that have boxes, and take their worst box's grade"
+            self._notes.add(reason, file_name)
         elif sample.is_contradictory:
-            reason = "Photos whose grade is not that of their worst box"
-        else:
-            return
-        self._notes.add(reason, sample.file_name)
+            self._notes.add("Photos whose grade is not that of their worst box", file_name)
+        return sample
 
-    def _with_vehicles(
-        self, samples: list[Sample], photos: Mapping[str, _Photo], root: Path
-    ) -> list[Sample]:
-        """Give each sample its vehicle and columns, from the manifest, the labels or its name."""
-        stated, named, columns = {}, {}, {}
-        for sample in samples:
-            key, photo = sample.file_name, photos[sample.file_name]
-            stated[key], columns[key] = self._described(photo, key)
-            named[key] = self._vehicle_of(photo.name, photo.is_sorted_by_grade)
-        found = assign_vehicles(
-            stated,
-            root=root,
-            manifest=self._manifest,
-            stated=stated,
-            recorded=named,
-            by_folder=False,
+    def _sample(self, file_name: str, photo: JoinedPhoto, size: tuple[int, int]) -> Sample:
+        regions: list[Region] = []
+        ignored: list[Box] = []
+        class_grades: list[tuple[int, int]] = []
+        levels: set[int] = set()
+        lost_label = False  # a label was left out that may mean dirt
+        for _, labels, annotations in photo.entries:
+            ignored += [_box_in_pixels(box, labels, size) for box in labels.ignored]
+            for annotation in annotations:
+                shape, name, grade = annotation
+                if fold(name) in self._ignored_classes:
+                    self._notes.add(f"Labels of {name!r} left out by ignore_classes", labels.name)
+                elif grade == MARKED_CLEAN and shape.bbox:
+                    self._notes.add("Boxes left out because they mark a clean part", labels.name)
+                elif grade == MARKED_CLEAN:
+                    levels.add(CLEAN)
+                elif shape.bbox and name:
+                    regions.append(self._region(annotation, labels, size))
+                elif shape.bbox:
+                    ignored.append(_box_in_pixels(shape.bbox, labels, size))
+                    self._notes.add("Boxes left out because they have no class", labels.name)
+                # The rest are labels on the whole photo.
+                elif self._has_boxes and grade != UNGRADED:
+                    levels.add(grade + 1)
+                elif self._has_boxes:
+                    lost_label |= fold(name) in ("", DEFAULT_CLASS, *self._class_ids)
+                    self._notes.add("Labels on whole photos that give no grade", labels.name)
+                elif name:
+                    class_grades.append((self._class_id(name, labels), grade))
+                    if grade != UNGRADED:
+                        levels.add(grade + 1)
+                else:
+                    lost_label = True
+                    self._notes.add("Labels left out because they have no class", labels.name)
+
+        # A shape of unknown extent was left out. A blank row in a table of grades is not one.
+        lost_shape = any(
+            labels.incomplete and (source.has_boxes or annotations)
+            for source, labels, annotations in photo.entries
         )
-        for key in stated if self._manifest else ():
-            if key not in found.rows:
-                self._notes.add("Photos that the manifest does not list", key)
-            elif not (found.rows[key].vehicle or stated[key] or named[key]):
-                self._notes.add("Photos to which the manifest gives no `vehicle`", key)
-        return [
-            replace(one, group=found.vehicles[key], columns=columns[key] | found.columns[key])
-            for one, key in zip(samples, stated, strict=True)
-        ]
+        if regions and lost_shape:
+            reason = "Photos that cannot teach or judge the detector, as a shape was left out"
+            self._notes.add(reason, file_name)
+        if len(levels) > 1 and self._has_boxes:
+            self._notes.add("Photos with several grades, which take the worst", file_name)
 
-    def _described(self, photo: _Photo, file_name: str) -> tuple[str, dict[str, str]]:
-        """Return the vehicle and the columns that the labels give."""
-        vehicles = []
-        columns: dict[str, str] = {}
-        for labelled, *_ in photo.entries:
-            vehicles += [self._spelt("", labelled.vehicle)] if labelled.vehicle else []
-            for column, cell in labelled.columns.items():
-                if not columns.get(column):
-                    columns[column] = self._spelt(column, cell)
-        if len(set(vehicles)) > 1:
-            self._notes.add("Photos with two vehicles, which take the first", file_name)
-        return next(iter(vehicles), ""), columns
+        may_be_dirty = lost_label or lost_shape or bool(ignored or class_grades)
+        level = max(levels, default=UNGRADED)
+        if level == CLEAN and may_be_dirty:
+            level = UNGRADED
+        all_listed = any(entry.lists_all_boxes for entry in photo.entries)
+        is_clean = level == CLEAN or (level == UNGRADED and all_listed and not may_be_dirty)
+        return Sample(
+            photo.path,
+            file_name,
+            *size,
+            group=file_name,
+            regions=tuple(regions),
+            boxed=(bool(regions) or is_clean) and not lost_shape,
+            stated_level=level,
+            class_grades=tuple(class_grades),
+            ignored=tuple(ignored),
+        )
 
-    def _spelt(self, column: str, cell: str) -> str:
-        """Return the first spelling of values that differ only in letter case."""
-        return self._spellings.setdefault((column, fold(cell)), cell)
-
-    def _region(
-        self, sample: Sample, labelled: LabelledPhoto, shape: Shape, name: str, grade: int
-    ) -> Region:
+    def _region(self, annotation: Annotation, labels: PhotoLabels, size: tuple[int, int]) -> Region:
+        shape, name, grade = annotation
         assert shape.bbox is not None
-        width, height, outline = sample.width, sample.height, shape.segmentation
-        x, y, w, h = _in_pixels(shape.bbox, labelled, sample)
-        if labelled.fractional and isinstance(outline, list):
-            outline = [
-                [n * side for n, side in zip(one, cycle((width, height)))] for one in outline
-            ]
-        if min(x + w, width) <= max(x, 0) or min(y + h, height) <= max(y, 0):
-            self._notes.add(
-                "Boxes with no area in the photo, which cannot be learnt", labelled.name
-            )
-        class_id = self._class_id(name, labelled)
-        return Region((x, y, w, h), class_id, grade, shape.crowd, outline)
+        x, y, w, h = box = _box_in_pixels(shape.bbox, labels, size)
+        if min(x + w, size[0]) <= max(x, 0) or min(y + h, size[1]) <= max(y, 0):
+            self._notes.add("Boxes with no area in the photo, which cannot be learnt", labels.name)
+        segmentation = _segmentation_in_pixels(shape.segmentation, labels, size)
+        return Region(box, self._class_id(name, labels), grade, shape.crowd, segmentation)
 
-    def _class_id(self, name: str, labelled: LabelledPhoto) -> int:
+    def _class_id(self, name: str, labels: PhotoLabels) -> int:
         if fold(name) not in self._class_ids:
             raise OrdinalRCNNError(
-                f"{labelled.origin}: {labelled.name} has the class {name!r:.60}, which the spec "
+                f"{labels.origin}: {labels.name} has the class {name!r:.60}, which the spec "
                 f"does not list. {suggest(name, self._classes)} Correct the label, or add it to "
                 "`classes` or `ignore_classes`."
             )
         return self._class_ids[fold(name)]
 
 
-def _in_pixels(box: Box, labelled: LabelledPhoto, sample: Sample) -> Box:
-    across, down = (sample.width, sample.height) if labelled.fractional else (1, 1)
-    return box[0] * across, box[1] * down, box[2] * across, box[3] * down
+def _box_in_pixels(box: Box, labels: PhotoLabels, size: tuple[int, int]) -> Box:
+    if not labels.normalized:
+        return box
+    return box[0] * size[0], box[1] * size[1], box[2] * size[0], box[3] * size[1]
 
 
-def _prefix(folder: Path, root: Path) -> str:
-    below = photo_name(folder.relative_to(root))
-    return f"{below}/" if below else ""
+def _segmentation_in_pixels(segmentation: Any, labels: PhotoLabels, size: tuple[int, int]) -> Any:
+    if not (labels.normalized and isinstance(segmentation, list)):
+        return segmentation
+    return [[n * side for n, side in zip(polygon, cycle(size))] for polygon in segmentation]
 
 
-def _located(part: Part, folder: PhotoFolder) -> list[tuple[str, LabelledPhoto, list[Meaning]]]:
-    """Return each photo with its name in the folder, joining a table's spellings of one name."""
-    located: list[tuple[str, LabelledPhoto, list[Meaning]]] = []
-    places: dict[tuple[Path, str, str], int] = {}
-    for photo, meanings in zip(part.labels.photos, part.meanings, strict=True):
-        name = folder.find(photo) or _below(photo.name)
-        if photo.in_rows:
-            spelt_folder = fold(photo.name.rpartition("/")[0])
-            place = places.setdefault((photo.origin, spelt_folder, name), len(located))
-            if place < len(located):
-                _, first, earlier = located[place]
-                incomplete = first.incomplete and photo.incomplete
-                joined = replace(first, shapes=first.shapes + photo.shapes, incomplete=incomplete)
-                located[place] = name, joined, earlier + meanings
-                continue
-        located.append((name, photo, meanings))
-    return located
+def read_subjects(
+    spec: Spec, folder_at: Callable[[Path], PhotoFolder]
+) -> dict[Path, list[PhotoLabels]]:
+    """Read the spec's `subject`: by photo, the vehicle's outlines in each export that has some."""
+    outlines = defaultdict(list)
+    for entry in spec.subject:
+        source, classes = spec.resolve(entry), set(map(fold, entry.classes))
+        if not source.annotations.exists():
+            raise OrdinalRCNNError(
+                f"{spec.name}: the outlines of `subject` are not at {source.annotations}. Paths "
+                f"are relative to `root`, which is {spec.root}."
+            )
+        found = False
+        for photo in read_source(source).photos:
+            shapes = [shape for shape in photo.shapes if shape.segmentation]
+            if classes:
+                shapes = [shape for shape in shapes if fold(shape.label or "") in classes]
+            if shapes and (file := folder_at(source.images).find_file(photo)):
+                outlines[file].append(replace(photo, shapes=shapes))
+                found = True
+        if not found:
+            raise OrdinalRCNNError(
+                f"{source.annotations} holds no polygon or mask of a photo in {source.images}. "
+                "Check `images` and `classes` under `subject`; a box is not an outline."
+            )
+    return outlines
 
 
-def _below(name: str) -> str:
-    """Return the place in the images folder of a photo that is not there."""
-    name = photo_name(name)
-    return name.rpartition("/")[2] if is_outside(name) or "/../" in name else name
+def with_subject(sample: Sample, outlines: Sequence[PhotoLabels]) -> Sample:
+    """Give a sample the union of its outlines. With none, its subject is unknown, not empty."""
+    if not outlines:
+        return sample
+    size, parts = (sample.width, sample.height), []
+    for labels in outlines:
+        if labels.size not in (None, size):
+            raise OrdinalRCNNError(
+                f"{labels.origin} outlines {labels.name} at a size of {labels.size}, but its "
+                f"labels say {size}. Export both from the same photos."
+            )
+        parts += [_segmentation_in_pixels(x.segmentation, labels, size) for x in labels.shapes]
+    return replace(sample, subject=union(parts, size))

@@ -1,16 +1,15 @@
-"""What is said about a split before it is used."""
+"""A split's table of label counts, and the check of its photos before it is used."""
 
-from collections import Counter
-from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tabulate import tabulate
 
+from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN, UNGRADED, level_names
 from ..structures.photos import PhotoError, photo_size
-from ..structures.records import Split
 from ..structures.wording import counted
 
 _FAULTS_SHOWN = 5
@@ -33,13 +32,13 @@ def has_own_levels(split: Split) -> bool:
 def count_table(split: Split) -> str:
     """Return a split's boxes by class and grade, its photos by level, and its notes beneath."""
     samples, levels = split.samples, split.level_counts()
-    groups = len({sample.group for sample in samples})
-    title = f"{split.name}: {counted(len(samples), 'photo')} in {counted(groups, 'group')}"
-    title += f", {levels[CLEAN]:,} clean"
-    if graded_only := sum(not (sample.boxed or sample.regions) for sample in samples):
-        with_boxes = sum(bool(sample.regions) for sample in samples)
-        title += f", {with_boxes:,} with boxes" if with_boxes else ""
-        title += f", {graded_only:,} labelled only as whole photos"
+    photos = counted(len(samples), "photo")
+    groups = counted(len({sample.group for sample in samples}), "group")
+    title = f"{split.name}: {photos} in {groups}, {levels[CLEAN]:,} clean"
+    if photo_level := sum(not (sample.boxed or sample.regions) for sample in samples):
+        if with_boxes := sum(bool(sample.regions) for sample in samples):
+            title += f", {with_boxes:,} with boxes"
+        title += f", {photo_level:,} labelled only as whole photos"
     if crowds := sum(region.crowd for sample in samples for region in sample.regions):
         title += f", {counted(crowds, 'crowd region')} not counted"
 
@@ -49,10 +48,10 @@ def count_table(split: Split) -> str:
         rows.append(["total", *counts.sum(0), counts.sum()])
     tables = [_table(["class", *split.grades], rows)] if counts.any() else []
     if has_own_levels(split):
-        tables.append(
-            _table(["level", *level_names(split.grades)], [["photos", *levels, len(samples)]])
-        )
-    return "\n".join([title, *(["\n\n".join(tables)] if tables else []), *split.notes])
+        header = ["level", *level_names(split.grades)]
+        tables.append(_table(header, [["photos", *levels, len(samples)]]))
+    lines = [title, "\n\n".join(tables), *split.notes]
+    return "\n".join(line for line in lines if line)
 
 
 def _table(header: list[str], rows: list[list[Any]]) -> str:
@@ -70,18 +69,19 @@ def require_photos(split: Split) -> None:
     Only headers are read; `dataset check` decodes the pixels.
     """
     faults = []
-    expected = [(path, None) for path in split.unreadable]
-    for path, size in expected + [(one.path, (one.width, one.height)) for one in split.samples]:
+    sizes: dict[Path, tuple[int, int] | None] = dict.fromkeys(split.unreadable)
+    sizes |= {sample.path: (sample.width, sample.height) for sample in split.samples}
+    for path, size in sizes.items():
         try:
             actual = photo_size(path)
         except PhotoError as error:
             faults.append(f"{path}: {error.reason}")
             continue
         if size and actual != size:
-            turned = " (it was labelled without its EXIF rotation)" if actual == size[::-1] else ""
+            hint = " (it was labelled without its EXIF rotation)" if actual == size[::-1] else ""
             faults.append(
                 f"{path}: it is {actual[0]}x{actual[1]} but its labels say "
-                f"{size[0]}x{size[1]}{turned}"
+                f"{size[0]}x{size[1]}{hint}"
             )
     if faults:
         lines = [f"{split.name}: {len(faults):,} of its photos cannot be used:"]
@@ -95,28 +95,3 @@ def require_photos(split: Split) -> None:
         advice = "Check `annotations` and `images` in the spec."
         lines = [f"{split.name} has no labelled photo. {advice}", *split.notes]
         raise OrdinalRCNNError("\n".join(lines))
-
-
-def box_sides(splits: Mapping[str, Split], num_grades: int) -> list[list[float]]:
-    """Return the side of each box of each grade, in percent of its photo's."""
-    sides: list[list[float]] = [[] for _ in range(num_grades)]
-    for sample in (sample for split in splits.values() for sample in split.samples):
-        for region in sample.regions:
-            if region.grade >= 0 and not region.crowd and min(region.bbox[2:]) > 0:
-                share = region.bbox[2] * region.bbox[3] / (sample.width * sample.height)
-                sides[region.grade].append(100 * share**0.5)
-    return sides
-
-
-def column_counts(splits: Mapping[str, Split]) -> dict[str, dict[str, list[int]]]:
-    """Count photos by split for each value of the manifest's columns that have few values."""
-    counts: dict[str, dict[str, Counter[str]]] = {}
-    for name, split in splits.items():
-        for sample in split.samples:
-            for column, value in sample.columns.items():
-                counts.setdefault(column, {}).setdefault(value, Counter())[name] += 1
-    return {
-        column: {value: [values[value][name] for name in splits] for value in sorted(values)}
-        for column, values in counts.items()
-        if len(values) <= _FEW_VALUES
-    }

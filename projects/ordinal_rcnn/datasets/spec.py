@@ -1,6 +1,7 @@
 """The dataset spec: one YAML file that says where the labels are and what they mean."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -21,6 +22,7 @@ from ..structures.storage import PathLike, read_yaml
 from ..structures.tables import fold, tidy
 
 FORMAT_VERSION = 1
+SPEC_NAME = "dataset.yaml"
 DEFAULT_ENCODING = "utf-8-sig"
 
 Format = Literal["coco", "yolo", "voc", "cvat", "label_studio", "labelme", "csv", "folders"]
@@ -40,7 +42,7 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _pattern(text: str) -> str:
+def _check_pattern(text: str) -> str:
     try:
         re.compile(text)
     except re.error as error:
@@ -48,7 +50,7 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _encoding(name: str) -> str:
+def _check_encoding(name: str) -> str:
     try:
         " ".encode(name)
     except LookupError:
@@ -56,27 +58,34 @@ def _encoding(name: str) -> str:
     return DEFAULT_ENCODING if fold(name) in ("utf-8", "utf8") else name
 
 
-def _path(value: Any) -> Any:
+def _as_path(value: Any) -> Any:
     return Path(value.strip().replace("\\", "/")).expanduser() if isinstance(value, str) else value
+
+
+def without_nulls(entries: dict[str, Any]) -> dict[str, Any]:
+    """Drop the keys that YAML leaves empty. `read_yaml` gives their values as text."""
+    return {key: value for key, value in entries.items() if value not in ("", "null", "~")}
 
 
 Name = Annotated[str, AfterValidator(tidy), Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
 Patterns = Annotated[
-    tuple[Annotated[str, AfterValidator(_pattern)], ...], BeforeValidator(_as_list)
+    tuple[Annotated[str, AfterValidator(_check_pattern)], ...], BeforeValidator(_as_list)
 ]
-Encoding = Annotated[str, AfterValidator(_encoding)]
-SpecPath = Annotated[Path, BeforeValidator(_path)]
+Encoding = Annotated[str, AfterValidator(_check_encoding)]
+SpecPath = Annotated[Path, BeforeValidator(_as_path)]
 SpecFormat = Annotated[Format, BeforeValidator(lambda v: fold(v) if isinstance(v, str) else v)]
 Identifier = Annotated[Name, Field(pattern=r"^\w[\w. -]*$")]
 
 
 class _Section(BaseModel):
+    """A mapping in the spec. An unknown key is refused, with the nearest known one."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, entries: Any) -> Any:
+    def _check_keys(cls, entries: Any) -> Any:
         if isinstance(entries, cls):
             return entries
         if not isinstance(entries, dict):
@@ -84,7 +93,7 @@ class _Section(BaseModel):
         for key in entries:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(key, cls.model_fields)}")
-        return {key: value for key, value in entries.items() if value not in ("", "null", "~")}
+        return without_nulls(entries)
 
 
 class GradeFrom(_Section):
@@ -94,7 +103,7 @@ class GradeFrom(_Section):
     class_name: Name | None = None
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _check(self) -> Self:
         if self.attribute and self.class_name:
             raise ValueError("give either attribute or class_name, not both")
         template = self.class_name or "{grade}"
@@ -138,7 +147,7 @@ class Source:
     annotations: Path
     images: Path
     root: Path
-    grade_from: GradeFrom
+    grade_from: GradeFrom = field(default_factory=GradeFrom)
     encoding: str = DEFAULT_ENCODING
     columns: dict[str, str] = field(default_factory=dict)
     subset: str | None = None
@@ -148,7 +157,7 @@ class Source:
 
 
 class Spec(_Section):
-    """A dataset's spec; docs/datasets.md describes each key."""
+    """A dataset's spec. The manual's page on datasets describes each key."""
 
     name: Identifier
     format: SpecFormat
@@ -174,7 +183,7 @@ class Spec(_Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _confirmed(cls, entries: Any) -> Any:
+    def _refuse_draft(cls, entries: Any) -> Any:
         if isinstance(entries, dict) and "draft" in entries:
             raise ValueError(
                 "the order of the grades is not confirmed. Put `grades` lowest first, and then "
@@ -184,30 +193,23 @@ class Spec(_Section):
 
     @field_validator("format_version")
     @classmethod
-    def _readable(cls, version: int) -> int:
+    def _check_version(cls, version: int) -> int:
         if version > FORMAT_VERSION:
             raise ValueError("written for a newer Ordinal R-CNN; upgrade it")
         return version
 
     @field_validator("grades")
     @classmethod
-    def _scale(cls, grades: tuple[str, ...]) -> tuple[str, ...]:
+    def _check_grades(cls, grades: tuple[str, ...]) -> tuple[str, ...]:
         if len(grades) < 2:
             raise ValueError("list two or more, lowest first, as in [light, moderate, heavy]")
         return grades
 
     @model_validator(mode="after")
-    def _unambiguous(self) -> Self:
+    def _check(self) -> Self:
         values = [*self.grades, *self.clean, *self.aliases, *self.ungraded]
-        for names, key, where in (
-            (values, value_key, "grades, clean, aliases and ungraded"),
-            ([*self.classes, *self.ignore_classes], fold, "classes and ignore_classes"),
-        ):
-            seen = set()
-            for name in names:
-                if key(name) in seen:
-                    raise ValueError(f"{name!r} stands twice in {where}; keep one")
-                seen.add(key(name))
+        _refuse_repeats(values, value_key, "grades, clean, aliases and ungraded")
+        _refuse_repeats([*self.classes, *self.ignore_classes], fold, "classes and ignore_classes")
         if self.clean and CLEAN_NAME in map(value_key, self.grades):
             raise ValueError(f"{CLEAN_NAME!r} names the level below the grades; move it to `clean`")
         levels = list(dict.fromkeys([*self.grades, *self.clean, CLEAN_NAME]))
@@ -232,38 +234,48 @@ class Spec(_Section):
         """Fill in a source's defaults, and make its paths absolute."""
         format_ = source.format or self.format
         annotations = (self.root / (source.annotations or source.images or "")).resolve()
-        if source.images:
-            images = (self.root / source.images).resolve()
-        elif format_ == "yolo" and (beside := _yolo_images(annotations)):
-            images = beside
-        else:
-            images = annotations if annotations.is_dir() else annotations.parent
-        grade_from = source.grade_from or self.grade_from
-        if grade_from is None or (format_ == "folders" and grade_from.attribute):
-            named = format_ == "folders"
-            grade_from = GradeFrom(class_name="{grade}") if named else GradeFrom(attribute="grade")
-        encoding = source.encoding or self.encoding
+        grade_from = source.grade_from or self.grade_from or GradeFrom(attribute="grade")
+        if format_ == "folders" and grade_from.attribute:  # a folder has only its name
+            grade_from = GradeFrom(class_name="{grade}")
         return Source(
-            format_,
-            annotations,
-            images,
-            self.root,
-            grade_from,
-            encoding,
-            dict(self.columns.items()),
-            source.subset,
-            source.only and (self.root / source.only).resolve(),
-            source.names and (self.root / source.names).resolve(),
-            source.background,
+            format=format_,
+            annotations=annotations,
+            images=self._absolute(source.images) or _default_images(annotations, format_),
+            root=self.root,
+            grade_from=grade_from,
+            encoding=source.encoding or self.encoding,
+            columns=dict(self.columns.items()),
+            subset=source.subset,
+            only=self._absolute(source.only),
+            names=self._absolute(source.names),
+            background=source.background,
         )
 
+    def _absolute(self, path: Path | None) -> Path | None:
+        return (self.root / path).resolve() if path else None
 
-def _yolo_images(labels: Path) -> Path | None:
-    """Return `labels` with its last folder `labels` turned into `images`, as Ultralytics does."""
-    for folder in (labels, *labels.parents):
-        if folder.name == "labels":
-            images = folder.with_name("images") / labels.relative_to(folder)
-            return images if folder == labels or images.is_dir() else None
+
+def _refuse_repeats(names: list[str], key: Callable[[str], str], where: str) -> None:
+    seen = set()
+    for name in names:
+        if key(name) in seen:
+            raise ValueError(f"{name!r} stands twice in {where}; keep one")
+        seen.add(key(name))
+
+
+def _default_images(annotations: Path, format_: str) -> Path:
+    if format_ == "yolo":
+        images = swap_last_folder(annotations, "labels", "images")
+        if images and (annotations.name == "labels" or images.is_dir()):
+            return images
+    return annotations if annotations.is_dir() else annotations.parent
+
+
+def swap_last_folder(path: Path, old: str, new: str) -> Path | None:
+    """Rename a path's last folder `old`, as Ultralytics does to get from `images` to `labels`."""
+    for folder in (path, *path.parents):
+        if folder.name == old:
+            return folder.with_name(new) / path.relative_to(folder)
     return None
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.folders import list_folder
 from ..structures.names import is_outside, photo_name
 from ..structures.photos import PHOTO_SUFFIXES, locate_photo, looks_like_photo
 from ..structures.predictions import PassedOver
-from ..structures.records import Split
 from ..structures.storage import PathLike, as_path, is_remote, reaching
 from ..structures.vehicles import (
     Manifest,

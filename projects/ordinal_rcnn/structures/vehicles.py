@@ -145,10 +145,6 @@ class VehicleAssignment:
     """The manifest's rows that match none of the photos, each with its `vehicle` filled in."""
     warnings: list[str]
 
-    @property
-    def notes(self) -> list[str]:  # MOVED
-        return self.warnings
-
 
 def assign_vehicles(
     names: Collection[str],
@@ -160,7 +156,6 @@ def assign_vehicles(
     recorded: Mapping[str, str | None] | None = None,
     columns: Mapping[str, Mapping[str, str]] | None = None,
     by_folder: bool = True,
-    nested: Collection[str] = (),  # MOVED
 ) -> VehicleAssignment:
     """Give every photo its vehicle and columns, by the rules at the top of this module.
 
@@ -190,7 +185,7 @@ def assign_vehicles(
     for name, row in rows.items():
         merged[name].update(row.columns)
     result = VehicleAssignment(vehicles, merged, rows, absent, [])
-    return replace(result, warnings=rules.warnings(result, manifest is not None, nested))
+    return replace(result, warnings=rules.warnings(result, manifest is not None))
 
 
 def assign_prediction_vehicles(
@@ -287,9 +282,7 @@ class _Rules:
                     return folder
         return vehicle_of(name, by_folder=self._by_folder)
 
-    def warnings(
-        self, found: VehicleAssignment, has_manifest: bool, nested: Collection[str]
-    ) -> list[str]:
+    def warnings(self, found: VehicleAssignment, has_manifest: bool) -> list[str]:
         """Warn of photos that the manifest or the patterns missed, and of doubtful top folders."""
         unlisted, blank, unmatched = [], [], []
         with_photos, with_subfolders = set(), set()
@@ -304,7 +297,7 @@ class _Rules:
                 unmatched.append(name)
             if self._by_folder and "/" in name and not self._of_pattern_or_record(name):
                 top, second, *deeper = name.split("/")
-                is_rental = second == found.columns[name].get("rental") or name in nested
+                is_rental = second == found.columns[name].get("rental")
                 if not deeper:
                     with_photos.add(top)
                 elif vehicle == top and not is_rental:

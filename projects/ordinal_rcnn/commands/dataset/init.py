@@ -1,145 +1,124 @@
-"""Recognise an export, and write a spec for it."""
+"""`dataset init`: recognise an export, and write a spec for it."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from pathlib import Path
+from typing import Annotated
 
 import yaml
 from pydantic import TypeAdapter
 
-from ...datasets import Dataset
-from ...datasets.draft.discovery import find_export
-from ...datasets.draft.grading import Reading, read_grades
-from ...datasets.draft.photo_places import photo_folders, unlabelled_folders
-from ...datasets.draft.spec_text import relative, spec_text
-from ...datasets.draft.stated_splits import Divider, Portion
-from ...datasets.loading import SPEC_NAME
-from ...datasets.photo_folder import PhotoFolder
-from ...datasets.readers.yolo_config import YAML_SUFFIXES, dataset_folder
-from ...datasets.spec import DEFAULT_ENCODING, Encoding, parse_spec
+from ...datasets import Dataset, count_table
+from ...datasets.draft import Draft, Scale, draft_spec
+from ...datasets.spec import SPEC_NAME, Encoding, Format, parse_spec
+from ...structures.annotations import Split
 from ...structures.errors import OrdinalRCNNError, first_few, validating
-from ...structures.records import Split
-from ...structures.storage import write_text
-from ...structures.wording import counted
-
-_FAULTS_SHOWN = 5
+from ...structures.outputs import require_new
+from ...structures.storage import PathLike, write_text
+from ..arguments import WORDS, Words, as_list, local_path
 
 
 @dataclass(frozen=True)
-class DraftedSpec:
-    """A spec that was written, and what the user should know of how it was arrived at."""
+class InitResult:
+    """The spec that was written at `path`, and what was found in the export."""
 
     path: Path
     findings: tuple[str, ...]
     splits: tuple[Split, ...]
     """Empty for a draft, which does not load until the user has confirmed its grades."""
 
+    def __str__(self) -> str:
+        check = f"ordinal-rcnn dataset check {shlex.quote(str(self.path))}"
+        if self.splits:
+            next_step = f"Wrote {self.path}. Next: {check}"
+        else:
+            next_step = (
+                f"Wrote the draft {self.path}. Only you know the order of the grades:\n"
+                "  1. Open it, put `grades` lowest first, and delete the line `draft: true`.\n"
+                f"  2. Run: {check}"
+            )
+        return "\n\n".join(["\n".join(self.findings), *map(count_table, self.splits), next_step])
 
-def init_dataset(
-    path: Path,
-    output: Path | None = None,
+
+def init(
+    path: PathLike,
+    /,
     *,
-    grades: Sequence[str] = (),
-    clean: Sequence[str] = (),
-    aliases: Mapping[str, str] | None = None,
+    output: PathLike | None = None,
+    grades: Words = (),
+    clean: Words = (),
+    aliases: Annotated[Sequence[str] | Mapping[str, str], WORDS] = (),
     grade_from: str | None = None,
-    format_: str | None = None,
-    images: Path | None = None,
-    encoding: str = DEFAULT_ENCODING,
-) -> DraftedSpec:
-    """Write the spec of an export. Without `grades` it is a draft.
+    format: Format | None = None,
+    images: PathLike | None = None,
+    encoding: str = "utf-8",
+) -> InitResult:
+    """Recognise an export of labels, and write a dataset spec for it.
+
+    It finds the format, the splits, the photos and where the grades are, and prints what it chose
+    and what it passed over. The order of the grades is never guessed: without `--grades` the spec
+    is a draft, which no command accepts until you order them and delete its line `draft`.
 
     Args:
-        path: the export's folder, its one label file, or Ultralytics' YAML.
-        output: the spec, which gives its `name`; by default `dataset.yaml` in that folder.
-        grades: the user's own order, lowest first.
-        clean, aliases: as in the spec.
-        grade_from: an attribute's name, or a template of class names that holds `{grade}`.
-        format_, images: what to use instead of searching.
-        encoding: that of the label files.
+        path: An unpacked export's folder, its one label file, or Ultralytics' YAML.
+        output: The spec to write, which must not exist; by default dataset.yaml in the export's
+            folder. The dataset is named after it, or else after that folder.
+        grades: The grades, lowest first.
+        clean: Values that mean nothing to find. Words such as `clean` and `no dirt` are found
+            without it.
+        aliases: VALUE=GRADE for each value of another scale, as in `1=clean 2=light`.
+        grade_from: The attribute that holds the grade, or a pattern of class names such as
+            `'{grade}-{class}'`.
+        format: The labels to take, if the folder holds several formats.
+        images: The photos' folder, if it is elsewhere.
+        encoding: The label files' text encoding, such as cp949.
     """
-    for given in filter(None, (path, images)):
-        if not given.exists():
+    export = local_path("PATH", path)
+    photos = local_path("--images", images) if images else None
+    for given in (export, photos):
+        if given and not given.exists():
             raise OrdinalRCNNError(f"{given} does not exist. Check the path.")
-    output = output or (path if path.is_dir() else path.parent) / SPEC_NAME
-    if output.exists():
-        raise OrdinalRCNNError(f"{output} exists already. Delete it, or choose another --output.")
+    folder = export if export.is_dir() else export.parent
+    spec = local_path("--output", output) if output else folder / SPEC_NAME
+    require_new(spec)
     with validating("--encoding"):
         encoding = TypeAdapter(Encoding).validate_python(encoding)
-    path, names = path.resolve(), None
-    if path.is_file() and path.suffix.lower() in YAML_SUFFIXES:
-        path, names, format_ = dataset_folder(path), path, "yolo"
 
-    export = find_export(path, format_, grade_from, encoding)
-    folders = [PhotoFolder(images.resolve())] if images else photo_folders(export.root)
-    divider = Divider(export, folders, encoding, names)
-    labels = divider.portions(export.format, export.labels)
-    tables = divider.portions("csv", export.grade_tables)
-    reading = read_grades(labels, tables, grade_from, grades, clean, aliases or {})
-    portions, scale = reading.portions, reading.scale
-    used = {portion.source.images for portion in portions}
-    # Beside a label file that the user named, other photos may have labels that were not read.
-    spare = unlabelled_folders(folders, used, export.root) if path.is_dir() and not format_ else []
-    text = spec_text(output, export, portions, scale, reading.classes, [one.path for one in spare])
-    splits = _load(text, output, reading) if grades else ()
-    write_text(output, text)
-    findings = [
-        f"Format: {export.format}" + (", with tables of whole photos' grades" if tables else ""),
-        *(_describe(portion) for portion in portions),
-        *divider.findings,
-        *_split_warnings(portions),
-        *(
-            f"unlabelled: {counted(len(one.files), 'photo')} in {relative(one.path, export.root)}"
-            for one in spare
-        ),
-        *(f"Passed over: {reason}" for reason in export.passed_over[:_FAULTS_SHOWN]),
-        *reading.findings,
-    ]
-    return DraftedSpec(output, tuple(findings), splits)
-
-
-def _describe(portion: Portion) -> str:
-    source, count = portion.source, len(portion.labels.photos)
-    chosen = [f"subset {source.subset}"] if source.subset else []
-    chosen += [f"by {relative(source.only, source.root)}"] if source.only else []
-    return (
-        f"{portion.split}: {counted(count, 'photo')} in {relative(source.annotations, source.root)}"
-        + (f" ({', '.join(chosen)})" if chosen else "")
-        + f", {len(portion.files):,} of them found in {relative(source.images, source.root)}"
-        + ("" if count == len(portion.files) else "; correct `images` in the spec")
+    scale = Scale(as_list(grades), as_list(clean), _parse_aliases(aliases))
+    draft = draft_spec(
+        export, spec, scale, grade_from=grade_from, format_=format, images=photos, encoding=encoding
     )
-
-
-def _split_warnings(portions: Sequence[Portion]) -> list[str]:
-    files: dict[str, set[Path]] = defaultdict(set)
-    for portion in portions:
-        files[portion.split] |= portion.files
-    warnings = [
-        f"Warning: {len(shared):,} photos are in both {one} and {other}. Keep each in one split, "
-        "as by a `split` column, or divide them again with `dataset split`."
-        for one, other in combinations(files, 2)
-        if (shared := files[one] & files[other])
-    ]
-    if "train" not in files:
-        warnings.append("Warning: no split is named train. Rename the one to train on.")
-    return warnings
-
-
-def _load(text: str, output: Path, reading: Reading) -> tuple[Split, ...]:
     try:
-        if unmapped := reading.scale.unmapped:
-            guesses = (f"{value}={reading.scale.aliases[value]}" for value in unmapped[:12])
-            raise OrdinalRCNNError(
-                f"--grades lacks {first_few(list(map(repr, unmapped)), 12)}, which the labels "
-                "have. Give every grade, with spaces between them, or say what grade each of "
-                f"these stands for, or `clean`: --aliases {shlex.join(guesses)}"
-            )
-        dataset = Dataset(parse_spec(yaml.load(text, Loader=yaml.BaseLoader), output), output)
-        return tuple(map(dataset.split, dataset.split_names))
+        splits = _read_splits(draft, spec) if grades else ()
     except OrdinalRCNNError as error:
         raise OrdinalRCNNError(
-            f"{error}\n{output} was not written. Leave out --grades to get a draft to edit."
+            f"{error}\n{spec} was not written. Leave out --grades to get a draft to edit."
         ) from None
+    write_text(spec, draft.text)
+    return InitResult(spec, draft.findings, splits)
+
+
+def _parse_aliases(aliases: Sequence[str] | Mapping[str, str]) -> Mapping[str, str]:
+    if isinstance(aliases, Mapping):
+        return aliases
+    parsed = {}
+    for text in as_list(aliases):
+        value, _, grade = text.rpartition("=")
+        if not (value and grade):
+            raise OrdinalRCNNError(f"--aliases {text!r} is not VALUE=GRADE, as in 2=light.")
+        parsed[value] = grade
+    return parsed
+
+
+def _read_splits(draft: Draft, path: Path) -> tuple[Split, ...]:
+    """Read the dataset as the spec describes it, so that only a spec that loads is written."""
+    if unmapped := draft.scale.unmapped:
+        guesses = (f"{value}={draft.scale.aliases[value]}" for value in unmapped[:12])
+        raise OrdinalRCNNError(
+            f"--grades lacks {first_few(list(map(repr, unmapped)), 12)}, which the labels have. "
+            "Give every grade, with spaces between them, or say what grade each of these stands "
+            f"for, or `clean`: --aliases {shlex.join(guesses)}"
+        )
+    dataset = Dataset(parse_spec(yaml.load(draft.text, Loader=yaml.BaseLoader), path), path)
+    return tuple(map(dataset.split, dataset.split_names))

@@ -1,8 +1,9 @@
-"""Finding the label files in a folder, and telling their formats."""
+"""Searching an export's folder for its label files, their format, and its folders of photos."""
 
 import os
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,19 +12,23 @@ from ...structures.folders import files_below, list_folder
 from ...structures.photos import PHOTO_SUFFIXES
 from ...structures.storage import read_json, read_text
 from ...structures.tables import read_table
+from ..photo_folder import PhotoFolder, are_nested
 from ..readers import read_source
 from ..readers.coco import is_for_another_task
+from ..readers.files import NAME_COLUMNS, read_xml
 from ..readers.subsets import split_folder, split_in
-from ..readers.table_columns import NAME_COLUMNS
-from ..readers.xml_file import read_xml
 from ..readers.yolo import NOT_LABELS
-from ..spec import GradeFrom, Source
-from .grade_places import gives_grades
+from ..spec import Source
+from .grade_fields import has_grades
 
-_FILE_PER_PHOTO = ("yolo", "voc", "labelme", "label_studio storage")
+_STORAGE = "label_studio storage"
+_FILE_PER_PHOTO = ("yolo", "voc", "labelme", _STORAGE)
 _FILES_TRIED_PER_FOLDER = 20
-_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv")
-_PACKED = (".zip", ".gz", ".tgz", ".xlsx", ".xls")
+_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv", ".zip", ".gz", ".tgz", ".xlsx", ".xls")
+_NOT_PHOTOS = re.compile(
+    r"mask|segment|annot|(?<!un)label|^gt|truth|visual|^viz|^vis$|preview|thumb|crop|output|runs"
+    r"|predict"
+)
 
 
 @dataclass
@@ -38,14 +43,16 @@ class Export:
     """Tables that grade whole photos, beside those labels."""
     manifest: Path | None = None
     split_table: Path | None = None
+    """A table with a column that gives each photo's split."""
     passed_over: list[str] = field(default_factory=list)
+    """Why each file that might have held labels was not used."""
 
 
 def find_export(path: Path, wanted: str | None, grade_from: str | None, encoding: str) -> Export:
-    """Find the labels in a folder, or take one label file."""
+    """Find the labels in a folder, or take one label file. `wanted` is `--format`."""
     export = Export(path if path.is_dir() else path.parent)
-    found, faults = _classify(path, encoding)
-    tables = _sort_tables(found.pop("csv", []), export, grade_from, encoding, faults)
+    found = _labels_by_format(path, export, encoding)
+    tables = _classify_tables(found.pop("csv", []), export, grade_from, encoding)
     if tables["boxes"]:
         found["csv"] = tables["boxes"]
     if wanted is None and len(found) > 1:
@@ -61,51 +68,50 @@ def find_export(path: Path, wanted: str | None, grade_from: str | None, encoding
         export.labels, export.grade_tables = found[export.format], tables["grades"]
     elif wanted in (None, "csv") and (tables["grades"] or tables["unknown"]):
         export.format, export.labels = "csv", tables["grades"] or tables["unknown"]
-    elif wanted == "folders" or not (wanted or faults):
+    elif wanted == "folders" or not (wanted or export.passed_over):
         export.format, export.labels = "folders", _grade_folders(path)
+    if not export.labels and export.passed_over:
+        raise OrdinalRCNNError(export.passed_over[0])
     if not export.labels:
         raise OrdinalRCNNError(
-            faults[0]
-            if faults
-            else f"{path} holds no {wanted or 'known'} labels. Name the folder of an unpacked "
-            "export: COCO, YOLO, VOC, CVAT XML, Label Studio JSON, LabelMe, a CSV with a "
-            "file_name column, or a folder of photos for each grade."
+            f"{path} holds no {wanted or 'known'} labels. Name the folder of an unpacked export: "
+            "COCO, YOLO, VOC, CVAT XML, Label Studio JSON, LabelMe, a CSV with a file_name "
+            "column, or a folder of photos for each grade."
         )
-    unused = [table.name for table in tables["unknown"] if table not in export.labels]
-    export.passed_over = faults + [
-        f"{name} has no column that looks like grades." for name in unused
-    ]
+    for table in tables["unknown"]:
+        if table not in export.labels:
+            export.passed_over.append(f"{table.name} has no column that looks like grades.")
     return export
 
 
-def _classify(path: Path, encoding: str) -> tuple[dict[str, list[Path]], list[str]]:
-    """Return the label files or folders of each format, and why any file could not be read."""
+def _labels_by_format(path: Path, export: Export, encoding: str) -> dict[str, list[Path]]:
+    """Return the label files of each format, or their folders where there is one for each photo."""
+    files = [path]
+    if path.is_dir():
+        files = [path / entry.name for entry in list_folder(path) if not entry.skipped]
     by_folder = defaultdict(list)
-    for name in (
-        [one.name for one in list_folder(path) if not one.skipped] if path.is_dir() else [""]
-    ):
-        file = path / name
-        if file.suffix.lower() in (*_SUFFIXES, *_PACKED) or file.name.isdecimal():
+    for file in files:
+        if file.suffix.lower() in _SUFFIXES or file.name.isdecimal():
             by_folder[file.parent, file.suffix.lower()].append(file)
-    found, faults = defaultdict(list), []
+    found = defaultdict(list)
     for (folder, suffix), files in by_folder.items():
-        if suffix == ".txt":  # clean photos' empty files tell nothing
+        if suffix == ".txt":  # try clean photos' empty files last, as they tell nothing
             files.sort(key=lambda file: not (file.is_file() and file.stat().st_size))
         for file in files[:_FILES_TRIED_PER_FOLDER]:
             try:
                 format_ = _format_of(file, encoding)
             except OrdinalRCNNError as error:
-                faults.append(str(error))
+                export.passed_over.append(str(error))
                 continue
-            if format_ and (format_ in _FILE_PER_PHOTO or len(files) > _FILES_TRIED_PER_FOLDER):
-                found[format_.partition(" ")[0]].append(folder)
+            if format_ is None:
+                continue
+            if format_ in _FILE_PER_PHOTO or len(files) > _FILES_TRIED_PER_FOLDER:
+                found["label_studio" if format_ == _STORAGE else format_].append(folder)
                 break
-            if format_:
-                found[format_].append(file)
-    root = path if path.is_dir() else path.parent
+            found[format_].append(file)
     for format_ in found.keys() & _FILE_PER_PHOTO:
-        found[format_] = _top_folders(found[format_], root)
-    return found, faults
+        found[format_] = _top_folders(found[format_], export.root)
+    return found
 
 
 def _top_folders(folders: list[Path], root: Path) -> list[Path]:
@@ -114,7 +120,7 @@ def _top_folders(folders: list[Path], root: Path) -> list[Path]:
     for folder in folders:
         below = f"/{folder.relative_to(root).as_posix()}/"
         top = re.match(r".*/(labels|annotations)/", below, re.IGNORECASE)
-        joined[split_in(below), top and top[0]].append(folder)
+        joined[split_in(below), top[0] if top else None].append(folder)
     return [Path(os.path.commonpath(members)) for members in joined.values()]
 
 
@@ -128,7 +134,7 @@ def _format_of(file: Path, encoding: str) -> str | None:
                 case {"data": _, "annotations": _} | {"data": _, "completions": _}:
                     return "label_studio"
                 case {"task": {"data": _}, "result": _}:
-                    return "label_studio storage"
+                    return _STORAGE
                 case {"shapes": _}:
                     return "labelme"
         case ".xml":
@@ -139,29 +145,29 @@ def _format_of(file: Path, encoding: str) -> str | None:
         case ".csv" | ".tsv":
             read_table(file, [NAME_COLUMNS], encoding)
             return "csv"
-        case suffix if suffix in _PACKED:
-            fix = "Save its sheet as CSV" if ".xls" in suffix else "Unpack it"
-            kind = "an Excel workbook" if ".xls" in suffix else f"a {suffix[1:]} archive"
-            raise OrdinalRCNNError(f"{file} is {kind}. {fix}.")
+        case ".xls" | ".xlsx":
+            raise OrdinalRCNNError(f"{file} is an Excel workbook. Save its sheet as CSV.")
+        case ".zip" | ".gz" | ".tgz" as suffix:
+            raise OrdinalRCNNError(f"{file} is a {suffix[1:]} archive. Unpack it.")
     return None
 
 
-def _sort_tables(
-    paths: list[Path], export: Export, grade_from: str | None, encoding: str, faults: list[str]
+def _classify_tables(
+    paths: list[Path], export: Export, grade_from: str | None, encoding: str
 ) -> dict[str, list[Path]]:
-    """Return the tables of boxes, of grades and of unknown use. The others go into `export`."""
+    """Sort tables into "boxes", "grades" and "unknown", and note any manifest or split table."""
     tables = defaultdict(list)
     for path in paths:
         try:
-            labels = read_source(Source("csv", path, path, export.root, GradeFrom(), encoding))
+            labels = read_source(Source("csv", path, path, export.root, encoding=encoding))
         except OrdinalRCNNError as error:
-            faults.insert(0, str(error))
+            export.passed_over.insert(0, str(error))
             continue
         has_vehicles = any(photo.vehicle for photo in labels.photos)
         has_splits = any(split_in(photo.subset) for photo in labels.photos)
         if labels.has_boxes:
             tables["boxes"].append(path)
-        elif gives_grades([shape for one in labels.photos for shape in one.shapes], grade_from):
+        elif has_grades(labels.shapes(), grade_from):
             tables["grades"].append(path)
         elif has_vehicles and not export.manifest:
             export.manifest = path
@@ -179,3 +185,34 @@ def _grade_folders(path: Path) -> list[Path]:
     if len(tops) == 1 and not splits:
         return _grade_folders(path / tops[0])
     return splits or ([path] if tops else [])
+
+
+def photo_folders(root: Path) -> list[PhotoFolder]:
+    """Return the folders that may hold an export's photos, those with the most photos first."""
+    names = files_below(root, PHOTO_SUFFIXES)
+    folders = {root / parent for name in names for parent in Path(name).parents}
+    if not folders:
+        folders = {root.parent / name for name in ("images", "photos", "JPEGImages")}
+    return sorted(map(PhotoFolder, sorted(folders)), key=lambda folder: -len(folder.files))
+
+
+def unlabelled_folders(
+    folders: list[PhotoFolder], used: Collection[Path], root: Path
+) -> list[PhotoFolder]:
+    """Return the top folders of photos that no source uses.
+
+    Those named like a held-out split, which must not be trained on, or like masks or drawings are
+    not among them.
+    """
+    unlabelled: list[PhotoFolder] = []
+    for folder in sorted(folders, key=lambda folder: folder.path):
+        if not folder.files or root not in folder.path.parents:
+            continue
+        if any(are_nested(folder.path, path) for path in (*used, *(x.path for x in unlabelled))):
+            continue
+        names = set(folder.path.relative_to(root).parts)
+        names.update(part for name in folder.files for part in name.split("/")[:-1])
+        is_held_out = any(split_in(name) in ("val", "test") for name in names)
+        if not (is_held_out or any(_NOT_PHOTOS.search(name.lower()) for name in names)):
+            unlabelled.append(folder)
+    return unlabelled

@@ -1,114 +1,260 @@
-"""Sorting the values that labels hold into grades, clean values and the steps of a staff scale."""
+"""Choosing each source's `grade_from`, and drafting the spec's `grades`, `clean` and `aliases`.
+
+The order of the grades is only ever proposed. The user gives or confirms it.
+"""
 
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from ...structures.errors import OrdinalRCNNError, first_few
 from ...structures.grades import CLEAN_NAME
 from ...structures.tables import fold
-from ..interpret import BLANK_VALUES
-from ..raw import Shape
-from ..spec import value_key
-from .grade_places import Place, read_place
+from ..labels import BLANK_VALUES, Shape
+from ..photo_folder import PhotoFolder
+from ..spec import GradeFrom, value_key
+from .grade_fields import GradeField, chosen_field, likely_fields, read_field
+from .splits import DraftSource
 
 UNKNOWN = "?"
+"""The alias of a value for which no grade can be proposed."""
+
 _CLEAN_WORD = re.compile(r"clean|spotless|(no|not)[ _-]?(dirty?|damage)|깨끗함?")
+# On a box, one of these may as well mean that nobody graded it.
 _CLEAN_PHOTO_WORDS = ("ok", "none", "정상")
-"""On a box, one of these may as well mean that nobody graded it."""
 
 
 @dataclass(frozen=True)
 class Scale:
     """The spec's `grades`, `clean` and `aliases`."""
 
-    grades: list[str]
-    clean: list[str]
-    aliases: dict[str, str]
-    order: str
-    """How the grades are ordered, if the user has not given them."""
-    unmapped: list[str]
-    """The values in the labels that none of the three lists."""
+    grades: Sequence[str]
+    clean: Sequence[str]
+    aliases: Mapping[str, str]
+    order: str = ""
+    """How the grades were ordered, in words, if the user did not give them."""
+    unmapped: Sequence[str] = ()
+    """Values in the labels that are neither grades nor clean. Their aliases are only proposed."""
 
 
-def draft_scale(
-    places: Sequence[Place],
-    options: Mapping[str, list[str]],
-    grades: Sequence[str],
-    clean: Sequence[str],
-    aliases: Mapping[str, str],
-) -> Scale:
-    """Complete what the user gave. The first place that has values gives the grades.
+@dataclass(frozen=True)
+class Grading:
+    """A draft's sources, each with its `grade_from`, and the scale and classes that they give."""
 
-    A later place that shares none of them, or has numbers beside words, is on a scale of its own.
+    sources: list[DraftSource]
+    scale: Scale
+    classes: list[str]
+    findings: list[str]
+
+
+def draft_grading(
+    labels: list[DraftSource], tables: list[DraftSource], grade_from: str | None, given: Scale
+) -> Grading:
+    """Find the grades of an export's labels, and of the tables that grade its whole photos.
+
+    Args:
+        grade_from, given: what the user said on the command line.
     """
-    given = _keys([*grades, *clean, *aliases])
-    found = _distinct(value for place in places for value in place.values)
-    on_boxes = _keys(v for p in places if p.of_boxes for v in (*p.values, *p.classes))
-    seem_clean = [
-        value
-        for value in _distinct([*found, *(name for place in places for name in place.classes)])
-        if (key := value_key(value)) not in given
-        and (_CLEAN_WORD.fullmatch(key) or (key in _CLEAN_PHOTO_WORDS and key not in on_boxes))
+    # The labels share one `grade_from`, and so do tables with the same columns.
+    by_columns = defaultdict(list)
+    for table in tables:
+        shapes = table.labels.shapes()
+        by_columns[frozenset(shapes[0].attributes if shapes else ())].append(table)
+    groups = [labels, *by_columns.values()]
+    candidates = _candidate_fields(groups, grade_from)
+    fields = [found[0] for found in candidates]
+
+    # A tag beside boxes may be about anything, so only a value that means clean is taken from it.
+    tags = [shape for shape in _shapes(labels) if fields[0].on_boxes and not shape.bbox]
+    tag_field = read_field(tags, fields[0].grade_from)
+    tag_field = replace(tag_field, classes=tag_field.classes + tag_field.values, values=Counter())
+    options = {name: values for one in labels for name, values in one.labels.options.items()}
+    scale = _complete_scale(given, [*fields, tag_field], options)
+    if scale.unmapped:
+        proposed = _propose_aliases(scale.unmapped, labels, tables, fields)
+        scale = replace(scale, aliases={**scale.aliases, **proposed})
+
+    classes = sorted(_without(fields[0].classes, scale.clean))
+    sources = [
+        replace(one, source=replace(one.source, grade_from=field.grade_from))
+        for group, field in zip(groups, fields, strict=True)
+        for one in group
     ]
-    keeps_two = grades or len(_keys(found) - _keys(seem_clean)) >= 2
-    clean = [*clean, *(seem_clean if keeps_two and CLEAN_NAME not in _keys(grades) else [])]
-    spoken_for = _keys([*clean, *aliases])
-    order = ""
-    if not grades:
-        first, *others = [place for place in places if place.values]
-        own = [value for value in first.values if value_key(value) not in spoken_for]
-        for place in others:
-            more = [value for value in place.values if value_key(value) not in spoken_for]
-            kinds = [all(map(str.isdecimal, values)) for values in (own, more)]
-            if not own or _keys(own) & _keys(more) or (len(own) < 2 and kinds[0] == kinds[1]):
-                own += more
-        own += [to for to in aliases.values() if value_key(to) not in {*spoken_for, CLEAN_NAME}]
-        grades, order = _ordered(_distinct(own), first, options, spoken_for)
-    unmapped = [value for value in found if value_key(value) not in spoken_for | _keys(grades)]
-    return Scale(
-        list(grades), clean, dict(aliases), order, _ordered(unmapped, places[0], {}, set())[0]
+    return Grading(sources, scale, classes, _findings(candidates, scale, classes, grade_from))
+
+
+def _candidate_fields(
+    groups: list[list[DraftSource]], grade_from: str | None
+) -> list[list[GradeField]]:
+    """Return each group's possible fields, best first. The first group is the export's labels."""
+    shapes = [_shapes(group) for group in groups]
+    is_found = not grade_from or any(chosen_field(each, grade_from).values for each in shapes)
+    shapes[0] = [shape for shape in shapes[0] if shape.bbox] or shapes[0]
+    if not is_found:
+        raise _no_grade(groups[0], shapes[0])
+    candidates = []
+    for group, own in zip(groups, shapes, strict=True):
+        if grade_from and (chosen := chosen_field(own, grade_from)).values:
+            fields = [chosen]
+        else:
+            fields = [field for field in likely_fields(own) if field.values]
+        # Beside tables of grades, the boxes may well have none.
+        if group is groups[0] and groups[1:] and not (fields and fields[0].is_plausible):
+            fields.insert(0, read_field(own, GradeFrom()))
+        if not fields:
+            raise _no_grade(group, _shapes(group))
+        candidates.append(fields)
+    return candidates
+
+
+def _no_grade(sources: list[DraftSource], shapes: list[Shape]) -> OrdinalRCNNError:
+    known = first_few([repr(field.name) for field in likely_fields(shapes)])
+    files = first_few(list(dict.fromkeys(one.source.annotations for one in sources)), 2)
+    fix = f"Try --grade-from with {known}." if known else "Grade some, and export again."
+    return OrdinalRCNNError(
+        f"No grade was found among the {len(shapes):,} labels of {files}. {fix}"
     )
 
 
-def guess_aliases(
-    values: Sequence[str], pairs: Iterable[tuple[list[Shape], list[Shape]]], places: Sequence[Place]
+def _complete_scale(
+    given: Scale, fields: Sequence[GradeField], options: Mapping[str, list[str]]
+) -> Scale:
+    """Add the clean values, and the grades if the user gave none."""
+    values = _distinct(value for field in fields for value in field.values)
+    clean = [*given.clean, *_guess_clean(given, fields, values)]
+    not_grades = [*clean, *given.aliases]
+    grades, order = given.grades, ""
+    if not grades:
+        graded = [field for field in fields if field.values]
+        found = _grade_values(graded, not_grades)
+        found += _without(given.aliases.values(), [*not_grades, CLEAN_NAME])
+        grades, order = _sort_values(_distinct(found))
+        for attribute, offered in options.items():
+            offered = _without(offered, [*BLANK_VALUES, *not_grades])
+            if fold(attribute) == fold(graded[0].name) and not _without(found, offered):
+                grades, order = offered, "in the order that the export lists them"
+                break
+    unmapped, _ = _sort_values(_without(values, [*not_grades, *grades]))
+    return Scale(grades, clean, given.aliases, order, unmapped)
+
+
+def _guess_clean(given: Scale, fields: Sequence[GradeField], values: list[str]) -> list[str]:
+    """Return the values and class names that seem to mean clean, unless they must be grades."""
+    if CLEAN_NAME in _keys(given.grades):
+        return []
+    on_boxes: set[str] = set()
+    for field in fields:
+        if field.on_boxes:
+            on_boxes |= _keys([*field.values, *field.classes])
+    names = _distinct([*values, *(name for field in fields for name in field.classes)])
+    clean = []
+    for name in _without(names, [*given.grades, *given.clean, *given.aliases]):
+        key = value_key(name)
+        if _CLEAN_WORD.fullmatch(key) or (key in _CLEAN_PHOTO_WORDS and key not in on_boxes):
+            clean.append(name)
+    # A scale needs two grades, so of "clean" and "dirty" alone both stay grades.
+    return clean if given.grades or len(_without(values, clean)) >= 2 else []
+
+
+def _grade_values(fields: Sequence[GradeField], not_grades: Sequence[str]) -> list[str]:
+    """Return the first field's values, and those of later fields that are on the same scale."""
+    grades: list[str] = []
+    for field in fields:
+        values = _without(field.values, not_grades)
+        shares_some = bool(_keys(grades) & _keys(values))
+        completes_it = len(grades) == 1 and _are_numbers(grades) == _are_numbers(values)
+        if not grades or shares_some or completes_it:
+            grades += values
+    return grades
+
+
+def _propose_aliases(
+    values: Sequence[str],
+    labels: list[DraftSource],
+    tables: list[DraftSource],
+    fields: Sequence[GradeField],
 ) -> dict[str, str]:
-    """Return the box grade that each value of a staff scale most often comes with.
-
-    Args:
-        pairs: the boxes and the whole-photo labels of each photo that has both kinds of source.
-        places: that of the boxes' grades, and then those of the photos'.
-    """
+    """Map each whole-photo value to the grade that the boxes of its photos most often have."""
+    boxes, rows = _shapes_by_file(labels), _shapes_by_file(tables)
     votes: dict[str, Counter[str]] = defaultdict(Counter)
-    for boxes, marks in pairs:
-        grades = list(read_place(boxes, places[0].grade_from).values) if boxes else [CLEAN_NAME]
-        for value in {
-            v for place in places[1:] for v in read_place(marks, place.grade_from).values
-        }:
-            votes[value_key(value)].update(grades if len(grades) == 1 else [])
-    return {
-        value: max(
-            votes[value_key(value)], key=votes[value_key(value)].__getitem__, default=UNKNOWN
+    for file in sorted(boxes.keys() & rows.keys()):
+        grades = [CLEAN_NAME]
+        if boxes[file]:
+            grades = list(read_field(boxes[file], fields[0].grade_from).values)
+        if len(grades) == 1:
+            stated = (read_field(rows[file], field.grade_from).values for field in fields[1:])
+            for value in set().union(*stated):
+                votes[value_key(value)].update(grades)
+    winners = {key: counts.most_common(1)[0][0] for key, counts in votes.items()}
+    return {value: winners.get(value_key(value), UNKNOWN) for value in values}
+
+
+def _findings(
+    candidates: list[list[GradeField]], scale: Scale, classes: list[str], grade_from: str | None
+) -> list[str]:
+    """Say what was chosen, and what else could have been."""
+    main = candidates[0][0]
+    in_order = [*scale.clean, *scale.grades, *scale.aliases]
+    ranks = {value_key(value): rank for rank, value in enumerate(in_order)}
+    lines = [f"Classes: {_with_counts(classes, main.classes) or 'one, unnamed'}"]
+    for field, *others in candidates:
+        values = sorted(field.values, key=lambda value: ranks.get(value_key(value), -1))
+        title = "Grades" if field is main else "Whole photos' grades"
+        lines.append(
+            f"{title}, from {field.name!r}: {_with_counts(values, field.values) or 'none'}"
         )
-        for value in values
-    }
+        for other in others:
+            gives = first_few(sorted(other.values))
+            lines.append(f"  If those are not grades, --grade-from {other.name!r} gives {gives}")
+    if main.name == "{grade}" and main.on_boxes and not grade_from:
+        lines.append(
+            "  These are the class names. If they are not grades, the export has lost its grades, "
+            "as Label Studio's COCO, VOC and YOLO exports do."
+        )
+    if scale.clean:
+        lines.append(f"Clean, with nothing to find: {first_few(scale.clean)}")
+    return lines
 
 
-def _ordered(
-    values: list[str], place: Place, options: Mapping[str, list[str]], left_out: set[str]
-) -> tuple[list[str], str]:
-    for attribute, offered in options.items():
-        offered = [one for one in offered if value_key(one) not in {*BLANK_VALUES, *left_out}]
-        if fold(attribute) == fold(place.describe()) and _keys(values) <= _keys(offered):
-            return offered, "in the order that the export lists them"
-    if all(value.isdecimal() for value in values):
+def _with_counts(names: list[str], counts: Mapping[str, int]) -> str:
+    return first_few([f"{name} ({counts[name]:,})" for name in names], 30)
+
+
+def _shapes(sources: list[DraftSource]) -> list[Shape]:
+    return [shape for one in sources for shape in one.labels.shapes()]
+
+
+def _shapes_by_file(sources: list[DraftSource]) -> dict[Path, list[Shape]]:
+    shapes = {}
+    for one in sources:
+        if not one.files:  # no folder with its photos was found
+            continue
+        folder = PhotoFolder(one.source.images)
+        for photo in one.labels.photos:
+            if file := folder.find_file(photo):
+                shapes[file] = photo.shapes
+    return shapes
+
+
+def _sort_values(values: list[str]) -> tuple[list[str], str]:
+    if _are_numbers(values):
         return sorted(values, key=int), "in numerical order"
     return sorted(values), "only in alphabetical order"
 
 
+def _are_numbers(values: Iterable[str]) -> bool:
+    return all(value.isdecimal() for value in values)
+
+
 def _keys(values: Iterable[str]) -> set[str]:
     return set(map(value_key, values))
+
+
+def _without(values: Iterable[str], unwanted: Iterable[str]) -> list[str]:
+    keys = _keys(unwanted)
+    return [value for value in values if value_key(value) not in keys]
 
 
 def _distinct(values: Iterable[str]) -> list[str]:

@@ -1,26 +1,26 @@
-"""One reader for each format. Each module's `read(source)` returns raw `Labels`."""
+"""One module for each label format. Its `read(source)` returns raw `Labels`.
 
-from ..raw import Labels
+They share `files` (finding and parsing label files), `geometry` (from shapes to boxes) and
+`subsets` (reading a part of an export).
+"""
+
+from ..labels import Labels
 from ..spec import Source
-from . import coco, csv, cvat, grade_folders, label_studio, labelme, voc, yolo
-from .label_files import add_spellings
+from . import coco, csv, cvat, folders, label_studio, labelme, voc, yolo
 from .subsets import select
 
 _READERS = {
-    "coco": coco,
-    "csv": csv,
-    "cvat": cvat,
-    "folders": grade_folders,
-    "label_studio": label_studio,
-    "labelme": labelme,
-    "voc": voc,
-    "yolo": yolo,
+    "coco": coco.read,
+    "csv": csv.read,
+    "cvat": cvat.read,
+    "folders": folders.read,
+    "label_studio": label_studio.read,
+    "labelme": labelme.read,
+    "voc": voc.read,
+    "yolo": yolo.read,
 }
 
 
 def read_source(source: Source) -> Labels:
-    """Read a source with its format's reader."""
-    labels = _READERS[source.format].read(source)
-    for photo in labels.photos:
-        add_spellings(photo)
-    return select(labels, source)
+    """Read a source with its format's reader, and apply its `subset` and `only`."""
+    return select(_READERS[source.format](source), source)

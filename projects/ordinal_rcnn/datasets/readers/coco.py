@@ -6,27 +6,31 @@ from typing import Any
 
 from ...structures.masks import box_around, from_coco
 from ...structures.storage import read_json
-from ..raw import LabelledPhoto, Labels, Shape
+from ..labels import Labels, PhotoLabels, Shape
 from ..spec import Source
-from .geometry import polygons, size_of, sized_box, turned_box
-from .label_files import MALFORMED, label_files, malformed, reading
+from .files import PARSE_ERRORS, label_files, parse_error, parsing
+from .geometry import polygons, rotated_box, size_of, sized_box
 from .subsets import stated_subset
 
 _OTHER_TASK = re.compile(r"(?:captions|person_keypoints|stuff|panoptic|labels|image_info)(_.*)")
 
 
 def read(source: Source, categories: Any = None) -> Labels:
-    """Read a source, with its own categories or others. A shape's attributes are its annotation."""
+    """Read a source. A shape's attributes are its whole annotation.
+
+    Args:
+        categories: replaces the files' own `categories`.
+    """
     labels = Labels()
     paths = label_files(source, ".json")
     for path in paths:
         document = read_json(path, source.encoding)
         if len(paths) > 1 and is_for_another_task(path, document):
             labels.notes.add("COCO files passed over, as they are for another task", path.name)
-        else:
-            _read_file(
-                path, document | {"categories": categories} if categories else document, labels
-            )
+            continue
+        if categories:
+            document["categories"] = categories
+        _read_file(path, document, labels)
     return labels
 
 
@@ -42,8 +46,8 @@ def is_for_another_task(path: Path, document: Any) -> bool:
 
 
 def _read_file(path: Path, document: Any, labels: Labels) -> None:
-    photos: dict[str, LabelledPhoto] = {}
-    with reading(path, "the file", "COCO"):
+    photos: dict[str, PhotoLabels] = {}
+    with parsing(path, "the file", "COCO"):
         if not isinstance(document, dict):
             raise ValueError("it is not an object with images, annotations and categories")
         for image in _records(document["images"]):
@@ -67,12 +71,14 @@ def _read_file(path: Path, document: Any, labels: Labels) -> None:
             if grades and isinstance(grade := annotation.get("grade"), int):
                 annotation["grade"] = grades[grade] if grade >= 0 else None
             shape = _shape(annotation, _find(names, annotation, "category_id"), photo, labels)
-        except MALFORMED as error:
-            raise malformed(path, f"annotation {number}", "COCO", error) from None
+        except PARSE_ERRORS as error:
+            raise parse_error(path, f"annotation {number}", "COCO", error) from None
         if shape is None:
             labels.skip(photo, "mask with no pixel")
+        elif document.get("whole_photo"):  # `dataset export` wrote it, of a dataset with no box
+            photo.shapes.append(shape._replace(bbox=None))
         else:
-            photo.shapes.append(shape._replace(bbox=None) if document.get("whole_photo") else shape)
+            photo.shapes.append(shape)
     labels.photos += photos.values()
 
 
@@ -82,6 +88,7 @@ def _records(section: Any) -> list[Any]:
 
 
 def _id(value: Any) -> str:
+    """Return one key for the ids 1, 1.0 and "1"."""
     return str(value).removesuffix(".0")
 
 
@@ -94,12 +101,12 @@ def _find(records: dict[str, Any], annotation: dict[str, Any], key: str) -> Any:
     return found
 
 
-def _photo(path: Path, image: dict[str, Any]) -> LabelledPhoto:
+def _photo(path: Path, image: dict[str, Any]) -> PhotoLabels:
     name, columns = image["file_name"], image.get("columns") or {}
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"image {image['id']!r} has the file_name {name!r}")
     ignored = image.get("ignored")
-    return LabelledPhoto(
+    return PhotoLabels(
         name,
         path,
         size_of(image.get("width"), image.get("height")),
@@ -112,39 +119,39 @@ def _photo(path: Path, image: dict[str, Any]) -> LabelledPhoto:
 
 
 def _shape(
-    annotation: dict[str, Any], label: str, photo: LabelledPhoto, labels: Labels
+    annotation: dict[str, Any], label: str, photo: PhotoLabels, labels: Labels
 ) -> Shape | None:
     stated, drawn = annotation.get("bbox"), annotation.get("segmentation")
     if stated and (not isinstance(stated, list) or len(stated) != 4):
         raise ValueError(f"its bbox is {stated!r}, not x, y, width and height")
     bbox = sized_box(*stated) if stated else None
-    is_mask, around, outline = isinstance(drawn, dict), None, None
-    try:
-        if drawn and drawn != [[]]:
-            around, outline = _mask(drawn, photo) if is_mask else polygons(drawn)
-        elif bbox is None:
-            raise KeyError("bbox")
-    except MALFORMED:
-        if bbox is None:
-            raise
-        labels.drop_mask(photo)
+    is_rle, drawn_box, segmentation = isinstance(drawn, dict), None, None
+    if drawn and drawn != [[]]:
+        try:
+            drawn_box, segmentation = _mask(drawn, photo) if is_rle else polygons(drawn)
+        except PARSE_ERRORS:
+            if bbox is None:
+                raise
+            labels.drop_mask(photo)
+    elif bbox is None:
+        raise KeyError("bbox")
     if bbox is None or not (bbox[2] or bbox[3]):  # converters write zeros for "not computed"
-        bbox = around or bbox
+        bbox = drawn_box or bbox
     if bbox is None:
         return None
     crowd = annotation.get("iscrowd") in (1, "1")
     attributes = annotation.get("attributes")
     if isinstance(attributes, dict) and "occluded" in attributes:
-        # CVAT wrote this. It gives a turned box unturned, and calls every mask a crowd.
-        if not (is_mask or around):
-            bbox = turned_box(bbox, float(attributes.get("rotation") or 0))
-        if crowd and is_mask:
+        # CVAT wrote this. It gives a rotated box unrotated, and calls every mask a crowd.
+        if not (is_rle or drawn_box):
+            bbox = rotated_box(bbox, float(attributes.get("rotation") or 0))
+        if crowd and is_rle:
             crowd = False
             labels.notes.add("CVAT masks marked iscrowd, read as ordinary regions", photo.name)
-    return Shape(label, bbox, annotation, crowd, outline if around else None)
+    return Shape(label, bbox, annotation, crowd, segmentation if drawn_box else None)
 
 
-def _mask(segmentation: Any, photo: LabelledPhoto) -> tuple[Any, Any]:
+def _mask(segmentation: Any, photo: PhotoLabels) -> tuple[Any, Any]:
     mask = from_coco(segmentation)
     height, width = mask["size"]
     photo.size = photo.size or (width, height)

@@ -3,25 +3,25 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
 from ...structures.errors import OrdinalRCNNError
-from ...structures.masks import from_patch
+from ...structures.masks import checked_runs, from_patch
 from ...structures.tables import fold, tidy
-from ..raw import LabelledPhoto, Labels, Shape
+from ..labels import Labels, PhotoLabels, Shape
 from ..spec import Source
+from .files import label_files, parsing, read_xml
 from .geometry import (
     Outline,
     corner_box,
     ellipse,
     enclosing_box,
+    join_groups,
     polygons,
+    rotated_box,
     size_of,
     sized_box,
-    turned_box,
 )
-from .groups import join_groups
-from .label_files import label_files, reading
-from .run_lengths import cvat_patch
-from .xml_file import read_xml
 
 
 def read(source: Source) -> Labels:
@@ -32,9 +32,11 @@ def read(source: Source) -> Labels:
         _require_images_format(path, root)
         _read_declarations(root, labels)
         images = _with_subsets(root)
-        own = [pair for pair in images if fold(pair[1]) == fold(source.images.name)]
-        for image, subset in images if source.subset or not own else own:
-            with reading(path, f"image {image.get('name') or image.get('id')}", "CVAT XML"):
+        own = [(image, name) for image, name in images if fold(name) == fold(source.images.name)]
+        if own and not source.subset:
+            images = own
+        for image, subset in images:
+            with parsing(path, f"image {image.get('name') or image.get('id')}", "CVAT XML"):
                 labels.photos.append(_photo(path, image, subset, source, labels))
     if not (source.subset or source.only) and len({one.subset for one in labels.photos}) > 1:
         for photo in labels.photos:
@@ -45,7 +47,7 @@ def read(source: Source) -> Labels:
 
 
 def _with_subsets(root: Element) -> list[tuple[Element, str]]:
-    """An image names its subset, or else its task does, or the one task or job exported."""
+    """Return each image with its subset: its own, its task's, or that of the whole export."""
     tasks = root.findall("meta/project/tasks/task")
     of_task = {task.findtext("id"): task.findtext("subset") for task in tasks}
     of_all = root.findtext("meta/task/subset") or root.findtext("meta/job/subset") or ""
@@ -68,6 +70,7 @@ def _require_images_format(path: Path, root: Element) -> None:
 
 
 def _read_declarations(root: Element, labels: Labels) -> None:
+    """Read each attribute's options and default value."""
     for attribute in root.findall("meta/*/labels/label/attributes/attribute"):
         name = (attribute.findtext("name") or "").strip()
         labels.defaults.setdefault(name, (attribute.findtext("default_value") or "").strip())
@@ -77,15 +80,14 @@ def _read_declarations(root: Element, labels: Labels) -> None:
             labels.options.setdefault(name, [option.strip() for option in options])
 
 
-def _photo(
-    path: Path, image: Element, subset: str, source: Source, labels: Labels
-) -> LabelledPhoto:
+def _photo(path: Path, image: Element, subset: str, source: Source, labels: Labels) -> PhotoLabels:
     name = image.attrib["name"]
-    photo = LabelledPhoto(name, path, size_of(image.get("width"), image.get("height")))
+    photo = PhotoLabels(name, path, size_of(image.get("width"), image.get("height")))
     if subset:
         photo.subset, photo.other_names = subset, (f"{subset}/{name}",)
     # Boxes are grouped to relate them; polygons and masks, because they are parts of one region.
-    parted = {one.get("group_id") for one in image if one.tag in ("polygon", "mask")} - {"0"}
+    region_groups = {one.get("group_id") for one in image if one.tag in ("polygon", "mask")}
+    region_groups.discard("0")  # no group
     groups, boxless = [], []
     for element in image:
         box, outline = _outline(element, photo, labels) or (None, None)
@@ -94,11 +96,11 @@ def _photo(
             continue
         attributes = {one.attrib["name"]: one.text or "" for one in element.findall("attribute")}
         photo.shapes.append(Shape(element.attrib["label"], box, attributes, False, outline))
-        groups.append(element.get("group_id") if element.get("group_id") in parted else None)
+        groups.append(element.get("group_id") if element.get("group_id") in region_groups else None)
     join_groups(photo, groups, source, labels)
     for element in boxless:
-        seen = [one for one in element.iter("points") if one.get("outside") != "1"]
-        labels.skip(photo, element.tag, [number for one in seen for number in _points(one)])
+        visible = [one for one in element.iter("points") if one.get("outside") != "1"]
+        labels.skip(photo, element.tag, [number for one in visible for number in _points(one)])
     return photo
 
 
@@ -106,19 +108,20 @@ def _points(element: Element) -> list[float]:
     return [float(number) for number in element.attrib["points"].replace(";", ",").split(",")]
 
 
-def _outline(element: Element, photo: LabelledPhoto, labels: Labels) -> Outline | None:
+def _outline(element: Element, photo: PhotoLabels, labels: Labels) -> Outline | None:
     values, degrees = element.attrib, float(element.get("rotation") or 0)
     match element.tag:
         case "box":
             box = corner_box(values["xtl"], values["ytl"], values["xbr"], values["ybr"])
-            return turned_box(box, degrees), None
+            return rotated_box(box, degrees), None
         case "polygon":
             return polygons(_points(element))
         case "polyline":
             return enclosing_box(_points(element)), None
         case "cuboid":
-            corners = [f"{at}{face}" for face in "12" for at in ("tl", "bl", "tr", "br")]
-            return enclosing_box([float(values[a + at]) for at in corners for a in "xy"]), None
+            corners = ("tl1", "bl1", "tr1", "br1", "tl2", "bl2", "tr2", "br2")
+            points = [float(values[axis + corner]) for corner in corners for axis in "xy"]
+            return enclosing_box(points), None
         case "ellipse":
             cx, cy, rx, ry = (float(values[key]) for key in ("cx", "cy", "rx", "ry"))
             return ellipse(cx, cy, rx, ry, degrees)
@@ -126,7 +129,9 @@ def _outline(element: Element, photo: LabelledPhoto, labels: Labels) -> Outline 
             box = sized_box(*(values[key] for key in ("left", "top", "width", "height")))
             left, top, width, height = map(round, box)
             try:
-                patch = cvat_patch(list(map(int, values["rle"].split(","))), (width, height))
+                # Unlike COCO's, CVAT's RLE goes row by row, and only through the mask's own box.
+                runs = checked_runs(list(map(int, values["rle"].split(","))), (width, height))
+                patch = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
                 return box, from_patch(patch, left, top, photo.size or (0, 0))
             except (KeyError, ValueError):
                 labels.drop_mask(photo)

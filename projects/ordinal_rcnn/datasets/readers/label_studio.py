@@ -1,86 +1,217 @@
-"""Label Studio's full JSON export, in which a box and its grade are two results with one id."""
+"""Label Studio's full JSON export, or the files of a target storage.
 
+A task has `data`, which names its photos, and `annotations`, each of which is a list of results. A
+box and its grade are two results with one id. Coordinates are in percent of the photo's sides.
+"""
+
+import io
+import re
+from base64 import urlsafe_b64decode
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import numpy as np
 
 from ...structures.errors import OrdinalRCNNError, first_few
-from ...structures.masks import Size
-from ...structures.photos import photo_size
-from ...structures.tables import fold
+from ...structures.folders import list_folder
+from ...structures.masks import Size, box_around, from_patch, require_photo_size
+from ...structures.photos import is_photo, photo_size
+from ...structures.storage import read_json
+from ...structures.tables import column_key, fold
+from ..labels import Labels, PhotoLabels, Shape
 from ..photo_folder import PhotoFolder
-from ..raw import LabelledPhoto, Labels, Shape
 from ..spec import Source
-from .geometry import size_of
-from .label_studio_shapes import GEOMETRY_KEYS, Record, keypoints_of, outline_of
-from .label_studio_tasks import Task, key_of, read_tasks
+from . import geometry
+from .files import label_files, parsing
+from .geometry import Outline
+from .subsets import stated_subset
 
-Place = tuple[str, int]
-"""One photo of a task: its key in the data, and its index if that holds a list."""
+Record = dict[str, Any]
+
+_GEOMETRY_KEYS = frozenset({"x", "points", "rle", "vertices", "imageDataURL"})
+_UPLOAD = re.compile(r"(?:.*/)?upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)")
+_WORDS_FOR_PHOTO = re.compile(r"image|img|photo|picture|url|path")
+_POINTS_PER_CURVE = 32
 
 
 def read(source: Source) -> Labels:
     """Read a source. An empty annotation is a clean photo; a task with none is unlabelled."""
-    labels, folder = Labels(), cache(lambda: PhotoFolder(source.images))
-    tasks = read_tasks(source)
-    tags = set()
+    labels, folder, tasks = Labels(), PhotoFolder(source.images), _read_tasks(source)
+    image_tags = set()
     for task in tasks:
-        with task.reading():
-            tags |= {str(result.get("to_name", "")) for result in task.results()}
+        with task.parsing():
+            image_tags.update(map(_image_tag, task.results()))
     for task in tasks:
-        with task.reading():
-            _read_task(task, tags, source, folder, labels)
+        with task.parsing():
+            for photo, results in _annotated_photos(task, image_tags, labels):
+                _add_shapes(photo, results, source, folder, labels)
+                labels.photos.append(photo)
     # In a project that has classes, a box with none is unfinished.
-    if any(shape.label for photo in labels.photos for shape in photo.shapes):
+    if any(shape.label for shape in labels.shapes()):
         for photo in labels.photos:
             photo.shapes = [shape._replace(label=shape.label or "") for shape in photo.shapes]
     return labels
 
 
-def _read_task(
-    task: Task, tags: set[str], source: Source, folder: Callable[[], PhotoFolder], labels: Labels
-) -> None:
+@dataclass
+class _Task:
+    """One task, with every annotation of it that was not skipped."""
+
+    path: Path
+    id: object
+    data: Record
+    annotations: list[Record]
+
+    def parsing(self) -> AbstractContextManager[None]:
+        """Return a context that refuses this task by name, if it is malformed."""
+        return parsing(self.path, f"task {self.id}", "Label Studio JSON")
+
+    def results(self) -> list[Record]:
+        """Return the results of the annotation marked as ground truth, or else of the latest."""
+        chosen: Record = max(self.annotations, key=_priority, default={"result": []})
+        return [result for result in chosen["result"] if result.get("type") != "relation"]
+
+    def photos(self) -> dict[str, list[PhotoLabels]]:
+        """Return the photos under each key of the data, which holds one URL or a list."""
+        names = {}
+        for key, value in self.data.items():
+            urls = value if isinstance(value, list) else [value]
+            if urls and all(isinstance(url, str) and url for url in urls):
+                names[key] = [_path_in(url) for url in urls]
+        drawn_on = {result.get("to_name") for result in self.results() if _is_region(result)}
+        keys = [key for key in names if key in drawn_on or is_photo(Path(names[key][0]))]
+        if not keys and "image" not in names:
+            raise ValueError("its data names no photo; call that key `image`")
+        return {key: [self._photo(name) for name in names[key]] for key in keys or ["image"]}
+
+    def _photo(self, name: str) -> PhotoLabels:
+        photo = PhotoLabels(name, self.path, subset=stated_subset(self.data))
+        if upload := _UPLOAD.fullmatch(name):
+            photo.name, photo.other_names, photo.uploaded = upload[1], (name,), True
+        return photo
+
+
+def _read_tasks(source: Source) -> list[_Task]:
+    """Read an export, or the files of a target storage, each of which holds one annotation."""
+    tasks: list[_Task] = []
+    stored: dict[str, _Task] = {}
+    for path in _task_files(source):
+        document = read_json(path, source.encoding)
+        for number, record in enumerate(document if isinstance(document, list) else [document], 1):
+            match record:
+                case {"data": _}:
+                    given = record.get("annotations") or record.get("completions") or []
+                    task = _Task(path, record.get("id", number), record["data"], [])
+                    tasks.append(task)
+                case {"task": {"data": data} as inner, "result": _}:
+                    given, task = [record], _Task(path, inner.get("id", number), data, [])
+                    task = stored.setdefault(repr((inner.get("id"), data)), task)
+                case _:
+                    raise OrdinalRCNNError(
+                        f"{path}: task {number} has no `data`. Export the project as JSON; "
+                        "JSON-MIN and COCO lose the link between a box and its grade."
+                    )
+            with task.parsing():
+                task.annotations += [
+                    one for one in given if not (one.get("was_cancelled") or one.get("skipped"))
+                ]
+    return [*tasks, *stored.values()]
+
+
+def _task_files(source: Source) -> list[Path]:
+    """A target storage names each file for its annotation's id, with or without `.json`."""
+    folder = source.annotations
+    names = [one.name for one in list_folder(folder) if not one.skipped] if folder.is_dir() else []
+    if not any(Path(name).name.isdecimal() for name in names):
+        return label_files(source, ".json")
+    return [folder / name for name in names if re.search(r"(^|/)\d+$|\.json$", name)]
+
+
+def _priority(annotation: Record) -> tuple[bool, str, int]:
+    time, id_ = annotation.get("updated_at") or annotation.get("created_at"), annotation.get("id")
+    return bool(annotation.get("ground_truth")), str(time or ""), int(id_ or 0)
+
+
+def _path_in(url: str) -> str:
+    """Return the photo's path in a URL of local files, an upload, the web or a bucket."""
+    if "/data/local-files/?d=" in url:
+        return unquote(url.partition("?d=")[2])
+    if "?fileuri=" in url:  # a bucket's photo, served through Label Studio
+        url = urlsafe_b64decode(parse_qs(urlsplit(url).query)["fileuri"][0] + "==").decode()
+    if url.startswith(("http://", "https://", "/data/")):
+        return unquote(urlsplit(url).path)
+    _, scheme, key = url.partition("://")  # a bucket's keys are not percent-encoded
+    return f"/{key}" if scheme else url
+
+
+def _is_region(result: Record) -> bool:
+    return not _GEOMETRY_KEYS.isdisjoint(result["value"].keys())
+
+
+def _image_tag(result: Record) -> str:
+    """Return the name of the <Image> in the labelling interface that a result belongs to."""
+    return str(result.get("to_name", ""))
+
+
+def _data_key(tag: str, keys: list[str]) -> str | None:
+    """Return the key of the data that an <Image> shows. An export does not say, so names decide."""
+    if tag in keys:
+        return tag
+    if len(keys) == 1:
+        return keys[0]
+    stem = _WORDS_FOR_PHOTO.sub("", column_key(tag))
+    alike = [key for key in keys if _WORDS_FOR_PHOTO.sub("", column_key(key)) == stem]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _annotated_photos(
+    task: _Task, image_tags: set[str], labels: Labels
+) -> Iterator[tuple[PhotoLabels, list[Record]]]:
+    """Yield a task's photos with their results, and count those that were not annotated."""
     photos = task.photos()
-    keys = {tag: key_of(tag, list(photos)) for tag in tags}
-    if len(tags) <= 1 and "image" in photos and not any(keys.values()):
-        keys = dict.fromkeys(tags or [""], "image")
-    results, on_task = _by_photo(task, photos, keys)
+    keys = {tag: _data_key(tag, list(photos)) for tag in image_tags}
+    if len(image_tags) <= 1 and "image" in photos and not any(keys.values()):
+        keys = dict.fromkeys(image_tags or [""], "image")
+    results, has_task_answer = _results_by_photo(task, photos, keys)
     for key, listed in photos.items():
         for index, photo in enumerate(listed):
-            own = results[key, index]
             if not task.annotations:
                 reason = "they were skipped or not annotated"
             elif len(photos) > 1 and key not in keys.values():
                 reason = f"nothing in the export was marked on a task's {key!r}"
-            elif on_task and not own:
+            elif has_task_answer and not results[key, index]:
                 reason = "their task has one answer for all its photos"
             else:
                 if len(task.annotations) > 1:
                     several = "Photos with several annotations, of which one was taken"
                     labels.notes.add(several, photo.name)
-                if on_task:
+                if has_task_answer:
                     labels.notes.add("Answers left out, as they are for a whole task", photo.name)
-                _add_results(photo, own, source, folder, labels)
-                labels.photos.append(photo)
+                yield photo, results[key, index]
                 continue
             labels.notes.add(f"Photos left out because {reason}", photo.name)
 
 
-def _by_photo(
-    task: Task, photos: dict[str, list[LabelledPhoto]], keys: dict[str, str | None]
-) -> tuple[dict[Place, list[Record]], bool]:
-    """Return each photo's results, and whether some answer is for no one photo."""
-    results: dict[Place, list[Record]] = defaultdict(list)
-    on_task = False
+def _results_by_photo(
+    task: _Task, photos: dict[str, list[PhotoLabels]], keys: dict[str, str | None]
+) -> tuple[dict[tuple[str, Any], list[Record]], bool]:
+    """Return the results by data key and list index, and whether one is for the whole task."""
+    results: dict[tuple[str, Any], list[Record]] = defaultdict(list)
+    has_task_answer = False
     for result in task.results():
-        key, index = keys[str(result.get("to_name", ""))], result.get("item_index")
-        is_region = bool(GEOMETRY_KEYS & result["value"].keys())
+        key, index = keys[_image_tag(result)], result.get("item_index")
         if key and len(photos[key]) == 1:
             results[key, 0].append(result)
         elif key and index in range(len(photos[key])):
-            results[key, index].append(result)  # type: ignore[index]
-        elif not is_region:
-            on_task = True
+            results[key, index].append(result)
+        elif not _is_region(result):
+            has_task_answer = True
         elif key:
             raise ValueError(f"a region's item_index is {index!r}, among {len(photos[key])} photos")
         else:
@@ -89,69 +220,65 @@ def _by_photo(
                 f"could be any of the photos {first_few(list(photos))}. In the export, give each "
                 "key of `data` the name of the <Image> that shows it."
             )
-    return results, on_task
+    return results, has_task_answer
 
 
-def _add_results(
-    photo: LabelledPhoto,
-    results: list[Record],
-    source: Source,
-    folder: Callable[[], PhotoFolder],
-    labels: Labels,
+def _add_shapes(
+    photo: PhotoLabels, results: list[Record], source: Source, folder: PhotoFolder, labels: Labels
 ) -> None:
-    regions = defaultdict(list)
+    by_id = defaultdict(list)
     for number, result in enumerate(results):
-        regions[result.get("id") or number].append(result)
-    on_photo: Record = {}
+        by_id[result.get("id") or number].append(result)
+    if any(map(_is_region, results)):
+        photo.size = _photo_size(photo, results, folder)
+        photo.normalized = photo.size is None
+    size = photo.size or (1, 1)
+    photo_answers: Record = {}
     boxless = []
-    for parts in regions.values():
-        drawn = next((one for one in parts if GEOMETRY_KEYS & one["value"].keys()), None)
+    for parts in by_id.values():
+        drawn, answers = next(filter(_is_region, parts), None), _answers(parts)
         if drawn is None:
-            on_photo |= _answers(parts)
-            continue
-        if not (photo.size or photo.fractional):
-            photo.size = _size(photo, results, folder)
-            photo.fractional = photo.size is None
-        size = photo.size or (1, 1)
-        if outline := outline_of(drawn, size):
-            answers = _answers(parts)
-            names = _classes(parts, answers, source)
-            photo.shapes += [Shape(name, outline[0], answers, False, outline[1]) for name in names]
+            photo_answers |= answers
+        elif outline := _outline(drawn, size):
+            for name in _class_names(parts, answers, source):
+                photo.shapes.append(Shape(name, outline[0], answers, segmentation=outline[1]))
         else:
-            boxless.append((str(drawn.get("type")), keypoints_of(drawn, size)))
-    for kind, points in boxless:
-        labels.skip(photo, kind, points)
-    if on_photo:
-        photo.shapes.append(Shape(None, None, on_photo))
+            boxless.append(drawn)
+    for result in boxless:
+        labels.skip(photo, str(result.get("type")), _keypoints(result["value"], size))
+    if photo_answers:
+        photo.shapes.append(Shape(None, None, photo_answers))
 
 
-def _size(
-    photo: LabelledPhoto, results: list[Record], folder: Callable[[], PhotoFolder]
-) -> Size | None:
+def _photo_size(photo: PhotoLabels, results: list[Record], folder: PhotoFolder) -> Size | None:
     """Imported regions may lack the photo's size, or give 1 by 1 if it had not yet loaded."""
     for result in results:
-        size = size_of(result.get("original_width"), result.get("original_height"))
+        size = geometry.size_of(result.get("original_width"), result.get("original_height"))
         if size and size != (1, 1):
             return size
     try:
-        key = folder().find(photo)
-        return photo_size(folder().path / folder().files[key]) if key else None
-    except OrdinalRCNNError:  # joining the labels to their photos says why
+        file = folder.find_file(photo)
+        return photo_size(file) if file else None
+    except OrdinalRCNNError:  # it is reported when the labels are joined to their photos
         return None
 
 
-def _classes(parts: list[Record], answers: Record, source: Source) -> list[str] | list[None]:
+def _class_names(parts: list[Record], answers: Record, source: Source) -> Sequence[str | None]:
+    """Return a region's labels. A control such as <RectangleLabels> beats a plain <Labels>."""
     grade_control = fold(source.grade_from.attribute or "")
-    controls = sorted(
-        (one["type"] == "labels", one["from_name"])
-        for one in parts
-        if one["type"].endswith("labels") and fold(one["from_name"]) != grade_control
-    )
-    return [str(name) for name in answers.get(controls[0][1]) or [""]] if controls else [None]
+    controls = [
+        (result["type"] == "labels", result["from_name"])
+        for result in parts
+        if result["type"].endswith("labels") and fold(result["from_name"]) != grade_control
+    ]
+    if not controls:
+        return [None]
+    _, control = min(controls)
+    return [str(name) for name in answers.get(control) or [""]]
 
 
 def _answers(results: list[Record]) -> Record:
-    """Return what each control holds. Of a taxonomy's paths, that is the last steps."""
+    """Return the answer of each control by its name. Of a taxonomy's paths, only the leaves."""
     answers = {}
     for result in results:
         kind = "text" if result["type"] == "textarea" else result["type"]
@@ -159,3 +286,109 @@ def _answers(results: list[Record]) -> Record:
             answer = [path[-1] for path in answer] if kind == "taxonomy" else answer
             answers[result["from_name"]] = answer
     return answers
+
+
+def _outline(result: Record, size: Size) -> Outline | None:
+    """Return a region's outline, if it has an area. It is scaled to pixels before it is rotated."""
+    value, sx, sy = result["value"], size[0] / 100, size[1] / 100
+    if "rle" in value or "imageDataURL" in value:
+        return _mask(value, size)
+    if "points" in value:
+        return geometry.polygons([[float(x) * sx, float(y) * sy] for x, y in value["points"]])
+    if "vertices" in value:
+        if len(value["vertices"]) < 2:
+            return None
+        closed = bool(value.get("closed"))
+        points = (_vector_points(value["vertices"], closed) * (sx, sy)).ravel().tolist()
+        return geometry.polygons(points) if closed else (geometry.enclosing_box(points), None)
+    x, y = float(value["x"]) * sx, float(value["y"]) * sy
+    degrees = float(value.get("rotation") or 0)
+    if "radiusX" in value:
+        rx, ry = float(value["radiusX"]) * sx, float(value["radiusY"]) * sy
+        return geometry.ellipse(x, y, rx, ry, degrees)
+    if result["type"].startswith("keypoint") or ("height" not in value and "width" in value):
+        return None
+    box = geometry.sized_box(x, y, float(value["width"]) * sx, float(value["height"]) * sy)
+    return geometry.rotated_box(box, degrees, pivot=(x, y)), None
+
+
+def _keypoints(value: Record, size: Size) -> list[float]:
+    """Return the points of a region with no area, as x, y, x, y and so on."""
+    points = value.get("vertices") or ([value] if "x" in value else [])
+    return [number for point in points for number in (_point(point) * size / 100).tolist()]
+
+
+def _point(record: Record) -> np.ndarray:
+    return np.array([float(record["x"]), float(record["y"])])
+
+
+def _vector_points(vertices: list[Record], closed: bool) -> np.ndarray:
+    """Return (P, 2) points along a vector, whose segments are straight or cubic Bezier curves."""
+    vertices = _in_drawing_order(vertices)
+    if closed:
+        points, vertices = [], [vertices[-1], *vertices]
+    else:
+        points = [_point(vertices[0])]
+    t = np.linspace(0, 1, _POINTS_PER_CURVE + 1)[1:, None]
+    for start, end in pairwise(vertices):
+        if start.get("isBezier") or end.get("isBezier"):
+            a, d = _point(start), _point(end)
+            b, c = _control_point(start, "controlPoint2"), _control_point(end, "controlPoint1")
+            points += list((1 - t) ** 3 * a + 3 * t * (1 - t) * ((1 - t) * b + t * c) + t**3 * d)
+        else:
+            points.append(_point(end))
+    return np.array(points)
+
+
+def _in_drawing_order(vertices: list[Record]) -> list[Record]:
+    """Follow `prevPointId` from vertex to vertex. If the chain is broken, keep the given order."""
+    ids = {vertex.get("id") for vertex in vertices} - {None}
+    following = {vertex.get("prevPointId"): vertex for vertex in vertices}
+    chain = [vertex for vertex in vertices if vertex.get("prevPointId") not in ids][:1]
+    while chain and len(chain) < len(vertices):
+        last = chain[-1].get("id")
+        if not last or last not in following:
+            break
+        chain.append(following[last])
+    return chain if len(chain) == len(vertices) else vertices
+
+
+def _control_point(vertex: Record, name: str) -> np.ndarray:
+    return _point(vertex[name] if vertex.get("isBezier") and vertex.get(name) else vertex)
+
+
+def _mask(value: Record, size: Size) -> Outline | None:
+    try:
+        if value.get("rle"):
+            patch = _decode_brush(value["rle"], size)
+        else:
+            patch = geometry.png_mask(value.get("imageDataURL") or "")
+    except ValueError:  # the mask is all that says where the region is
+        return None
+    mask = from_patch(patch, 0, 0, size)
+    box = box_around(mask)
+    return (box, mask) if box and patch.shape[::-1] == size else None
+
+
+def _decode_brush(packed: Sequence[int], size: Size) -> np.ndarray:
+    """Decode a brush to a boolean mask. It is a bit-packed RLE of the photo's RGBA values."""
+    require_photo_size(size)
+    bits = io.StringIO("".join(f"{byte:08b}" for byte in bytes(iter(packed))))
+
+    def take(count: int) -> int:
+        if len(digits := bits.read(count)) < count:
+            raise ValueError("its brush mask is cut short")
+        return int(digits, 2)
+
+    if (total := take(32)) != 4 * size[0] * size[1]:
+        raise ValueError(f"its brush mask has {total // 4:,} pixels, not {size[0]} by {size[1]}")
+    value_bits = take(5) + 1
+    length_bits = [take(4) + 1 for _ in range(4)]
+    alpha, start = np.zeros(total // 4, np.uint8), 0
+    while start < total:
+        repeats = take(1)
+        length = take(length_bits[take(2)]) + 1
+        for run in [length] if repeats else [1] * length:
+            alpha[start // 4 : (start + run) // 4] = take(value_bits)  # every fourth value is alpha
+            start += run
+    return geometry.binarize(alpha.reshape(size[::-1]))

@@ -9,12 +9,10 @@ from ...structures.masks import box_around, from_patch
 from ...structures.names import photo_name
 from ...structures.storage import read_json
 from ...structures.tables import fold
-from ..raw import LabelledPhoto, Labels, Shape
+from ..labels import Labels, PhotoLabels, Shape
 from ..spec import Source
-from .geometry import Outline, ellipse, enclosing_box, polygons, size_of
-from .groups import join_groups
-from .label_files import label_files, photo_of_file, reading
-from .run_lengths import png_patch
+from .files import label_files, parsing, photo_of_file
+from .geometry import Outline, ellipse, enclosing_box, join_groups, png_mask, polygons, size_of
 
 
 def read(source: Source) -> Labels:
@@ -22,7 +20,7 @@ def read(source: Source) -> Labels:
     labels = Labels()
     for path in label_files(source, ".json"):
         document = read_json(path, source.encoding)
-        with reading(path, "the file", "LabelMe"):
+        with parsing(path, "the file", "LabelMe"):
             records = list(document["shapes"])
             photo = _photo(path, document, source)
             _add_shapes(photo, records, source, labels)
@@ -32,7 +30,7 @@ def read(source: Source) -> Labels:
     return labels
 
 
-def _photo(path: Path, document: dict[str, Any], source: Source) -> LabelledPhoto:
+def _photo(path: Path, document: dict[str, Any], source: Source) -> PhotoLabels:
     declared = photo_name(document.get("imagePath") or "")
     photo = photo_of_file(source, path, declared.rpartition("/")[2])
     if "/" in declared:
@@ -41,10 +39,10 @@ def _photo(path: Path, document: dict[str, Any], source: Source) -> LabelledPhot
     return photo
 
 
-def _add_shapes(photo: LabelledPhoto, records: list[Any], source: Source, labels: Labels) -> None:
+def _add_shapes(photo: PhotoLabels, records: list[Any], source: Source, labels: Labels) -> None:
     groups, boxless = [], []
     for number, record in enumerate(records, 1):
-        with reading(photo.origin, f"shape {number}", "LabelMe"):
+        with parsing(photo.origin, f"shape {number}", "LabelMe"):
             kind = record.get("shape_type") or "polygon"
             label = "" if record["label"] is None else str(record["label"])
             points = [float(value) for x, y in record.pop("points") for value in (x, y)]
@@ -56,14 +54,13 @@ def _add_shapes(photo: LabelledPhoto, records: list[Any], source: Source, labels
                 photo.ignored.append(_outline(kind, points)[0])
                 labels.notes.add("Areas marked __ignore__, neither found nor missed", photo.name)
             else:
-                is_mask = kind == "mask" and record.get("mask")
-                box, outline = (
-                    _mask(record.pop("mask"), points, photo, labels)
-                    if is_mask
-                    else _outline(kind, points)
-                )
-                photo.shapes.append(Shape(label, box, record, False, outline))
-                groups.append(None if (group := record.get("group_id")) is None else str(group))
+                if kind == "mask" and record.get("mask"):
+                    box, segmentation = _mask(record.pop("mask"), points, photo, labels)
+                else:
+                    box, segmentation = _outline(kind, points)
+                photo.shapes.append(Shape(label, box, record, False, segmentation))
+                group = record.get("group_id")
+                groups.append(None if group is None else str(group))
     if fold(source.grade_from.attribute or "") != "group_id":
         join_groups(photo, groups, source, labels)
     for kind, points in boxless:
@@ -78,13 +75,13 @@ def _outline(kind: str, points: list[float]) -> Outline:
     return polygons(points) if kind == "polygon" else (enclosing_box(points), None)
 
 
-def _mask(png: str, points: list[float], photo: LabelledPhoto, labels: Labels) -> Outline:
-    """A mask is a picture of its own box, whose first and last pixels the two points are."""
+def _mask(png: str, points: list[float], photo: PhotoLabels, labels: Labels) -> Outline:
+    """A mask is a PNG of its bounding box; the points are its top-left and bottom-right pixels."""
     box = enclosing_box(points)
     try:
-        mask = from_patch(png_patch(png), round(box[0]), round(box[1]), photo.size or (0, 0))
-        if around := box_around(mask):
-            return around, mask
+        mask = from_patch(png_mask(png), round(box[0]), round(box[1]), photo.size or (0, 0))
+        if mask_box := box_around(mask):
+            return mask_box, mask
     except ValueError:
         pass
     labels.drop_mask(photo)

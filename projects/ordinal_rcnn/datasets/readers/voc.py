@@ -1,4 +1,4 @@
-"""Pascal VOC: an XML file for each photo, with CVAT's attributes or children of your own."""
+"""Pascal VOC: an XML file for each photo, with attributes as CVAT writes them or as tags."""
 
 import math
 from pathlib import Path
@@ -8,11 +8,10 @@ import numpy as np
 from PIL import Image
 
 from ...structures.masks import box_around, from_patch
-from ..raw import LabelledPhoto, Labels, Shape
+from ..labels import Labels, PhotoLabels, Shape
 from ..spec import Source
-from .geometry import Outline, corner_box, polygons, size_of, sized_box, turned_box
-from .label_files import label_files, photo_of_file, reading
-from .xml_file import read_xml
+from .files import label_files, parsing, photo_of_file, read_xml
+from .geometry import PNG_ERRORS, Outline, corner_box, polygons, rotated_box, size_of, sized_box
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _MASK_SLACK = 5  # pixels; VOC draws a void border of this width around each object
@@ -23,16 +22,15 @@ def read(source: Source) -> Labels:
     labels = Labels()
     for path in label_files(source, ".xml"):
         root = read_xml(path, source.encoding)
-        with reading(path, "the file", "Pascal VOC"):
+        with parsing(path, "the file", "Pascal VOC"):
             if root.tag != "annotation":
                 raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
             photo = photo_of_file(source, path, root.findtext("filename") or "")
             photo.size = size_of(_text(root, "size/width"), _text(root, "size/height"))
         photo.shapes = _shapes(path, root)
         if _text(root, "segmented") == "1":
-            _add_masks(
-                path.parent.with_name("SegmentationObject") / f"{path.stem}.png", photo, labels
-            )
+            masks = path.parent.with_name("SegmentationObject") / f"{path.stem}.png"
+            _add_masks(masks, photo, labels)
         labels.photos.append(photo)
     return labels
 
@@ -44,7 +42,7 @@ def _text(element: Element, path: str) -> str:
 def _shapes(path: Path, root: Element) -> list[Shape]:
     shapes = []
     for number, element in enumerate(root.findall("object"), 1):
-        with reading(path, f"object {number}", "Pascal VOC"):
+        with parsing(path, f"object {number}", "Pascal VOC"):
             if _text(element, "deleted") != "1":
                 shapes.append(_shape(element))
     return shapes
@@ -70,18 +68,18 @@ def _outline(element: Element, degrees: float) -> Outline:
     ]
     box, outline = polygons(rings) if any(rings) else (None, None)
     if corners := {one.tag: one.text for one in element.findall("bndbox/*")}:
-        return turned_box(corner_box(*(corners[name] for name in _CORNERS)), degrees), outline
-    if turned := {one.tag: float(one.text or "") for one in element.findall("robndbox/*")}:
-        cx, cy, width, height, radians = (turned[key] for key in ("cx", "cy", "w", "h", "angle"))
-        upright = sized_box(cx - width / 2, cy - height / 2, width, height)
-        return turned_box(upright, math.degrees(radians)), outline
+        return rotated_box(corner_box(*(corners[name] for name in _CORNERS)), degrees), outline
+    if rotated := {one.tag: float(one.text or "") for one in element.findall("robndbox/*")}:
+        cx, cy, width, height, radians = (rotated[key] for key in ("cx", "cy", "w", "h", "angle"))
+        unrotated = sized_box(cx - width / 2, cy - height / 2, width, height)
+        return rotated_box(unrotated, math.degrees(radians)), outline
     if box is None:
         raise KeyError("bndbox")
     return box, outline
 
 
-def _add_masks(path: Path, photo: LabelledPhoto, labels: Labels) -> None:
-    """Give object n the pixels of index n, if they fill its box: some tools number otherwise."""
+def _add_masks(path: Path, photo: PhotoLabels, labels: Labels) -> None:
+    """Give object n the pixels of value n, if they fit its box: some tools number otherwise."""
     if not path.is_file():
         return
     try:
@@ -89,12 +87,14 @@ def _add_masks(path: Path, photo: LabelledPhoto, labels: Labels) -> None:
             photo.size = photo.size or image.size
             fits = image.mode in ("P", "L") and image.size == photo.size
             indices = np.asarray(image) if fits else None
-    except (OSError, SyntaxError, Image.DecompressionBombError):
+    except PNG_ERRORS:
         indices = None
     for number, shape in enumerate(photo.shapes):
-        mask = indices is not None and from_patch(indices == number + 1, 0, 0, image.size)
-        box = mask and box_around(mask)
-        if box and shape.bbox and np.allclose(box, shape.bbox, rtol=0, atol=2 * _MASK_SLACK):
-            photo.shapes[number] = shape._replace(segmentation=mask)
-        elif not shape.segmentation:
+        if indices is not None:
+            mask = from_patch(indices == number + 1, 0, 0, image.size)
+            box = box_around(mask)
+            if box and shape.bbox and np.allclose(box, shape.bbox, rtol=0, atol=2 * _MASK_SLACK):
+                photo.shapes[number] = shape._replace(segmentation=mask)
+                continue
+        if not shape.segmentation:
             labels.drop_mask(photo)

@@ -2,7 +2,7 @@
 
 from ...structures.folders import files_below
 from ...structures.photos import PHOTO_SUFFIXES
-from ..raw import LabelledPhoto, Labels, Shape
+from ..labels import Labels, PhotoLabels, Shape
 from ..spec import Source
 
 
@@ -16,5 +16,5 @@ def read(source: Source) -> Labels:
             labels.notes.add("Photos left out because they are in no grade's folder", name)
             continue
         shape = Shape("/".join(folders[:depth]), None)
-        labels.photos.append(LabelledPhoto(name, source.annotations, shapes=[shape]))
+        labels.photos.append(PhotoLabels(name, source.annotations, shapes=[shape]))
     return labels

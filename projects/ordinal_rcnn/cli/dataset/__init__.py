@@ -1,1 +1,0 @@
-"""The `dataset` command, one module for each of its subcommands."""
