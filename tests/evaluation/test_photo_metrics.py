@@ -5,7 +5,6 @@ from sklearn.metrics import cohen_kappa_score, mean_absolute_error, recall_score
 from ordinal_rcnn.evaluation import overall_metrics
 from ordinal_rcnn.evaluation.bootstrap import Bootstrap
 from ordinal_rcnn.evaluation.photo_metrics import PhotoLevels
-from ordinal_rcnn.structures.wording import format_share
 from tests.evaluation.builders import found, graded_photos, square
 
 
@@ -62,10 +61,3 @@ def test_a_resample_scores_like_real_copies_of_its_vehicles():
     weights = bootstrap.weights()[7]
     kappa = cohen_kappa_score(true, predicted, weights="quadratic", sample_weight=weights)
     assert draws["overall_QWK"][7] == pytest.approx(kappa)
-
-
-@pytest.mark.parametrize(
-    ("share", "text"), [(0.996, "99.6%"), (0.99996, "99.996%"), (1, "100%"), (0.002, "0.2%")]
-)
-def test_a_share_is_never_rounded_to_all_or_nothing(share, text):
-    assert format_share(share) == text

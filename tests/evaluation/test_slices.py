@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from ordinal_rcnn.evaluation import match, score
-from ordinal_rcnn.evaluation.slices import MAX_VALUES, slice_boxes, slice_boxes_by_column
 from ordinal_rcnn.evaluation.scores import to_plain
+from ordinal_rcnn.evaluation.slices import MAX_VALUES, slice_boxes, slice_boxes_by_column
 from ordinal_rcnn.structures.annotations import Region
 from tests.evaluation.builders import (
     found,

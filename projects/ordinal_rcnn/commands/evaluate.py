@@ -38,6 +38,7 @@ from .load_predictor import load_predictor
 
 logger = logging.getLogger(__name__)
 
+_SCORES, _REPORT = "scores.json", "report.html"
 _FEW_VEHICLES = 20
 _FLOP_PHOTOS = 5
 
@@ -110,7 +111,7 @@ def evaluate(
             " ".join([f"{labelled.name} has no photos to score.", *labelled.notes])
         )
     bootstrap = Bootstrap(labelled, resamples)
-    names = ["scores.json", "report.html"] + ([] if predictions else [FILE_NAME])
+    names = [_SCORES, _REPORT] if predictions else [_SCORES, _REPORT, FILE_NAME]
     files = [] if output is None else [as_path(output) / name for name in names]
     sources = [as_path(path) for path in (*paths_of(predictions), *paths_of(against))]
     sources += [path / FILE_NAME for path in sources if path.is_dir()]
@@ -128,7 +129,8 @@ def evaluate(
         ours = predictor.predict_split(labelled)
     hidden = classes_to_redact(redact, [*ours.classes, *labelled.classes])
 
-    matches, other = match(labelled, ours), None if theirs is None else match(labelled, theirs)
+    matches = match(labelled, ours)
+    other = None if theirs is None else match(labelled, theirs)
     scores = analyse(
         matches,
         bootstrap,
@@ -157,12 +159,14 @@ def evaluate(
             if not predictions:
                 ours.save(as_path(output) / FILE_NAME)
             pictures = Pictures(matches, ours.root, prefer_root=images is not None, redact=hidden)
-            write_report(as_path(output) / "report.html", scores, matches, other, pictures)
-            write_json(as_path(output) / "scores.json", scores)
+            write_report(as_path(output) / _REPORT, scores, matches, other, pictures)
+            write_json(as_path(output) / _SCORES, scores)
     for warning in warnings:
         logger.warning("warning: %s", warning)
     result = EvaluateResult(scores)
-    result.files, result.exit_code = files, 1 if not predictions and scores["failed_photos"] else 0
+    result.files = files
+    if not predictions and scores["failed_photos"]:
+        result.exit_code = 1
     return result
 
 

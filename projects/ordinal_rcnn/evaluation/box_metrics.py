@@ -134,7 +134,7 @@ def ap_by_class(
     if matches.whole_photo:
         return {name: np.full((*shape, 1), np.nan) for name in wanted}
 
-    aps = {}
+    aps: dict[str, np.ndarray] = {}
     if {"gAP", "gAP50"}.intersection(wanted):
         gap = np.zeros((*shape, _NUM_IOUS))
         for class_id in range(shape[1]):

@@ -147,7 +147,7 @@ def _model_measures(old: Predictions, new: Predictions) -> dict[str, np.ndarray]
 
     def expected_level(photo: PhotoPrediction) -> float | None:
         overall = new.overall_of(photo)
-        return np.arange(len(overall.probs)) @ overall.probs if overall else None
+        return float(np.arange(len(overall.probs)) @ overall.probs) if overall else None
 
     def best_score(photo: PhotoPrediction, class_name: str) -> float | None:
         if photo.error is not None:

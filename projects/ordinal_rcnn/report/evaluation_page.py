@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +49,8 @@ def write_report(
             len(pictures.unreadable),
         )
 
-    counts = [] if scores["AP"] is None else matches.split.boxed().counts().sum(1)
-    commonest = sorted(np.argsort(counts, kind="stable")[-_MAX_PR_CHARTS:])
+    counts = matches.split.boxed().counts().sum(1)
+    commonest = [n for n in np.argsort(-counts)[:_MAX_PR_CHARTS] if counts[n]]
     write_page(
         path,
         "evaluation.html",
@@ -61,9 +62,8 @@ def write_report(
         changed_uris=changed_uris,
         text=evaluation_text,
         tables=metric_text,
-        pr_charts=[
-            _pr_chart(matches, n, scores["grade_tolerance"]) for n in commonest if counts[n]
-        ],
+        charted_classes=sorted(commonest),
+        pr_chart=partial(_pr_chart, matches),
         sweep_chart=_sweep_chart,
         reliability_chart=_reliability_chart,
         BOX_SLICE_METRICS=BOX_SLICE_METRICS,
