@@ -1,13 +1,15 @@
 # The recipe for a machine with no GPU, on any dataset.
 _BASE_: Base-Ordinal-RCNN.yaml
 MODEL:
+  PIXEL_MEAN: []
+  PIXEL_STD: []
   BACKBONE:
     NAME: build_timm_fpn_backbone
     FREEZE_AT: 2
   TIMM:
     NAME: resnet18.a1_in1k
   FPN:
-    IN_FEATURES: []  # derived, with the levels of the heads and the anchors' sizes
+    IN_FEATURES: []
     OUT_CHANNELS: 64
     NORM: BN
   ANCHOR_GENERATOR:
@@ -33,11 +35,20 @@ MODEL:
     BBOX_REG_LOSS_WEIGHT: 10.0
     OBJECTNESS_WEIGHT: 0.3
     VOTE_IOU: 0.7
+  ROI_MASK_HEAD:
+    NUM_CONV: 1
+    CONV_DIM: 32
+    POOLER_RESOLUTION: 8
+    POOLER_SAMPLING_RATIO: 1
 INPUT:
+  FORMAT: RGB
   MIN_SIZE_TEST: -1
   MAX_SIZE_TEST: -1
   WINDOW:
     SIZE: -1
+  TILE:  # a teacher's, or else none
+    SIZE: -1
+    OVERLAP: -1.0
 DATALOADER:
   NUM_WORKERS: 0
   REPEAT_THRESHOLD: 0.5

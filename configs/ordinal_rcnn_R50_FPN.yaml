@@ -20,6 +20,9 @@ MODEL:
     IN_FEATURES: [p2, p3, p4, p5]
 INPUT:
   MIN_SIZE_TRAIN: (640, 672, 704, 736, 768, 800)
+  MAX_SIZE_TRAIN: 1333
+  WINDOW:
+    SIZE: -1  # only with tiles
 SOLVER:
   IMS_PER_BATCH: 8
   BASE_LR: 0.01

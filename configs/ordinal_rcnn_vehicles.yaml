@@ -1,7 +1,6 @@
 # The recipe for vehicles: small heads on a frozen DINOv2, whose features are computed once.
-_BASE_: ordinal_rcnn_R18_cpu_v1.yaml
+_BASE_: ordinal_rcnn_R18_cpu.yaml
 MODEL:
-  META_ARCHITECTURE: OrdinalRCNN
   BACKBONE:
     NAME: build_timm_vit_backbone
     FREEZE_AT: 11  # the embeddings and all 10 blocks that are used
@@ -19,16 +18,17 @@ MODEL:
     POST_NMS_TOPK_TRAIN: 32
   ROI_HEADS:
     BATCH_SIZE_PER_IMAGE: 24
+    JITTERED_BOXES: 2
   ROI_BOX_HEAD:
     POOLER_RESOLUTION: 5
+    IOU_TARGETS: True
   ORDINAL_HEAD:
     POOLER_RESOLUTION: 4
     FC_DIM: 128
 INPUT:
   VIEWS: -1
   MAP_CROP: 0.7
-  WINDOW:
-    SIZE: 0
+  LIGHT_JITTER: 0.25
 SOLVER:
   BASE_LR: 0.001
   BACKBONE_MULTIPLIER: 0.02  # for blocks that are not frozen

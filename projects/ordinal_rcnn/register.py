@@ -1,4 +1,4 @@
-"""`register_dataset`: from a spec file to Detectron2's catalog and a config that is ready."""
+"""Registers a graded dataset in Detectron2's `DatasetCatalog` and `MetadataCatalog`."""
 
 from detectron2.config import CfgNode
 
@@ -12,6 +12,14 @@ _VALIDATION_SPLITS = ("val", "valid", "validation")
 
 def register_dataset(dataset: PathLike, cfg: CfgNode | None = None) -> list[str]:
     """Register each split of a dataset as `<name>_<split>`. Registering again replaces them.
+
+    The dataset dicts are Detectron2's, with these additions:
+
+    * each annotation has a `grade`: 0 to K - 1, or -1 for a box that trains detection only;
+    * each image has a `level`, its own grade: 0 is clean, k + 1 is grade k, and -1 is unknown;
+    * each image has `boxed`, which is False if it shows dirt that has no box.
+
+    The metadata has `grade_names`, from low to high, beside `thing_classes`.
 
     Args:
         dataset: a spec file or a built-in name.
@@ -33,7 +41,7 @@ def register_dataset(dataset: PathLike, cfg: CfgNode | None = None) -> list[str]
 def choose_splits(cfg: CfgNode, dataset: Dataset) -> None:
     """Fill in an empty DATASETS.TRAIN and DATASETS.TEST, and `{dataset}` in OUTPUT_DIR.
 
-    A test split is never chosen unasked.
+    A test split is never chosen by default.
     """
     for key, wanted in (("TRAIN", ("train",)), ("TEST", _VALIDATION_SPLITS)):
         found = [f"{dataset.name}_{split}" for split in wanted if split in dataset.split_names]

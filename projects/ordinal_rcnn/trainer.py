@@ -19,15 +19,12 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventWriter, JSONWriter, TensorboardXWriter
 from torch import nn
 
-from .config import FREE_KEYS, flatten, parse_config
 from .evaluator import OrdinalCOCOEvaluator
 from .inference import Predictor
-from .modeling.dense_maps import dense_width
 from .modeling.devices import choose_device
-from .modeling.tap import can_tap
 from .structures.errors import OrdinalRCNNError, first_few
 from .structures.storage import PathLike, atomic_path
-from .training.backbone_maps import BackboneMaps, fit_familiar
+from .training.backbone_features import PhotoEncoder, fit_outlier_model
 from .training.checkpoint import (
     OrdinalCheckpointer,
     card_of,
@@ -35,40 +32,34 @@ from .training.checkpoint import (
     make_card,
     read_checkpoint,
 )
-from .training.checks import (
-    check_config,
-    check_data,
-    check_fitted_config,
-    warn_of_shared_vehicles,
-    warn_of_unused_photos,
-    warn_of_vanishing_boxes,
-)
-from .training.dataset_dicts import catalog_split, scale_of
-from .training.distillation import Lessons, Teacher
+from .training.checks import check_config, check_data, check_fitted_config, warn_about_data
+from .training.dataset_dicts import scale_of, training_hash
+from .training.distillation import DistillMapper, Teacher
 from .training.feature_cache import drop_cache, use_cache
-from .training.hooks import Metrics, Progress, Results, Validation
 from .training.loader import TrainLoader
 from .training.mapper import OrdinalDatasetMapper
-from .training.recipe import fit_config
-from .training.record import guard_record, training_hash, write_record
-from .training.solver import SeededStep, build_optimizer
-from .training.subject_fit import fit_subject
-from .training.teacher import Labelling, has_teacher, untaught_photos
+from .training.recipe import fit_config, training_samples
+from .training.solver import SeededTrainer, build_optimizer
+from .training.subject_fit import fit_subject_head
 from .training.torch_backend import TorchBackend
-from .training.tracking import tracking_hooks
-from .training.validation import share_buffers, validate
+from .training.tracking import (
+    DeferredWriter,
+    ProgressLogger,
+    guard_record,
+    tracking_hooks,
+    write_record,
+)
+from .training.validation import Results, ValidationHook, broadcast_buffers, validate
 from .training.warm_start import warm_start
 
 logger = logging.getLogger(__name__)
-
-_FREE_ON_RESUME = FREE_KEYS | {"MODEL.WEIGHTS", "MODEL.TIMM.WEIGHTS", "MODEL.TEACHER.WEIGHTS"}
 
 
 class OrdinalTrainer(DefaultTrainer):
     """A `DefaultTrainer` for graded datasets, whose runs resume exactly.
 
-    It fills in the config's derived values, refuses bad input before the first step, validates
-    as it goes and writes checkpoints that describe themselves. Use it as `DefaultTrainer`::
+    It fills in the config's derived values, refuses bad input before the first iteration,
+    validates as it goes and writes checkpoints with a model card. Use it as `DefaultTrainer`::
 
         register_dataset("dataset.yaml", cfg)
         trainer = OrdinalTrainer(cfg)
@@ -79,34 +70,24 @@ class OrdinalTrainer(DefaultTrainer):
     def __init__(self, cfg: CfgNode) -> None:
         # DefaultTrainer's own constructor cannot wrap a model for several CPU processes.
         TrainerBase.__init__(self)
-        cfg = cfg.clone()
-        cfg.defrost()
         check_config(cfg)
-        self._teacher = teacher = Teacher(cfg) if cfg.MODEL.TEACHER.WEIGHTS else None
-        fit_config(cfg, teacher and teacher.cfg)
-        cfg.MODEL.DEVICE = choose_device(cfg.MODEL.DEVICE)
-        if cfg.SEED < 0:
-            cfg.SEED = int(comm.all_gather(np.random.default_rng().integers(2**31))[0])
-        cfg.freeze()
-        self.cfg = cfg = self.auto_scale_workers(cfg, comm.get_world_size())
+        self._teacher = Teacher(cfg) if cfg.MODEL.TEACHER.WEIGHTS else None
+        self.cfg = cfg = self._resolve_config(cfg)
         check_fitted_config(cfg)
         check_data([*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
-        warn_of_shared_vehicles(cfg)
-        warn_of_unused_photos(cfg)
-        warn_of_vanishing_boxes(cfg)
+        warn_about_data(cfg)
 
         seed_all_rng(cfg.SEED)
         model = self.build_model(cfg)
-        if teacher:
-            teacher.hand_down(model, cfg)
-            width = dense_width(model.backbone, cfg.MODEL.ROI_HEADS.IN_FEATURES)
-            loader: Iterable = TrainLoader(cfg, mapper=Lessons(teacher, cfg, width))
         optimizer = self.build_optimizer(cfg, model)
+        if self._teacher:
+            self._teacher.copy_heads(model, cfg)
+            loader: Iterable = TrainLoader(cfg, mapper=DistillMapper(self._teacher, model, cfg))
+        else:
+            loader = self.build_train_loader(cfg)
         devices = {} if cfg.MODEL.DEVICE.startswith("cuda") else {"device_ids": None}
-        wrapped = create_ddp_model(model, broadcast_buffers=False, **devices)
-        self._trainer = SeededStep(
-            wrapped, loader if teacher else self.build_train_loader(cfg), optimizer, cfg
-        )
+        ddp_model = create_ddp_model(model, broadcast_buffers=False, **devices)
+        self._trainer = SeededTrainer(ddp_model, loader, optimizer, cfg)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = OrdinalCheckpointer(
             model,
@@ -118,11 +99,23 @@ class OrdinalTrainer(DefaultTrainer):
         self.max_iter = cfg.SOLVER.MAX_ITER
         self.register_hooks(self.build_hooks())
 
-    @classmethod
-    def build_model(cls, cfg: CfgNode) -> nn.Module:
+    def _resolve_config(self, cfg: CfgNode) -> CfgNode:
+        """Return a frozen copy, with the derived values, the device and the seed filled in."""
         cfg = cfg.clone()
         cfg.defrost()
-        cfg.MODEL.TIMM.PRETRAINED &= not cfg.MODEL.WEIGHTS  # they would be overwritten
+        fit_config(cfg, self._teacher.cfg if self._teacher else None)
+        cfg.MODEL.DEVICE = choose_device(cfg.MODEL.DEVICE)
+        if cfg.SEED < 0:
+            cfg.SEED = int(comm.all_gather(np.random.default_rng().integers(2**31))[0])
+        cfg.freeze()
+        return self.auto_scale_workers(cfg, comm.get_world_size())
+
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> nn.Module:
+        if cfg.MODEL.WEIGHTS:  # which would overwrite the downloaded ones
+            cfg = cfg.clone()
+            cfg.defrost()
+            cfg.MODEL.TIMM.PRETRAINED = False
         return build_model(cfg)
 
     @classmethod
@@ -149,26 +142,30 @@ class OrdinalTrainer(DefaultTrainer):
         return [JSONWriter(str(metrics)), TensorboardXWriter(self.cfg.OUTPUT_DIR)]
 
     def build_hooks(self) -> list[HookBase]:
-        period = self.cfg.SOLVER.CHECKPOINT_PERIOD or self.max_iter + 1
-        # Validation comes first, so that a run never resumes from just past one that it missed.
+        # Validation precedes the checkpoint, so that a run never resumes past one that it missed.
         built = [
             hooks.LRScheduler(),
-            hooks.CallbackHook(after_step=OrdinalTrainer._fit_beside),
-            Validation(self.cfg.TEST.EVAL_PERIOD, self._validate),
+            hooks.CallbackHook(after_step=OrdinalTrainer._fit_subject_and_outliers),
+            ValidationHook(self.cfg.TEST.EVAL_PERIOD, self._validate),
         ]
-        cfg, keys, teacher = self.cfg, self.cfg.MODEL.TEACHER, self._teacher
-        if has_teacher(cfg) and (photos := untaught_photos(cfg)):
-            start = 0 if teacher else round(keys.START * self.max_iter)
-            labeller = (lambda: teacher.predictor) if teacher else self._predictor
-            built.append(Labelling(start, photos, keys.KEEP, labeller))
         if comm.is_main_process():
+            period = self.cfg.SOLVER.CHECKPOINT_PERIOD or self.max_iter + 1
             built.append(hooks.PeriodicCheckpointer(self.checkpointer, period, max_to_keep=2))
-            built += [Metrics(), Progress()]
-            built += tracking_hooks(cfg)
+            built += [DeferredWriter(), ProgressLogger(), *tracking_hooks(self.cfg)]
         return built
 
+    def build_predictor(self, weights: PathLike | None = None) -> Predictor:
+        """Return a `Predictor` of the model that is in training.
+
+        Args:
+            weights: the file that its predictions are to name as their model.
+        """
+        broadcast_buffers(self.checkpointer.model)
+        backend = TorchBackend(self.checkpointer.model, self.checkpointer.card, weights)
+        return Predictor(backend, self.cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST)
+
     def resume_or_load(self, resume: bool = True) -> None:
-        """Go on from the output folder's last checkpoint, or else start from MODEL.WEIGHTS."""
+        """Continue from the output folder's last checkpoint, or else start from MODEL.WEIGHTS."""
         if resume and self.checkpointer.has_checkpoint():
             self._resume(self.checkpointer.get_checkpoint_file())
             return
@@ -179,7 +176,7 @@ class OrdinalTrainer(DefaultTrainer):
 
     def _resume(self, path: str) -> None:
         checkpoint = read_checkpoint(path)
-        if differences := self._differences(checkpoint, path):
+        if differences := self.checkpointer.differences(checkpoint, path):
             raise OrdinalRCNNError(
                 f"Cannot resume from {path}: {first_few(differences, 3)}. Repeat that run's "
                 f"command, or start a new run from it with `MODEL.WEIGHTS {path}`, another "
@@ -191,77 +188,71 @@ class OrdinalTrainer(DefaultTrainer):
             self.load_state_dict(checkpoint["trainer"])
         self.start_iter = checkpoint["iteration"] + 1
         self.data_loader.start_iter = self.start_iter
-        logger.info("Resuming from %s, after step %d.", path, self.start_iter)
-
-    def _differences(self, checkpoint: dict[str, Any], path: PathLike) -> list[str]:
-        """Say what makes a checkpoint one of another run."""
-        if checkpoint.get("data_hash") != self.checkpointer.data_hash:
-            return [f"the training data{' or the teacher' * bool(self._teacher)} has changed"]
-        then = flatten(parse_config(card_of(checkpoint, path).config))
-        now = flatten(parse_config(self.checkpointer.card.config))
-        changed = [key for key in now if key not in _FREE_ON_RESUME and now[key] != then[key]]
-        return [f"{key} was {then[key]} and is {now[key]}" for key in changed]
+        logger.info("Resuming from %s, after iteration %d.", path, self.start_iter)
 
     def train(self) -> None:
-        cfg = self.cfg
+        """Train, validate, and write the checkpoints and the run's record to OUTPUT_DIR."""
+        cfg, is_finished = self.cfg, self.start_iter >= self.max_iter
         if comm.is_main_process():
             guard_record(cfg.OUTPUT_DIR)
             if not self.start_iter and self.checkpointer.has_checkpoint():
                 _replace_run(Path(cfg.OUTPUT_DIR))
-            if self.start_iter < self.max_iter:
+            if not is_finished:
                 write_record(cfg, self.checkpointer.data_hash)
         if not cfg.DATASETS.TEST:
             logger.warning("There is no `val` split: no scores and no model_best.pth are written.")
         logger.info(
-            "Training for %d steps of %d photos on %s, at an input size of %d px, into %s",
+            "Training for %d iterations of %d photos on %s, at an input size of %d px, into %s",
             *(self.max_iter, cfg.SOLVER.IMS_PER_BATCH, cfg.MODEL.DEVICE),
             *(cfg.INPUT.MIN_SIZE_TEST, cfg.OUTPUT_DIR),
         )
         use_cache(self.checkpointer.model, cfg)
+        if self._teacher and not is_finished:
+            # The teacher is fixed, so a resumed run gets the same labels again.
+            self.data_loader.dicts = self._teacher.add_pseudo_labels(self.data_loader.dicts, cfg)
         TrainerBase.train(self, self.start_iter, self.max_iter)
-        if comm.is_main_process() and self.start_iter < self.max_iter:
+        if comm.is_main_process() and not is_finished:
             write_record(cfg, self.checkpointer.data_hash, round(self._trainer.seconds, 1))
 
-    def _fit_beside(self) -> None:
-        """Fit what reads the backbone: the outline before a validation, and at the end the rest."""
-        cfg, model, done = self.cfg, self.checkpointer.model, self.iter + 1
-        is_last, period = done == self.max_iter, cfg.TEST.EVAL_PERIOD
-        outlines = cfg.MODEL.SUBJECT.ENABLED and (is_last or (period and done % period == 0))
-        if not (outlines or is_last) or not can_tap(model):
-            return
-        share_buffers(model)
-        maps = BackboneMaps(cfg, model)
-        samples = [sample for name in cfg.DATASETS.TRAIN for sample in catalog_split(name).samples]
-        if outlines:
-            logger.info("Fitting the vehicle's outline.")
-            fit_subject(
-                maps,
-                self._teacher.outlined(samples) if self._teacher else samples,
-                cfg.MODEL.SUBJECT.ZOOMS,
-            )
-        if is_last:
-            self.checkpointer.card.familiar = fit_familiar(maps, samples)
+    def _fit_subject_and_outliers(self) -> None:
+        """Fit the subject head before each validation, and the outlier model at the end.
 
-    def _predictor(self, weights: PathLike | None = None) -> Predictor:
-        share_buffers(self.checkpointer.model)
-        backend = TorchBackend(self.checkpointer.model, self.checkpointer.card, weights)
-        return Predictor(backend, self.cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST)
+        Both read the backbone as it is at that iteration, and neither is trained by the optimizer.
+        """
+        cfg, model, card = self.cfg, self.checkpointer.model, self.checkpointer.card
+        done, period = self.iter + 1, cfg.TEST.EVAL_PERIOD
+        is_last = done == self.max_iter
+        if not is_last and not (period and done % period == 0):
+            return
+        broadcast_buffers(model)
+        samples = training_samples(cfg)
+        if cfg.MODEL.SUBJECT.ENABLED:
+            logger.info("Fitting the vehicle's outline.")
+            outlined = self._teacher.add_outlines(samples) if self._teacher else samples
+            fit_subject_head(PhotoEncoder(cfg, model), outlined)
+        if is_last:
+            card.familiar = fit_outlier_model(TorchBackend(model, card), samples)
 
     def _validate(self, final: bool) -> Results:
-        if not final:
-            return self._test(self.cfg, self._predictor())
-        drop_cache(self.checkpointer.model)  # so that the last scores are those of `predict`
-        return self._test(self.cfg, self._predictor(Path(self.cfg.OUTPUT_DIR, "model_final.pth")))
+        weights = None
+        if final:
+            drop_cache(self.checkpointer.model)  # so that the last scores are those of `predict`
+            weights = Path(self.cfg.OUTPUT_DIR, "model_final.pth")
+        return self.test_predictor(self.cfg, self.build_predictor(weights))
 
     @classmethod
-    def _test(cls, cfg: CfgNode, predictor: Predictor) -> Results:
+    def test_predictor(cls, cfg: CfgNode, predictor: Predictor) -> Results:
+        """Evaluate on DATASETS.TEST. Unlike `test`, this tiles and calibrates as `predict` does."""
         names = cfg.DATASETS.TEST
-        if cfg.MODEL.KEYPOINT_ON:  # which only Detectron2's own loop scores
+        if cfg.MODEL.KEYPOINT_ON:  # which only Detectron2's own loop evaluates
             results = cls.test(cfg, predictor.backend.model)  # type: ignore[attr-defined]
             return {names[0]: results} if len(names) == 1 else results
         return {name: validate(predictor, name, cls.build_evaluator(cfg, name)) for name in names}
 
+    _test = test_predictor  # MOVED
+
     def state_dict(self) -> dict[str, Any]:
+        # Detectron2 0.6 leaves the optimizer's state out of its checkpoints.
         return {**super().state_dict(), "step": self._trainer.state_dict()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

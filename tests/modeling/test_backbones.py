@@ -5,12 +5,12 @@ import sys
 import pytest
 import timm
 import torch
-from detectron2.modeling import build_backbone
+from detectron2.modeling import build_backbone, build_model
 from safetensors.torch import save_file
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.modeling.backbone import TimmBackbone
-from ordinal_rcnn.modeling.timm_weights import create_timm_model, pixel_statistics
+from ordinal_rcnn.modeling.backbone import as_encoder, encode_image
+from ordinal_rcnn.modeling.timm_backbone import TimmBackbone, create_timm_model, pixel_statistics
 from ordinal_rcnn.modeling.vit import ViT
 from tests.training.builders import instant_config, train_words
 
@@ -78,9 +78,10 @@ def test_with_no_network_the_error_tells_of_the_local_file(trained, tmp_path):
 def test_the_vit_computes_what_timm_does_at_its_own_size(name):
     network = timm.create_model(name, num_classes=0).eval()
     images = torch.randn(2, 3, 160, 160)
-    expected = network.forward_features(images)[:, network.num_prefix_tokens :]
-    tokens = ViT(network, freeze_at=0)(images).flatten(2).transpose(1, 2)
-    torch.testing.assert_close(tokens, expected)
+    tokens = network.forward_features(images)
+    patches, embeddings = ViT(network, freeze_at=0)(images)
+    torch.testing.assert_close(patches.flatten(2).mT, tokens[:, network.num_prefix_tokens :])
+    torch.testing.assert_close(embeddings, tokens[:, 0] if name == "test_vit" else tokens.mean(1))
 
 
 def test_the_simple_pyramid_has_the_strides_that_it_states():
@@ -105,7 +106,7 @@ def test_dinov2s_published_weights_fill_the_whole_network():
             pytest.skip("the model hub cannot be reached")
         raise
     ramp = torch.linspace(-2, 2, 3 * 64 * 64).reshape(1, 3, 64, 64)
-    tokens = ViT(network, freeze_at=13).eval()(ramp)
+    tokens, _ = ViT(network, freeze_at=13).eval()(ramp)
     # From transformers' Dinov2Model on the same input, resized to 56 px.
     assert tokens[0, :3, 1, 2].tolist() == pytest.approx([1.2626, 3.1231, 5.2125], abs=1e-3)
 
@@ -116,16 +117,16 @@ def test_a_dinov3_computes_what_timm_does_at_any_size():
         parameter.data += 0.1 * torch.randn_like(parameter)
     images = torch.randn(1, 3, 64, 96)
     expected = network.forward_features(images)[:, network.num_prefix_tokens :]
-    tokens = ViT(network, freeze_at=2)(images).flatten(2).transpose(1, 2)
+    tokens = ViT(network, freeze_at=2)(images)[0].flatten(2).transpose(1, 2)
     torch.testing.assert_close(tokens, expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("freeze_at", [0, 3, 4, 9])
-def test_joined_blocks_are_timms_intermediates(freeze_at):
+def test_concatenated_blocks_are_timms_intermediates(freeze_at):
     network, images = timm.create_model("test_vit", num_classes=0), torch.randn(1, 3, 160, 160)
     expected = network.forward_intermediates(images, [1, 3], norm=True, intermediates_only=True)
     vit = ViT(network, freeze_at=freeze_at, blocks=[2, 4])
-    torch.testing.assert_close(vit(images), torch.cat(expected, dim=1))
+    torch.testing.assert_close(vit(images)[0], torch.cat(expected, dim=1))
 
 
 @pytest.mark.parametrize(
@@ -156,3 +157,37 @@ def test_a_shortened_backbone_runs_and_trains_all_that_it_keeps(name):
     sum(x.sum() for x in short(torch.randn(2, 3, 64, 64)).values()).backward()
     assert all(p.grad is not None for p in short.parameters() if p.requires_grad)
     assert (len(short.state_dict()) < len(whole.state_dict())) == name.startswith("mobile")
+
+
+STOCK_RESNET = (
+    *("MODEL.RESNETS.DEPTH", 18, "MODEL.RESNETS.RES2_OUT_CHANNELS", 64),
+    *("MODEL.RESNETS.OUT_FEATURES", ["res3", "res4", "res5"]),
+)
+BACKBONES = {
+    "build_timm_fpn_backbone": (),
+    "build_timm_map_backbone": (),
+    "build_timm_vit_backbone": ("MODEL.TIMM.NAME", "test_vit"),
+    "build_resnet_fpn_backbone": STOCK_RESNET,
+    "build_resnet_backbone": (
+        *STOCK_RESNET,
+        *("MODEL.ROI_HEADS.IN_FEATURES", ["res4"], "MODEL.RPN.IN_FEATURES", ["res4"]),
+        *("MODEL.ANCHOR_GENERATOR.SIZES", [[32]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_every_backbone_gives_the_shapes_that_its_encoder_states(name):
+    heads = "MODEL.PHOTO_HEAD.ENABLED", 1, "MODEL.SUBJECT.ENABLED", 1
+    model = build_model(instant_config("MODEL.BACKBONE.NAME", name, *BACKBONES[name], *heads))
+    image, encoder = torch.rand(3, 64, 96) * 255, as_encoder(model.backbone, model.dense_features)
+    output = encode_image(model.eval(), image, model.dense_features)
+    assert [x.shape for x in output.dense] == [(encoder.dense_channels, 4, 6)]
+    assert output.last_stages().shape == (1, encoder.stage_channels, 4, 6)
+    assert output.embeddings.shape == (1, encoder.stage_channels)
+    features = output.features or model.backbone.pyramid(output.dense[0][None])
+    images = model.preprocess_image([{"image": image}])
+    torch.testing.assert_close(features, model.backbone(images.tensor))
+
+    (result,) = model([{"image": image}])
+    assert result["subject"].shape == (64, 96) and result["overall"].shape == (4,)

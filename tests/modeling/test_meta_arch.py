@@ -1,19 +1,14 @@
 import pytest
 import torch
 from detectron2.modeling import build_model
-from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
-from hypothesis import given
-from hypothesis import strategies as st
 
-from ordinal_rcnn.modeling.agreement import grade_boxes
-from ordinal_rcnn.modeling.map_crops import crop_maps
 from ordinal_rcnn.modeling.methods import METHODS
-from ordinal_rcnn.modeling.methods.base import expected_loss
-from ordinal_rcnn.modeling.photo_head import PhotoHead
+from ordinal_rcnn.ordinal.base import expected_loss
+from ordinal_rcnn.training.torch_backend import run_network
 from tests.training.builders import instant_config, photo
 
-MIXED = ("MODEL.META_ARCHITECTURE", "OrdinalRCNN", "MODEL.PHOTO_HEAD.ENABLED", 1)
+MIXED = ("MODEL.PHOTO_HEAD.ENABLED", 1)
 
 
 def graded(level, boxed=False, rows=1, **boxes):
@@ -62,41 +57,21 @@ def test_a_soft_target_weighs_the_hard_ones(name):
     )
 
 
-@given(st.integers(0, 10**6), st.integers(1, 8))
-def test_a_cropped_map_keeps_each_box_on_its_mark(seed, side):
-    torch.manual_seed(seed)
-    x, y = torch.randint(12 - side, (2,)).tolist()
-    dense = torch.zeros(1, 12, 16)
-    dense[:, y : y + side, x : x + side] = 1
-    boxes = Boxes(16 * torch.tensor([[x, y, x + side, y + side]]))
-    (cropped,), (target,) = crop_maps([dense], [Instances((192, 256), gt_boxes=boxes)], 0.6)
-    assert target.image_size == (16 * cropped.shape[1], 16 * cropped.shape[2])
-    if len(target):
-        rows, columns = cropped[0].nonzero().T
-        marked = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
-        assert (16 * marked - target.gt_boxes.tensor).abs().max() <= (8.01 if side >= 3 else 0)
+def test_with_no_extra_head_it_is_a_generalized_rcnn():
+    batch = [photo([[8, 8, 40, 40]], [0], [1]), photo(size=64)]
+    results = []
+    for name in ("OrdinalRCNN", "GeneralizedRCNN"):
+        torch.manual_seed(0)
+        model = build_model(instant_config("MODEL.META_ARCHITECTURE", name))
+        losses = losses_of(model, batch)
+        output = run_network(model.eval(), batch[0]["image"].permute(1, 2, 0), 0.0)
+        found = output.pop("instances")
+        results.append((losses, output, found.scores, found.pred_grade_probs))
+    assert len(found) and "embedding" in output
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", sorted(METHODS))
-def test_more_evidence_means_a_higher_level_from_the_start(method):
-    head = PhotoHead(instant_config("MODEL.ORDINAL_HEAD.METHOD", method), 4).eval()
-    probs = torch.cat([head.probs(head.of_photo(torch.ones(1, 4, 4) * x)) for x in (-4, 0, 4)])
-    low, middle, high = probs @ torch.arange(4.0)
-    assert low + 0.5 < middle < high - 0.5
-
-
-@torch.no_grad()
-def test_a_photo_sways_its_worst_box_and_spares_a_lighter_one():
-    head = PhotoHead(instant_config(), 1).eval()
-    head.evidence = torch.nn.Identity()
-
-    def seen_in(dense):
-        boxes = Boxes(torch.tensor([[0.0, 0, 64, 64], [96, 96, 160, 160]]))
-        fields = {"scores": torch.tensor([0.8, 0.7]), "pred_grade_probs": torch.eye(3)[[1, 0]]}
-        return grade_boxes(head, dense, Instances((160, 160), pred_boxes=boxes, **fields), 0.5)[0]
-
-    dense = torch.full((1, 10, 10), -1.5)
-    dense[:, :4, :4] = 8
-    assert seen_in(dense).pred_grade_probs.argmax(1).tolist() == [2, 0]
-    assert seen_in(dense).scores.tolist() == pytest.approx([0.8, 0.7], abs=0.01)
-    assert seen_in(torch.full_like(dense, -8)).scores.max() < 0.15
+def test_a_call_with_another_threshold_leaves_the_models_own():
+    model, record = build_model(instant_config(*MIXED)).eval(), photo()
+    assert not len(run_network(model, record["image"].permute(1, 2, 0), 1.0)["instances"])
+    assert len(model([record])[0]["instances"])

@@ -6,7 +6,7 @@ from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from ordinal_rcnn import OrdinalRCNNError
-from ordinal_rcnn.modeling.box_predictor import BoxPredictor
+from ordinal_rcnn.modeling.box_heads import BoxPredictor
 from tests.training.builders import instant_config, photo
 
 BOXES = [[8, 8, 40, 40], [50, 50, 90, 80]]
@@ -68,16 +68,14 @@ def test_every_parameter_gets_a_finite_gradient(heads, batch):
         assert (losses["loss_grade"] > 0) == (batch == "mixed")
 
 
-def test_background_regions_do_not_train_the_grade_they_were_handed():
-    model = model_of()
+def test_background_regions_do_not_train_the_grade_they_were_handed(monkeypatch):
+    heads = model_of("MODEL.ROI_HEADS.JITTERED_BOXES", 0).roi_heads
     target = photo(BOXES[:1], [1], [2])["instances"]
-    sampled = model.roi_heads.label_and_sample_proposals([proposals_of(BOXES)], [target])
-    background = sampled[0].gt_classes == 2
-    assert background.any() and (sampled[0].gt_grades[background] == 2).all()
-
-    features = model.backbone(torch.rand(1, 3, 96, 96))
-    _, _, classes, grades = model.roi_heads.training_regions(features, sampled)
-    assert classes.tolist() == [1] * int((~background).sum()) and set(grades.tolist()) == {2}
+    features = {f"p{n}": torch.rand(1, 16, 96 // 2**n, 96 // 2**n) for n in (3, 4, 5)}
+    monkeypatch.setattr(heads.grade_head, "loss", lambda maps, boxes, classes, grades: grades)
+    (sampled,), losses = heads(None, features, [proposals_of(BOXES)], [target])
+    assert sampled.gt_classes.tolist() == [1, 1, 2] and sampled.gt_grades.tolist() == [2, 2, 2]
+    assert losses["loss_grade"].tolist() == [2, 2]
 
 
 def test_final_boxes_get_the_grades_that_they_get_when_given():
@@ -104,13 +102,6 @@ def test_boxes_without_grades_name_the_mapper(heads):
 def test_a_grade_past_the_scale_is_refused():
     with pytest.raises(OrdinalRCNNError, match="grade 3"):
         model_of()([photo(BOXES, [0, 1], [0, 3]), photo()])
-
-
-@pytest.mark.parametrize("detach", [False, True])
-def test_detach_keeps_the_grade_loss_from_the_backbone(detach):
-    model = model_of("MODEL.ORDINAL_HEAD.DETACH", detach)
-    model([photo(BOXES, [0, 1], [0, 2]), photo()])["loss_grade"].backward()
-    assert any(p.grad is not None for p in model.backbone.parameters()) != detach
 
 
 def test_the_default_box_predictor_is_detectron2s():

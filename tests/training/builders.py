@@ -10,13 +10,14 @@ import torch
 import yaml
 from detectron2.structures import Boxes, Instances
 
+from ordinal_rcnn import register_dataset
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.config import load_config
 
 TINY_VIT = (
     *("MODEL.TIMM.NAME", "test_vit", "MODEL.TIMM.PRETRAINED", "False"),
     *("MODEL.VIT.BLOCKS", "[1, 2]", "MODEL.VIT.NECK_DIM", "32", "MODEL.ROI_BOX_HEAD.FC_DIM", "32"),
-    *("INPUT.MIN_SIZE_TEST", "96", "INPUT.VIEWS", "2", "MODEL.TEACHER.START", "0.5"),
+    *("INPUT.MIN_SIZE_TEST", "96", "INPUT.VIEWS", "2"),
     *("SOLVER.MAX_ITER", "24", "SOLVER.IMS_PER_BATCH", "4", "TEST.EVAL_PERIOD", "0"),
     *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", "0.0", "TEST.DETECTIONS_PER_IMAGE", "5"),
 )
@@ -33,12 +34,24 @@ def instant_config(*overrides, classes=2, grades=3):
         "MODEL.ROI_HEADS.IN_FEATURES": ["p3", "p4", "p5"],
         "MODEL.RPN.IN_FEATURES": ["p3", "p4", "p5", "p6"],
         "MODEL.ANCHOR_GENERATOR.SIZES": [[32], [64], [128], [256]],
+        "MODEL.MASK_ON": False,
+        "MODEL.PIXEL_MEAN": [103.53, 116.28, 123.675],
         "MODEL.PIXEL_STD": [57.0, 57.0, 57.0],
-        "INPUT.FORMAT": "RGB",
+        "INPUT.MIN_SIZE_TRAIN": (96,),
+        "INPUT.MAX_SIZE_TRAIN": 192,
+        "INPUT.TILE.SIZE": 0,
+        "INPUT.TILE.OVERLAP": 0.2,
         "INPUT.MAX_SIZE_TEST": 192,
         "INPUT.WINDOW.SIZE": 96,
     }
     return load_config("ordinal_rcnn_instant", [*sum(filled.items(), ()), *overrides])
+
+
+def fitted(dataset, *overrides, config="ordinal_rcnn_R18_cpu"):
+    """A recipe with its derived values filled in from a dataset."""
+    cfg = load_config(config, overrides)
+    register_dataset(dataset, cfg)
+    return cfg
 
 
 def photo(boxes=(), classes=(), grades=(), size=96):

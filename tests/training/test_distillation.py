@@ -6,10 +6,6 @@ import numpy as np
 import pytest
 import torch
 from detectron2.engine import CallbackHook
-from detectron2.structures import BitMasks
-from hypothesis import given
-from hypothesis import strategies as st
-from torch.nn import functional as F
 
 from ordinal_rcnn import OrdinalTrainer, load_predictor
 from ordinal_rcnn.cli import main
@@ -17,14 +13,13 @@ from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.datasets.synthetic import synthesize
 from ordinal_rcnn.modeling.vit import ViT
 from ordinal_rcnn.training import runs
-from ordinal_rcnn.training.student_crops import StudentCrop
-from tests.training.builders import TINY_VIT, instant_config, photo, respec, weights_of
+from tests.training.builders import TINY_VIT, respec, weights_of
 
 SMALL = (
     *("MODEL.TIMM.NAME", "test_resnet.r160_in1k", "MODEL.TIMM.PRETRAINED", "False"),
     *("MODEL.BACKBONE.FREEZE_AT", "0", "MODEL.TIMM.MAP_DIM", "32"),
     *("MODEL.ROI_BOX_HEAD.FC_DIM", "32", "SOLVER.IMS_PER_BATCH", "4", "SOLVER.MAX_ITER", "12"),
-    *("TEST.EVAL_PERIOD", "0", "INPUT.WINDOW.SIZE", "96", "MODEL.SUBJECT.ZOOMS", "0"),
+    *("TEST.EVAL_PERIOD", "0", "INPUT.WINDOW.SIZE", "96"),
 )
 
 
@@ -70,14 +65,27 @@ def test_the_student_is_an_ordinary_model_that_knows_all_its_teacher_does(spec, 
     assert "masks" in [output.name for output in own.backend.session.get_outputs()]
 
 
-def test_the_students_map_comes_to_match_the_teachers(spec, teacher, tmp_path, monkeypatch):
+def test_the_students_map_comes_to_match_the_teachers(spec, teacher, tmp_path):
     trainer = trainer_of(teacher, spec, tmp_path, "SOLVER.MAX_ITER", 60, "MODEL.SUBJECT.ENABLED", 0)
     key = "roi_heads.grade_head.map_fc.weight"
     assert torch.equal(trainer.model.state_dict()[key], weights_of(teacher)[key])
     trainer.train()
-    missed = [value for value, _ in trainer.storage.history("loss_map").values()]
-    assert np.mean(missed[-10:]) < 0.8 * np.mean(missed[:10])
+    losses = [value for value, _ in trainer.storage.history("loss_map").values()]
+    assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:10])
     assert len(trainer.data_loader.dicts) == 12 + 4
+
+
+def test_the_teacher_gives_boxes_to_photos_that_had_none(spec, teacher, tmp_path):
+    trainer = trainer_of(teacher, spec, tmp_path, "SOLVER.MAX_ITER", 1, "MODEL.SUBJECT.ENABLED", 0)
+    trainer._teacher.predictor.score_threshold = 0  # so short a training leaves no confident box
+    trainer.train()
+    records = {record["file_name"]: record for record in trainer.data_loader.dicts}
+    unboxed = [sample for sample in load_split(spec, "train").samples if not sample.boxed]
+    labelled = [(x.level, records[str(x.path)]) for x in unboxed if records[str(x.path)]["boxed"]]
+    assert labelled
+    for level, record in labelled:
+        assert record["annotations"][0]["grade"] == level - 1
+        assert not any(any(box["grade_probs"][level:]) for box in record["annotations"])
 
 
 def test_a_stopped_run_resumes_exactly_and_only_with_its_teacher(spec, teacher, tmp_path, capsys):
@@ -122,22 +130,3 @@ def test_what_cannot_teach_is_refused(
     path = {"own": teacher, "other": trained.weights}.get(weights, Path(tmp_path, weights))
     assert distill(path, spec, teacher.parent if output == "own" else tmp_path / output) == 2
     assert message in capsys.readouterr().err
-
-
-@given(
-    st.integers(0, 999), st.sampled_from([0.5, 1.0]), st.sampled_from(["horizontal", "vertical"])
-)
-def test_a_crop_keeps_pixels_map_box_and_mask_on_one_place(seed, zoom, flip):
-    record = photo([[64, 48, 144, 112]], [0], [1], size=192)
-    record["image"] = torch.zeros(3, 192, 192, dtype=torch.uint8)
-    record["image"][:, 48:112, 64:144] = 200
-    marked = record["image"][:1] > 0
-    record["instances"].gt_masks = BitMasks(marked)
-    cfg = instant_config("INPUT.WINDOW.SIZE", int(160 * zoom), "INPUT.RANDOM_FLIP", flip)
-    np.random.seed(seed)
-    cut, dense = StudentCrop(cfg, zoom)(record, F.avg_pool2d(marked.float(), 16))
-    bright = cut["image"][:1] > cut["image"].max() / 2 + cut["image"].min() / 2
-    boxes = BitMasks(bright).get_bounding_boxes().tensor
-    torch.testing.assert_close(cut["instances"].gt_boxes.tensor, boxes, atol=1, rtol=0)
-    assert (cut["instances"].gt_masks.tensor != bright).float().mean() < 0.02
-    assert (dense - F.avg_pool2d(bright.float(), 16)).abs().mean() < 0.06

@@ -32,10 +32,10 @@ def test_the_cache_keeps_to_its_size(tmp_path):
 
 def test_a_damaged_entry_is_computed_again(tmp_path):
     vit, images = cached_vit(tmp_path), torch.randn(1, 3, 256, 256)
-    expected = vit(images)
+    expected, _ = vit(images)
     (file,) = tmp_path.rglob("*.val")
     file.write_bytes(file.read_bytes()[:1000])
-    assert torch.equal(vit(images), expected)
+    assert torch.equal(vit(images)[0], expected)
 
 
 def test_a_folder_that_cannot_be_made_is_named(tmp_path):

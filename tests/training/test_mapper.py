@@ -13,7 +13,7 @@ BOXES = {-1: (10, 10, 40, 30), 0: (250, 20, 60, 60), 1: (20, 150, 30, 70), 2: (2
 AUGMENTATIONS = {
     "window": ("INPUT.MIN_SIZE_TEST", 240, "INPUT.MAX_SIZE_TEST", 480, "INPUT.WINDOW.SIZE", 128),
     "crop": (
-        *("INPUT.WINDOW.SIZE", 0, "INPUT.MIN_SIZE_TRAIN", (160,)),
+        *("INPUT.WINDOW.SIZE", 0, "INPUT.MIN_SIZE_TRAIN", (160,), "INPUT.MAX_SIZE_TRAIN", 320),
         *("INPUT.CROP.ENABLED", True, "INPUT.CROP.SIZE", [0.4, 0.4]),
     ),
 }

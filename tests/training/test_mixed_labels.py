@@ -1,4 +1,4 @@
-"""Boxes, photo grades and unlabelled photos in one training, on cached features."""
+"""Boxes and photo grades in one training, on cached features."""
 
 import shutil
 
@@ -33,51 +33,38 @@ def trainer_of(spec, output, cache, *more):
 @pytest.fixture(scope="module")
 def run(spec, tmp_path_factory):
     output = tmp_path_factory.mktemp("run")
-    trainer = trainer_of(spec, output, output / "cache")
-    trainer.train()
-    return output, trainer
+    trainer_of(spec, output, output / "cache").train()
+    return output
 
 
-def test_the_teacher_gives_boxes_to_photos_that_had_none(spec, run):
-    samples = {str(sample.path): sample for sample in load_split(spec, "train").samples}
-    records = run[1].data_loader.dicts
-    assert len(records) == len(samples) + 4
-    taught = [x for x in records if any(box.get("taught") for box in x["annotations"])]
-    known = [(x, samples[x["file_name"]]) for x in taught if x["file_name"] in samples]
-    assert known
-    for record, sample in known:
-        assert not sample.boxed and record["boxed"]
-        assert record["annotations"][0]["grade"] == sample.level - 1
-        assert not any(any(box["grade_probs"][sample.level :]) for box in record["annotations"])
+def test_a_stopped_run_resumes_exactly_with_an_empty_cache(spec, run, tmp_path):
+    stop = 7
 
-
-@pytest.mark.parametrize("stop", [7, 19])  # before and after the teacher
-def test_a_stopped_run_resumes_exactly_with_an_empty_cache(spec, run, tmp_path, stop):
     def interrupt(trainer):
         if trainer.iter == stop:
             raise KeyboardInterrupt
 
-    first = trainer_of(spec, tmp_path, run[0] / "cache")
+    first = trainer_of(spec, tmp_path, run / "cache")
     first.register_hooks([CallbackHook(before_step=interrupt)])
     with pytest.raises(KeyboardInterrupt):
         first.train()
     second = trainer_of(spec, tmp_path, tmp_path / "empty", "DATALOADER.FEATURE_CACHE.GB", 0)
     assert 0 < second.start_iter <= stop
     second.train()
-    resumed, unbroken = (weights_of(x / "model_final.pth") for x in (tmp_path, run[0]))
+    resumed, unbroken = (weights_of(x / "model_final.pth") for x in (tmp_path, run))
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
 def test_a_second_run_never_runs_the_backbone(spec, run, tmp_path, monkeypatch):
     monkeypatch.setattr(ViT, "frozen_part", lambda *_: pytest.fail("a feature was not cached"))
     monkeypatch.setattr(OrdinalTrainer, "_validate", lambda *_: {})
-    trainer_of(spec, tmp_path, run[0] / "cache").train()
+    trainer_of(spec, tmp_path, run / "cache").train()
 
 
 def test_validation_predict_and_onnx_give_one_answer(spec, run, tmp_path):
-    weights, exported = run[0] / "model_final.pth", tmp_path / "model.onnx"
+    weights, exported = run / "model_final.pth", tmp_path / "model.onnx"
     assert main(["export", "--weights", str(weights), "--output", str(exported)]) == 0
-    during = Predictions.load(run[0] / "inference/synthetic_val")
+    during = Predictions.load(run / "inference/synthetic_val")
     assert during.model.grades_photos
     for path, tolerance in ((weights, 1e-6), (exported, 1e-3)):
         predicted = load_predictor(path).predict_split(load_split(spec, "val"))

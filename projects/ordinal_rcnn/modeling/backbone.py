@@ -1,86 +1,130 @@
-"""timm networks as Detectron2 backbones."""
+"""What the rest of the project gets from a backbone, whichever kind it is.
 
-import math
-from typing import Any, Self
+Detectron2's own contract, a dict of feature maps, serves the detector. The photo head and
+distillation also need one *dense map* of stride 16. The subject head and the outlier model read
+the pretrained network itself, before any layer that training adds.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
-from detectron2.config import CfgNode
-from detectron2.layers import ShapeSpec
-from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
-from detectron2.modeling.backbone.fpn import LastLevelMaxPool
-from torch import nn
+from detectron2.layers import cat
+from detectron2.modeling import Backbone, GeneralizedRCNN
+from detectron2.structures import ImageList
+from torch import Tensor
+from torch.nn import functional as F
 
-from .timm_weights import create_timm_model
+from .timm_backbone import TimmBackbone  # noqa: F401  # MOVED
+
+STRIDE = 16
+"""Of the dense map."""
 
 
-class TimmBackbone(Backbone):
-    """The stages of a timm network, named as a ResNet's are: `res2` has stride 4.
+class BackboneOutput(NamedTuple):
+    """What a backbone computes for one padded batch of N images."""
 
-    Args:
-        network: a timm model made with `features_only=True`.
-        freeze_at: as MODEL.BACKBONE.FREEZE_AT; 1 freezes the stem, 2 also `res2`, and so on.
+    padded_size: Any
+    """The batch's height and width."""
+    stages: list[Tensor]
+    """The pretrained network's (N, channels, H, W) maps, finest first. A ViT has one."""
+    embeddings: Tensor
+    """(N, D) one vector for each image."""
+    dense: list[Tensor]
+    """Each image's (channels, H, W) dense map, without the padding."""
+    features: dict[str, Tensor] | None
+    """The detector's feature maps. If None, the backbone's `pyramid` makes them from `dense`."""
+
+    def last_stages(self) -> Tensor:
+        """Return the last two stages as one (N, channels, H, W) map, as fine as the first."""
+        if len(self.stages) == 1:
+            return self.stages[0].float()
+        fine, coarse = self.stages[-2:]
+        return torch.cat([fine, F.interpolate(coarse, fine.shape[2:], mode="bilinear")], 1).float()
+
+
+class Encoder(ABC):
+    """A backbone that gives `BackboneOutput`s.
+
+    Attributes:
+        dense_channels: the channels of the dense map.
+        stage_channels: those of `BackboneOutput.last_stages`.
+        allows_padding: whether images of different sizes may share a batch.
     """
 
-    memory_format = torch.channels_last  # faster on CPUs and on tensor cores
+    dense_channels: int
+    stage_channels: int
+    allows_padding = True
 
-    def __init__(self, network: Any, *, freeze_at: int) -> None:
-        super().__init__()
-        self.network = network.to(memory_format=self.memory_format)
-        self._channels_last_output = getattr(network, "output_fmt", "NCHW") == "NHWC"
-
-        stages = network.feature_info.get_dicts()
-        self._out_features = [f"res{int(math.log2(stage['reduction']))}" for stage in stages]
-        named = dict(zip(self._out_features, stages, strict=True))
-        self._out_feature_strides = {name: stage["reduction"] for name, stage in named.items()}
-        self._out_feature_channels = {name: stage["num_chs"] for name, stage in named.items()}
-
-        # Frozen layers stay timm's own, in eval mode: Detectron2's FrozenBatchNorm2d would
-        # drop the activation that timm keeps inside its norm layers.
-        self._frozen: list[nn.Module] = []
-        last = [stage["module"] for stage in stages if stage["reduction"] <= 2**freeze_at]
-        if last:
-            modules = {name.replace(".", "_"): module for name, module in network.named_modules()}
-            end = list(modules.values()).index(
-                list(modules[last[-1].replace(".", "_")].modules())[-1]
-            )
-            self._frozen = list(modules.values())[1 : end + 1]
-        for module in self._frozen:
-            for parameter in module.parameters(recurse=False):
-                parameter.requires_grad_(False)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        for module in self._frozen:
-            if isinstance(module, nn.BatchNorm2d):
-                module.eval()
-        return self
-
-    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
-        maps = self.network(images.contiguous(memory_format=self.memory_format))
-        if self._channels_last_output:
-            maps = [x.permute(0, 3, 1, 2) for x in maps]
-        return dict(zip(self._out_features, maps, strict=True))
+    @abstractmethod
+    def encode(self, batches: list[ImageList]) -> list[BackboneOutput]:
+        """Run the backbone on each batch of normalised images."""
 
 
-@BACKBONE_REGISTRY.register()
-def build_timm_fpn_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> FPN:
-    """Build a feature pyramid on the stages of MODEL.TIMM.NAME, dropping those past its top."""
-    top_level = int(cfg.MODEL.FPN.IN_FEATURES[-1].removeprefix("res"))
-    network = create_timm_model(cfg, features_only=True)
-    stages = network.feature_info
-    used = [index for index in stages.out_indices if stages.reduction(index) <= 2**top_level]
-    if len(used) < len(stages.out_indices):
-        network = create_timm_model(cfg, features_only=True, out_indices=used)
-    if hasattr(network, "blocks") and hasattr(network, "_stage_out_idx"):
-        # timm's EfficientNets and MobileNets keep, and run, the stages past the last one asked for.
-        network.blocks = network.blocks[: max(network._stage_out_idx)]
-    top_block = LastLevelMaxPool()
-    top_block.in_feature = f"p{top_level}"
-    return FPN(
-        TimmBackbone(network, freeze_at=cfg.MODEL.BACKBONE.FREEZE_AT),
-        in_features=cfg.MODEL.FPN.IN_FEATURES,
-        out_channels=cfg.MODEL.FPN.OUT_CHANNELS,
-        norm=cfg.MODEL.FPN.NORM,
-        top_block=top_block,
-        fuse_type=cfg.MODEL.FPN.FUSE_TYPE,
-    )
+class _Detectron2Encoder(Encoder):
+    """Adapts any Detectron2 backbone. Its dense map joins some of its feature maps."""
+
+    def __init__(self, backbone: Backbone, dense_features: Sequence[str]) -> None:
+        self._backbone, self._dense_features = backbone, dense_features
+        self._pretrained = getattr(backbone, "bottom_up", backbone)
+
+    @property
+    def dense_channels(self) -> int:  # type: ignore[override]
+        shapes = self._backbone.output_shape()
+        return sum(shapes[name].channels for name in self._dense_features)
+
+    @property
+    def stage_channels(self) -> int:  # type: ignore[override]
+        return sum(shape.channels for shape in list(self._pretrained.output_shape().values())[-2:])
+
+    def encode(self, batches: list[ImageList]) -> list[BackboneOutput]:
+        return [self._encode(images) for images in batches]
+
+    def _encode(self, images: ImageList) -> BackboneOutput:
+        # Detectron2's FPN neither returns its bottom-up stages nor accepts them as its input.
+        stages: list[Tensor] = []
+        with self._pretrained.register_forward_hook(lambda *call: stages.extend(call[2].values())):
+            features = self._backbone(images.tensor)
+
+        size, dense = images.tensor.shape[2:], []
+        if self._dense_features:
+            cells = [side // STRIDE for side in size]
+            maps = [features[name] for name in self._dense_features]
+            maps = [F.interpolate(x, cells, mode="bilinear") for x in maps]
+            dense = remove_padding(cat(maps, 1), images.image_sizes)
+        return BackboneOutput(size, stages, pool_stages(stages), dense, features)
+
+
+def as_encoder(backbone: Backbone, dense_features: Sequence[str] = ()) -> Encoder:
+    """Return a backbone's `Encoder`.
+
+    Args:
+        dense_features: the feature maps that make up the dense map, for a backbone that has none
+            of its own. With none, that map is left out.
+    """
+    if isinstance(backbone, Encoder):
+        return backbone
+    return _Detectron2Encoder(backbone, dense_features)
+
+
+def encode_image(
+    model: GeneralizedRCNN, image: Tensor, dense_features: Sequence[str] = ()
+) -> BackboneOutput:
+    """Run a model's backbone on one (3, H, W) image, in the model's channel order."""
+    images = model.preprocess_image([{"image": image}])
+    return as_encoder(model.backbone, dense_features).encode([images])[0]
+
+
+def pool_stages(stages: list[Tensor]) -> Tensor:
+    """Return a CNN's (N, D) embeddings: the global averages of its last two stages."""
+    return torch.cat([stage.float().mean((2, 3)) for stage in stages[-2:]], 1)
+
+
+def remove_padding(dense: Tensor, image_sizes: list[Any], multiple: int = 1) -> list[Tensor]:
+    """Split a batch of dense maps, keeping each image's cells, rounded up to a multiple."""
+
+    def cells(side: Any) -> Any:
+        return (side + multiple * STRIDE - 1) // (multiple * STRIDE) * multiple
+
+    return [x[:, : cells(h), : cells(w)] for x, (h, w) in zip(dense, image_sizes, strict=True)]

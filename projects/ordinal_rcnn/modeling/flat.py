@@ -11,8 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..structures.grades import UNGRADED, Decoder, decode
-from .box_heads import BoxROIHeads, num_grades, require_grades
-from .box_predictor import BoxPredictor, Outputs
+from .box_heads import BoxPredictor, BoxROIHeads, Outputs, num_grades, require_grades
 
 
 class FlatPredictor(BoxPredictor):
@@ -21,7 +20,7 @@ class FlatPredictor(BoxPredictor):
     An ungraded box trains the sum over its class's grades. All pairs share one box regressor.
 
     Args:
-        pooled: sum each class's grades before NMS and decode the grade from their shares.
+        pooled: sum each class's grades before NMS, and decode the grade from P(grade | class).
             Otherwise every pair is a class of its own, as in stock Detectron2.
     """
 
@@ -55,7 +54,7 @@ class FlatPredictor(BoxPredictor):
         return logits[:, :-1].reshape(logits.shape[0], self.num_classes, self.num_grades)
 
     def grade_probs(self, logits: Tensor, classes: Tensor) -> Tensor:
-        """Return the (R, K) shares of the grades within each region's class."""
+        """Return the (R, K) probabilities of the grades, given each region's class."""
         index = classes[:, None] * self.num_grades + torch.arange(self.num_grades).to(classes)
         return logits.gather(1, index).softmax(1)
 
@@ -66,6 +65,7 @@ class FlatPredictor(BoxPredictor):
 
         # -log P(class, grade) = -log P(class) - log P(grade | class)
         classes = cat([p.gt_classes for p in proposals])
+        # The proposals of a photo without boxes have no `gt_grades`.
         grades = cat([p.get_fields().get("gt_grades", p.gt_classes * 0) for p in proposals])
         graded = (classes < self.num_classes) & (grades != UNGRADED)
         within_class = self.pair_logits(logits)[graded, classes[graded]]

@@ -5,22 +5,20 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
+from detectron2.structures import Instances
 from torch import Tensor, nn
 
+from ..ordinal.base import expected_loss
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import UNGRADED
 from .box_heads import num_grades
 from .methods import OrdinalMethod, build_ordinal_method
-from .methods.base import expected_loss
-
-_RARE = 10
-"""A (class, grade) pair weighs as if it had at least this many boxes, as it does in gAP."""
 
 
 class GradeHead(nn.Module):
     """Turns a region's pooled map, class and size into a distribution over grades.
 
-    Ungraded regions, weights and empty batches are handled here, for every method.
+    Ungraded regions and empty batches are handled here, for every method.
 
     Args:
         input_shape: the shape of one pooled map.
@@ -28,12 +26,8 @@ class GradeHead(nn.Module):
         num_classes: C.
         num_fc: the number of hidden layers, at least 1.
         fc_dim: their width.
-        use_box_size: give the head the logarithms of the box's width and height.
         loss_weight: a factor on the loss.
-        weights: (C, K) weights of the regions in the loss; by default all weigh the same.
     """
-
-    weights: Tensor
 
     @configurable
     def __init__(
@@ -44,9 +38,7 @@ class GradeHead(nn.Module):
         num_classes: int,
         num_fc: int = 2,
         fc_dim: int = 256,
-        use_box_size: bool = True,
         loss_weight: float = 1.0,
-        weights: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.map_fc = nn.Linear(
@@ -54,23 +46,16 @@ class GradeHead(nn.Module):
         )
         self.class_embedding = nn.Embedding(num_classes, fc_dim)
         nn.init.normal_(self.class_embedding.weight, std=0.1)
-        self.size_fc = nn.Linear(2, fc_dim, bias=False) if use_box_size else None
+        self.size_fc = nn.Linear(2, fc_dim, bias=False)
         self.layers = nn.Sequential(nn.LayerNorm(fc_dim), nn.ReLU())
         for _ in range(num_fc - 1):
             self.layers.extend([nn.Linear(fc_dim, fc_dim), nn.ReLU()])
         self.method = method
         self.loss_weight = loss_weight
-        weights = torch.ones(num_classes, method.num_grades) if weights is None else weights
-        self.register_buffer("weights", weights, persistent=False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
         head, num_classes = cfg.MODEL.ORDINAL_HEAD, cfg.MODEL.ROI_HEADS.NUM_CLASSES
-        if head.BALANCE and not head.GRADE_COUNTS:
-            raise OrdinalRCNNError(
-                f"MODEL.ORDINAL_HEAD.BALANCE is {head.BALANCE}, which needs the dataset's counts. "
-                "Call register_dataset(spec, cfg) before building the model."
-            )
         counts = torch.tensor(head.GRADE_COUNTS or [[0] * num_grades(cfg)] * num_classes).float()
         prior = (counts.sum(0) + 1) / (counts.sum(0) + 1).sum()
         return {
@@ -79,16 +64,14 @@ class GradeHead(nn.Module):
             "num_classes": num_classes,
             "num_fc": head.NUM_FC,
             "fc_dim": head.FC_DIM,
-            "use_box_size": head.USE_BOX_SIZE,
             "loss_weight": head.LOSS_WEIGHT,
-            "weights": counts.clamp(min=_RARE) ** -head.BALANCE,
         }
 
     def forward(self, maps: Tensor, boxes: Tensor, classes: Tensor) -> Tensor:
         """Grade regions.
 
         Args:
-            maps: (R, channels, 7, 7) pooled features.
+            maps: (R, *input_shape) pooled features.
             boxes: (R, 4) corners, in pixels of the network's input.
             classes: (R,) class indices.
 
@@ -111,17 +94,26 @@ class GradeHead(nn.Module):
                 f"A box has grade {grades[wrong][0]}, but the model's grades are 0 to "
                 f"{self.method.num_grades - 1}, and -1 for ungraded. Correct the annotation."
             )
-        soft = grades.ndim == 2
-        graded = grades.any(1) if soft else grades != UNGRADED
-        classes, grades = classes[graded], grades[graded]
-        weights = self.weights[classes] if soft else self.weights[classes, grades]
+        graded = grades.any(1) if grades.ndim == 2 else grades != UNGRADED
         with torch.autocast(maps.device.type, enabled=False):
-            outputs = self._outputs(maps[graded], boxes[graded], classes)
-            return self.loss_weight * expected_loss(self.method, outputs, grades, weights)
+            outputs = self._outputs(maps[graded], boxes[graded], classes[graded])
+            return self.loss_weight * expected_loss(self.method, outputs, grades[graded])
 
     def _outputs(self, maps: Tensor, boxes: Tensor, classes: Tensor) -> Any:
         maps = maps.float()
-        x = self.map_fc(maps.flatten(1)) + self.class_embedding(classes)
-        if self.size_fc is not None:
-            x = x + self.size_fc(((boxes[:, 2:] - boxes[:, :2]).clamp(min=1) / 64).log())
+        log_sides = ((boxes[:, 2:] - boxes[:, :2]).clamp(min=1) / 64).log()
+        x = self.map_fc(maps.flatten(1)) + self.class_embedding(classes) + self.size_fc(log_sides)
         return self.method(self.layers(x), maps)
+
+
+def grade_distributions(instances: Instances, num_grades: int) -> Tensor:
+    """Return the (R, K) targets of ground-truth boxes: soft, one-hot, or zeros if ungraded."""
+    if instances.has("gt_grade_probs"):
+        return instances.gt_grade_probs
+    grades = gt_grades(instances)
+    return (grades[:, None] == torch.arange(num_grades, device=grades.device)).float()
+
+
+def gt_grades(instances: Instances) -> Tensor:
+    """Return `gt_grades`. The proposals of a photo without boxes lack that field."""
+    return instances.gt_grades if len(instances) else instances.gt_classes.new_zeros(0)

@@ -1,54 +1,50 @@
-"""A `GeneralizedRCNN` that learns from boxes and from grades of whole photos together."""
+"""The meta-architecture: a `GeneralizedRCNN` that also learns from grades of whole photos."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.layers import cat
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN, detector_postprocess
 from detectron2.structures import ImageList, Instances
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..roi_heads import OrdinalROIHeads, grade_targets
+from ..roi_heads import OrdinalROIHeads
 from ..structures.grades import Decoder, decode
-from .agreement import grade_boxes, grade_classes, worst_row
-from .dense_maps import dense_maps, dense_width
-from .map_crops import crop_maps
-from .photo_head import PhotoHead
+from .backbone import BackboneOutput, as_encoder, encode_image
+from .crops import crop_dense_maps
+from .photo_head import PhotoHead, whole_photo_instances, worst_level
 from .simple_pyramid import SimplePyramid
-from .subject_head import SubjectHead, only_subject
-from .tap import tapped, tapped_width
+from .subject_head import SubjectHead, mask_background
 
 Record = dict[str, Any]
-
-_BOX_WEIGHT = 0.5
-"""What a photo's boxes weigh together in the photo head's loss, against the photo's own level."""
 
 
 @META_ARCH_REGISTRY.register()
 class OrdinalRCNN(GeneralizedRCNN):
-    """Adds a photo head, and keeps photos whose dirt has no box away from the detector.
+    """Adds a photo head and a subject head, where the labels call for them.
 
-    A training record may hold `boxed`, which is False if its `instances` are not all there is to
-    find; `levels`, a (rows, K + 1) target that is zero where unknown; and `weight`, for the photo
-    head's loss. From a teacher it may hold `teacher_map` and `teacher_evidence`, which are what the
-    model's own map and its photo head's evidence should be.
+    Beside Detectron2's fields, a training record may hold:
 
-    At inference an output also holds `overall`, the (K + 1,) probabilities of the
-    photo's levels. With a subject head it holds `subject`, the (H, W) probabilities of the pixels
-    of the network's input; `overall` is then the subject's, beside `overall_with_outside`.
+    * `boxed`: False if the photo has dirt that its `instances` lack. The detector then skips it.
+    * `levels`, `weight`: the photo head's (M, K + 1) target, zero if unknown, and its weight.
+    * `teacher_map`, `teacher_evidence`: a teacher's dense map and photo head evidence.
+
+    Beside `instances`, an output holds:
+
+    * `overall`, with a photo head: the (K + 1,) probabilities of the photo's levels.
+    * `subject`, with a subject head: (H, W) probabilities that the input's pixels show the vehicle.
+      `overall` is then the vehicle's, and `overall_with_outside` the whole photo's.
 
     Args:
-        photo_head: the head, if the labels give photos a level.
-        subject_head: likewise, if they outline the vehicle.
         whole_photo: there is no detector. Each class gets one detection, the whole photo.
-        dense_features: the levels that the photo head reads, unless the backbone is a ViT.
-        map_crop: the least share of each side that a training crop of a ViT's map keeps.
-        loss_weight: a factor on the photo head's loss.
-        box_share: the photo head's share in a box's grade, beside the grade head.
-        test_score_thresh: the least score of a detection, once its photo has had its say.
-        map_weight: a factor on the loss against a teacher's map.
+        use_dense_maps: anything needs the images' dense maps. If not, this is `GeneralizedRCNN`.
+        dense_features: see `as_encoder`.
+        map_crop: the minimum share of each side that a training crop of a dense map keeps.
+        map_weight: a factor on the losses against a teacher's maps.
+        test_score_thresh: the score threshold, applied after rescaling by P(dirty).
+        decoder: how a distribution becomes one grade.
     """
 
     @configurable
@@ -56,76 +52,110 @@ class OrdinalRCNN(GeneralizedRCNN):
         self,
         *,
         photo_head: PhotoHead | None,
-        subject_head: SubjectHead | None = None,
+        subject_head: SubjectHead | None,
         whole_photo: bool,
+        use_dense_maps: bool,
         dense_features: list[str],
         map_crop: float,
-        loss_weight: float,
-        box_share: float,
-        test_score_thresh: float,
         map_weight: float,
+        test_score_thresh: float,
         decoder: Decoder,
         **kwargs: Any,
     ) -> None:
         if whole_photo:
             kwargs |= {"proposal_generator": None, "roi_heads": None}
         super().__init__(**kwargs)
-        self.photo_head, self.whole_photo, self.decoder = photo_head, whole_photo, decoder
+        self.photo_head, self.subject_head = photo_head, subject_head
+        self.whole_photo, self.use_dense_maps = whole_photo, use_dense_maps
         self.dense_features, self.map_crop, self.map_weight = dense_features, map_crop, map_weight
-        self.loss_weight, self.subject_head = loss_weight, subject_head
-        self.test_score_thresh = test_score_thresh
-        self.box_share = box_share if isinstance(self.roi_heads, OrdinalROIHeads) else 0.0
+        self.test_score_thresh, self.decoder = test_score_thresh, decoder
         if whole_photo and isinstance(self.backbone, SimplePyramid):
-            self.backbone.stages.requires_grad_(False)
+            self.backbone.stages.requires_grad_(False)  # DDP would wait for their gradients
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
-        arguments, head = super().from_config(cfg), cfg.MODEL.PHOTO_HEAD
-        backbone, names = arguments["backbone"], cfg.MODEL.ROI_HEADS.IN_FEATURES
-        outlines = cfg.MODEL.SUBJECT.ENABLED > 0
+        arguments, model = super().from_config(cfg), cfg.MODEL
+        encoder = as_encoder(arguments["backbone"], model.ROI_HEADS.IN_FEATURES)
+        grades_photos, has_subject = model.PHOTO_HEAD.ENABLED > 0, model.SUBJECT.ENABLED > 0
+        use_dense_maps = (
+            grades_photos
+            or has_subject
+            or cfg.INPUT.MAP_CROP < 1
+            or cfg.INPUT.VIEWS != 0
+            or model.TEACHER.WEIGHTS != ""
+            or model.BACKBONE.NAME == "build_timm_map_backbone"
+        )
         return arguments | {
-            "subject_head": SubjectHead(tapped_width(backbone)) if outlines else None,
-            "photo_head": PhotoHead(cfg, dense_width(backbone, names))
-            if head.ENABLED > 0
-            else None,
-            "whole_photo": cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO,
-            "dense_features": names,
+            "subject_head": SubjectHead(encoder.stage_channels) if has_subject else None,
+            "photo_head": PhotoHead(cfg, encoder.dense_channels) if grades_photos else None,
+            "whole_photo": grades_photos and model.ORDINAL_HEAD.WHOLE_PHOTO,
+            "use_dense_maps": use_dense_maps,
+            "dense_features": model.ROI_HEADS.IN_FEATURES if use_dense_maps else [],
             "map_crop": cfg.INPUT.MAP_CROP,
-            "loss_weight": head.LOSS_WEIGHT,
-            "box_share": head.BOX_SHARE,
-            "test_score_thresh": cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST,
-            "map_weight": cfg.MODEL.TEACHER.MAP_WEIGHT,
-            "decoder": cfg.MODEL.ORDINAL_HEAD.DECODER,
+            "map_weight": model.TEACHER.MAP_WEIGHT,
+            "test_score_thresh": model.ROI_HEADS.SCORE_THRESH_TEST,
+            "decoder": model.ORDINAL_HEAD.DECODER,
         }
 
     def forward(self, batched_inputs: list[Record]) -> Any:
-        if not self.training:
-            return self.inference(batched_inputs)
-        targets = [x["instances"].to(self.device) for x in batched_inputs]
-        maps, features = dense_maps(self, batched_inputs, self.dense_features)
+        if not self.training or not self.use_dense_maps:
+            return super().forward(batched_inputs)
+        maps, features = self._encode(batched_inputs)
         losses = {}
         with torch.autocast(self.device.type, enabled=False):
             if self.photo_head:
-                losses["loss_photo"] = self._photo_loss(self.photo_head, maps, batched_inputs)
+                losses["loss_photo"] = self.photo_head.loss(maps, batched_inputs)
             if "teacher_map" in batched_inputs[0]:
-                losses |= self._teacher_losses(torch.stack(maps).float(), batched_inputs)
-        if self.whole_photo:
-            return losses
+                losses |= self._distillation_losses(torch.stack(maps).float(), batched_inputs)
+        if not self.whole_photo:
+            losses |= self._detector_losses(maps, features, batched_inputs)
+        return losses
 
-        # With no boxed photo the detector still runs, for a zero that reaches every parameter.
-        boxed = [row for row, x in enumerate(batched_inputs) if x.get("boxed", True)]
-        rows = boxed or [0]
-        maps, targets = [maps[row] for row in rows], [targets[row] for row in rows]
-        if features:
-            features = {name: level[rows] for name, level in features.items()}
-        else:
+    def _encode(self, inputs: list[Record]) -> tuple[list[Tensor], dict[str, Tensor] | None]:
+        """Return each image's dense map, and the batch's feature maps if the backbone made them."""
+        encoder = as_encoder(self.backbone, self.dense_features)
+        groups = defaultdict(list)
+        for row, record in enumerate(inputs):
+            groups[None if encoder.allows_padding else record["image"].shape].append(row)
+        batches = [self.preprocess_image([inputs[row] for row in rows]) for rows in groups.values()]
+        outputs = encoder.encode(batches)
+        maps: dict[int, Tensor] = {}
+        for rows, output in zip(groups.values(), outputs, strict=True):
+            maps.update(zip(rows, output.dense, strict=True))
+        return [maps[row] for row in range(len(inputs))], outputs[0].features
+
+    def _detector_losses(
+        self, maps: list[Tensor], features: dict[str, Tensor] | None, inputs: list[Record]
+    ) -> dict[str, Tensor]:
+        # With no boxed photo the detector runs on one all the same, for a loss of zero that
+        # reaches every parameter. DDP would otherwise wait for this process.
+        boxed = [row for row, record in enumerate(inputs) if record.get("boxed", True)]
+        rows, weight = (boxed, 1.0) if boxed else ([0], 0.0)
+        targets = [inputs[row]["instances"].to(self.device) for row in rows]
+        if features is None:
+            maps = [maps[row] for row in rows]
             if self.map_crop < 1:
-                maps, targets = crop_maps(maps, targets, self.map_crop)
-            features = self._pyramid(maps)
-        images = self._sizes_only([x.image_size for x in targets])
-        proposals, first = self.proposal_generator(images, features, targets)
-        _, second = self.roi_heads(images, features, proposals, targets)
-        return losses | {name: loss * bool(boxed) for name, loss in (second | first).items()}
+                maps, targets = crop_dense_maps(maps, targets, self.map_crop)
+            features = self.backbone.pyramid(_pad_and_stack(maps))
+        else:
+            features = {name: batch[rows] for name, batch in features.items()}
+        images = self._sizes_only([target.image_size for target in targets])
+        proposals, proposal_losses = self.proposal_generator(images, features, targets)
+        _, roi_losses = self.roi_heads(images, features, proposals, targets)
+        return {name: loss * weight for name, loss in (roi_losses | proposal_losses).items()}
+
+    def _distillation_losses(self, maps: Tensor, inputs: list[Record]) -> dict[str, Tensor]:
+        """Return mean squared errors, each divided by the variance of the teacher's values."""
+
+        def loss(predicted: Tensor, key: str) -> Tensor:
+            target = torch.stack([record[key] for record in inputs]).to(predicted)
+            variance = target.var((0, 2, 3)).mean()
+            return self.map_weight * (F.mse_loss(predicted, target) / (variance + 1e-8))
+
+        losses = {"loss_map": loss(maps, "teacher_map")}
+        if self.photo_head and "teacher_evidence" in inputs[0]:
+            losses["loss_evidence"] = loss(self.photo_head.evidence(maps), "teacher_evidence")
+        return losses
 
     def inference(
         self,
@@ -133,100 +163,76 @@ class OrdinalRCNN(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> Any:
-        outputs = self.findings(batched_inputs, detected_instances)
-        instances = [output["instances"] for output in outputs]
-        if not do_postprocess:
-            return instances
-        resized = self._postprocess(instances, batched_inputs, [x.image_size for x in instances])
-        return [output | own for output, own in zip(outputs, resized, strict=True)]
-
-    def findings(self, inputs: list[Record], given: list[Instances] | None = None) -> list[Record]:
-        """Return each image's `instances`, in its own pixels, and what else is known of it."""
-        if self.subject_head is None or given:
-            return self._findings(inputs, *dense_maps(self, inputs, self.dense_features), given)
-        return [self._on_subject(self.subject_head, record) for record in inputs]
-
-    def _on_subject(self, head: SubjectHead, record: Record) -> Record:
-        twin, seen = tapped(self)
-        maps, features = dense_maps(twin, [record], self.dense_features)
-        (output,) = self._findings([record], maps, features, None)
-        with torch.autocast(self.device.type, enabled=False):
-            subject = output["subject"] = head(seen[-1], record["image"].shape[-2:])
-            if self.photo_head:
-                dense = only_subject(maps[0], self.photo_head(maps[0]), subject)
-                levels = self.photo_head.probs(self.photo_head.of_photo(self.photo_head(dense)))
-                output["overall_with_outside"] = output["overall"]
-                output["overall"] = worst_row(levels)
-        return output
-
-    def _findings(
-        self,
-        inputs: list[Record],
-        maps: list[Tensor],
-        features: dict[str, Tensor],
-        given: list[Instances] | None,
-    ) -> list[Record]:
-        images = self._sizes_only([x["image"].shape[-2:] for x in inputs])
-        found: list[Any] = [x.to(self.device) for x in given] if given else [None] * len(inputs)
-        if not self.whole_photo:
-            features = features or self._pyramid(maps)
-            if given:
-                found = self.roi_heads.forward_with_given_boxes(features, found)
+        if not self.use_dense_maps:
+            return super().inference(batched_inputs, detected_instances, do_postprocess)
+        results = []
+        for row, record in enumerate(batched_inputs):
+            given = detected_instances[row].to(self.device) if detected_instances else None
+            output = self.predict(record["image"], given)
+            found = output["instances"]
+            if do_postprocess:
+                height = record.get("height", found.image_size[0])
+                width = record.get("width", found.image_size[1])
+                results.append(output | {"instances": detector_postprocess(found, height, width)})
             else:
-                proposals, _ = self.proposal_generator(images, features, None)
-                found, _ = self.roi_heads(images, features, proposals, None)
-        if self.photo_head is None:
-            return [{"instances": instances} for instances in found]
-        photos = zip(maps, found, images.image_sizes, strict=True)
+                results.append(found)
+        return results
+
+    def predict(self, image: Tensor, given: Instances | None = None) -> Record:
+        """Return one (3, H, W) image's output, in its own pixels, and its `embedding`.
+
+        Args:
+            given: boxes to grade, in place of detecting any.
+        """
+        size: Any = image.shape[-2:]
+        if torch.jit.is_tracing():  # as in ImageList, or the exported graph would fix the size
+            size = torch.stack(list(size))
+        encoded = encode_image(self, image, self.dense_features)
+        found = given if self.whole_photo else self._detect(encoded, size, given)
+        output: Record = {"instances": found}
         with torch.autocast(self.device.type, enabled=False):
-            return [self._grade(self.photo_head, *photo) for photo in photos]
+            if self.photo_head:
+                output = self._grade_photo(self.photo_head, encoded.dense[0], found, size)
+            if self.subject_head and given is None:
+                output["subject"] = self.subject_head(encoded, size)
+            if self.photo_head and "subject" in output:
+                dense = encoded.dense[0]
+                dense = mask_background(dense, self.photo_head(dense), output["subject"])
+                output["overall_with_outside"] = output["overall"]
+                output["overall"] = worst_level(self.photo_head.photo_probs(self.photo_head(dense)))
+        return output | {"embedding": encoded.embeddings[0]}
 
-    def _pyramid(self, maps: list[Tensor]) -> dict[str, Tensor]:
-        if len(maps) == 1:
-            return self.backbone.levels(maps[0][None])
-        rows, columns = (max(x.shape[axis] for x in maps) for axis in (1, 2))
-        padded = [F.pad(x, (0, columns - x.shape[2], 0, rows - x.shape[1])) for x in maps]
-        return self.backbone.levels(torch.stack(padded))
+    def _detect(self, encoded: BackboneOutput, size: Any, given: Instances | None) -> Instances:
+        features = encoded.features or self.backbone.pyramid(encoded.dense[0][None])
+        if given is not None:
+            return self.roi_heads.forward_with_given_boxes(features, [given])[0]
+        images = self._sizes_only([size])
+        proposals, _ = self.proposal_generator(images, features, None)
+        (found,), _ = self.roi_heads(images, features, proposals, None)
+        return found
 
-    def _sizes_only(self, sizes: list[Any]) -> ImageList:
-        """The heads take the images, and read nothing but their sizes."""
-        if torch.jit.is_tracing():
-            sizes = [torch.stack(list(size)) for size in sizes]
-        return ImageList(self.pixel_mean, sizes)
-
-    def _photo_loss(self, head: PhotoHead, maps: list[Tensor], inputs: list[Record]) -> Tensor:
-        areas, targets, weights = [], [], []
-        count = head.method.num_grades
-        for dense, record in zip(maps, inputs, strict=True):
-            evidence, weight = head(dense), record.get("weight", 1.0)
-            areas.append(head.of_photo(evidence))
-            targets.append(record["levels"].to(self.device))
-            weights += [weight] * head.rows
-            if len(boxes := record["instances"].to(self.device)):
-                areas.append(head.of_boxes(evidence, boxes.gt_boxes.tensor))
-                targets.append(F.pad(grade_targets(boxes, count - 1), (1, 0)))
-                weights += [_BOX_WEIGHT * weight / len(boxes)] * len(boxes)
-        return self.loss_weight * head.loss(areas, cat(targets), evidence.new_tensor(weights))
-
-    def _teacher_losses(self, maps: Tensor, inputs: list[Record]) -> dict[str, Tensor]:
-        """Each is the share of the teacher's variance that the student misses."""
-
-        def missed(own: Tensor, key: str) -> Tensor:
-            wanted = torch.stack([x[key] for x in inputs]).to(own)
-            return F.mse_loss(own, wanted) / (wanted.var((0, 2, 3)).mean() + 1e-8)
-
-        losses = {"loss_map": self.map_weight * missed(maps, "teacher_map")}
-        if self.photo_head and "teacher_evidence" in inputs[0]:
-            own = self.photo_head.evidence(maps)
-            losses["loss_evidence"] = self.map_weight * missed(own, "teacher_evidence")
-        return losses
-
-    def _grade(self, head: PhotoHead, dense: Tensor, found: Any, size: Any) -> Record:
+    def _grade_photo(self, head: PhotoHead, dense: Tensor, found: Any, size: Any) -> Record:
+        evidence = head(dense)
+        level_probs = head.photo_probs(evidence)
         if self.whole_photo:
-            found, levels = grade_classes(head, dense, size, found)
+            found = whole_photo_instances(level_probs, size, found)
+            overall = worst_level(level_probs)
         else:
-            found, levels = grade_boxes(head, dense, found, self.box_share)
+            if isinstance(self.roi_heads, OrdinalROIHeads):  # a baseline keeps its own grades
+                head.refine_boxes(found, evidence, level_probs)
+            overall = level_probs[0]
         found.pred_grades = decode(found.pred_grade_probs, self.decoder)
         if found.has("scores"):
             found = found[(found.scores > self.test_score_thresh).nonzero()[:, 0]]
-        return {"instances": found, "overall": levels}
+        return {"instances": found, "overall": overall}
+
+    def _sizes_only(self, sizes: list[Any]) -> ImageList:
+        """Return a stand-in for the images, of which the RPN and ROI heads read only the sizes."""
+        return ImageList(self.pixel_mean, sizes)
+
+
+def _pad_and_stack(maps: list[Tensor]) -> Tensor:
+    if len(maps) == 1:
+        return maps[0][None]
+    rows, columns = (max(x.shape[axis] for x in maps) for axis in (1, 2))
+    return torch.stack([F.pad(x, (0, columns - x.shape[2], 0, rows - x.shape[1])) for x in maps])

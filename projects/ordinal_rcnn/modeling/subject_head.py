@@ -1,4 +1,4 @@
-"""The subject head: which places of a photo show the vehicle."""
+"""The subject head, which segments the vehicle."""
 
 from typing import Any
 
@@ -7,17 +7,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..structures.detections import MAYBE_SUBJECT
-from .tap import Seen
+from .backbone import BackboneOutput
 
 _HIDDEN = 32
-_STEPS, _BATCH = 400, 512
+_ITERATIONS, _BATCH = 400, 512
 
 
 class SubjectHead(nn.Module):
-    """A small network on each place of the backbone's own map.
+    """A small MLP on each cell of the pretrained network's last stages.
 
-    It is fitted by `fit`, apart from the model's training, whose course it therefore never
-    changes. Until then it takes everything for the subject.
+    `fit` trains it apart from the model, whose training it therefore never changes. Until then it
+    calls everything the subject.
     """
 
     mean: Tensor
@@ -26,33 +26,32 @@ class SubjectHead(nn.Module):
     def __init__(self, in_channels: int) -> None:
         super().__init__()
         with torch.random.fork_rng([]):
-            self.layers = _layers(in_channels).requires_grad_(False)
+            self.layers = _build_mlp(in_channels).requires_grad_(False)
         self.layers[-1].weight.zero_()
         self.layers[-1].bias.fill_(5.0)
         self.register_buffer("mean", torch.zeros(in_channels))
         self.register_buffer("scale", torch.ones(in_channels))
 
-    def forward(self, seen: Seen, size: Any) -> Tensor:
-        """Return the (H, W) probabilities of one image of that size."""
-        places = seen.joined().permute(0, 2, 3, 1)
-        logits = self.layers((places - self.mean) * self.scale).permute(0, 3, 1, 2)
-        return F.interpolate(logits.sigmoid(), seen.size, mode="bilinear")[
-            0, 0, : size[0], : size[1]
-        ]
+    def forward(self, encoded: BackboneOutput, image_size: Any) -> Tensor:
+        """Return the (H, W) probabilities that one image's pixels show the subject."""
+        cells = encoded.last_stages().permute(0, 2, 3, 1)
+        logits = self.layers((cells - self.mean) * self.scale).permute(0, 3, 1, 2)
+        probs = F.interpolate(logits.sigmoid(), encoded.padded_size, mode="bilinear")
+        return probs[0, 0, : image_size[0], : image_size[1]]
 
     @torch.enable_grad()
-    def fit(self, places: Tensor, targets: Tensor) -> None:
-        """Learn from (P, channels) places and the subject's (P,) share of each, on the CPU."""
+    def fit(self, cells: Tensor, targets: Tensor) -> None:
+        """Train on the CPU, from (P, channels) cells and the (P,) share of each that is subject."""
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            sample = places[torch.randperm(len(places))[: 16 * _BATCH]].float()
-            spread = sample.std(0, correction=0)
-            mean, scale = sample.mean(0), 1 / (spread + 0.01 * spread.mean() + 1e-8)
-            layers = _layers(len(mean))
+            sample = cells[torch.randperm(len(cells))[: 16 * _BATCH]].float()
+            std = sample.std(0, correction=0)
+            mean, scale = sample.mean(0), 1 / (std + 0.01 * std.mean() + 1e-8)
+            layers = _build_mlp(len(mean))
             optimizer = torch.optim.AdamW(layers.parameters(), 2e-3, weight_decay=0.5)
-            schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _STEPS)
-            for rows in torch.randint(len(places), (_STEPS, _BATCH)):
-                logits = layers((places[rows].float() - mean) * scale)[:, 0]
+            schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _ITERATIONS)
+            for rows in torch.randint(len(cells), (_ITERATIONS, _BATCH)):
+                logits = layers((cells[rows].float() - mean) * scale)[:, 0]
                 optimizer.zero_grad()
                 F.binary_cross_entropy_with_logits(logits, targets[rows]).backward()
                 optimizer.step()
@@ -62,17 +61,18 @@ class SubjectHead(nn.Module):
         self.scale.copy_(scale)
 
 
-def _layers(in_channels: int) -> Any:
+def _build_mlp(in_channels: int) -> Any:
     return nn.Sequential(nn.Linear(in_channels, _HIDDEN), nn.GELU(), nn.Linear(_HIDDEN, 1))
 
 
-def only_subject(dense: Tensor, evidence: Tensor, subject: Tensor) -> Tensor:
-    """Copy the place of least evidence over all of a (channels, H, W) map but the subject.
+def mask_background(dense: Tensor, evidence: Tensor, subject: Tensor) -> Tensor:
+    """Replace the cells of a dense map that lie off the subject by its cleanest cell.
 
     Args:
-        evidence: the photo head's (rows, H, W).
-        subject: the probabilities of the image's pixels.
+        dense: (channels, H, W).
+        evidence: the photo head's (M, H, W).
+        subject: the subject head's probabilities.
     """
-    cells = F.interpolate(subject[None, None], dense.shape[1:], mode="bilinear")
-    least = dense.flatten(1).index_select(1, evidence.sum(0).flatten().argmin()[None])
-    return torch.where(cells[0] >= MAYBE_SUBJECT, dense, least[:, :, None])
+    on_subject = F.interpolate(subject[None, None], dense.shape[1:], mode="bilinear")[0]
+    cleanest = dense.flatten(1).index_select(1, evidence.sum(0).flatten().argmin()[None])
+    return torch.where(on_subject >= MAYBE_SUBJECT, dense, cleanest[:, :, None])

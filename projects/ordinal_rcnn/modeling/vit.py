@@ -1,4 +1,4 @@
-"""A plain vision transformer as a backbone, with the part that never changes kept apart."""
+"""A plain vision transformer that runs at any input size, and whose frozen part can be cached."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-STRIDE = 16
+from .backbone import STRIDE
 
 Cache = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 """Takes a function and a batch of images, and returns what the function gives for them."""
@@ -18,12 +18,13 @@ class ViT(nn.Module):
 
     Args:
         network: the transformer. If its patches are not 16 px, the images are resized to suit.
-        freeze_at: 1 freezes the embeddings, and each further step one more block.
-        blocks: the blocks, counted from 1, whose tokens are joined; by default the last one.
-            Those after the last of them are dropped.
+        freeze_at: 1 freezes the embeddings, 2 also the first block, and so on.
+        blocks: the blocks, counted from 1, whose tokens are concatenated; by default the last.
+            Any later blocks are dropped.
 
     Attributes:
-        cache: if set, it stands in for `frozen_part`.
+        width: the channels of the map.
+        cache: if set, `frozen_part` is called through it.
     """
 
     cache: Cache | None = None
@@ -31,11 +32,11 @@ class ViT(nn.Module):
     def __init__(self, network: Any, *, freeze_at: int, blocks: Sequence[int] = ()) -> None:
         super().__init__()
         self.network = network
-        self.taps = sorted(set(blocks)) or [len(network.blocks)]
-        network.blocks = network.blocks[: self.taps[-1]]
-        self.width = network.embed_dim * len(self.taps)
-        self.frozen_blocks = min(max(freeze_at - 1, 0), self.taps[-1])
-        self._frozen = freeze_at > self.taps[-1]
+        self.out_blocks = sorted(set(blocks)) or [len(network.blocks)]
+        network.blocks = network.blocks[: self.out_blocks[-1]]
+        self.width = network.embed_dim * len(self.out_blocks)
+        self.frozen_blocks = min(max(freeze_at - 1, 0), self.out_blocks[-1])
+        self._frozen = freeze_at > self.out_blocks[-1]
         if freeze_at:
             network.requires_grad_(False)
         if not self._frozen:
@@ -45,30 +46,36 @@ class ViT(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and not self._frozen)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (N, width, H / 16, W / 16) patch tokens, and (N, D) embeddings.
+
+        An image's embedding is the last block's class token, or else the mean of its tokens.
+        """
         network = self.network
         rows, columns = images.shape[2] // STRIDE, images.shape[3] // STRIDE
         frozen = self.cache(self.frozen_part, images) if self.cache else self.frozen_part(images)
-        *tapped, tokens = frozen.unbind(2)
-        if self.frozen_blocks in self.taps:
-            tapped.append(tokens)
-        rotation = self._rotation(rows, columns)
-        for number in range(self.frozen_blocks + 1, self.taps[-1] + 1):
-            tokens = network.blocks[number - 1](tokens, **rotation)
-            if number in self.taps:
-                tapped.append(tokens)
-        joined = frozen if self._frozen else torch.stack(tapped, 2)
-        patches = network.norm(joined)[:, network.num_prefix_tokens :]
-        return patches.reshape(tokens.shape[0], rows, columns, -1).permute(0, 3, 1, 2)
+        *outputs, tokens = frozen.unbind(2)
+        if self.frozen_blocks in self.out_blocks:
+            outputs.append(tokens)
+        rope = self._rope_arguments(rows, columns)
+        for number in range(self.frozen_blocks + 1, self.out_blocks[-1] + 1):
+            tokens = network.blocks[number - 1](tokens, **rope)
+            if number in self.out_blocks:
+                outputs.append(tokens)
+        normed = network.norm(frozen if self._frozen else torch.stack(outputs, 2))
+        patches = normed[:, network.num_prefix_tokens :].reshape(tokens.shape[0], rows, columns, -1)
+        last = normed[:, :, -1]
+        embeddings = last.mean(1) if network.cls_token is None else last[:, 0]
+        return patches.permute(0, 3, 1, 2), embeddings
 
     def frozen_part(self, images: Tensor) -> Tensor:
-        """Return (N, tokens, S, width): the frozen blocks that are joined, and the last frozen."""
+        """Return the (N, tokens, B, D) outputs of the frozen `blocks` and the last frozen block."""
         rows, columns = images.shape[2] // STRIDE, images.shape[3] // STRIDE
-        tokens, rotation = self._embed(images, rows, columns), self._rotation(rows, columns)
+        tokens, rope = self._embed(images, rows, columns), self._rope_arguments(rows, columns)
         kept = []
         for number in range(1, self.frozen_blocks + 1):
-            tokens = self.network.blocks[number - 1](tokens, **rotation)
-            if number in self.taps and number < self.frozen_blocks:
+            tokens = self.network.blocks[number - 1](tokens, **rope)
+            if number in self.out_blocks and number < self.frozen_blocks:
                 kept.append(tokens)
         return torch.stack([*kept, tokens], 2)
 
@@ -82,23 +89,23 @@ class ViT(nn.Module):
         leading = torch.cat(prefix, dim=1) if prefix else None
         if network.pos_embed is not None:
             # timm's own resampling of the positions is antialiased, which ONNX cannot express.
-            placed = 0 if network.no_embed_class else network.num_prefix_tokens
-            grid = network.pos_embed[:, placed:].unflatten(1, network.patch_embed.grid_size)
+            num_prefix = 0 if network.no_embed_class else network.num_prefix_tokens
+            grid = network.pos_embed[:, num_prefix:].unflatten(1, network.patch_embed.grid_size)
             patches = patches + F.interpolate(
                 grid.permute(0, 3, 1, 2), (rows, columns), mode="bicubic"
             )
-            if placed:
-                leading = leading + network.pos_embed[:, :placed]
+            if num_prefix:
+                leading = leading + network.pos_embed[:, :num_prefix]
         tokens = patches.flatten(2).transpose(1, 2)
         if leading is not None:
             tokens = torch.cat([leading.expand(tokens.shape[0], -1, -1), tokens], dim=1)
         return network.norm_pre(tokens)
 
-    def _rotation(self, rows: int, columns: int) -> dict[str, Tensor]:
-        """Return the further argument of DINOv3's blocks. timm's own fixes the size when traced."""
+    def _rope_arguments(self, rows: int, columns: int) -> dict[str, Tensor]:
+        """Return DINOv3's rotary position embedding. timm's own fixes the size when traced."""
         rope = getattr(self.network, "rope", None)
         if rope is None:
             return {}
         axes = [(2 * torch.arange(count) + 1) / count - 1 for count in (rows, columns)]
-        places = torch.stack(torch.meshgrid(axes, indexing="ij"), dim=2).flatten(0, 1)
-        return {"rope": torch.cat(rope._get_pos_embed_from_coords(places), dim=1)}
+        coords = torch.stack(torch.meshgrid(axes, indexing="ij"), dim=2).flatten(0, 1)
+        return {"rope": torch.cat(rope._get_pos_embed_from_coords(coords), dim=1)}

@@ -5,13 +5,12 @@ import logging
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import diskcache
 import safetensors.torch
 import torch
 from detectron2.config import CfgNode
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..modeling.devices import mixed_precision_type
 from ..modeling.vit import ViT
@@ -21,14 +20,14 @@ logger = logging.getLogger(__name__)
 
 
 class FeatureCache:
-    """Stands in for a ViT's frozen part, and computes an image's features only once.
+    """Wraps a ViT's frozen part, so that an image's features are computed only once.
 
     The key is a hash of the frozen weights and of the image's pixels, so it covers the photo, its
     size and its view, and nothing can go stale. Each image is computed alone and rounded to half
     precision whether or not it is then stored, so a run's result does not depend on the cache.
 
     Args:
-        gigabytes: past this size, the features that were used least recently go.
+        gigabytes: past this size, the least recently used entries are evicted.
         mixed: compute in mixed precision, on a device where that is faster.
     """
 
@@ -44,27 +43,27 @@ class FeatureCache:
                 f"Cannot keep features in {self._folder} ({error}). Delete that folder, or set "
                 "DATALOADER.FEATURE_CACHE.DIR to another on a local disk."
             ) from None
-        self._weights = hashlib.sha256(repr((vit.taps, vit.frozen_blocks)).encode())
+        self._weights_hash = hashlib.sha256(repr((vit.out_blocks, vit.frozen_blocks)).encode())
         for name, parameter in vit.named_parameters():
             if not parameter.requires_grad:
-                self._weights.update(name.encode() + parameter.cpu().numpy().tobytes())
+                self._weights_hash.update(name.encode() + parameter.cpu().numpy().tobytes())
 
     @torch.no_grad()
     def __call__(self, compute: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-        features = [self._of(compute, image).float() for image in images]
+        features = [self._features(compute, image).float() for image in images]
         return torch.stack(features).to(images.device)
 
-    def _of(self, compute: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
+    def _features(self, compute: Callable[[Tensor], Tensor], image: Tensor) -> Tensor:
         device = image.device.type
         precision = mixed_precision_type(image.device) if self._mixed else None
-        digest = self._weights.copy()
+        digest = self._weights_hash.copy()
         digest.update(repr((image.shape, device, precision)).encode())
         digest.update(image.cpu().contiguous().numpy())
         if stored := self._store.get(digest.hexdigest()):
             try:
                 return safetensors.torch.load(stored)["features"]
             except safetensors.SafetensorError:
-                pass  # cut short by a power failure
+                pass  # the entry was cut short, as by a power failure: compute it again
         limit = torch.finfo(torch.float16).max
         with torch.autocast(device, precision, enabled=precision is not None):
             features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
@@ -77,14 +76,19 @@ class FeatureCache:
         return features
 
 
-def use_cache(model: Any, cfg: CfgNode) -> None:
-    """Have a model keep its frozen features, if its config gives each photo fixed views."""
+def use_cache(model: nn.Module, cfg: CfgNode) -> None:
+    """Turn on a model's feature cache, if its config gives each photo fixed views."""
     if cfg.INPUT.VIEWS:
-        vit, kept = model.backbone.bottom_up, cfg.DATALOADER.FEATURE_CACHE
-        vit.cache = FeatureCache(vit, kept.DIR, kept.GB, cfg.SOLVER.AMP.ENABLED)
+        keys = cfg.DATALOADER.FEATURE_CACHE
+        for vit in _vits(model):
+            vit.cache = FeatureCache(vit, keys.DIR, keys.GB, cfg.SOLVER.AMP.ENABLED)
 
 
-def drop_cache(model: Any) -> None:
-    """Have a model compute its features again, as it does when it is loaded from a file."""
-    if isinstance(vit := getattr(model.backbone, "bottom_up", None), ViT):
+def drop_cache(model: nn.Module) -> None:
+    """Turn it off, so that the model gives the full-precision results of one that was loaded."""
+    for vit in _vits(model):
         vit.cache = None
+
+
+def _vits(model: nn.Module) -> list[ViT]:
+    return [module for module in model.modules() if isinstance(module, ViT)]

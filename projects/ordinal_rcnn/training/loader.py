@@ -1,4 +1,4 @@
-"""A training loader in which the batch of a step depends on the seed and the step alone."""
+"""A training loader in which a batch depends on the seed and the iteration alone."""
 
 import itertools
 from collections import Counter
@@ -17,8 +17,8 @@ from .mapper import OrdinalDatasetMapper
 
 Record = dict[str, Any]
 
-_RARE = 10
-"""No pair is repeated more than one that this many photos show."""
+_MIN_COUNT = 10
+"""A pair in fewer photos than this is repeated as if it were in this many."""
 
 
 def repeat_factors(dicts: list[Record], threshold: float) -> np.ndarray:
@@ -28,16 +28,16 @@ def repeat_factors(dicts: list[Record], threshold: float) -> np.ndarray:
     least once, as in LVIS (arXiv 1908.03195).
     """
     pairs = [
-        {(x["category_id"], x["grade"]) for x in record["annotations"] if not x.get("taught")}
+        {(x["category_id"], x["grade"]) for x in record["annotations"] if "pseudo_label" not in x}
         for record in dicts
     ]
-    photos = Counter(pair for shown in pairs for pair in shown)
-    rarest = np.array([min(map(photos.__getitem__, shown), default=len(dicts)) for shown in pairs])
-    return np.sqrt(threshold * len(dicts) / rarest.clip(min(_RARE, len(dicts)))).clip(1)
+    counts, total = Counter(pair for shown in pairs for pair in shown), len(dicts)
+    rarest = np.array([min((counts[pair] for pair in shown), default=total) for shown in pairs])
+    return np.sqrt(threshold * total / rarest.clip(min(_MIN_COUNT, total))).clip(1)
 
 
-class _Draws(Dataset):
-    """An endless sequence of augmented photos: each epoch draws them by their `repeats`."""
+class _SampledDataset(Dataset):
+    """An endless sequence of mapped photos. Each epoch samples them in proportion to `repeats`."""
 
     def __init__(
         self,
@@ -56,19 +56,20 @@ class _Draws(Dataset):
         if epoch != self._epoch:
             self._epoch = epoch
             rng = np.random.default_rng([self._seed, epoch])
+            # Systematic sampling: evenly spaced points, in random order.
             points = rng.permutation(len(self._dicts)) + rng.random()
             self._order = np.searchsorted(self._bounds[:-1], points, side="right")
         np.random.seed([self._seed, draw])  # Detectron2's augmentations use the global generator
         row = self._order[position]
-        # The photo head is to learn the levels at their true rates, however often a box is drawn.
+        # The weight undoes the oversampling for the photo head, which must see the true rates.
         return self._mapper(self._dicts[row]) | {"weight": 1 / float(self._repeats[row])}
 
 
 class TrainLoader:
-    """Yields this process's share of each step's batch, from step `start_iter` on.
+    """Yields this process's share of each batch, from iteration `start_iter` on.
 
     The batches are the same for any number of workers, so a resumed run sees what an unbroken
-    one would have seen. `dicts` and `start_iter` may be changed between two iterations over it.
+    one would have seen. `dicts` and `start_iter` may be set until the first batch is read.
     """
 
     start_iter = 0
@@ -112,13 +113,13 @@ class TrainLoader:
     def __iter__(self) -> Iterator[list[Record]]:
         size, repeats = self._total_batch_size, repeat_factors(self.dicts, self._repeat_threshold)
         batches = (
-            list(range(step * size + comm.get_rank(), (step + 1) * size, comm.get_world_size()))
-            for step in itertools.count(self.start_iter)
+            list(range(start + comm.get_rank(), start + size, comm.get_world_size()))
+            for start in itertools.count(self.start_iter * size, size)
         )
         yield from DataLoader(
-            _Draws(self.dicts, repeats, self._mapper, self._seed),
+            _SampledDataset(self.dicts, repeats, self._mapper, self._seed),
             batch_sampler=batches,
             num_workers=self._num_workers,
             collate_fn=list,
-            generator=torch.Generator(),  # keeps the loader's own draw out of the model's
+            generator=torch.Generator(),  # or it would draw its seed from the global generator
         )

@@ -12,17 +12,17 @@ from detectron2.data import detection_utils as utils
 from detectron2.data import transforms as T
 from detectron2.structures import BitMasks, BoxMode
 
-from ..modeling.map_crops import MIN_VISIBLE
+from ..modeling.crops import MIN_VISIBLE, RandomView, RandomWindow, build_views, view_seed
 from ..structures import masks
 from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN, UNGRADED
-from ..structures.photos import Resized, read_photo
+from ..structures.photos import ResizeRule, read_photo
 from .recipe import preprocessing_of
-from .views import RandomView, view_augmentations, view_seed
-from .window import RandomWindow
 
-_BLANK = 115
+Record = dict[str, Any]
+
+_IGNORED_GREY = 115
 """The grey that covers an area which is neither an object nor background."""
 
 
@@ -35,10 +35,10 @@ class OrdinalDatasetMapper(DatasetMapper):
         read_size: the size at which photos are read. For testing it is the network's input;
             for training, the largest that the augmentations ask for.
         cache_bytes: how many bytes of decoded training photos each process keeps.
-        whole_photo: the labels are per photo, so no crop ever takes one away.
-        level_shape: the rows and levels of the photo head's targets, if the model has one.
-        uncropped: the augmentations of a photo whose dirt is in an unknown place.
-        views: if any, a photo is only ever seen in one of these fixed ways.
+        whole_photo: the labels are all per photo, so photos are never cut into windows.
+        level_shape: (M, K + 1), the shape of the photo head's target, if the model has that head.
+        uncropped: the augmentations of a photo whose dirt has no box, which a window might miss.
+        views: if any, a photo only ever gets one of these augmentations, each with a fixed seed.
     """
 
     @configurable
@@ -60,7 +60,7 @@ class OrdinalDatasetMapper(DatasetMapper):
         self.level_shape, self.views = level_shape, views
         self.uncropped = T.AugmentationList(list(uncropped))
         self._cache: dict[object, Any] = {}
-        self._cache_room = cache_bytes
+        self._free_bytes = cache_bytes
 
     @classmethod
     def from_config(cls, cfg: CfgNode, is_train: bool = True) -> dict[str, Any]:
@@ -85,12 +85,12 @@ class OrdinalDatasetMapper(DatasetMapper):
             factors = 1 - jitter, 1 + jitter
             light = [T.RandomBrightness(*factors), T.RandomContrast(*factors)]
         if cfg.INPUT.VIEWS:
-            arguments["views"] = view_augmentations(cfg.INPUT.VIEWS, test_size, flips, light)
+            arguments["views"] = build_views(cfg.INPUT.VIEWS, test_size, flips, light)
             min_size, max_size = 2 * test_size.min_size, 2 * test_size.max_size
         head = cfg.MODEL.ORDINAL_HEAD
         if cfg.MODEL.PHOTO_HEAD.ENABLED > 0:
-            rows = cfg.MODEL.ROI_HEADS.NUM_CLASSES if head.WHOLE_PHOTO else 1
-            arguments["level_shape"] = rows, head.NUM_GRADES + 1
+            num_outputs = cfg.MODEL.ROI_HEADS.NUM_CLASSES if head.WHOLE_PHOTO else 1
+            arguments["level_shape"] = num_outputs, head.NUM_GRADES + 1
         return {
             **arguments,
             "augmentations": [*arguments["augmentations"], *light],
@@ -100,30 +100,33 @@ class OrdinalDatasetMapper(DatasetMapper):
             "whole_photo": head.WHOLE_PHOTO,
         }
 
-    def __call__(self, dataset_dict: dict[str, Any]) -> dict[str, Any]:
+    def __call__(self, dataset_dict: Record) -> Record:
         record = copy.deepcopy(dataset_dict)
         annotations = record.pop("annotations", [])
-        annotations = annotations if self.is_train else []
-        ignored = _corners(
-            [box for box in annotations if box.get("iscrowd")], record.get("ignored")
-        )
-        annotations = [box for box in annotations if not box.get("iscrowd")]
-        corners = _corners(annotations)
-
-        image, transforms = (self._view if self.views else self._augment)(record, corners)
-        corners = transforms.apply_box(corners)
-        if self.is_train and len(ignored):
-            image = _blank(image, transforms.apply_box(ignored), corners)
-        image = image[:, :, ::-1] if self.image_format == "BGR" else image
-        record["image"] = torch.from_numpy(image.transpose(2, 0, 1).copy())
         if not self.is_train:
-            return record
+            image, _ = self._augment(record, _corners([]), self.augmentations, self._size_to_read)
+            return record | {"image": self._to_tensor(image)}
+
+        crowds = [box for box in annotations if box.get("iscrowd")]
+        annotations = [box for box in annotations if not box.get("iscrowd")]
+        corners, ignored = _corners(annotations), _corners(crowds, record.get("ignored"))
+        if self.views:
+            image, transforms = self._random_view(record, corners)
+        else:
+            keep_whole = self.whole_photo or not record.get("boxed", True)
+            how = self.uncropped if keep_whole and self.uncropped.augs else self.augmentations
+            image, transforms = self._augment(record, corners, how, self._size_to_read)
+        corners = transforms.apply_box(corners)
+        if len(ignored):
+            image = _cover_ignored(image, transforms.apply_box(ignored), corners)
+        record["image"] = self._to_tensor(image)
 
         inside = corners.clip(0, np.tile(image.shape[1::-1], 2))
         visible = self.whole_photo | (_areas(inside) >= MIN_VISIBLE * _areas(corners))
         record["annotations"] = [annotations[i] for i in np.flatnonzero(visible)]
         if self.level_shape:
-            record["levels"] = _levels(record, self.level_shape, visible.all() and not len(ignored))
+            all_visible = visible.all() and not len(ignored)
+            record["levels"] = _level_target(record, self.level_shape, all_visible)
         elif not record.get("boxed", True):
             raise OrdinalRCNNError(
                 f"{record['file_name']} is dirty where no box says, and this model would "
@@ -133,39 +136,41 @@ class OrdinalDatasetMapper(DatasetMapper):
         return record
 
     def _augment(
-        self, record: dict[str, Any], corners: np.ndarray, how: Any = None
+        self, record: Record, corners: np.ndarray, how: T.Augmentation, read_size: ResizeRule
     ) -> tuple[np.ndarray, T.Transform]:
-        """Return the network's input, and what takes the photo's own pixels to it."""
-        # The first view is the photo to the pixel as it is tested, so the two share features.
-        as_tested = self.views and how is self.views[0]
-        resized = how.augs[0].preprocessing.resized if as_tested else self._size_to_read
-        image, width, height = self._read(record, resized)
-        if how is None:
-            whole = (self.is_train and not record.get("boxed", True)) or self.whole_photo
-            how = self.uncropped if whole and self.uncropped.augs else self.augmentations
+        """Return the augmented photo, and the transform to it from the photo's own pixels."""
+        image, width, height = self._read(record, read_size)
         as_read = T.ResizeTransform(height, width, *image.shape[:2])
         augmented = T.AugInput(image, boxes=as_read.apply_box(corners.copy()))
         transforms = T.TransformList([as_read, how(augmented)])
         return augmented.image, transforms
 
-    def _view(self, record: dict[str, Any], corners: np.ndarray) -> tuple[np.ndarray, T.Transform]:
+    def _random_view(self, record: Record, corners: np.ndarray) -> tuple[np.ndarray, T.Transform]:
         view = np.random.randint(record.get("views", len(self.views)))
-        if cached := self._cache.get(key := (record["file_name"], view)):
-            return cached
+        key = record["file_name"], view
+        if key in self._cache:
+            return self._cache[key]
+        # The first view is read exactly as for testing, so that the two share cached features.
+        how = self.views[view]
+        read_size = self._size_to_read if view else how.augs[0].preprocessing.resized
         state = np.random.get_state()
         np.random.seed(view_seed(*key))
-        image, transforms = self._augment(record, corners, self.views[view])
+        image, transforms = self._augment(record, corners, how, read_size)
         np.random.set_state(state)
-        self._keep(key, image, transforms)
+        self._store(key, image, transforms)
         return image, transforms
 
-    def _keep(self, key: object, image: np.ndarray, *more: Any) -> None:
-        if image.nbytes <= self._cache_room:
-            self._cache_room -= image.nbytes
+    def _to_tensor(self, rgb: np.ndarray) -> torch.Tensor:
+        image = rgb[:, :, ::-1] if self.image_format == "BGR" else rgb
+        return torch.from_numpy(image.transpose(2, 0, 1).copy())
+
+    def _store(self, key: object, image: np.ndarray, *more: Any) -> None:
+        if image.nbytes <= self._free_bytes:
+            self._free_bytes -= image.nbytes
             self._cache[key] = image, *more
 
     def _transform_annotations(
-        self, dataset_dict: dict[str, Any], transforms: T.Transform, image_shape: tuple[int, int]
+        self, dataset_dict: Record, transforms: T.Transform, image_shape: tuple[int, int]
     ) -> None:
         annotations = dataset_dict.pop("annotations")
         if any("grade" not in box for box in annotations):
@@ -173,7 +178,7 @@ class OrdinalDatasetMapper(DatasetMapper):
                 f"A box of {dataset_dict['file_name']} has no `grade`. Register the dataset with "
                 "register_dataset, or give each annotation one (-1 is ungraded)."
             )
-        outlines = [box.pop("segmentation", None) for box in annotations]
+        segmentations = [box.pop("segmentation", None) for box in annotations]
         for box in annotations:
             if not self.use_keypoint:
                 box.pop("keypoints", None)
@@ -185,15 +190,15 @@ class OrdinalDatasetMapper(DatasetMapper):
         if annotations and all("grade_probs" in box for box in annotations):
             instances.gt_grade_probs = torch.tensor([box["grade_probs"] for box in annotations])
         if self.use_instance_mask and annotations:
-            drawn = [_mask(outline, transforms, image_shape) for outline in outlines]
-            instances.gt_masks = BitMasks(np.array(drawn))
-            outlined = instances.gt_outlined = instances.gt_masks.nonempty()
+            bitmasks = [_mask(x, transforms, image_shape) for x in segmentations]
+            instances.gt_masks = BitMasks(np.array(bitmasks))
+            has_mask = instances.gt_has_mask = instances.gt_masks.nonempty()
             if self.recompute_boxes:
                 around = instances.gt_masks.get_bounding_boxes()
-                instances.gt_boxes.tensor[outlined] = around.tensor[outlined]
+                instances.gt_boxes.tensor[has_mask] = around.tensor[has_mask]
         dataset_dict["instances"] = utils.filter_empty_instances(instances, by_mask=False)
 
-    def _read(self, dataset_dict: dict[str, Any], resized: Resized) -> tuple[np.ndarray, int, int]:
+    def _read(self, dataset_dict: Record, resized: ResizeRule) -> tuple[np.ndarray, int, int]:
         """Return the photo's RGB pixels at a size, and its own width and height."""
         path = dataset_dict["file_name"]
         if path in self._cache:
@@ -213,7 +218,7 @@ class OrdinalDatasetMapper(DatasetMapper):
             dataset_dict["quality"] = photo.quality
         image = np.asarray(photo.image)
         if not self.views:
-            self._keep(path, image, *size)
+            self._store(path, image, *size)
         return image, *size
 
     def _size_to_read(self, width: int, height: int) -> tuple[int, int]:
@@ -228,38 +233,40 @@ def _corners(annotations: list[dict[str, Any]], more: Sequence[Any] | None = Non
     return np.array(corners, dtype=float).reshape(-1, 4)
 
 
-def _mask(outline: Any, transforms: T.Transform, shape: tuple[int, int]) -> np.ndarray:
-    """Return the (H, W) flags of a box's polygons or run lengths; none, if it has neither."""
-    if isinstance(outline, dict):
-        size = outline["size"][1], outline["size"][0]
-        return transforms.apply_segmentation(masks.pixels(outline, size).astype(np.uint8)) > 0
-    if not outline:
+def _mask(segmentation: Any, transforms: T.Transform, shape: tuple[int, int]) -> np.ndarray:
+    """Return the (H, W) mask of a box's polygons or RLE. It is empty if the box has neither."""
+    if isinstance(segmentation, dict):
+        size = segmentation["size"][1], segmentation["size"][0]
+        return transforms.apply_segmentation(masks.pixels(segmentation, size).astype(np.uint8)) > 0
+    if not segmentation:
         return np.zeros(shape, bool)
-    points = (transforms.apply_coords(np.array(x, float).reshape(-1, 2)) for x in outline)
+    points = (transforms.apply_coords(np.array(x, float).reshape(-1, 2)) for x in segmentation)
     return masks.pixels([each.ravel().tolist() for each in points], (shape[1], shape[0]))
 
 
-def _blank(image: np.ndarray, ignored: np.ndarray, objects: np.ndarray) -> np.ndarray:
+def _cover_ignored(image: np.ndarray, ignored: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """Cover the ignored areas, so that what they show is not learned as background."""
     covered = np.zeros(image.shape[:2], dtype=bool)
     for value, boxes in ((True, ignored), (False, objects)):
         for x0, y0, x1, y1 in boxes.round().clip(0).astype(int):
             covered[y0:y1, x0:x1] = value
-    return np.where(covered[..., None], np.uint8(_BLANK), image)
+    return np.where(covered[..., None], np.uint8(_IGNORED_GREY), image)
 
 
-def _levels(record: dict[str, Any], shape: tuple[int, int], all_shown: bool) -> torch.Tensor:
-    """Return the photo head's target. It is unknown if the dirtiest part may be out of sight."""
-    rows, count = shape
-    if "level_probs" in record and rows == 1:
-        return torch.tensor(record["level_probs"]).reshape(shape) * bool(all_shown)
-    level = record.get("level", UNGRADED)
-    levels = np.full(rows, level if all_shown and (rows == 1 or level == CLEAN) else UNGRADED)
-    if rows > 1 and record.get("class_grades"):
+def _level_target(record: Record, shape: tuple[int, int], all_visible: bool) -> torch.Tensor:
+    """Return the photo head's target. It is unknown, or zero, if the worst dirt may be hidden."""
+    num_outputs, num_levels = shape
+    by_class, level = num_outputs > 1, record.get("level", UNGRADED)
+    if "level_probs" in record and not by_class:
+        return torch.tensor([record["level_probs"]]) if all_visible else torch.zeros(shape)
+    levels = np.full(num_outputs, UNGRADED)
+    if all_visible and (level == CLEAN or not by_class):
+        levels[:] = level
+    if by_class and record.get("class_grades"):
         levels[:] = CLEAN
         for class_id, grade in sorted(record["class_grades"]):
             levels[class_id] = UNGRADED if grade == UNGRADED else grade + 1
-    return torch.from_numpy(levels[:, None] == np.arange(count)).float()
+    return torch.from_numpy(levels[:, None] == np.arange(num_levels)).float()
 
 
 def _areas(corners: np.ndarray) -> np.ndarray:

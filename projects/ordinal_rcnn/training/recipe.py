@@ -1,4 +1,8 @@
-"""Fills in the parts of a config that depend on the training data."""
+"""Fills in the parts of a config that depend on the training data.
+
+A config marks the values that are to be derived (see `config.DERIVED`). The rest are never
+changed, except for what the dataset or pretrained weights dictate.
+"""
 
 import logging
 import math
@@ -8,42 +12,66 @@ from collections import defaultdict
 import numpy as np
 import torch
 from detectron2.config import CfgNode, get_cfg
+from detectron2.modeling import META_ARCH_REGISTRY
 
 from ..config import DERIVED
 from ..modeling.devices import choose_device, mixed_precision_type
-from ..modeling.timm_weights import pixel_statistics
+from ..modeling.meta_arch import OrdinalRCNN
+from ..modeling.timm_backbone import pixel_statistics
+from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
-from ..structures.errors import OrdinalRCNNError
+from ..structures.errors import OrdinalRCNNError, suggest
 from ..structures.grades import CLEAN
-from ..structures.records import Sample
 from .dataset_dicts import catalog_split, scale_of
 
 logger = logging.getLogger(__name__)
 
+_MIN_MASK_SHARE = 0.5
+"""The mask branch is turned on if this share of the boxes has a mask."""
 _SMALL_BOX_PERCENTILE = 25
 _SIZE_RANGE = (192, 512)
-_VIEW_SIZE_RANGE = (256, 384)
-_VIEW_MEGAPIXELS = 150
-"""How many pixels a frozen backbone is to see once, in all the views of all the photos."""
-_MOST_VIEWS = 8
+_DENSE_SIZE_RANGE = (256, 384)
+"""The input sizes of the recipes for vehicles and for their students."""
 _MAX_WINDOW = 256
-_WINDOW_FILL = 0.9
-"""The most of a window's side that the typical box of a class and grade may take."""
-_FEW_BOXES = 10
-_FINE_LEVEL_BELOW = 24
-"""Small boxes of fewer input pixels than this get a pyramid level of stride 4."""
+_MAX_WINDOW_FILL = 0.9
+"""The median box of each class and grade may take this share of a window's side."""
+_MIN_BOXES_FOR_MEDIAN = 10
+_VIEW_MEGAPIXELS = 150
+"""The budget for all the views of all the photos, each of which a frozen backbone sees once."""
+_MAX_VIEWS = 8
+_FINE_STAGE_BELOW = 24
+"""If the small boxes have fewer input pixels than this, the pyramid gets a finer stage."""
 _HEAD_PIXELS = 160**2
-"""What one photo costs in the heads, in pixels that cost as much in the backbone."""
-_OUTLINED_SHARE = 0.5
-"""Masks are learned if this share of the boxes has one."""
-_SMALL_MASK_HEAD = {
-    "NUM_CONV": 1,
-    "CONV_DIM": 32,
-    "POOLER_RESOLUTION": 8,
-    "POOLER_SAMPLING_RATIO": 1,
-}
+"""The heads' cost for one photo, as the number of pixels that cost as much in the backbone."""
 _FP32_COST = 1.6
-"""A step's cost in fp32, against mixed precision."""
+"""An iteration's cost in fp32, relative to mixed precision."""
+
+
+def fit_config(cfg: CfgNode, teacher: CfgNode | None = None) -> None:
+    """Replace each derived value by one that suits DATASETS.TRAIN.
+
+    Args:
+        teacher: the config of a model that teaches this one. The student gets its input size and
+            its heads, whatever the labels hold.
+    """
+    samples = _fit_scale(cfg, teacher)
+    if cfg.MODEL.DEVICE == "auto":
+        cfg.MODEL.DEVICE = choose_device("auto")
+    _fit_pixels(cfg)
+    _fit_masks(cfg, samples, teacher)
+    _fit_heads(cfg, samples, teacher)
+    if teacher:
+        _inherit_input(cfg, teacher)
+    elif not cfg.MODEL.PHOTO_HEAD.ENABLED:
+        samples = [sample for sample in samples if sample.boxed]
+    _fit_input(cfg, samples)
+    _fit_pyramid(cfg, samples)
+    _fit_schedule(cfg, samples)
+
+
+def training_samples(cfg: CfgNode) -> list[Sample]:
+    """Return the photos of DATASETS.TRAIN."""
+    return [sample for name in cfg.DATASETS.TRAIN for sample in catalog_split(name).samples]
 
 
 def preprocessing_of(cfg: CfgNode) -> Preprocessing:
@@ -53,13 +81,8 @@ def preprocessing_of(cfg: CfgNode) -> Preprocessing:
         max_size=cfg.INPUT.MAX_SIZE_TEST,
         tile_size=cfg.INPUT.TILE.SIZE,
         tile_overlap=cfg.INPUT.TILE.OVERLAP,
-        multiple=32 if _has_one_map(cfg) else 1,
+        multiple=32 if _is_dense_recipe(cfg) else 1,
     )
-
-
-def _has_one_map(cfg: CfgNode) -> bool:
-    """Tell the recipes for vehicles and for their students, which share sizes and pyramids."""
-    return bool(cfg.INPUT.VIEWS) or cfg.MODEL.BACKBONE.NAME == "build_timm_map_backbone"
 
 
 def box_sizes(samples: list[Sample], preprocessing: Preprocessing) -> np.ndarray:
@@ -71,197 +94,250 @@ def box_sizes(samples: list[Sample], preprocessing: Preprocessing) -> np.ndarray
     return np.array(sizes)
 
 
-def fit_config(cfg: CfgNode, teacher: CfgNode | None = None) -> None:
-    """Replace each derived value by one that suits DATASETS.TRAIN. Explicit values stay.
+def _is_timm(cfg: CfgNode) -> bool:
+    return "timm" in cfg.MODEL.BACKBONE.NAME
 
-    Args:
-        teacher: the config of a model that teaches this one. The student gets its input size, and
-            learns all that it knows, whatever the labels hold.
-    """
+
+def _is_dense_recipe(cfg: CfgNode) -> bool:
+    """Tell whether this is a cached ViT or a student of one. They share sizes and pyramids."""
+    return bool(cfg.INPUT.VIEWS) or cfg.MODEL.BACKBONE.NAME == "build_timm_map_backbone"
+
+
+def _has_photo_grades(samples: list[Sample]) -> bool:
+    return any(sample.stated_level > CLEAN or sample.class_grades for sample in samples)
+
+
+def _fit_scale(cfg: CfgNode, teacher: CfgNode | None) -> list[Sample]:
+    """Set the numbers of classes, grades and boxes, and return the training photos."""
     classes, grades = scale_of(cfg)
-    splits = [catalog_split(name) for name in cfg.DATASETS.TRAIN]
+    samples, head = training_samples(cfg), cfg.MODEL.ORDINAL_HEAD
+    splits = map(catalog_split, cfg.DATASETS.TRAIN)
     counts = sum((split.counts() for split in splits), np.zeros((1, 1), dtype=int))
-    samples = [sample for split in splits for sample in split.samples]
-    graded_photos = any(sample.stated_level > CLEAN or sample.class_grades for sample in samples)
-    if not counts.any() and not graded_photos:
+    if not counts.any() and not _has_photo_grades(samples):
         raise OrdinalRCNNError(
             f"DATASETS.TRAIN is {cfg.DATASETS.TRAIN}, which holds no box and no grade. It needs a "
             "labelled split named `train`; `ordinal-rcnn dataset split` makes one."
         )
-    has_boxes = bool(counts.any())
+    graded = counts[:, :-1]  # the last column counts ungraded boxes
+    head.WHOLE_PHOTO = not counts.any()
     if teacher:
-        _follow(cfg, teacher)
-        has_boxes = not teacher.MODEL.ORDINAL_HEAD.WHOLE_PHOTO
-        counts[:, :-1] = np.maximum(counts[:, :-1], teacher.MODEL.ORDINAL_HEAD.GRADE_COUNTS or 0)
-    if cfg.MODEL.DEVICE == "auto":
-        cfg.MODEL.DEVICE = choose_device("auto")
+        graded = np.maximum(graded, teacher.MODEL.ORDINAL_HEAD.GRADE_COUNTS or 0)
+        head.WHOLE_PHOTO = teacher.MODEL.ORDINAL_HEAD.WHOLE_PHOTO
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(classes)
-    cfg.MODEL.ORDINAL_HEAD.NUM_GRADES = len(grades)
-    cfg.MODEL.ORDINAL_HEAD.GRADE_COUNTS = counts[:, :-1].tolist()
-    if "timm" in cfg.MODEL.BACKBONE.NAME:
-        _fit_pixels(cfg)
-    _fit_masks(cfg, samples, taught=bool(teacher and teacher.MODEL.MASK_ON))
-    _fit_subject(cfg, samples, taught=bool(teacher and teacher.MODEL.SUBJECT.ENABLED > 0))
-    _fit_heads(cfg, has_boxes=has_boxes, graded_photos=graded_photos)
-    if not cfg.MODEL.PHOTO_HEAD.ENABLED and not teacher:
-        samples = [sample for sample in samples if sample.boxed]
-    _fit_input(cfg, samples)
-    _fit_pyramid(cfg, samples)
-    _fit_schedule(cfg, samples)
+    head.NUM_GRADES, head.GRADE_COUNTS = len(grades), graded.tolist()
+    return samples
 
 
 def _fit_pixels(cfg: CfgNode) -> None:
     """Normalise as the timm model's weights expect. Only random weights can take other values."""
-    stock, timm = get_cfg().MODEL, cfg.MODEL.TIMM
-    cfg.INPUT.FORMAT = "RGB"
-    for key, needed in zip(("PIXEL_MEAN", "PIXEL_STD"), pixel_statistics(timm.NAME), strict=True):
-        is_set = cfg.MODEL[key] not in (stock[key], needed)
-        if is_set and timm.PRETRAINED:
-            logger.warning("MODEL.%s becomes %s, which %s's weights need.", key, needed, timm.NAME)
-        if timm.PRETRAINED or not is_set:
-            cfg.MODEL[key] = needed
-
-
-def _follow(cfg: CfgNode, teacher: CfgNode) -> None:
-    sizes, model = cfg.INPUT, cfg.MODEL
-    if sizes.MIN_SIZE_TEST == DERIVED:
-        sizes.MIN_SIZE_TEST = teacher.INPUT.MIN_SIZE_TEST
-        sizes.TILE = sizes.TILE if sizes.TILE.SIZE else teacher.INPUT.TILE.clone()
-        if sizes.MAX_SIZE_TEST == DERIVED:
-            sizes.MAX_SIZE_TEST = teacher.INPUT.MAX_SIZE_TEST
-    if model.PHOTO_HEAD.ENABLED == DERIVED and teacher.MODEL.PHOTO_HEAD.ENABLED > 0:
-        model.PHOTO_HEAD.ENABLED = 1
-
-
-def _fit_heads(cfg: CfgNode, *, has_boxes: bool, graded_photos: bool) -> None:
-    model = cfg.MODEL
-    model.ORDINAL_HEAD.WHOLE_PHOTO = not has_boxes
-    if model.PHOTO_HEAD.ENABLED == DERIVED:
-        model.PHOTO_HEAD.ENABLED = int(graded_photos)
-    if not has_boxes and not model.PHOTO_HEAD.ENABLED:
-        raise OrdinalRCNNError(
-            f"MODEL.PHOTO_HEAD.ENABLED is 0, but {cfg.DATASETS.TRAIN} has grades for whole photos "
-            "and no box. Leave the key out."
+    model, defaults = cfg.MODEL, get_cfg().MODEL
+    mean, std = defaults.PIXEL_MEAN, defaults.PIXEL_STD
+    if _is_timm(cfg):
+        mean, std = pixel_statistics(model.TIMM.NAME)
+    model.PIXEL_MEAN, model.PIXEL_STD = model.PIXEL_MEAN or mean, model.PIXEL_STD or std
+    given = cfg.INPUT.FORMAT, model.PIXEL_MEAN, model.PIXEL_STD
+    if _is_timm(cfg) and model.TIMM.PRETRAINED and given != ("RGB", mean, std):
+        logger.warning(
+            "The weights of %s need INPUT.FORMAT RGB, MODEL.PIXEL_MEAN %s and MODEL.PIXEL_STD %s, "
+            "so those are used.",
+            *(model.TIMM.NAME, mean, std),
         )
-    needs_ours = model.PHOTO_HEAD.ENABLED or model.SUBJECT.ENABLED or cfg.INPUT.MAP_CROP < 1
-    needs_ours = needs_ours or model.TEACHER.WEIGHTS
-    if needs_ours and model.META_ARCHITECTURE == "GeneralizedRCNN":
-        model.META_ARCHITECTURE = "OrdinalRCNN"  # the same network, with a place for that head
+        cfg.INPUT.FORMAT, model.PIXEL_MEAN, model.PIXEL_STD = "RGB", mean, std
 
 
-def _fit_masks(cfg: CfgNode, samples: list[Sample], taught: bool) -> None:
-    head, stock = cfg.MODEL.ROI_MASK_HEAD, get_cfg().MODEL.ROI_MASK_HEAD
-    outlined = [bool(r.segmentation) for sample in samples for r in sample.regions if not r.crowd]
-    if head.FROM_LABELS and (taught or (any(outlined) and np.mean(outlined) >= _OUTLINED_SHARE)):
-        cfg.MODEL.MASK_ON = True
-    head.FROM_LABELS = False
-    if not cfg.MODEL.MASK_ON:
+def _fit_masks(cfg: CfgNode, samples: list[Sample], teacher: CfgNode | None) -> None:
+    model = cfg.MODEL
+    has_mask = [bool(r.segmentation) for sample in samples for r in sample.regions if not r.crowd]
+    from_teacher = teacher is not None and teacher.MODEL.MASK_ON
+    if model.MASK_ON is None:
+        model.MASK_ON = from_teacher or sum(has_mask) >= max(1, _MIN_MASK_SHARE * len(has_mask))
+    if not model.MASK_ON:
         return
-    if not any(outlined) and not taught:
+    if not any(has_mask) and not from_teacher:
         raise OrdinalRCNNError(
             f"MODEL.MASK_ON is True, but no box of {cfg.DATASETS.TRAIN} has a polygon or a mask. "
-            "Leave the key out."
+            "Set it to False."
         )
-    small = _SMALL_MASK_HEAD if "timm" in cfg.MODEL.BACKBONE.NAME else {}
-    for key, value in {"NAME": "OptionalMaskHead", **small}.items():
-        head[key] = value if head[key] == stock[key] else head[key]
-
-
-def _fit_subject(cfg: CfgNode, samples: list[Sample], taught: bool) -> None:
-    subject, outlined = cfg.MODEL.SUBJECT, taught or any(sample.subject for sample in samples)
-    if subject.ENABLED == DERIVED:
-        subject.ENABLED = int(outlined)
-    if subject.ENABLED and not outlined:
+    if not all(has_mask) and model.ROI_MASK_HEAD.NAME == "MaskRCNNConvUpsampleHead":
         raise OrdinalRCNNError(
-            f"MODEL.SUBJECT.ENABLED is 1, but no photo of {cfg.DATASETS.TRAIN} has an outline. Add "
-            "`subject` to the spec; `ordinal-rcnn dataset outline` makes one."
+            f"{has_mask.count(False)} boxes of {cfg.DATASETS.TRAIN} have no mask, which "
+            "MaskRCNNConvUpsampleHead would learn as an empty one. Set MODEL.ROI_MASK_HEAD.NAME "
+            "OptionalMaskHead."
         )
+
+
+def _fit_heads(cfg: CfgNode, samples: list[Sample], teacher: CfgNode | None) -> None:
+    """Turn on the photo head and the subject head where there are labels for them."""
+    model, names = cfg.MODEL, cfg.DATASETS.TRAIN
+    has_grades, has_outlines = _has_photo_grades(samples), any(x.subject for x in samples)
+    if teacher:
+        has_grades |= teacher.MODEL.PHOTO_HEAD.ENABLED > 0
+        has_outlines |= teacher.MODEL.SUBJECT.ENABLED > 0
+    if model.PHOTO_HEAD.ENABLED == DERIVED:
+        model.PHOTO_HEAD.ENABLED = int(has_grades)
+    if model.SUBJECT.ENABLED == DERIVED:
+        model.SUBJECT.ENABLED = int(has_outlines)
+    if model.ORDINAL_HEAD.WHOLE_PHOTO and not model.PHOTO_HEAD.ENABLED:
+        raise OrdinalRCNNError(
+            f"MODEL.PHOTO_HEAD.ENABLED is 0, but {names} has grades for whole photos and no box. "
+            "Set it to 1."
+        )
+    if model.SUBJECT.ENABLED and not has_outlines:
+        raise OrdinalRCNNError(
+            f"MODEL.SUBJECT.ENABLED is 1, but no photo of {names} has an outline. Add `subject` to "
+            "the spec; `ordinal-rcnn dataset outline` makes one."
+        )
+    _require_ordinal_rcnn(cfg)
+
+
+def _require_ordinal_rcnn(cfg: CfgNode) -> None:
+    """Refuse another meta-architecture if it would leave labels or keys unused."""
+    model, name = cfg.MODEL, cfg.MODEL.META_ARCHITECTURE
+    if name not in META_ARCH_REGISTRY:
+        known = [known for known, _ in META_ARCH_REGISTRY]
+        raise OrdinalRCNNError(f"MODEL.META_ARCHITECTURE is {name!r}. {suggest(name, known)}")
+    if issubclass(META_ARCH_REGISTRY.get(name), OrdinalRCNN):
+        return
+    for is_needed, what, how_to_do_without in (
+        (model.PHOTO_HEAD.ENABLED, "learn the photos' grades", "MODEL.PHOTO_HEAD.ENABLED 0"),
+        (model.SUBJECT.ENABLED, "learn the vehicle's outline", "MODEL.SUBJECT.ENABLED 0"),
+        (model.TEACHER.WEIGHTS, "learn from a teacher", 'MODEL.TEACHER.WEIGHTS ""'),
+        (cfg.INPUT.MAP_CROP < 1, "crop the dense map", "INPUT.MAP_CROP 1"),
+    ):
+        if is_needed:
+            raise OrdinalRCNNError(
+                f"MODEL.META_ARCHITECTURE is {name}, which cannot {what}. Set it to OrdinalRCNN "
+                f"or a subclass of that, or do without by `{how_to_do_without}`."
+            )
+
+
+def _inherit_input(cfg: CfgNode, teacher: CfgNode) -> None:
+    """Give a student its teacher's input size, and the tiles that go with it."""
+    own, theirs = cfg.INPUT, teacher.INPUT
+    if own.MIN_SIZE_TEST != DERIVED:
+        return
+    own.MIN_SIZE_TEST = theirs.MIN_SIZE_TEST
+    if own.MAX_SIZE_TEST == DERIVED:
+        own.MAX_SIZE_TEST = theirs.MAX_SIZE_TEST
+    for key in ("SIZE", "OVERLAP"):
+        if own.TILE[key] == DERIVED:
+            own.TILE[key] = theirs.TILE[key]
 
 
 def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:
-    sizes = cfg.INPUT
+    sizes, tile, window = cfg.INPUT, cfg.INPUT.TILE, cfg.INPUT.WINDOW
+    if tile.SIZE == DERIVED:
+        tile.SIZE = 0
+    if tile.OVERLAP == DERIVED:
+        tile.OVERLAP = Preprocessing.model_fields["tile_overlap"].default
+    # Views and crops of the dense map need whole photos, and so do Detectron2's own recipes.
+    takes_whole_photos = sizes.VIEWS or sizes.MAP_CROP < 1 or not _is_timm(cfg)
+    if window.SIZE == DERIVED and takes_whole_photos and not tile.SIZE:
+        window.SIZE = 0
+
     if sizes.MIN_SIZE_TEST == DERIVED:
         own_size = np.median([min(sample.width, sample.height) for sample in samples])
-        per_mille = box_sizes(samples, Preprocessing(min_size=1000, max_size=10**6))
-        small_box = np.percentile(per_mille, _SMALL_BOX_PERCENTILE) / 1000 if per_mille.size else 1
-        if sizes.TILE.SIZE:
-            wanted = max(32 / small_box, sizes.TILE.SIZE)
-        elif _has_one_map(cfg):
-            wanted = np.clip(144 / math.sqrt(small_box), *_VIEW_SIZE_RANGE)
-        elif cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO:
-            wanted = 224  # what ImageNet weights have seen
-        else:
-            # Small boxes want pixels, and a fixed budget wants few: meet halfway, in logarithms.
-            wanted = 144 / math.sqrt(small_box)
-            # A box that outgrows the window is only ever trained on smaller than it is tested.
-            window = sizes.WINDOW.SIZE if sizes.WINDOW.SIZE > 0 else _MAX_WINDOW
-            if sizes.WINDOW.SIZE and (large_box := _largest_kind(samples)):
-                wanted = min(wanted, _WINDOW_FILL * window / large_box)
-            wanted = np.clip(wanted, *_SIZE_RANGE)
-        sizes.MIN_SIZE_TEST = 32 * max(2, round(min(wanted, own_size) / 32))
+        sizes.MIN_SIZE_TEST = 32 * max(2, round(min(_ideal_size(cfg, samples), own_size) / 32))
     if sizes.MAX_SIZE_TEST == DERIVED:
         longest = max(max(sample.width, sample.height) for sample in samples)
         sizes.MAX_SIZE_TEST = 2 * (sizes.MIN_SIZE_TEST or longest)
+
+    if not sizes.MIN_SIZE_TRAIN:
+        sizes.MIN_SIZE_TRAIN = (sizes.MIN_SIZE_TEST,)
+    if sizes.MAX_SIZE_TRAIN == DERIVED:
+        growth = max(sizes.MIN_SIZE_TRAIN) / sizes.MIN_SIZE_TEST if sizes.MIN_SIZE_TEST else 1
+        sizes.MAX_SIZE_TRAIN = round(sizes.MAX_SIZE_TEST * max(growth, 1))
     if sizes.VIEWS == DERIVED:
-        views = int(_VIEW_MEGAPIXELS * 1e6 / _pixels(cfg, samples) / len(samples))
-        sizes.VIEWS = 0 if sizes.TILE.SIZE else min(max(views, 1), _MOST_VIEWS)
-    if sizes.WINDOW.SIZE == DERIVED and sizes.CROP.ENABLED:
-        sizes.WINDOW.SIZE = 0  # Detectron2's crops take the windows' place
-        if tuple(sizes.MIN_SIZE_TRAIN) == (800,) and sizes.MAX_SIZE_TRAIN == 1333:
-            sizes.MIN_SIZE_TRAIN, sizes.MAX_SIZE_TRAIN = (sizes.MIN_SIZE_TEST,), sizes.MAX_SIZE_TEST
-    elif sizes.WINDOW.SIZE == DERIVED or (sizes.TILE.SIZE and not sizes.WINDOW.SIZE):
-        sizes.WINDOW.SIZE = min(sizes.TILE.SIZE or _MAX_WINDOW, sizes.MIN_SIZE_TEST or _MAX_WINDOW)
+        views = int(_VIEW_MEGAPIXELS * 1e6 / _mean_pixels(cfg, samples) / len(samples))
+        sizes.VIEWS = 0 if tile.SIZE else min(max(views, 1), _MAX_VIEWS)
+    if window.SIZE == DERIVED:
+        side = min(tile.SIZE or _MAX_WINDOW, sizes.MIN_SIZE_TEST or _MAX_WINDOW)
+        window.SIZE = 0 if sizes.CROP.ENABLED else side
+    if tile.SIZE and not window.SIZE and not sizes.CROP.ENABLED:
+        raise OrdinalRCNNError(
+            f"INPUT.TILE.SIZE is {tile.SIZE} and INPUT.WINDOW.SIZE is 0, but a model that predicts "
+            "on tiles must train on windows. Set INPUT.WINDOW.SIZE -1."
+        )
 
 
-def _pixels(cfg: CfgNode, samples: list[Sample]) -> float:
-    """Return the mean number of pixels of a photo at the test size."""
-    sizes = preprocessing_of(cfg)
-    return float(np.mean([math.prod(sizes.resized(x.width, x.height)) for x in samples]))
+def _ideal_size(cfg: CfgNode, samples: list[Sample]) -> float:
+    """Return the shorter side of the input that suits the boxes."""
+    per_mille = box_sizes(samples, Preprocessing(min_size=1000, max_size=10**6))
+    small_box = np.percentile(per_mille, _SMALL_BOX_PERCENTILE) / 1000 if per_mille.size else 1
+    if cfg.INPUT.TILE.SIZE:
+        return max(32 / small_box, cfg.INPUT.TILE.SIZE)  # the small boxes get 32 px
+    # Small boxes want pixels, and a fixed budget wants few: this meets halfway, in logarithms.
+    size = 144 / math.sqrt(small_box)
+    if _is_dense_recipe(cfg):
+        return np.clip(size, *_DENSE_SIZE_RANGE)
+    if cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO:
+        return 224  # what ImageNet weights have seen
+    # A box that outgrows the window is only ever trained on smaller than it is tested.
+    window = _MAX_WINDOW if cfg.INPUT.WINDOW.SIZE == DERIVED else cfg.INPUT.WINDOW.SIZE
+    large_box = _largest_median_side(samples)
+    if window and large_box:
+        size = min(size, _MAX_WINDOW_FILL * window / large_box)
+    return np.clip(size, *_SIZE_RANGE)
 
 
-def _largest_kind(samples: list[Sample]) -> float:
-    """Return the median longer side, over the photo's shorter, of the largest class and grade."""
+def _largest_median_side(samples: list[Sample]) -> float:
+    """Return the largest median box of any class and grade, over the photo's shorter side."""
     sides = defaultdict(list)
     for sample in samples:
         for box in sample.regions:
             if not box.crowd:
                 side = max(box.bbox[2:]) / min(sample.width, sample.height)
                 sides[box.class_id, box.grade].append(side)
-    return max((float(np.median(x)) for x in sides.values() if len(x) >= _FEW_BOXES), default=0)
+    medians = [float(np.median(x)) for x in sides.values() if len(x) >= _MIN_BOXES_FOR_MEDIAN]
+    return max(medians, default=0)
+
+
+def _mean_pixels(cfg: CfgNode, samples: list[Sample]) -> float:
+    """Return the mean number of pixels of a photo at the test size."""
+    sizes = preprocessing_of(cfg)
+    return float(np.mean([math.prod(sizes.resized(x.width, x.height)) for x in samples]))
 
 
 def _fit_pyramid(cfg: CfgNode, samples: list[Sample]) -> None:
-    """Fill in whichever of the pyramid's four keys still have Detectron2's defaults."""
-    model, stock = cfg.MODEL, get_cfg().MODEL
-    if "timm" not in model.BACKBONE.NAME:
+    """Fill in the feature maps of the FPN and the heads, and the anchors' sizes."""
+    model = cfg.MODEL
+    fpn, rpn, heads, anchors = model.FPN, model.RPN, model.ROI_HEADS, model.ANCHOR_GENERATOR
+    if not _is_timm(cfg):
+        defaults = get_cfg().MODEL
+        heads.IN_FEATURES = heads.IN_FEATURES or defaults.ROI_HEADS.IN_FEATURES
+        rpn.IN_FEATURES = rpn.IN_FEATURES or defaults.RPN.IN_FEATURES
+        anchors.SIZES = anchors.SIZES or defaults.ANCHOR_GENERATOR.SIZES
         return
-    open_heads, open_rpn = (
-        model[part].IN_FEATURES == stock[part].IN_FEATURES for part in ("ROI_HEADS", "RPN")
-    )
-    levels = _levels(model.FPN.IN_FEATURES or ([] if open_heads else model.ROI_HEADS.IN_FEATURES))
-    if not levels:
+
+    stages = _stages(model, "FPN") or _stages(model, "ROI_HEADS")
+    if not stages:
+        finest = 4 if _is_dense_recipe(cfg) else 3
         sizes = box_sizes(samples, preprocessing_of(cfg))
-        fine = sizes.size and np.percentile(sizes, _SMALL_BOX_PERCENTILE) < _FINE_LEVEL_BELOW
-        levels = list(range((4 if _has_one_map(cfg) else 3) - bool(fine), 6))
-    model.FPN.IN_FEATURES = model.FPN.IN_FEATURES or [f"res{level}" for level in levels]
-    if open_heads:
-        model.ROI_HEADS.IN_FEATURES = [f"p{level}" for level in levels]
-    if open_rpn:
-        if "fpn" not in model.BACKBONE.NAME:  # the others build no level that the heads do not pool
-            levels = _levels(model.ROI_HEADS.IN_FEATURES)
-        model.RPN.IN_FEATURES = [f"p{level}" for level in (*levels, levels[-1] + 1)]
-    if model.ANCHOR_GENERATOR.SIZES == stock.ANCHOR_GENERATOR.SIZES:
-        model.ANCHOR_GENERATOR.SIZES = [[4 * 2**level] for level in _levels(model.RPN.IN_FEATURES)]
-    elif len(model.ANCHOR_GENERATOR.SIZES) not in (1, len(model.RPN.IN_FEATURES)):
+        if sizes.size and np.percentile(sizes, _SMALL_BOX_PERCENTILE) < _FINE_STAGE_BELOW:
+            finest -= 1
+        stages = list(range(finest, 6))
+    fpn.IN_FEATURES = fpn.IN_FEATURES or [f"res{stage}" for stage in stages]
+    heads.IN_FEATURES = heads.IN_FEATURES or [f"p{stage}" for stage in stages]
+    pooled = _stages(model, "ROI_HEADS")
+    built = stages if "fpn" in model.BACKBONE.NAME else pooled  # as a SimplePyramid does
+    rpn.IN_FEATURES = rpn.IN_FEATURES or [f"p{stage}" for stage in (*built, built[-1] + 1)]
+    strides = [2**stage for stage in _stages(model, "RPN")]
+    anchors.SIZES = anchors.SIZES or [[4 * stride] for stride in strides]
+    if len(anchors.SIZES) not in (1, len(strides)):
         raise OrdinalRCNNError(
-            f"MODEL.ANCHOR_GENERATOR.SIZES is {model.ANCHOR_GENERATOR.SIZES}, but the RPN's levels "
-            f"are {model.RPN.IN_FEATURES}. Give one list of sizes for each, or one for all."
+            f"MODEL.ANCHOR_GENERATOR.SIZES is {anchors.SIZES}, but the RPN's feature maps are "
+            f"{rpn.IN_FEATURES}. Give one list of sizes for each, or one for all."
         )
 
 
-def _levels(names: list[str]) -> list[int]:
-    if not all(re.fullmatch(r"(p|res)\d", name) for name in names):
-        raise OrdinalRCNNError(f"IN_FEATURES is {names}. Name levels as p3 or res3 are named.")
+def _stages(model: CfgNode, part: str) -> list[int]:
+    """Return the numbers in a part's IN_FEATURES. Stage n has a stride of 2 ** n."""
+    names, prefix = model[part].IN_FEATURES, "res" if part == "FPN" else "p"
+    if not all(re.fullmatch(rf"{prefix}\d", name) for name in names):
+        raise OrdinalRCNNError(
+            f"MODEL.{part}.IN_FEATURES is {names}. On a timm backbone, give names such as "
+            f"{prefix}3, or [] to derive them."
+        )
     return [int(name[-1]) for name in names]
 
 
@@ -270,18 +346,26 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
     if solver.MAX_ITER == DERIVED:
         photos = solver.MAX_EPOCHS * len(samples)
         if solver.MAX_MEGAPIXELS:
-            pixels = cfg.INPUT.WINDOW.SIZE**2 or max(cfg.INPUT.MIN_SIZE_TRAIN) ** 2 * 4 / 3
-            pixels = _pixels(cfg, samples) if cfg.INPUT.VIEWS else pixels
-            in_16_bits = solver.AMP.ENABLED and mixed_precision_type(torch.device(cfg.MODEL.DEVICE))
-            # With the backbone's features cached, precision saves little.
-            cheap = in_16_bits or cfg.INPUT.VIEWS
-            cost = (pixels + _HEAD_PIXELS) * (1 if cheap else _FP32_COST)
-            photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / cost)
+            photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / _photo_cost(cfg, samples))
         solver.MAX_ITER = math.ceil(photos / solver.IMS_PER_BATCH)
-    outlasts = get_cfg().SOLVER.WARMUP_ITERS == solver.WARMUP_ITERS >= solver.MAX_ITER
-    if solver.WARMUP_ITERS == DERIVED or outlasts:
+    if solver.WARMUP_ITERS == DERIVED:
         solver.WARMUP_ITERS = solver.MAX_ITER // 20
+    elif solver.WARMUP_ITERS >= solver.MAX_ITER:
+        logger.warning(
+            "SOLVER.WARMUP_ITERS is %d, so the whole run is a warm-up. -1 derives a shorter one.",
+            solver.WARMUP_ITERS,
+        )
     if solver.CHECKPOINT_PERIOD == DERIVED:
         solver.CHECKPOINT_PERIOD = math.ceil(solver.MAX_ITER / 10)
     if cfg.TEST.EVAL_PERIOD == DERIVED:
         cfg.TEST.EVAL_PERIOD = math.ceil(solver.MAX_ITER / 3)
+
+
+def _photo_cost(cfg: CfgNode, samples: list[Sample]) -> float:
+    """Return the work of training on one photo, in the pixels of SOLVER.MAX_MEGAPIXELS."""
+    sizes = cfg.INPUT
+    if sizes.VIEWS:  # with the backbone's features cached, precision matters little
+        return _mean_pixels(cfg, samples) + _HEAD_PIXELS
+    pixels = sizes.WINDOW.SIZE**2 or max(sizes.MIN_SIZE_TRAIN) ** 2 * 4 / 3
+    is_mixed = cfg.SOLVER.AMP.ENABLED and mixed_precision_type(torch.device(cfg.MODEL.DEVICE))
+    return ((pixels or _mean_pixels(cfg, samples)) + _HEAD_PIXELS) * (1 if is_mixed else _FP32_COST)

@@ -1,6 +1,7 @@
 """The Predictor's backend for a Detectron2 model."""
 
-from copy import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,16 +9,22 @@ import numpy as np
 import torch
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.structures import Boxes, Instances
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
 
+from ..inference.predictor import PhotoLike, Predictor
+from ..modeling.backbone import encode_image
 from ..modeling.meta_arch import OrdinalRCNN
-from ..modeling.tap import tapped
 from ..structures.card import ModelCard
-from ..structures.detections import Detections, Findings
+from ..structures.detections import Detections, NetworkOutput
 from ..structures.storage import PathLike
 
 
 class TorchBackend:
-    """A `GeneralizedRCNN` in eval mode, and the file that it came from, if any."""
+    """A `GeneralizedRCNN` in eval mode, and the file that it came from, if any.
+
+    It is not thread-safe; the `Predictor` calls it from one thread at a time.
+    """
 
     def __init__(
         self, model: GeneralizedRCNN, card: ModelCard, path: PathLike | None = None
@@ -27,12 +34,12 @@ class TorchBackend:
         self.path = Path(path) if path else None
 
     @torch.no_grad()
-    def detect(self, rgb: np.ndarray, score_threshold: float) -> Findings:
+    def detect(self, rgb: np.ndarray, score_threshold: float) -> NetworkOutput:
         """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""
         outputs = run_network(self.model, torch.tensor(rgb), score_threshold)
         found = to_arrays(outputs.pop("instances"))
         arrays = {name: x.float().cpu().numpy() for name, x in outputs.items()}
-        return Findings(found._replace(masks=arrays.pop("masks", None)), **arrays)
+        return NetworkOutput(found._replace(masks=arrays.pop("masks", None)), **arrays)
 
     @torch.no_grad()
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -42,27 +49,29 @@ class TorchBackend:
             pred_boxes=Boxes(torch.tensor(boxes, dtype=torch.float32)),
             pred_classes=torch.tensor(classes, dtype=torch.int64),
         )
-        inputs = _inputs(self.model, torch.tensor(rgb))
+        inputs = [{"image": _to_input(self.model, torch.tensor(rgb))}]
         (graded,) = self.model.inference(inputs, [given], do_postprocess=False)
         return graded.pred_grade_probs.float().cpu().numpy()
 
 
 def run_network(
-    model: GeneralizedRCNN, rgb: torch.Tensor, score_threshold: float | torch.Tensor
+    model: GeneralizedRCNN, rgb: Tensor, score_threshold: float | Tensor
 ) -> dict[str, Any]:
     """Run a model on one (H, W, 3) uint8 RGB image. Export traces this same function.
 
     Returns:
-        The `instances`, any `masks`, and what the model gives of the other fields of `Findings`.
+        The `instances`, any `masks`, and the other fields of `NetworkOutput` that the model gives.
     """
-    model, seen = tapped(_with_threshold(model, score_threshold))
-    if isinstance(model, OrdinalRCNN):
-        outputs = model.findings(_inputs(model, rgb))[0]
-    else:
-        outputs = {"instances": model.inference(_inputs(model, rgb), do_postprocess=False)[0]}
-    if (found := outputs["instances"]).has("pred_masks"):
-        outputs["masks"] = found.pred_masks[:, 0]
-    return outputs | ({"embedding": seen[0].embedding} if seen else {})
+    image = _to_input(model, rgb)
+    with _score_threshold(model, score_threshold):
+        if isinstance(model, OrdinalRCNN):
+            outputs = model.predict(image)
+        else:  # which keeps its embedding to itself, so that the backbone has to run again
+            (found,) = model.inference([{"image": image}], do_postprocess=False)
+            outputs = {"instances": found, "embedding": encode_image(model, image).embeddings[0]}
+    if outputs["instances"].has("pred_masks"):
+        outputs["masks"] = outputs["instances"].pred_masks[:, 0]
+    return outputs
 
 
 def to_arrays(instances: Instances) -> Detections:
@@ -75,18 +84,35 @@ def to_arrays(instances: Instances) -> Detections:
     )
 
 
-def _inputs(model: GeneralizedRCNN, rgb: torch.Tensor) -> list[dict[str, torch.Tensor]]:
-    image = rgb.permute(2, 0, 1)
-    return [{"image": (image[[2, 1, 0]] if model.input_format == "BGR" else image).float()}]
+def network_cost(predictor: Predictor, photos: Sequence[PhotoLike]) -> dict[str, float]:
+    """Return a checkpoint's `parameters`, and its mean `flops` for one of `photos`.
 
-
-def _with_threshold(module: Any, threshold: float | torch.Tensor) -> Any:
-    """Return a twin that shares a model's weights, and keeps the scores above another threshold."""
-    twin = copy(module)
-    if hasattr(twin, "test_score_thresh"):
-        twin.test_score_thresh = threshold
-    twin._modules = {
-        name: part if part is None or name == "backbone" else _with_threshold(part, threshold)
-        for name, part in module._modules.items()
+    The heads' work depends on what a photo holds, so give a few real ones. A multiply-add is two
+    FLOPs, and only convolutions, matrix products and attention are counted.
+    """
+    assert isinstance(predictor.backend, TorchBackend)
+    with FlopCounterMode(display=False) as counter:
+        for photo in photos:
+            predictor(photo)
+    return {
+        "parameters": sum(weights.numel() for weights in predictor.backend.model.parameters()),
+        "flops": counter.get_total_flops() / len(photos),
     }
-    return twin
+
+
+def _to_input(model: GeneralizedRCNN, rgb: Tensor) -> Tensor:
+    image = rgb.permute(2, 0, 1)
+    return (image[[2, 1, 0]] if model.input_format == "BGR" else image).float()
+
+
+@contextmanager
+def _score_threshold(model: GeneralizedRCNN, threshold: float | Tensor) -> Iterator[None]:
+    """Set the threshold for one call. Detectron2 keeps it in an attribute of its predictors."""
+    before = {x: x.test_score_thresh for x in model.modules() if "test_score_thresh" in vars(x)}
+    try:
+        for module in before:
+            module.test_score_thresh = threshold
+        yield
+    finally:
+        for module, own in before.items():
+            module.test_score_thresh = own

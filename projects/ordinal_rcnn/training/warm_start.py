@@ -24,9 +24,9 @@ def warm_start(model: GeneralizedRCNN, card: ModelCard, path: str) -> None:
     """Load what fits of a checkpoint, and say what was kept and what is new.
 
     Layers with a row for each class keep the rows of the classes that both models name. A
-    checkpoint with no card, such as Detectron2's COCO models, names none.
+    checkpoint with no card, such as Detectron2's COCO models, names no class.
     """
-    loader = _Loader(model)
+    loader = _QuietCheckpointer(model)
     checkpoint = loader.read(path)
     old = card_of(checkpoint, path) if CARD_KEY in checkpoint else None
     weights, own = checkpoint["model"], model.state_dict()
@@ -49,18 +49,22 @@ def warm_start(model: GeneralizedRCNN, card: ModelCard, path: str) -> None:
     logger.info("Warm start from %s: kept %d of %d tensors.", path, len(own) - len(new), len(own))
     logger.info("  New layers: %s.", first_few(layers, 12) or "none")
     if old:
-        kept = [name for name in card.classes if name in old.classes]
-        for title, names in (
-            ("Classes kept", kept),
-            ("New classes", [name for name in card.classes if name not in kept]),
-            ("Classes left behind", [name for name in old.classes if name not in kept]),
-        ):
-            logger.info("  %s: %s.", title, first_few(names, 20) or "none")
-        if not _same_grading(old, card):
-            logger.info(
-                "  The grade head is new: it was %s over %s, and is %s over %s.",
-                *(old.method, " < ".join(old.grades), card.method, " < ".join(card.grades)),
-            )
+        _log_changes(old, card)
+
+
+def _log_changes(old: ModelCard, new: ModelCard) -> None:
+    kept = [name for name in new.classes if name in old.classes]
+    for title, names in (
+        ("Classes kept", kept),
+        ("New classes", [name for name in new.classes if name not in kept]),
+        ("Classes left behind", [name for name in old.classes if name not in kept]),
+    ):
+        logger.info("  %s: %s.", title, first_few(names, 20) or "none")
+    if not _same_grading(old, new):
+        logger.info(
+            "  The grade head is new: it was %s over %s, and is %s over %s.",
+            *(old.method, " < ".join(old.grades), new.method, " < ".join(new.grades)),
+        )
 
 
 def _same_grading(old: ModelCard, new: ModelCard) -> bool:
@@ -76,17 +80,19 @@ def _row_names(key: str, card: ModelCard, tensor: Tensor) -> list[object]:
     if layer.endswith(("bbox_pred", "mask_head.predictor", "class_embedding")):
         width = 4 if layer.endswith("bbox_pred") else 1
         per_class = len(tensor) == width * len(card.classes)
-        shared = layer.endswith("bbox_pred") and len(tensor) == width
-        return list(product(card.classes, range(width))) if per_class and not shared else []
+        class_agnostic = layer.endswith("bbox_pred") and len(tensor) == width
+        if per_class and not class_agnostic:
+            return list(product(card.classes, range(width)))
     return []
 
 
 def _keep_rows(given: Tensor, given_rows: list[object], own: Tensor, rows: list[object]) -> Tensor:
+    """Return `own`, with the rows of `given` in place of those that have the same names."""
     known = dict(zip(given_rows, given, strict=False))
     return torch.stack([known.get(name, row) for name, row in zip(rows, own.cpu(), strict=True)])
 
 
-class _Loader(DetectionCheckpointer):
+class _QuietCheckpointer(DetectionCheckpointer):
     """Opens Detectron2's own formats, and loads without logging each tensor."""
 
     def read(self, path: str) -> dict[str, Any]:

@@ -12,15 +12,12 @@ from ordinal_rcnn import OrdinalTrainer, Predictions, load_predictor
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.datasets.synthetic import synthesize
-from ordinal_rcnn.modeling.map_crops import crop_maps
+from ordinal_rcnn.modeling.crops import crop_dense_maps
 from ordinal_rcnn.structures import masks
-from ordinal_rcnn.training import recipe, runs
 from ordinal_rcnn.training.dataset_dicts import as_record
 from ordinal_rcnn.training.mapper import OrdinalDatasetMapper
 from tests.training.builders import instant_config, photo, scores_of, train, weights_of
 from tests.training.test_mixed_labels import trainer_of
-
-MASKS = ("MODEL.ROI_MASK_HEAD.FROM_LABELS", "True")
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +30,9 @@ def spec(tmp_path_factory):
 def run(request, spec, tmp_path_factory):
     output = tmp_path_factory.mktemp("run")
     if request.param == "vit":
-        trainer_of(spec, output, output / "cache", *MASKS, "SOLVER.MAX_ITER", 8).train()
+        trainer_of(spec, output, output / "cache", "SOLVER.MAX_ITER", 8).train()
     else:
-        assert train(spec, output, *MASKS, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0) == 0
+        assert train(spec, output, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0) == 0
     return output
 
 
@@ -57,9 +54,9 @@ def test_the_onnx_file_gives_all_of_it(spec, run, tmp_path):
     words = ["--weights", run / "model_final.pth", "--dataset", spec, "--split", "val"]
     assert main(["calibrate", *map(str, words), "--coverage", "0.5", f"--output={calibrated}"]) == 0
     assert main(["export", f"--weights={calibrated}", f"--output={exported}"]) == 0
-    truth = load_split(spec, "val")
+    gt = load_split(spec, "val")
     ours, theirs = (
-        load_predictor(path, score_threshold=0).predict_split(truth).images
+        load_predictor(path, score_threshold=0).predict_split(gt).images
         for path in (exported, calibrated)
     )
     assert sorted(x.unfamiliar for x in theirs) == pytest.approx(np.arange(12) / 12, abs=1e-4)
@@ -82,21 +79,6 @@ def test_the_outline_changes_no_other_weight(spec, tmp_path):
     assert all(torch.equal(first[key], second[key]) for key in second)
 
 
-@pytest.mark.parametrize(
-    ("outlined", "words", "expected"),
-    [(1, (), True), (0.1, (), False), (1, ("MODEL.MASK_ON", "False"), False)],
-)
-def test_the_mask_branch_follows_the_labels(spec, outlined, words, expected):
-    cfg, samples = runs.set_up("ordinal_rcnn_instant", spec, [*MASKS, *words]), []
-    for number, sample in enumerate(
-        boxed := [x for x in load_split(spec, "train").samples if x.regions]
-    ):
-        bare = tuple(replace(region, segmentation=None) for region in sample.regions)
-        samples.append(sample if number < outlined * len(boxed) else replace(sample, regions=bare))
-    recipe._fit_masks(cfg, samples, taught=False)
-    assert cfg.MODEL.MASK_ON is expected
-
-
 def test_a_mask_stays_on_its_box_and_a_box_needs_none(spec):
     sample = next(x for x in load_split(spec, "train").samples if len(x.regions) > 1)
     first, second = sample.regions[:2]
@@ -109,19 +91,23 @@ def test_a_mask_stays_on_its_box_and_a_box_needs_none(spec):
     for _ in range(20):
         found = mapper(record)["instances"]
         cells = [-(-side // 16) for side in found.image_size]
-        for each in (found, *crop_maps([torch.zeros(1, *cells)], [found], 0.7)[1]):
-            seen += each.gt_outlined.tolist() if len(each) else []
-            if len(each) and len(each := each[each.gt_outlined]):
-                assert each.gt_masks.crop_and_resize(each.gt_boxes.tensor, 8).float().mean() > 0.5
+        for each in (found, *crop_dense_maps([torch.zeros(1, *cells)], [found], 0.7)[1]):
+            if not len(each):
+                continue
+            seen += each.gt_has_mask.tolist()
+            masked = each[each.gt_has_mask]
+            if len(masked):
+                inside = masked.gt_masks.crop_and_resize(masked.gt_boxes.tensor, 8)
+                assert inside.float().mean() > 0.5
     assert set(seen) == {True, False}
 
 
 @pytest.mark.parametrize("outlined", [True, False])
 def test_a_box_with_no_mask_adds_no_mask_loss(outlined):
-    cfg = instant_config("MODEL.MASK_ON", True, "MODEL.ROI_MASK_HEAD.NAME", "OptionalMaskHead")
+    cfg = instant_config("MODEL.MASK_ON", True)
     record = photo([(10, 10, 60, 60)], [0], [1])
     record["instances"].gt_masks = BitMasks(torch.full((1, 96, 96), outlined))
-    record["instances"].gt_outlined = torch.tensor([outlined])
+    record["instances"].gt_has_mask = torch.tensor([outlined])
     with EventStorage():
         loss = OrdinalTrainer.build_model(cfg)([record, photo()])["loss_mask"]
     assert loss.requires_grad and (loss.item() > 0) == outlined
