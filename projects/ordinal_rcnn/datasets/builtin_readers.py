@@ -15,10 +15,10 @@ from ..structures.masks import from_patch
 from ..structures.photos import PHOTO_SUFFIXES
 from ..structures.storage import read_json, read_text
 from ..structures.tables import read_table
-from .raw import LabelledPhoto, Labels, Shape
+from .labels import Labels, PhotoLabels, Shape
 from .readers import coco, read_source
+from .readers.files import label_files, parsing
 from .readers.geometry import Outline, corner_box, polygons, size_of
-from .readers.label_files import label_files, reading
 from .spec import Source
 
 
@@ -54,7 +54,7 @@ def read_tomatod(source: Source, split: str) -> Labels:
     """Take the categories from the training file: the test file has all three names in one."""
     training = source.annotations.with_name("tomatOD_train.json")
     path = training if training.exists() else source.annotations
-    with reading(path, "the file", "COCO"):
+    with parsing(path, "the file", "COCO"):
         categories = read_json(path)["categories"]
         if isinstance(names := categories[0]["name"], list):
             categories = [{"id": id_, "name": name} for id_, name in enumerate(names, 1)]
@@ -67,11 +67,11 @@ def read_xbd(source: Source, split: str) -> Labels:
     for path in label_files(source, ".json"):
         if not path.stem.endswith("_post_disaster"):
             continue
-        with reading(path, "the file", "xBD"):
+        with parsing(path, "the file", "xBD"):
             document = read_json(path)
             metadata = document.get("metadata", {})
             size = size_of(metadata.get("width"), metadata.get("height"))
-            photo = LabelledPhoto(path.stem, path, size)
+            photo = PhotoLabels(path.stem, path, size)
             photo.columns = {"disaster": path.stem.partition("_")[0]}
             for building in document["features"]["xy"]:
                 outer_ring = building["wkt"].rpartition("((")[2].partition(")")[0]
@@ -90,9 +90,9 @@ def read_woodscape(source: Source, split: str) -> Labels:
         run = f"frames {path.stem.partition('_')[0][:-2]}xx" if is_unsplit else ""
         if is_unsplit and _hash_split(run) != split:
             continue
-        photo = LabelledPhoto(path.stem, path, vehicle=run)
+        photo = PhotoLabels(path.stem, path, vehicle=run)
         photo.columns = {"camera": path.stem.rpartition("_")[2]}
-        with reading(path, "the mask", "WoodScape soiling"):
+        with parsing(path, "the mask", "WoodScape soiling"):
             for (box, outline), values in _components(path, photo, labels):
                 if values.max() > len(SOILING):
                     raise ValueError(f"it holds the value {values.max()}; values are 0 to 3")
@@ -112,7 +112,7 @@ def read_mvtec(source: Source, split: str) -> Labels:
         category, official_split, defect, base = parts
         if split != ("train" if official_split == "train" else _hash_split(name)):
             continue
-        photo = LabelledPhoto(name, source.images, vehicle=name)
+        photo = PhotoLabels(name, source.images, vehicle=name)
         photo.columns = {"category": category, "defect": defect}
         if defect != "good":
             mask = (
@@ -126,7 +126,7 @@ def read_mvtec(source: Source, split: str) -> Labels:
 
 
 def _components(
-    path: Path, photo: LabelledPhoto, labels: Labels
+    path: Path, photo: PhotoLabels, labels: Labels
 ) -> Iterator[tuple[Outline, np.ndarray]]:
     """Yield each connected component's outline and mask values, and set `photo.size`."""
     from scipy import ndimage  # slow to import, and few datasets need it
@@ -196,7 +196,7 @@ def read_ava(source: Source, split: str) -> Labels:
     on_disk = {Path(name).stem for name in files_below(source.images, PHOTO_SUFFIXES)}
     labels = Labels()
     for number, fields in _rows(path):
-        with reading(path, f"line {number}", "AVA"):
+        with parsing(path, f"line {number}", "AVA"):
             id_, votes = fields[1], [int(fields[column]) for column in range(2, 12)]
         if split != ("test" if id_ in test else _hash_split(id_)):
             continue
@@ -212,7 +212,7 @@ def read_aadb(source: Source, split: str) -> Labels:
     """Bin the scores of one list."""
     labels, path = Labels(), source.annotations
     for number, fields in _rows(path):
-        with reading(path, f"line {number}", "AADB"):
+        with parsing(path, f"line {number}", "AADB"):
             name, score = fields
             labels.photos.append(_graded_photo(name, path, AADB_SCORE(float(score))))
     return labels
@@ -224,5 +224,5 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
             yield number, fields
 
 
-def _graded_photo(name: str, origin: Path, grade: str, group: str = "") -> LabelledPhoto:
-    return LabelledPhoto(name, origin, shapes=[Shape(grade, None)], vehicle=group)
+def _graded_photo(name: str, origin: Path, grade: str, group: str = "") -> PhotoLabels:
+    return PhotoLabels(name, origin, shapes=[Shape(grade, None)], vehicle=group)

@@ -15,8 +15,8 @@ from ..structures.names import photo_name
 from ..structures.storage import write_csv
 from ..structures.tables import column_key
 from .dataset import Dataset
-from .loading import SPEC_NAME
 from .photo_folder import PhotoFolder
+from .spec import SPEC_NAME
 
 FORMAT_VERSION = 1
 EXCLUDED_NAME = "unlabelled_except.txt"

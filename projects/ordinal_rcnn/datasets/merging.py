@@ -16,8 +16,8 @@ from .audit import DecodedPhoto
 from .coco_writer import dataset_files
 from .dataset import Dataset
 from .duplicates import find_duplicates
-from .interpret import BLANK_VALUES, PHOTO_GRADE, raw_values
-from .loading import SPEC_NAME
+from .interpret import PHOTO_GRADE
+from .labels import BLANK_VALUES, Labels, PhotoLabels, Shape
 from .pool import (
     Constraint,
     NewDatasetResult,
@@ -27,9 +27,8 @@ from .pool import (
     usable_unlabelled,
 )
 from .preannotations import CONFIRMED, GRADE
-from .raw import LabelledPhoto, Labels, Shape
 from .readers import read_source
-from .spec import Format, GradeFrom, Source, SourceSpec, value_key
+from .spec import SPEC_NAME, Format, GradeFrom, Source, SourceSpec, value_key
 
 _EXPORT_SPLIT = "corrections"
 _NEW = ""
@@ -94,7 +93,7 @@ def _guess_format(labels: Path) -> Format:
     raise OrdinalRCNNError(f"Cannot tell the format of {labels}. Unpack it, or give --format.")
 
 
-def _was_reviewed(photo: LabelledPhoto, format_: Format) -> bool:
+def _was_reviewed(photo: PhotoLabels, format_: Format) -> bool:
     for shape in photo.shapes:
         if shape.bbox is None and (confirmed := shape.attribute(CONFIRMED)) is not None:
             return str(confirmed).lower() == "true" or shape.attribute(PHOTO_GRADE) == CLEAN_NAME
@@ -104,7 +103,7 @@ def _was_reviewed(photo: LabelledPhoto, format_: Format) -> bool:
 
 def _is_blank_tag(shape: Shape) -> bool:
     level = None if shape.bbox else shape.attribute(PHOTO_GRADE)
-    return level is not None and set(raw_values(level)) <= set(BLANK_VALUES)
+    return level is not None and set(shape.values(PHOTO_GRADE)) <= set(BLANK_VALUES)
 
 
 def merge_corrections(

@@ -14,11 +14,11 @@ from ..structures.annotations import Sample
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.photos import PhotoError
 from ..structures.wording import counted
+from . import load_dataset
 from .audit import DecodedPhoto, check_unlabelled
 from .dataset import Dataset
 from .duplicates import read_fingerprints
 from .findings import UNLABELLED
-from .loading import load_dataset
 from .overview import count_table
 
 _MAX_PASSES = 5

@@ -24,7 +24,6 @@ from .audit import DecodedPhoto
 from .coco_writer import dataset_files
 from .dataset import Dataset
 from .duplicates import find_duplicates
-from .loading import SPEC_NAME
 from .pool import (
     Constraint,
     NewDatasetResult,
@@ -33,6 +32,7 @@ from .pool import (
     pool_samples,
     usable_unlabelled,
 )
+from .spec import SPEC_NAME
 
 RECORD_NAME = "split.json"
 DEFAULT_SHARES = {"train": 70.0, "val": 15.0, "test": 15.0}

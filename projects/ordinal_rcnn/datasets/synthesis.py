@@ -21,8 +21,8 @@ from ..structures.outputs import guard_outputs, require_new
 from ..structures.photos import PHOTO_SUFFIXES, photo_size, read_photo
 from ..structures.storage import PathLike, atomic_path, locked, write_csv, write_json, write_text
 from ..structures.vehicles import vehicle_of
-from .loading import SPEC_NAME
 from .rendering import CLASSES, MIN_VISIBLE_ALPHA, VIEWS, Car, Rng, draw_car, draw_mark
+from .spec import SPEC_NAME
 
 GRADES = ("light", "moderate", "heavy")
 DEFAULT_COUNTS = {"train": 200, "val": 50}
