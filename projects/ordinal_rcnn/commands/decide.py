@@ -99,7 +99,8 @@ def decide(
         output: The folder for decisions.csv, decisions.html and, if there are rentals,
             rentals.csv. In Python, nothing is written without it.
         manifest: A CSV of the photos expected: `file_name`, `vehicle`, and any other columns, such
-            as `site`, `rental`, `phase` and `time`. A vehicle that lacks one is never `ok`.
+            as `site`, `rental`, `phase` and `time`. A vehicle with a missing photo is
+            never `ok`.
         images: The photos' folder, if it has moved.
         max_pictures: The page has a picture for this many vehicles of each verdict.
         dataset: Check the verdicts against the labels of this spec file or built-in name, and

@@ -124,7 +124,7 @@ def export(
 ) -> ExportResult:
     """Write the photos that staff graded as a dataset that `train` reads.
 
-    Only a staff's grade becomes a label: not a verdict, and not a wash. Exporting to the same
+    Only staff's grades become labels: no verdict does, and no wash. Exporting to the same
     folder again keeps the photos that the store has since deleted.
 
     Args:

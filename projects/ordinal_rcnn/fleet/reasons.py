@@ -12,7 +12,7 @@ from .rules import Match, area_share
 _MIN_SUPPORTING_SCORE = 0.3
 """A detection that scores less is not shown as the reason for a photo's overall grade."""
 
-# By `Reason.kind`: the words, and the advice.
+# The `words` and the `advice` of each kind of fault.
 _FAULTS = {
     "unreadable": ("Photo cannot be opened", "Take it again, and send it as a JPEG."),
     "unchecked": ("Photo was not checked", "Send it again."),

@@ -4,6 +4,7 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from PIL import Image
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
@@ -111,6 +112,19 @@ def test_a_run_whose_photos_have_moved_keeps_its_verdicts(start, depot, tmp_path
     assert "No picture" in service.http.get("/").text
     assert depot("load", f"--images={tmp_path / 'moved'}") == 0
     assert "No picture" not in service.http.get("/").text
+
+
+def test_a_photo_resized_since_its_prediction_is_not_shown_under_redaction(start, depot, tmp_path):
+    service = start(redact=["mud"])
+    predict(tmp_path, {"kept/a.png": HEAVY, "resized/a.png": HEAVY})
+    path = tmp_path / "photos/resized/a.png"
+    Image.open(path).resize((160, 120)).save(path)
+    assert depot("load") == 0
+    for vehicle, status in (("kept", 200), ("resized", 404)):
+        inspection = service.store.line(vehicle).inspection_id
+        assert (
+            service.http.get(f"/inspections/{inspection}/photos/0/large.jpg").status_code == status
+        )
 
 
 def test_only_what_staff_said_becomes_a_label(start, depot, tmp_path, caplog):

@@ -1,4 +1,4 @@
-"""Takes uploaded photos through the model and the policy into the store."""
+"""Runs the model and the policy on uploaded photos, and stores the result."""
 
 import asyncio
 import hashlib

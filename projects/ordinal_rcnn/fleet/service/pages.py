@@ -176,7 +176,7 @@ async def sign_in_page() -> Response:
 
 @router.post("/sign-in")
 async def sign_in(request: Request, password: _FormText = "", back: _FormText = "/") -> Response:
-    """Trade the password for a cookie."""
+    """Check the password, and set the staff's cookie."""
     response = _redirect(back)
     try:
         request.app.state.access.sign_in(request, password, response)

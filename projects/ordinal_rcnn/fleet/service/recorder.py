@@ -166,7 +166,7 @@ class Recorder:
         return hashes, times
 
     def _inherit_marks(self, new: Inspection, earlier: Inspection) -> None:
-        """Keep staff's marks: the same photos under another model or policy are no new dirt."""
+        """Copy staff's marks from an inspection of the same photos by another model or policy."""
         new.taken_at, new.washed_at = earlier.taken_at, earlier.washed_at
         if earlier.setup.grades == self.setup.grades:
             graded = {photo.sha256: photo for photo in earlier.photos if photo.graded_at}

@@ -172,7 +172,7 @@ class Store:
             )
 
     def mark_washed(self, inspection_id: str, washed: bool = True) -> None:
-        """Say that the dirt of one inspection is gone, or take that back."""
+        """Mark an inspection as washed, or undo that."""
         with self._edit_inspection(inspection_id) as (_, inspection):
             inspection.washed_at = (inspection.washed_at or datetime.now(UTC)) if washed else None
 
