@@ -92,6 +92,7 @@ def calibrate(
     labelled = data.split(split)
     require_photos(labelled)
     with needs_detectron2("`calibrate`"):
+        from ..training.backbone_features import fit_outlier_model
         from ..training.checkpoint import replace_card
 
     predictor, warnings = load_predictor(weights, device=device), []
@@ -192,13 +193,3 @@ def _threshold_table(thresholds: list[ClassThreshold], target_recall: float) -> 
     if any(row[-1] for row in rows):
         return Table([*header, "note"], rows)
     return Table(header, [row[:-1] for row in rows])
-
-
-def fit_outlier_model(backend, samples):  # type: ignore  # MOVED to training.backbone_features
-    from ..config import parse_config
-    from ..modeling.tap import can_tap
-    from ..training.backbone_maps import BackboneMaps, fit_familiar
-
-    if not can_tap(backend.model):
-        return None
-    return fit_familiar(BackboneMaps(parse_config(backend.card.config), backend.model), samples)
