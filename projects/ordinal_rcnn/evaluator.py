@@ -13,8 +13,9 @@ from detectron2.data.datasets.coco import convert_to_coco_dict
 from detectron2.evaluation import COCOEvaluator
 from detectron2.structures import Instances
 
-from .evaluation import overall_metrics, score
-from .evaluation.scores import AP_METRICS, GRADE_METRICS
+from .evaluation import score
+from .evaluation.box_metrics import AP_METRICS, GRADE_METRICS
+from .evaluation.photo_metrics import overall_metrics
 from .inference.postprocess import to_detections, to_overall
 from .structures.card import ModelCard, Preprocessing
 from .structures.errors import OrdinalRCNNError

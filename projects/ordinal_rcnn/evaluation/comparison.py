@@ -10,12 +10,11 @@ import numpy as np
 from ..structures.annotations import Split
 from ..structures.grades import UNGRADED
 from ..structures.predictions import Predictions
-from .baselines import baselines
+from .baselines import box_baselines, level_baselines
 from .bootstrap import Bootstrap, Draws, with_verdicts
+from .box_metrics import resolve_threshold
 from .matching import match
-from .ordinal import number
-from .overall_analysis import level_baselines
-from .scores import resolve_threshold
+from .scores import to_plain
 
 FORMAT_VERSION = 1
 COSTS = ("parameters", "flops", "milliseconds", "training_seconds")
@@ -67,7 +66,7 @@ def compare_entries(
             if entry.name != baseline:
                 continue
             trivial = level_baselines(matches.levels, bootstrap) if photo_grades else {}
-            for name, (regraded, how) in baselines(matches, training).items():
+            for name, (regraded, how) in box_baselines(matches, training).items():
                 draws = bootstrap.draws(regraded, threshold=threshold)
                 trivial[name] = (draws, f"the boxes of {baseline}, regraded: {how}")
             for name, (draws, description) in trivial.items():
@@ -116,8 +115,8 @@ def _row(
         by_seed = draws[name][:, 0]  # the first draw is the split itself
         metrics[name] = {
             **estimate,
-            "deviation": number(by_seed.std(ddof=1)) if len(by_seed) > 1 else None,
-            "by_seed": [number(value) for value in by_seed],
+            "deviation": to_plain(by_seed.std(ddof=1)) if len(by_seed) > 1 else None,
+            "by_seed": to_plain(by_seed),
         }
     difference = None
     if entry.name != baseline:

@@ -121,8 +121,6 @@ def load_model(
     checkpoint = read_checkpoint(path)
     card = card_of(checkpoint, path)
     cfg = parse_config(card.config)
-    # A model of format 1 lacks this key, though its config tells.
-    card.ungraded_classes = _ungraded_classes(cfg, card.classes)
     if overrides:
         override(cfg, overrides)
         changed = make_card(cfg, card.classes, card.grades)
