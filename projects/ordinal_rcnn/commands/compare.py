@@ -106,11 +106,11 @@ def compare(
         from ..training.compare import choose_baseline, plan_variants, run_variants
         from ..training.dataset_dicts import catalog_split
 
-    variants = plan_variants(config_file, dataset, overrides, methods, swept)
+    cfg, variants = plan_variants(config_file, dataset, overrides, methods, swept)
     baseline = choose_baseline(variants, baseline)
-    cfg = variants[0].cfg
+    first_seed = max(cfg.SEED, 0)  # a random seed would never find its earlier runs
     with locked(output):
-        entries = run_variants(variants, range(cfg.SEED, cfg.SEED + seeds), output)
+        entries = run_variants(variants, range(first_seed, first_seed + seeds), output)
         comparison = compare_entries(
             catalog_split(cfg.DATASETS.TEST[0]),
             entries,

@@ -128,10 +128,12 @@ def plan_variants(
     overrides: Sequence[str],
     methods: Sequence[str],
     sweep: Mapping[str, Sequence[str]],
-) -> list[Variant]:
-    """Return each method with each combination of the swept values that affect it.
+) -> tuple[CfgNode, list[Variant]]:
+    """Plan a comparison, and refuse whatever would make one of its runs fail.
 
-    Whatever would make a later run fail is refused here, before the first one starts.
+    Returns:
+        The config with no method or sweep applied, and a variant for each method with each
+        combination of the swept values that affect it.
     """
     loaded: Any = load_dataset(dataset) if dataset else None  # read once, for all variants
     base = runs.set_up(config_file, loaded, overrides)
@@ -156,11 +158,10 @@ def plan_variants(
                 own_overrides += pair
             cfg = runs.set_up(config_file, loaded, [*overrides, *own_overrides])
             fit_config(cfg)
-            cfg.SEED = max(cfg.SEED, 0)
             _check_buildable(cfg)
             label = "".join(f",{short_keys[key]}={value}" for key, value in swept.items())
             variants.append(Variant(method, swept, label, cfg))
-    return variants
+    return base, variants
 
 
 def _check_sweep(cfg: CfgNode, methods: Sequence[str], sweep: Mapping[str, object]) -> None:

@@ -252,12 +252,15 @@ def _pooler_format(boxes: list[Boxes]) -> Tensor:
 
 def _propose(rpn: RPN, images: ImageList, features: dict[str, Tensor], _: None) -> tuple:
     """`RPN.forward` that takes each feature map's top k first, and builds only their anchors."""
-    maps, generator = [features[name] for name in rpn.in_features], rpn.anchor_generator
+    maps = [features[name] for name in rpn.in_features]
+    generator = rpn.anchor_generator
     stages = zip(*rpn.rpn_head(maps), generator.strides, generator.cell_anchors, strict=True)
+    pre_nms_topk, post_nms_topk = rpn.pre_nms_topk[False], rpn.post_nms_topk[False]  # at test time
     top_k = []
     for stage, (logits, deltas, stride, cell_anchors) in enumerate(stages):
-        width, logits = logits.shape[3], logits.permute(0, 2, 3, 1).reshape(-1)
-        scores, rows = logits.topk(torch.clamp(logits.shape[0], max=rpn.pre_nms_topk[False]))
+        width = logits.shape[3]
+        logits = logits.permute(0, 2, 3, 1).reshape(-1)  # (H * W * anchors per cell,)
+        scores, rows = logits.topk(torch.clamp(logits.shape[0], max=pre_nms_topk))
         cells = rows.div(len(cell_anchors), rounding_mode="trunc")[:, None]
         y = cells.div(width, rounding_mode="trunc")
         x = cells - y * width
@@ -273,7 +276,7 @@ def _propose(rpn: RPN, images: ImageList, features: dict[str, Tensor], _: None) 
     start, end = boxes.tensor.split([2, 2], 1)
     rows = ((end - start).amin(1) > rpn.min_box_size).nonzero()[:, 0]
     rows = rows[nms((boxes.tensor + offsets)[rows], scores[rows], rpn.nms_thresh)]
-    rows = rows[: rpn.post_nms_topk[False]]
+    rows = rows[:post_nms_topk]
     proposals = Instances(
         size, proposal_boxes=Boxes(boxes.tensor[rows]), objectness_logits=scores[rows]
     )

@@ -15,7 +15,7 @@ from torch import distributed
 
 from ..config import load_config, parse_config
 from ..datasets import load_dataset
-from ..datasets.catalogue import BUILT_IN
+from ..datasets.builtin import BUILT_IN
 from ..inference import Predictor
 from ..modeling.devices import choose_device
 from ..register import choose_splits
