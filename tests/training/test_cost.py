@@ -2,8 +2,7 @@ from types import SimpleNamespace
 
 import torch
 
-from ordinal_rcnn.training.cost import network_cost
-from ordinal_rcnn.training.torch_backend import TorchBackend
+from ordinal_rcnn.training.torch_backend import TorchBackend, network_cost
 
 
 class OneConvolution(SimpleNamespace):

@@ -17,6 +17,7 @@ from ..inference.backends import check_weights
 from ..modeling.devices import choose_device
 from ..structures.card import CARD_KEY, ModelCard
 from ..structures.errors import OrdinalRCNNError, first_few
+from ..structures.old_configs import upgrade_weights
 from ..structures.storage import PathLike, atomic_path, reason_of, write_text
 from .dataset_dicts import scale_of
 from .recipe import preprocessing_of
@@ -121,6 +122,7 @@ def load_model(
     checkpoint = read_checkpoint(path)
     card = card_of(checkpoint, path)
     cfg = parse_config(card.config)
+    weights = upgrade_weights(checkpoint["model"], cfg)
     if overrides:
         override(cfg, overrides)
         changed = make_card(cfg, card.classes, card.grades)
@@ -130,7 +132,7 @@ def load_model(
     cfg.MODEL.DEVICE = choose_device(device)
     cfg.MODEL.TIMM.PRETRAINED = False
     model = build_model(cfg)
-    load_weights(model, checkpoint["model"], path)
+    load_weights(model, weights, path)
     return model.eval(), card
 
 

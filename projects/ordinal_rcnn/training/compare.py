@@ -24,11 +24,10 @@ from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, read_json, read_text, sha256
 from . import runs
 from .checkpoint import load_model, method_name, read_checkpoint, run_differences
-from .cost import network_cost
 from .dataset_dicts import catalog_split, data_hash, training_hash
 from .feature_cache import drop_cache, use_cache
 from .recipe import fit_config
-from .torch_backend import TorchBackend
+from .torch_backend import TorchBackend, network_cost
 
 logger = logging.getLogger(__name__)
 

@@ -119,7 +119,8 @@ def evaluate_checkpoint(weights: Path, cfg: CfgNode, overrides: Sequence[str]) -
         check_data(cfg.DATASETS.TEST)
         logger.info("Scoring %s, with the config that it holds.", weights)
         threshold = model_cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
-        OrdinalTrainer._test(model_cfg, Predictor(TorchBackend(model, card, weights), threshold))
+        predictor = Predictor(TorchBackend(model, card, weights), threshold)
+        OrdinalTrainer.test_predictor(model_cfg, predictor)
 
 
 @contextmanager

@@ -102,10 +102,6 @@ class SeededTrainer(SimpleTrainer):
         self._scaler.update()
         self.seconds += time.perf_counter() - start
 
-    def restart_loader(self) -> None:
-        """Drop the prefetched batches, after a change to the loader."""
-        self._data_loader_iter = iter(self.data_loader)
-
     def state_dict(self) -> dict[str, Any]:
         return {
             **super().state_dict(),
@@ -118,6 +114,3 @@ class SeededTrainer(SimpleTrainer):
         self.seconds = state_dict["seconds"]
         if state_dict["scaler"]:
             self._scaler.load_state_dict(state_dict["scaler"])
-
-
-SeededStep = SeededTrainer  # MOVED

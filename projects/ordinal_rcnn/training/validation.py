@@ -147,6 +147,3 @@ def _to_instances(photo: PhotoPrediction, predictor: Predictor) -> Instances:
         pred_grades=torch.tensor(grades, dtype=torch.int64),
         pred_grade_probs=torch.from_numpy(detections.grade_probs),
     )
-
-
-share_buffers, predict_share = broadcast_buffers, predict_shard  # MOVED

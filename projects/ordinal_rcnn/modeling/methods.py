@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from ...ordinal.base import OrdinalMethod
-from ...ordinal.baselines import RegressionHead, SoftmaxHead
-from ...ordinal.clm import CLMHead
-from ...ordinal.coral import CORALHead
-from ...ordinal.corn import CORNHead
-from ...ordinal.emd import EMDHead
-from ...ordinal.ord2seq import Ord2SeqHead
-from ...ordinal.ornn import ORNNHead
-from ...ordinal.sord import SORDHead
-from ...structures.errors import OrdinalRCNNError, suggest
+from ..ordinal.base import OrdinalMethod
+from ..ordinal.baselines import RegressionHead, SoftmaxHead
+from ..ordinal.clm import CLMHead
+from ..ordinal.coral import CORALHead
+from ..ordinal.corn import CORNHead
+from ..ordinal.emd import EMDHead
+from ..ordinal.ord2seq import Ord2SeqHead
+from ..ordinal.ornn import ORNNHead
+from ..ordinal.sord import SORDHead
+from ..structures.errors import OrdinalRCNNError, suggest
 
 FILES_VARIABLE = "ORDINAL_RCNN_METHODS"
 """The environment variable that lists Python files of further methods, as PATH lists folders."""
