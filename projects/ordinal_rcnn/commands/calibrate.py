@@ -94,6 +94,7 @@ def calibrate(
     with needs_detectron2("`calibrate`"):
         from ..training.backbone_features import fit_outlier_model
         from ..training.checkpoint import replace_card
+        from ..training.torch_backend import TorchBackend
 
     predictor, warnings = load_predictor(weights, device=device), []
     if predictor.card.calibration is not None:
@@ -107,6 +108,7 @@ def calibrate(
     class_ids = pair_classes(labelled, predictor.header(labelled.root))
     # A checkpoint from before the end of its training has no outlier model.
     if card.familiar is None and split != "train" and (samples := _training_photos(data)):
+        assert isinstance(predictor.backend, TorchBackend)
         card.familiar = fit_outlier_model(predictor.backend, samples)
 
     predictions = predictor.predict_split(labelled)

@@ -277,7 +277,7 @@ def _check_model(
         )
         return {"cost": cost}
 
-    from ..training.cost import network_cost
+    from ..training.torch_backend import network_cost
 
     can_grade = labelled.has_boxes or predictor.card.whole_photo
     return {

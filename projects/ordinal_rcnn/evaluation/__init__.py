@@ -7,7 +7,6 @@ weights give a bootstrap resample or a slice.
 
 from .matching import Matches, match
 from .photo_metrics import overall_metrics
-from .photo_metrics import overall_metrics as overall_figures  # noqa: F401  # MOVED
 from .scores import score, score_matches
 
 __all__ = ["Matches", "match", "overall_metrics", "score", "score_matches"]

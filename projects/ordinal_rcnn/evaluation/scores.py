@@ -22,8 +22,6 @@ from .box_metrics import (
     threshold_metrics,
     unit_weights,
 )
-from .box_metrics import AP_METRICS as AP_FIGURES  # noqa: F401  # MOVED
-from .box_metrics import GRADE_METRICS as GRADE_FIGURES  # noqa: F401  # MOVED
 from .matching import Matches, match
 from .photo_metrics import UNREAD, PhotoLevels, level_metrics
 
