@@ -20,7 +20,7 @@ _MODULES = {
     "export": "commands.export",
     "predict": "commands.predict",
     "visualize": "commands.visualize",
-    "evaluate": "api",  # MOVED
+    "evaluate": "commands.evaluate",
     "compare": "commands.compare",
     "decide": "commands.decide",
     "drift": "commands.drift",

@@ -17,8 +17,7 @@ from tests.inference.stub import StubBackend, run_with, write_photos
     ],
 )
 def test_a_url_is_never_taken_for_a_local_folder(command, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main([*command.split(), "--output", "s3://fleet/out"])
+    assert main([*command.split(), "--output", "s3://fleet/out"]) == 2
     assert "s3://fleet/out is a URL" in capsys.readouterr().err
 
 

@@ -13,7 +13,6 @@ from ordinal_rcnn import OrdinalRCNNError, Predictions, load_predictor
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.inference import journal
 from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.structures.folders import EMPTY_FOLDER
 from tests.inference.stub import ONNX, PHOTOS, RELEASED, StubBackend, run_with, write_photos
 
 
@@ -147,4 +146,4 @@ def test_an_empty_folder_is_accounted_for(bucket):
         fsspec.filesystem("s3").call_s3("put_object", Bucket=bucket[5:], Key=key, Body=b"")
     found = find_inputs([f"{bucket}/photos"])
     assert len(found.photos) == 12
-    assert [(x.file_name, x.reason) for x in found.passed_over] == [("van9/", EMPTY_FOLDER)]
+    assert [(x.file_name, x.code) for x in found.passed_over] == [("van9/", "empty_folder")]

@@ -15,8 +15,8 @@ from ..structures.annotations import Box, Region, Sample
 from ..structures.grades import UNGRADED, level_names
 from ..structures.photo_prediction import Detection, PhotoPrediction
 from ..structures.photos import Photo, PhotoError, PhotoLike, read_photo
-from ..structures.storage import PathLike
 from ..structures.wording import format_share
+from .redaction import redact_photo
 
 DEFAULT_MIN_SCORE = 0.3
 UNGRADED_COLOR = "#b0b0b0"
@@ -44,11 +44,11 @@ class Mark(NamedTuple):
     grade: int
     label: str = ""
     outline: Any = None
-    """COCO polygons or run lengths to tint."""
+    """COCO polygons or an RLE, whose area is tinted."""
 
 
 class Caption(NamedTuple):
-    """A whole photo's grade, shown above it in the colour of its level."""
+    """A whole photo's grade, written above it in the colour of its level."""
 
     level: int
     label: str
@@ -123,7 +123,7 @@ def draw_photo(
         hidden = [each.bbox for each in found if each.class_name in redact]
         if sample:
             hidden += [each.bbox for each in sample.regions if classes[each.class_id] in redact]
-        photo = _redact(photo, [*sharp, *(mark.bbox for mark in shown)], hidden)
+        photo = redact_photo(photo, [*sharp, *(mark.bbox for mark in shown)], hidden)
     if panels:
         return replace(photo, image=_side_by_side(photo, panels, grades))
     return replace(photo, image=draw_marks(photo, marks, len(grades)))
@@ -135,22 +135,6 @@ def to_jpeg(image: Image.Image, quality: int = 80) -> bytes:
     pixels.info.clear()
     pixels.save(buffer := io.BytesIO(), "JPEG", quality=quality)
     return buffer.getvalue()
-
-
-def _redact(photo: Photo, sharp: Sequence[Box], hidden: Sequence[Box]) -> Photo:
-    from .redaction import redacted  # MOVED
-
-    return redacted(photo, sharp, [("", box) for box in hidden], [""])
-
-
-def _side_by_side(photo: Photo, panels: Sequence[Panel], grades: Sequence[str]) -> Image.Image:
-    return picture(  # MOVED
-        photo,
-        {x.title: x.marks for x in panels},
-        grades,
-        {x.title: x.caption for x in panels if x.caption},
-        {x.title: x.subject for x in panels},
-    )
 
 
 def grade_colors(count: int) -> list[str]:
@@ -209,7 +193,7 @@ def label_panel(sample: Sample, classes: Sequence[str], grades: Sequence[str]) -
         if not sample.boxed:
             label += ", not boxed"
     marks = region_marks(sample.regions, classes, grades)
-    return Panel("Truth", marks, Caption(sample.level, f"photo: {label}"), sample.subject)
+    return Panel("Ground truth", marks, Caption(sample.level, f"photo: {label}"), sample.subject)
 
 
 def region_marks(
@@ -223,31 +207,6 @@ def region_marks(
         label = f"{classes[region.class_id]} {word}"
         marks.append(Mark(region.bbox, grade, label, region.segmentation))
     return marks
-
-
-def open_photo(
-    path: PathLike,
-    max_side: int = 1280,
-    min_side: int = 0,
-    like: Sample | PhotoPrediction | None = None,
-) -> Photo:
-    """Read a photo for drawing on, with its longer side brought between two limits.
-
-    Args:
-        like: what is to be drawn on it. A photo of another size is refused, since the boxes would
-            mark, or fail to hide, the wrong places.
-    """
-
-    def resized(width: int, height: int) -> tuple[int, int]:
-        longer = max(width, height)
-        scale = min(max(longer, min_side), max_side) / longer
-        return max(1, round(width * scale)), max(1, round(height * scale))
-
-    photo = read_photo(path, resized)
-    if like and like.width and (like.width, like.height) != (photo.width, photo.height):
-        sizes = f"{photo.width}x{photo.height}, but its boxes are for {like.width}x{like.height}"
-        raise PhotoError(path, f"it is {sizes}")
-    return photo
 
 
 def draw_marks(
@@ -288,23 +247,11 @@ def draw_marks(
     return image
 
 
-def picture(
-    photo: Photo,
-    panels: Mapping[str, Sequence[Mark]],
-    grades: Sequence[str],
-    captions: Mapping[str, Caption] | None = None,
-    subjects: Mapping[str, masks.RLE | None] | None = None,
-) -> Image.Image:
-    """Draw the photo once for each panel, side by side, above a legend of the grades.
-
-    Args:
-        panels: each panel's title and marks. A lone panel's title may be empty.
-        captions: the photo's grade in some of the panels, by title.
-        subjects: the vehicle's outline, likewise.
-    """
+def _side_by_side(photo: Photo, panels: Sequence[Panel], grades: Sequence[str]) -> Image.Image:
+    """Draw the photo once for each panel, in a row, above a legend of the grades."""
     gap, bar = 6, _tag_size("", _BAR_TEXT)[1] + 12
     width = len(panels) * (photo.image.width + gap) - gap
-    top = bar if any(panels) or captions else 0
+    top = bar if any(panel.title or panel.caption for panel in panels) else 0
 
     places, x, y = [], gap, top + photo.image.height + gap
     for name in grades:
@@ -316,14 +263,13 @@ def picture(
 
     page = Image.new("RGB", (width, y + bar - gap), "white")
     draw = ImageDraw.Draw(page)
-    for number, (title, marks) in enumerate(panels.items()):
+    for number, (title, marks, caption, subject) in enumerate(panels):
         left = number * (photo.image.width + gap)
         _tag(draw, (left, gap), title, _BAR_TEXT, "white")
-        if caption := (captions or {}).get(title):
+        if caption:
             color = [CLEAN_COLOR, *grade_colors(len(grades)), UNGRADED_COLOR][caption.level]
             corner = left + _tag_size(title, _BAR_TEXT)[0], gap
             _tag(draw, corner, caption.label, _BAR_TEXT, color)
-        subject = (subjects or {}).get(title)
         page.paste(draw_marks(photo, marks, len(grades), subject), (left, top))
     for place, name, color in zip(places, grades, grade_colors(len(grades)), strict=True):
         _tag(draw, place, name, _BAR_TEXT, color)
@@ -374,7 +320,4 @@ def _lacks(font: _Font, letter: str) -> bool:
     return bytes(font.getmask(letter)) == bytes(font.getmask("\U0010ffff"))
 
 
-def classes_to_redact(names: Sequence[str] | None, classes: Sequence[str]) -> frozenset[str] | None:
-    from .redaction import classes_to_redact  # MOVED
-
-    return classes_to_redact(names, classes)
+from .redaction import classes_to_redact  # noqa: F401, E402  # MOVED

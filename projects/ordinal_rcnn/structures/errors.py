@@ -9,10 +9,6 @@ from typing import Any
 _TRAINING_MODULES = {"torch", "torchvision", "detectron2", "fvcore", "timm", "onnx", "cv2"}
 
 
-MISSING = "No such file or directory"
-"""The reason given for a file that is not there, on any file system."""
-
-
 class OrdinalRCNNError(Exception):
     """Input was refused. The message names the file, the value and the fix."""
 

@@ -14,7 +14,7 @@ MAX_FOLDER_DEPTH = 32
 PICTURES_NAME = ".ordinal-rcnn-pictures.json"
 """Lists the pictures that were drawn into its folder, so that they are not read back as photos."""
 
-EMPTY_FOLDER = "it is an empty folder"
+_EMPTY_REASON = "it is an empty folder"
 _SYSTEM_FILES = {".ds_store", ".gitkeep", ".keep", "thumbs.db", "desktop.ini"}
 """A folder that holds only these counts as empty."""
 
@@ -91,7 +91,7 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]
         except (FileNotFoundError, NotADirectoryError):
             return
     if prefix and all(name.lower() in _SYSTEM_FILES or name.startswith("._") for name in found):
-        yield Entry(prefix, EMPTY_FOLDER, code="empty_folder")
+        yield Entry(prefix, _EMPTY_REASON, code="empty_folder")
     above = (*above, folder.resolve())
     names = sorted(found, key=_sort_key)
     yield from (Entry(prefix + name) for name in names if not found[name])
@@ -126,7 +126,7 @@ def _list_remote(folder: Any) -> Iterator[Entry]:
         if not depth and base:  # a key that ends in a slash stands for a folder
             yield Entry(name, stamp=_remote_stamp(files[name]))
         elif not depth and name and name not in holders:
-            yield Entry(name, EMPTY_FOLDER, code="empty_folder")
+            yield Entry(name, _EMPTY_REASON, code="empty_folder")
         elif depth and (top := "/".join(folders[:depth])) not in hidden:
             hidden.add(top)
             yield Entry(f"{top}/", _HIDDEN_REASON)

@@ -22,8 +22,6 @@ COLUMNS = (
     *("x", "y", "width", "height", "grade_low", "grade_high", "error", "overall"),
 )
 """The columns of predictions.csv. A manifest's other columns follow them."""
-NO_FILE_NAME = "its row in the manifest has no file_name"
-"""The `error` of the entry that stands for a vehicle of which there is no photo."""
 
 
 def _refuse_non_number(value: Any) -> Any:

@@ -19,7 +19,7 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from .errors import MISSING, OrdinalRCNNError
+from .errors import OrdinalRCNNError
 
 PathLike = str | os.PathLike[str]
 
@@ -73,7 +73,7 @@ def forget_listings(path: Any) -> None:
 def reason_of(error: BaseException) -> str:
     """Return an error's message on one line, without the path that a caller names anyway."""
     if isinstance(error, FileNotFoundError):
-        return MISSING
+        return "No such file or directory"  # in the same words on every file system
     words = getattr(error, "strerror", None) or str(error)
     return " ".join(words.split()).rstrip(".") or type(error).__name__
 
@@ -166,33 +166,6 @@ def sha256(path: PathLike) -> str:
     """Return the hexadecimal SHA-256 of a file."""
     with as_path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def guard_output(path: PathLike, *, signature: str, inputs: Iterable[PathLike | None] = ()) -> None:
-    # MOVED to outputs.guard_outputs
-    """Refuse an output that would replace an input, or a file that this product did not write.
-
-    Args:
-        signature: a regular expression that is found in the first 4 KB of every such output,
-            those of earlier releases included.
-    """
-    path = as_path(path)
-    with reaching(path, "write"):
-        forget_listings(path)
-        if not path.exists():
-            return
-        for given in (as_path(each) for each in inputs if each):
-            if type(given) is type(path) and given.exists() and path.samefile(given):
-                raise OrdinalRCNNError(f"{path} is an input and would be lost. Change --output.")
-        if not path.is_file():
-            raise OrdinalRCNNError(f"{path} exists and is not a file. Change --output.")
-        with path.open("rb") as file:
-            start = file.read(4096).decode("utf-8-sig", "replace")
-    if start and not re.search(signature, start):
-        raise OrdinalRCNNError(
-            f"{path} exists, is not an earlier output of this command, and would be lost. "
-            "Move it away, or change --output."
-        )
 
 
 @contextmanager

@@ -1,18 +1,15 @@
 """The `ordinal-rcnn` command line. cyclopts derives each command's flags from its function."""
 
-import argparse  # MOVED
 import io
 import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec  # MOVED
-from typing import Any
 
 from cyclopts import App, CycloptsError, Parameter
 
-from .. import __version__
-from ..structures.errors import OrdinalRCNNError, needs_detectron2
+from . import __version__
+from .structures.errors import OrdinalRCNNError, needs_detectron2
 
 COMMANDS = {
     "train": "train:train",
@@ -60,21 +57,11 @@ def build_app(words: Sequence[str] = ()) -> App:
         app.command(App(name=name, help=summary))
     chosen = [name for name in COMMANDS if name.split() == list(words[: len(name.split())])]
     for name in chosen or COMMANDS:
-        if _legacy(name):  # MOVED
-            continue  # MOVED
         module, function = COMMANDS[name].split(":")
         group, _, word = name.rpartition(" ")
         command = getattr(import_module(f"ordinal_rcnn.commands.{module}"), function)
         (app[group] if group else app).command(command, name=word)
     return app
-
-
-def _legacy(name: str) -> Any:  # MOVED
-    module = "ordinal_rcnn.cli." + name.replace("dataset ", "dataset.").split()[0]
-    try:
-        return find_spec(module) and import_module(module)
-    except ModuleNotFoundError:
-        return None
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -91,10 +78,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("ordinal_rcnn").setLevel(logging.INFO)
     try:
         with needs_detectron2("This command"):
-            skip = 2 if words[:1] == ["dataset"] else 1  # MOVED
-            if words and words[skip - 1 :] and words[skip - 1].isalpha() and (old := _legacy(" ".join(words[:skip]))):  # fmt: skip # noqa: E501 # MOVED
-                old.add_arguments(parser := argparse.ArgumentParser())  # MOVED
-                return old.run(parser.parse_args(words[skip:]))  # MOVED
             command, arguments, _ = build_app(words).parse_args(
                 words, exit_on_error=False, print_error=False
             )
@@ -113,6 +96,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     if result is not None and (summary := str(result)):
         print(summary)
     return getattr(result, "exit_code", 0)
-
-
-DATASET_COMMANDS = build_parser = None  # MOVED
