@@ -8,7 +8,7 @@ from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.dataset.list import list_datasets
 from ordinal_rcnn.datasets import load_dataset, require_photos
-from ordinal_rcnn.datasets.builtin import BUILT_IN, read_catalogue
+from ordinal_rcnn.datasets.builtin import BUILT_IN, CATALOGUE
 from tests.datasets.scenes import HEIGHT, WIDTH, as_scene, coco, photos, write
 
 BOX, WHOLE = (8, 10, 40, 10), (0, 0, WIDTH, HEIGHT)
@@ -250,7 +250,7 @@ def test_aadb(base):
 
 
 def test_every_built_in_name_is_described_and_has_a_fixture():
-    assert {entry["name"] for entry in read_catalogue() if "tested_on" in entry} == set(BUILT_IN)
+    assert {name for name, entry in CATALOGUE.items() if "tested_on" in entry} == set(BUILT_IN)
     assert all(f"test_{name}" in globals() for name in BUILT_IN)
 
 
@@ -260,10 +260,11 @@ def test_an_absent_dataset_says_where_it_belongs(base, name):
         load_dataset(name)
 
 
-@pytest.mark.parametrize("entry", read_catalogue(), ids=lambda entry: entry["name"])
-def test_list_prints_every_fact_of_an_entry(base, entry):
-    text = list_datasets(entry["name"])
-    assert all(fact in " ".join(text.split()) for fact in entry.values())
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_list_prints_every_fact_of_an_entry(base, name):
+    text = list_datasets(name)
+    facts = [fact for key, fact in CATALOGUE[name].items() if key != "load"]
+    assert all(fact in " ".join(text.split()) for fact in facts)
     assert all(f"\n{heading}:" in text for heading in ("Licence", "Commercial use", "Known faults"))
 
 

@@ -1,7 +1,7 @@
 # The catalogue of public datasets, which `dataset list` prints.
-# Only a built-in name, which has a reader in builtin.py, has `tested_on`.
+# An entry with `load` is a built-in name; `BuiltinDataset` in builtin.py describes that section.
 
-- name: car_dirt
+car_dirt:
   title: Car dirt (Roboflow photos, model-labelled grades)
   tier: 1
   domain: dirt on vehicles
@@ -13,7 +13,7 @@
   link: https://universe.roboflow.com/fall-on7ds/dirt-car-450x3
   download: >-
     Check out three public repositories and run `python tools/build_benchmark.py car_dirt`, as
-    docs/benchmark-data.md describes.
+    datasets/splits/README.md describes.
   label_format: >-
     `{split}_photos.csv` grades every photo, and `{split}_boxes.json` (COCO) holds the photos with
     boxes and the clean ones. The publishers drew the boxes. Every grade, and each box's class, is
@@ -31,8 +31,15 @@
     No. The publishers state CC BY 4.0, but many photos are stock previews, which that licence can
     hardly cover. Use it for measuring, and publish no pictures or weights made from it.
   tested_on: real files
+  load:
+    spec: {format: coco, grades: [light, moderate, heavy], clean: clean}
+    splits:
+      train: [[train_boxes.json, train]]
+      val: [[val_boxes.json, val]]
+      test: [[test_boxes.json, test]]
+    photo_table: "{}_photos.csv"
 
-- name: car_damage
+car_damage:
   title: Car damage (Roboflow)
   tier: 1
   domain: vehicle damage
@@ -42,7 +49,7 @@
   link: https://github.com/heliyahasani/lensor_case_study
   download: >-
     Check out that repository and run `python tools/build_benchmark.py car_damage`, as
-    docs/benchmark-data.md describes.
+    datasets/splits/README.md describes.
   label_format: >-
     COCO, as `_annotations.coco.json` beside each split's photos, with categories named
     `{grade}-{class}`.
@@ -59,8 +66,20 @@
   licence: CC BY 4.0
   commercial: Yes, with credit. The licence is stated in the label files, which name no author.
   tested_on: real files
+  load:
+    spec:
+      format: coco
+      classes: [broken, dent, scratch]
+      grades: [minor, moderate, severe]
+      grade_from: {class_name: "{grade}-{class}"}
+      # The hash after ".rf." can hold ten digits too.
+      group: ['^(\d{7})-', '(?<!\d)(\d{10})(?!\d).*\.rf\.']
+    splits:
+      train: [[train/_annotations.coco.json, train]]
+      val: [[valid/_annotations.coco.json, valid], [val/_annotations.coco.json, val]]
+      test: [[test/_annotations.coco.json, test]]
 
-- name: palm_ripeness
+palm_ripeness:
   title: Oil-palm ripeness (Roboflow)
   tier: 1
   domain: fruit ripeness
@@ -70,7 +89,7 @@
   link: https://universe.roboflow.com/zah/palm-oil-33
   download: >-
     Check out a public copy of version 2 and run `python tools/build_benchmark.py palm_ripeness`,
-    as docs/benchmark-data.md describes.
+    as datasets/splits/README.md describes.
   label_format: YOLO; the class name is the grade, and some rows are polygons.
   splits: >-
     This project's `train` (975 photos) and `val` (325), which hold every fourth frame at 320x320,
@@ -80,8 +99,19 @@
   licence: CC BY 4.0
   commercial: Yes, with credit to the Roboflow workspace zah.
   tested_on: real files
+  load:
+    spec:
+      format: yolo
+      classes: bunch
+      grades: [mentah, kurang masak, masak, terlalu masak]
+      grade_from: {class_name: "{grade}"}
+      group: ^(.+?)_mp4
+    splits:
+      train: [[train/labels, train/images]]
+      val: [[valid/labels, valid/images], [val/labels, val/images]]
+      test: [[test/labels, test/images]]
 
-- name: laboro_tomato
+laboro_tomato:
   title: Laboro Tomato
   tier: 1
   domain: fruit ripeness
@@ -101,8 +131,15 @@
   licence: CC BY-NC-SA 4.0
   commercial: No, unless Laboro agrees.
   tested_on: fixture only
+  load:
+    spec:
+      format: coco
+      classes: [b, l]
+      grades: [green, half_ripened, fully_ripened]
+      grade_from: {class_name: "{class}_{grade}"}
+    splits: {train: [[annotations/train.json, train]], test: [[annotations/test.json, test]]}
 
-- name: tomatod
+tomatod:
   title: tomatOD
   tier: 1
   domain: fruit ripeness
@@ -122,8 +159,26 @@
   licence: CC BY-NC-SA 4.0
   commercial: No.
   tested_on: fixture only
+  load:
+    spec:
+      format: coco
+      classes: tomato
+      grades: [unripe, semi-ripe, fully-ripe]
+      aliases:
+        {semi ripe: semi-ripe, semi_ripe: semi-ripe, fully ripe: fully-ripe, fully_ripe: fully-ripe}
+      grade_from: {class_name: "{grade}"}
+    splits:
+      train:
+        - [tomatOD_annotations/tomatOD_train.json, tomatOD_images/train]
+        - [tomatOD_annotations/tomatOD_train.json, tomatOD_images/val]
+      test:
+        - [tomatOD_annotations/tomatOD_test.json, tomatOD_images/test]
+        - [tomatOD_annotations/tomatOD_test.json, tomatOD_images/val]
+        - [tomatOD_annotations/tomatOD_val.json, tomatOD_images/val]
+    archive_folder: tomatOD
+    reader: read_tomatod
 
-- name: xbd
+xbd:
   title: xBD (xView2)
   tier: 1
   domain: building damage from satellites
@@ -143,8 +198,22 @@
   licence: CC BY-NC-SA 4.0
   commercial: No.
   tested_on: fixture only
+  load:
+    spec:
+      format: coco
+      classes: building
+      grades: [no-damage, minor-damage, major-damage, destroyed]
+      ungraded: un-classified
+      grade_from: {attribute: subtype}
+    splits:
+      train: [[train/labels, train/images]]
+      test: [[test/labels, test/images]]
+      tier3: [[tier3/labels, tier3/images]]
+      holdout: [[hold/labels, hold/images]]
+    archive_folder: xBD
+    reader: read_xbd
 
-- name: woodscape_soiling
+woodscape_soiling:
   title: WoodScape soiling
   tier: 1
   domain: dirt on a car's camera lens
@@ -167,8 +236,17 @@
   licence: proprietary
   commercial: No.
   tested_on: fixture only
+  load:
+    spec: {format: coco, classes: soiling, grades: [transparent, semi-transparent, opaque]}
+    splits:
+      train: [[train/gtLabels, train/rgbImages], [gt_labels, rgb_images]]
+      val: [[gt_labels, rgb_images]]
+      test: [[test/gtLabels, test/rgbImages]]
+    archive_folder: soiling_dataset
+    reader: read_woodscape
+    bin_edges: [2, 3]
 
-- name: kitti
+kitti:
   title: KITTI occlusion
   tier: 1
   domain: road scenes
@@ -184,7 +262,7 @@
   licence: CC BY-NC-SA 3.0
   commercial: No.
 
-- name: car_damage_severity
+car_damage_severity:
   title: Car Damage Severity
   tier: 2
   domain: vehicle damage
@@ -202,8 +280,16 @@
   licence: unconfirmed
   commercial: Unconfirmed.
   tested_on: fixture only
+  load:
+    spec:
+      format: folders
+      classes: damage
+      grades: [minor, moderate, severe]
+      aliases: {01-minor: minor, 02-moderate: moderate, 03-severe: severe}
+    splits: {train: [[training, training]], val: [[validation, validation]]}
+    archive_folder: data3a
 
-- name: aptos
+aptos:
   title: APTOS 2019
   tier: 2
   domain: retina photos
@@ -223,8 +309,19 @@
     from few clinics and cameras, so a score says little about other people. Use them to compare
     methods, never to diagnose.
   tested_on: fixture only
+  load:
+    spec:
+      format: csv
+      classes: retina
+      grades: &retinopathy [no retinopathy, mild, moderate, severe, proliferative]
+      aliases: &codes {0: no retinopathy, 1: mild, 2: moderate, 3: severe, 4: proliferative}
+      columns: {file_name: id_code}
+      grade_from: {attribute: diagnosis}
+    splits: {train: [[train.csv, train_images]], val: [[train.csv, train_images]]}
+    archive_folder: aptos2019-blindness-detection
+    reader: read_aptos
 
-- name: eyepacs
+eyepacs:
   title: EyePACS
   tier: 2
   domain: retina photos
@@ -244,8 +341,23 @@
   commercial: Unconfirmed; assume not.
   concerns: *medical
   tested_on: fixture only
+  load:
+    spec:
+      format: csv
+      classes: retina
+      grades: *retinopathy
+      aliases: *codes
+      columns: {file_name: image}
+      grade_from: {attribute: level}
+      group: ^(\d+)_
+    splits:
+      train: [[trainLabels.csv, train]]
+      val: [[retinopathy_solution.csv, test]]
+      test: [[retinopathy_solution.csv, test]]
+    archive_folder: diabetic-retinopathy-detection
+    reader: read_eyepacs
 
-- name: acne04
+acne04:
   title: ACNE04
   tier: 2
   domain: skin photos
@@ -262,7 +374,7 @@
   commercial: Only with the author's consent.
   concerns: *medical
 
-- name: utkface
+utkface:
   title: UTKFace
   tier: 2
   domain: faces
@@ -282,8 +394,17 @@
     Ages and origins are unevenly covered, and errors will differ between groups. Use them to
     compare methods, and publish no pictures from them.
   tested_on: fixture only
+  load:
+    spec:
+      format: folders
+      classes: face
+      grades: [0-2, 3-12, 13-19, 20-29, 30-39, 40-49, 50-59, 60+]
+    splits: {train: [[., .]], val: [[., .]]}
+    archive_folder: UTKFace
+    reader: read_utkface
+    bin_edges: [3, 13, 20, 30, 40, 50, 60]
 
-- name: morph2
+morph2:
   title: MORPH II
   tier: 2
   domain: faces
@@ -304,8 +425,13 @@
     These are photos taken on arrest, so consent cannot be assumed, and they are far from a sample
     of the population in sex or origin. Use them to compare methods, and publish no pictures.
   tested_on: fixture only
+  load:
+    spec: {format: folders, classes: face, grades: [16-19, 20-29, 30-39, 40-49, 50+]}
+    splits: {train: [[morph_2008_nonCommercial.csv, .]], val: [[morph_2008_nonCommercial.csv, .]]}
+    reader: read_morph
+    bin_edges: [20, 30, 40, 50]
 
-- name: adience
+adience:
   title: Adience
   tier: 2
   domain: faces
@@ -322,7 +448,7 @@
   commercial: Unconfirmed.
   concerns: *faces
 
-- name: afad
+afad:
   title: AFAD
   tier: 2
   domain: faces
@@ -339,7 +465,7 @@
   commercial: No.
   concerns: *faces
 
-- name: ava
+ava:
   title: AVA
   tier: 2
   domain: photo aesthetics
@@ -357,8 +483,17 @@
   licence: the photographers' copyright
   commercial: No. The authors also ask that it not be passed on.
   tested_on: fixture only
+  load:
+    spec: {format: folders, classes: photo, grades: [under 4.5, 4.5-5, 5-5.5, 5.5-6, 6 and up]}
+    splits:
+      train: [[AVA.txt, images]]
+      val: [[AVA.txt, images]]
+      test: [[aesthetics_image_lists/generic_test.jpgl, images]]
+    archive_folder: AVA_dataset
+    reader: read_ava
+    bin_edges: [4.5, 5, 5.5, 6]
 
-- name: aadb
+aadb:
   title: AADB
   tier: 2
   domain: photo aesthetics
@@ -374,8 +509,17 @@
   licence: research only
   commercial: No. The README also mentions a patent.
   tested_on: fixture only
+  load:
+    spec: {format: folders, classes: photo, grades: [0-0.2, 0.2-0.4, 0.4-0.6, 0.6-0.8, 0.8-1]}
+    splits:
+      train: [[imgListFiles_label/imgListTrainRegression_score.txt, datasetImages_originalSize]]
+      val: [[imgListFiles_label/imgListValidationRegression_score.txt, datasetImages_originalSize]]
+      test: [[imgListFiles_label/imgListTestNewRegression_score.txt, AADB_newtest_originalSize]]
+    archive_folder: AADB
+    reader: read_aadb
+    bin_edges: [0.2, 0.4, 0.6, 0.8]
 
-- name: cardd
+cardd:
   title: CarDD
   tier: 3
   domain: vehicle damage
@@ -391,8 +535,19 @@
   licence: by signed form
   commercial: Only with the authors' permission. It may not be passed on.
   tested_on: fixture only
+  load:
+    spec:
+      format: coco
+      classes: [crack, dent, glass shatter, lamp broken, scratch, tire flat]
+      grades: [minor, moderate, severe]
+      grade_from: none
+    splits:
+      train: [[annotations/instances_train2017.json, train2017]]
+      val: [[annotations/instances_val2017.json, val2017]]
+      test: [[annotations/instances_test2017.json, test2017]]
+    archive_folder: CarDD_COCO
 
-- name: vehide
+vehide:
   title: VehiDE
   tier: 3
   domain: vehicle damage
@@ -408,7 +563,7 @@
   licence: non-commercial research
   commercial: No, by a secondary source.
 
-- name: mvtec_ad
+mvtec_ad:
   title: MVTec AD
   tier: 3
   domain: factory defects
@@ -428,3 +583,9 @@
   licence: CC BY-NC-SA 4.0
   commercial: No.
   tested_on: fixture only
+  load:
+    spec: {format: coco, classes: defect, grades: [area under 1%, area 1-5%, area 5% and up]}
+    splits: {train: [[., .]], val: [[., .]]}
+    archive_folder: mvtec_anomaly_detection
+    reader: read_mvtec
+    bin_edges: [0.01, 0.05]

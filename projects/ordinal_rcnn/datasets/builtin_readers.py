@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-from bisect import bisect_right
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,26 +20,8 @@ from .readers.files import label_files, parsing
 from .readers.geometry import Outline, corner_box, polygons, size_of
 from .spec import Source
 
-
-@dataclass(frozen=True)
-class Bins:
-    """Maps a number to the name of its grade. A value on an edge goes to the higher grade."""
-
-    edges: list[float]
-    names: list[str]
-
-    def __call__(self, value: float) -> str:
-        return self.names[bisect_right(self.edges, value)]
-
-
-SOILING = ["transparent", "semi-transparent", "opaque"]
-DEFECT_AREA = Bins([0.01, 0.05], ["area under 1%", "area 1-5%", "area 5% and up"])
-UTKFACE_AGE = Bins(
-    [3, 13, 20, 30, 40, 50, 60], ["0-2", "3-12", "13-19", "20-29", "30-39", "40-49", "50-59", "60+"]
-)
-MORPH_AGE = Bins([20, 30, 40, 50], ["16-19", "20-29", "30-39", "40-49", "50+"])
-AVA_SCORE = Bins([4.5, 5, 5.5, 6], ["under 4.5", "4.5-5", "5-5.5", "5.5-6", "6 and up"])
-AADB_SCORE = Bins([0.2, 0.4, 0.6, 0.8], ["0-0.2", "0.2-0.4", "0.4-0.6", "0.6-0.8", "0.8-1"])
+GradeOf = Callable[[float], str]
+"""Bins a number, such as an age, and returns the name of its grade."""
 
 _MIN_REGION_AREA = 16  # pixels
 
@@ -81,7 +62,7 @@ def read_xbd(source: Source, split: str) -> Labels:
     return labels
 
 
-def read_woodscape(source: Source, split: str) -> Labels:
+def read_woodscape(source: Source, split: str, grade_of: GradeOf) -> Labels:
     """Box each connected patch of soiling, and grade it by the median of its mask values."""
     labels = Labels()
     is_unsplit = source.annotations.name == "gt_labels"
@@ -94,15 +75,15 @@ def read_woodscape(source: Source, split: str) -> Labels:
         photo.columns = {"camera": path.stem.rpartition("_")[2]}
         with parsing(path, "the mask", "WoodScape soiling"):
             for (box, outline), values in _components(path, photo, labels):
-                if values.max() > len(SOILING):
+                if values.max() > 3:
                     raise ValueError(f"it holds the value {values.max()}; values are 0 to 3")
-                grade = SOILING[int(np.median(values)) - 1]
+                grade = grade_of(float(np.median(values)))
                 photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
         labels.photos.append(photo)
     return labels
 
 
-def read_mvtec(source: Source, split: str) -> Labels:
+def read_mvtec(source: Source, split: str, grade_of: GradeOf) -> Labels:
     """Box each connected defect. Only the publisher's test photos have any, so we split those."""
     labels = Labels()
     for name in files_below(source.images, PHOTO_SUFFIXES):
@@ -119,7 +100,7 @@ def read_mvtec(source: Source, split: str) -> Labels:
                 source.images / category / "ground_truth" / defect / f"{Path(base).stem}_mask.png"
             )
             for (box, outline), pixels in _components(mask, photo, labels):
-                grade = DEFECT_AREA(float(pixels.size / np.prod(photo.size or 1)))
+                grade = grade_of(float(pixels.size / np.prod(photo.size or 1)))
                 photo.shapes.append(Shape(None, box, {"grade": grade}, False, outline))
         labels.photos.append(photo)
     return labels
@@ -159,7 +140,7 @@ def read_eyepacs(source: Source, split: str) -> Labels:
     return labels
 
 
-def read_utkface(source: Source, split: str) -> Labels:
+def read_utkface(source: Source, split: str, grade_of: GradeOf) -> Labels:
     """Read the age from each name. Other fields are sometimes missing, and are not used."""
     labels = Labels()
     for name in files_below(source.images, PHOTO_SUFFIXES):
@@ -167,20 +148,20 @@ def read_utkface(source: Source, split: str) -> Labels:
         if _hash_split(stem) != split:
             continue
         if age := re.match(r"(\d+)_", stem):
-            labels.photos.append(_graded_photo(name, source.images, UTKFACE_AGE(int(age[1])), stem))
+            labels.photos.append(_graded_photo(name, source.images, grade_of(int(age[1])), stem))
         else:
             labels.notes.add("Photos left out because their names hold no age", name)
     return labels
 
 
-def read_morph(source: Source, split: str) -> Labels:
+def read_morph(source: Source, split: str, grade_of: GradeOf) -> Labels:
     """Bin the ages, and keep each person in one split."""
     table = read_table(source.annotations, ["id_num", "age", "photo"])
     person, age, name = (table.column(key) or key for key in ("id_num", "age", "photo"))
     return Labels(
         [
             _graded_photo(
-                row[name], table.path, MORPH_AGE(table.number(line, age, row[age])), row[person]
+                row[name], table.path, grade_of(table.number(line, age, row[age])), row[person]
             )
             for line, row in table.rows
             if _hash_split(row[person]) == split
@@ -188,7 +169,7 @@ def read_morph(source: Source, split: str) -> Labels:
     )
 
 
-def read_ava(source: Source, split: str) -> Labels:
+def read_ava(source: Source, split: str, grade_of: GradeOf) -> Labels:
     """Bin each photo's mean vote. Every download lacks a few photos, which are skipped."""
     path = source.root / "AVA.txt"
     test_list = source.root / "aesthetics_image_lists" / "generic_test.jpgl"
@@ -202,19 +183,19 @@ def read_ava(source: Source, split: str) -> Labels:
             continue
         if id_ in on_disk and any(votes):
             mean = sum(score * count for score, count in enumerate(votes, 1)) / sum(votes)
-            labels.photos.append(_graded_photo(id_, path, AVA_SCORE(mean)))
+            labels.photos.append(_graded_photo(id_, path, grade_of(mean)))
         else:
             labels.notes.add("Photos left out because they are not on disk or have no vote", id_)
     return labels
 
 
-def read_aadb(source: Source, split: str) -> Labels:
+def read_aadb(source: Source, split: str, grade_of: GradeOf) -> Labels:
     """Bin the scores of one list."""
     labels, path = Labels(), source.annotations
     for number, fields in _rows(path):
         with parsing(path, f"line {number}", "AADB"):
             name, score = fields
-            labels.photos.append(_graded_photo(name, path, AADB_SCORE(float(score))))
+            labels.photos.append(_graded_photo(name, path, grade_of(float(score))))
     return labels
 
 

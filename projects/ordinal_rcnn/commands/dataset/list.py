@@ -4,7 +4,7 @@ import textwrap
 
 from tabulate import tabulate
 
-from ...datasets.builtin import BUILT_IN, datasets_folder, read_catalogue
+from ...datasets.builtin import BUILT_IN, CATALOGUE, datasets_folder
 from ...structures.errors import OrdinalRCNNError, suggest
 
 _TIERS = {
@@ -37,21 +37,21 @@ def list_datasets(name: str | None = None) -> str:
     Args:
         name: Describe this one in full, with how to download it, its faults and its terms.
     """
-    entries = {entry["name"]: entry for entry in read_catalogue()}
     if name is None:
-        text = _overview([_with_status(entry) for entry in entries.values()])
-    elif name in entries:
-        text = _describe(_with_status(entries[name]))
+        text = _overview([_facts(each) for each in CATALOGUE])
+    elif name in CATALOGUE:
+        text = _describe(_facts(name))
     else:
-        raise OrdinalRCNNError(f"The catalogue has no {name!r}. {suggest(name, entries)}")
+        raise OrdinalRCNNError(f"The catalogue has no {name!r}. {suggest(name, CATALOGUE)}")
     return f"{text}\nDatasets are looked for in {datasets_folder()} (DETECTRON2_DATASETS)."
 
 
-def _with_status(entry: dict[str, str]) -> dict[str, str]:
-    if entry["name"] not in BUILT_IN:
-        return entry | {"tested_on": "no reader", "on_disk": "-"}
-    spec = BUILT_IN[entry["name"]].find()
-    return entry | {"on_disk": ", ".join(spec.splits) if spec else "no"}
+def _facts(name: str) -> dict[str, str]:
+    """Return a dataset's entry, with its name and the splits that are on disk."""
+    if name not in BUILT_IN:
+        return CATALOGUE[name] | {"name": name, "tested_on": "no reader", "on_disk": "-"}
+    spec = BUILT_IN[name].find()
+    return CATALOGUE[name] | {"name": name, "on_disk": ", ".join(spec.splits) if spec else "no"}
 
 
 def _overview(entries: list[dict[str, str]]) -> str:
