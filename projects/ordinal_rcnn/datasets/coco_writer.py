@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,68 +22,88 @@ FORMAT_VERSION = 1
 EXCLUDED_NAME = "unlabelled_except.txt"
 
 
+Record = dict[str, Any]
+"""A COCO image or annotation, without its ids."""
+
+
+def coco_categories(classes: Sequence[str]) -> list[Record]:
+    """Return the `categories` of a COCO file, in which class c has the id c + 1."""
+    return [{"id": id_, "name": name} for id_, name in enumerate(classes, 1)]
+
+
+def coco_records(photos: Iterable[tuple[Record, Sequence[Record]]]) -> dict[str, list[Record]]:
+    """Number the `images` and `annotations` of a COCO file, given each image with its own.
+
+    Ids start at 1, because pycocotools takes a match with id 0 for no match.
+    """
+    images: list[Record] = []
+    annotations: list[Record] = []
+    for image_id, (image, own) in enumerate(photos, 1):
+        images.append({"id": image_id, **image})
+        for annotation in own:
+            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **annotation})
+    return {"images": images, "annotations": annotations}
+
+
 def coco_document(split: Split) -> dict[str, Any]:
     """Return a split's boxes as COCO or, in a dataset with no boxes, its whole-photo labels.
 
-    Each `grade` indexes the top-level `grades`; -1 is ungraded. Ids start at 1, because
-    pycocotools takes a match with id 0 for no match.
+    Each `grade` indexes the top-level `grades`; -1 is ungraded.
     """
     is_boxless = any(sample.class_grades for sample in split.samples)
     return _photo_document(split) if is_boxless else _box_document(split)
 
 
 def _box_document(split: Split) -> dict[str, Any]:
-    # A dirty photo with no box is left out: any COCO reader would take it for background.
-    samples = [sample for sample in split.samples if sample.boxed or sample.regions]
-    document = _empty_document(split, samples, whole_photo=False)
-    for image, sample in zip(document["images"], samples, strict=True):
+    photos = []
+    for sample in split.samples:
+        if not (sample.boxed or sample.regions):
+            continue  # it is dirty but has no box, so any COCO reader would take it for background
+        image = _image(sample)
         if sample.ignored:
             image["ignored"] = [list(box) for box in sample.ignored]
         if not sample.boxed:
             image["incomplete"] = True
-        for region in sample.regions:
-            _add_annotation(document, image["id"], region)
-    return document
+        photos.append((image, [_annotation(region) for region in sample.regions]))
+    return _header(split, whole_photo=False) | coco_records(photos)
 
 
 def _photo_document(split: Split) -> dict[str, Any]:
     """Give each whole-photo label a box that fills its photo. A clean one's grade is "clean"."""
-    samples = [x for x in split.samples if x.class_grades or x.stated_level != UNGRADED]
-    document = _empty_document(split, samples, whole_photo=True)
-    for image_id, sample in enumerate(samples, 1):
+    photos = []
+    for sample in split.samples:
+        if not sample.class_grades and sample.stated_level == UNGRADED:
+            continue
         box = (0, 0, sample.width, sample.height)
-        for class_id, grade in sample.class_grades or [(0, sample.stated_level - 1)]:
-            _add_annotation(document, image_id, Region(box, class_id, grade))
+        labels = sample.class_grades or [(0, sample.stated_level - 1)]
+        annotations = [_annotation(Region(box, class_id, grade)) for class_id, grade in labels]
         if sample.stated_level == CLEAN:
-            document["annotations"][-1]["grade"] = CLEAN_NAME
-    return document
+            annotations[-1]["grade"] = CLEAN_NAME
+        photos.append((_image(sample), annotations))
+    return _header(split, whole_photo=True) | coco_records(photos)
 
 
-def _empty_document(split: Split, samples: Sequence[Sample], whole_photo: bool) -> dict[str, Any]:
-    images = []
-    for id_, sample in enumerate(samples, 1):
-        image: dict[str, Any] = {"id": id_, "file_name": sample.file_name}
-        image |= {"width": sample.width, "height": sample.height}
-        if sample.vehicle:
-            image["vehicle"] = sample.vehicle
-        if sample.columns:
-            image["columns"] = dict(sample.columns)
-        images.append(image)
+def _header(split: Split, whole_photo: bool) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "info": {"description": split.name},
         "grades": list(split.grades),
         "whole_photo": whole_photo,
-        "categories": [{"id": id_, "name": name} for id_, name in enumerate(split.classes, 1)],
-        "images": images,
-        "annotations": [],
+        "categories": coco_categories(split.classes),
     }
 
 
-def _add_annotation(document: dict[str, Any], image_id: int, region: Region) -> None:
+def _image(sample: Sample) -> Record:
+    image: Record = {"file_name": sample.file_name, "width": sample.width, "height": sample.height}
+    if sample.vehicle:
+        image["vehicle"] = sample.vehicle
+    if sample.columns:
+        image["columns"] = dict(sample.columns)
+    return image
+
+
+def _annotation(region: Region) -> Record:
     annotation = {
-        "id": len(document["annotations"]) + 1,
-        "image_id": image_id,
         "category_id": region.class_id + 1,
         "bbox": list(region.bbox),
         "area": region.bbox[2] * region.bbox[3],
@@ -92,7 +112,7 @@ def _add_annotation(document: dict[str, Any], image_id: int, region: Region) -> 
     }
     if region.segmentation:
         annotation["segmentation"] = region.segmentation
-    document["annotations"].append(annotation)
+    return annotation
 
 
 def write_photo_grades(path: Path, split: Split) -> None:

@@ -21,6 +21,7 @@ from ..structures.outputs import guard_outputs, require_new
 from ..structures.photos import PHOTO_SUFFIXES, photo_size, read_photo
 from ..structures.storage import PathLike, atomic_path, locked, write_csv, write_json, write_text
 from ..structures.vehicles import vehicle_of
+from .coco_writer import Record, coco_categories, coco_records
 from .rendering import CLASSES, MIN_VISIBLE_ALPHA, VIEWS, Car, Rng, draw_car, draw_mark
 from .spec import SPEC_NAME
 
@@ -48,8 +49,8 @@ class _WrittenPhoto(NamedTuple):
     file_name: str
     size: tuple[int, int]
     columns: dict[str, str]
-    marks: list[dict[str, Any]]
-    bodywork: list[dict[str, Any]]
+    marks: list[Record]
+    bodywork: list[Record]
 
 
 def synthesize(
@@ -201,7 +202,7 @@ def _add_marks(
     level: int | None,
     rng: Rng,
     outlines: bool,
-) -> list[dict[str, Any]]:
+) -> list[Record]:
     """Paint marks that do not touch onto `image`, and return their COCO annotations.
 
     With a `level`, the first mark has that level's grade, and no other is worse.
@@ -209,7 +210,7 @@ def _add_marks(
     if level == CLEAN or (level is None and rng.random() < _CLEAN_SHARE):
         return []
     free = np.array(surface) > 0
-    marks: list[dict[str, Any]] = []
+    marks: list[Record] = []
     for _ in range(rng.integers(2, _MAX_MARKS + 1)):
         side = mark_size * min(image.size) * rng.uniform(0.8, 1.2)
         stretch = rng.uniform(0.9, 1.25)
@@ -254,7 +255,7 @@ def _place_box(free: np.ndarray, width: int, height: int, rng: Rng) -> tuple[int
     return x, y
 
 
-def _bodywork_annotation(surface: Image.Image) -> dict[str, Any]:
+def _bodywork_annotation(surface: Image.Image) -> Record:
     mask = masks.from_patch(np.array(surface) > 0, 0, 0, surface.size)
     return {"category_id": 1, "bbox": masks.box_around(mask), "segmentation": mask}
 
@@ -305,14 +306,8 @@ def _write_subjects(output: Path, split: str, photos: Sequence[_WrittenPhoto]) -
 
 
 def _write_coco(path: Path, photos: Sequence[_WrittenPhoto], classes: Sequence[str]) -> None:
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    for image_id, photo in enumerate(photos, 1):
-        width, height = photo.size
-        images.append(
-            {"id": image_id, "file_name": photo.file_name, "width": width, "height": height}
-        )
-        for mark in photo.marks:
-            annotations.append({"id": len(annotations) + 1, "image_id": image_id, **mark})
-    categories = [{"id": id_, "name": label} for id_, label in enumerate(classes, 1)]
-    write_json(path, {"images": images, "annotations": annotations, "categories": categories}, None)
+    records = coco_records(
+        ({"file_name": name, "width": width, "height": height}, marks)
+        for name, (width, height), _, marks, _ in photos
+    )
+    write_json(path, records | {"categories": coco_categories(classes)}, indent=None)

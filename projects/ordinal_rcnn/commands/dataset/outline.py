@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from ...datasets import load_dataset
-from ...datasets.coco_writer import relative_path
+from ...datasets.coco_writer import coco_categories, coco_records, relative_path
 from ...structures.annotations import Sample
 from ...structures.errors import OrdinalRCNNError, first_few, needs_detectron2
 from ...structures.outputs import require_new
@@ -98,36 +97,31 @@ def outline(
         from ...training.outliner import Outliner
 
     outliner = Outliner(detector, segmenter, classes, size, device)
-    images: list[dict[str, Any]] = []
-    annotations: list[dict[str, Any]] = []
-    empty, failed = [], []
+    outlined, empty, failed = [], [], []
     for sample in tqdm(_interleave_vehicles(source.samples)[:photos], unit="photo", disable=None):
         try:
             parts = outliner.annotate(sample)
         except PhotoError:
             failed.append(sample.file_name)
             continue
-        if not parts:
+        if parts:
+            image = {"file_name": sample.file_name, "width": sample.width, "height": sample.height}
+            outlined.append((image, parts))
+        else:
             empty.append(sample.file_name)
-            continue
-        image = {"id": len(images) + 1, "file_name": sample.file_name}
-        images.append(image | {"width": sample.width, "height": sample.height})
-        for part in parts:
-            annotations.append({"id": len(annotations) + 1, "image_id": image["id"], **part})
-    if not (images or empty):
+    if not (outlined or empty):
         raise OrdinalRCNNError(
             f"No photo of {source.name} can be read in {source.root}. Check `images` in the spec."
         )
-    if not images:
+    if not outlined:
         raise OrdinalRCNNError(
             f"{detector} finds no {' or '.join(classes)} with a sound outline in {source.name}. "
             "Raise --photos, change --classes, or draw the outlines in a labelling tool."
         )
     document = {
         "info": {"description": f"Outlines, model-labelled by {detector} and {segmenter}"},
-        "categories": [{"id": 1, "name": "subject"}],
-        "images": images,
-        "annotations": annotations,
+        "categories": coco_categories(["subject"]),
+        **coco_records(outlined),
     }
     write_json(output.resolve(), document, indent=None)
 
@@ -139,7 +133,8 @@ def outline(
         "images": relative_path(source.root, loaded.spec.root),
     }
     spec_line = f"subject: {json.dumps(entry, ensure_ascii=False)}"
-    return OutlineResult(output, spec_line, [image["file_name"] for image in images], empty, failed)
+    names = [str(image["file_name"]) for image, _ in outlined]
+    return OutlineResult(output, spec_line, names, empty, failed)
 
 
 def _interleave_vehicles(samples: Sequence[Sample]) -> list[Sample]:
