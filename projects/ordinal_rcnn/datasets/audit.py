@@ -152,10 +152,14 @@ def _check_boxes(name: str, split: Split) -> Iterator[Case]:
                 yield Case("conflicting_grades", detail, (CasePhoto(name, sample, pair),))
 
 
+def graded_classes(splits: Mapping[str, Split]) -> np.ndarray:
+    """Return a (C,) mask of the classes that have a graded label in any split."""
+    return np.any([label_counts(split)[:, :-1].any(axis=1) for split in splits.values()], axis=0)
+
+
 def _check_rare_labels(splits: Mapping[str, Split]) -> Iterator[Case]:
     """Find the photo levels, and the pairs of class and grade, that have few labels."""
-    counts = {name: label_counts(split) for name, split in splits.items()}
-    is_graded = np.sum(list(counts.values()), axis=0)[:, :-1].any(axis=1)
+    is_graded = graded_classes(splits)
     has_levels = any(map(has_own_levels, splits.values()))
     for name, split in splits.items():
         if not split.samples:
@@ -164,7 +168,7 @@ def _check_rare_labels(splits: Mapping[str, Split]) -> Iterator[Case]:
         for level, total in zip(level_names(split.grades), split.level_counts(), strict=False):
             if has_levels and total < RARE_BELOW:
                 yield Case("rare_cell", f"{name}: {counted(total, f'{level} photo')}")
-        for label, graded, row in zip(split.classes, is_graded, counts[name], strict=True):
+        for label, graded, row in zip(split.classes, is_graded, label_counts(split), strict=True):
             cells = zip(split.grades, row[:-1], strict=True) if graded else [("ungraded", row[-1])]
             for grade, total in cells:
                 if total < RARE_BELOW:

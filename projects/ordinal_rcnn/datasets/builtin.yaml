@@ -473,7 +473,8 @@ ava:
   grades: 5 per photo, a binning of votes
   task: Predict how well a photo was rated.
   link: https://github.com/imfing/ava_downloader
-  download: Put `AVA.txt`, `aesthetics_image_lists/` and the photos (32 GB), as `images/`, in `ava/`.
+  download: >-
+    Put `AVA.txt`, `aesthetics_image_lists/` and the photos (32 GB), as `images/`, in `ava/`.
   label_format: A line for each photo, with its counts of votes from 1 to 10.
   splits: "`generic_test.jpgl` is `test`, and a fifth of the rest is `val`."
   preprocessing: The mean vote is cut at 4.5, 5, 5.5 and 6. The cuts are ours.
@@ -525,7 +526,8 @@ cardd:
   domain: vehicle damage
   size: 4,000 photos, over 9,000 boxes
   grades: none
-  task: Find six kinds of damage. It trains a detector to start from, and leaves the grader untrained.
+  task: >-
+    Find six kinds of damage. It trains a detector to start from, and leaves the grader untrained.
   link: https://cardd-ustc.github.io
   download: Send the signed licence form, and unpack `CarDD_COCO`.
   label_format: COCO with masks.

@@ -21,9 +21,8 @@ from .spec import SPEC_NAME
 FORMAT_VERSION = 1
 EXCLUDED_NAME = "unlabelled_except.txt"
 
-
 Record = dict[str, Any]
-"""A COCO image or annotation, without its ids."""
+"""A COCO category, image or annotation."""
 
 
 def coco_categories(classes: Sequence[str]) -> list[Record]:

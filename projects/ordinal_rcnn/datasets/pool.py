@@ -27,7 +27,7 @@ _labels = attrgetter("regions", "level", "class_grades")
 
 @dataclass
 class NewDatasetResult:
-    """A dataset that `dataset split` or `dataset merge` wrote.
+    """A dataset that `dataset split`, `merge` or `synthesize` wrote.
 
     Attributes:
         notes: what was done.

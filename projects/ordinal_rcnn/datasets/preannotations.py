@@ -233,12 +233,7 @@ def label_studio_files(
         for task, name in zip(tasks, names, strict=True)
     ]
     return [
-        OutputFile(
-            path,
-            json.dumps(records, ensure_ascii=False) + "\n",
-            purpose,
-            "label_studio",
-        ),
+        OutputFile(path, json.dumps(records, ensure_ascii=False) + "\n", purpose, "label_studio"),
         OutputFile(
             path.with_suffix(".config.xml"),
             _label_studio_config(tasks, predictions),

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from PIL import Image, ImageOps
 
-from ..datasets.audit import RARE_BELOW
+from ..datasets.audit import RARE_BELOW, graded_classes
 from ..datasets.findings import CASES_SHOWN, MIN_NOTICEABLE_ANGLE, Audit, CasePhoto
 from ..datasets.overview import has_own_levels, label_counts
 from ..structures.annotations import Split
@@ -30,7 +30,7 @@ def write_check_page(path: PathLike, audit: Audit, redact: Collection[str] | Non
     first = next(iter(audit.splits.values()))
     classes, grades = first.classes, first.grades
     counts = {name: label_counts(split) for name, split in audit.splits.items()}
-    is_graded = np.sum(list(counts.values()), axis=0)[:, :-1].any(axis=1)
+    is_graded = graded_classes(audit.splits)
     charts = [_grade_shares_chart(counts, grades)] if is_graded.any() else []
     if charts and any(split.has_boxes for split in audit.splits.values()):
         charts.append(_box_sizes_chart(audit.splits, grades))

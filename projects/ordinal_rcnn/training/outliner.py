@@ -14,8 +14,7 @@ from ..structures import masks
 from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError, import_extra, suggest
-from ..structures.masks import covered_share
-from ..structures.photo_prediction import LEAST_SUBJECT_SHARE
+from ..structures.photo_prediction import MIN_SUBJECT_SHARE
 from ..structures.photos import PhotoError, read_photo
 
 _SCORE_THRESHOLD = 0.7
@@ -110,14 +109,14 @@ def is_plausible(parts: Sequence[dict[str, Any]], sample: Sample) -> bool:
         return False
     size, photo_area = (sample.width, sample.height), sample.width * sample.height
     largest = max(parts, key=lambda part: part["area"])
-    if largest["area"] < LEAST_SUBJECT_SHARE * photo_area:
+    if largest["area"] < MIN_SUBJECT_SHARE * photo_area:
         return False
     if largest["area"] < _MIN_OVERLAP * largest["bbox"][2] * largest["bbox"][3]:
         return False
     whole = masks.union([part["segmentation"] for part in parts], size)
     for region in sample.regions:
-        area_on_outline = covered_share([region], size, whole) * masks.area(whole)
-        if area_on_outline < _MIN_OVERLAP * covered_share([region], size) * photo_area:
+        area_on_outline = masks.covered_share([region], size, whole) * masks.area(whole)
+        if area_on_outline < _MIN_OVERLAP * masks.covered_share([region], size) * photo_area:
             return False
     return True
 

@@ -5,10 +5,8 @@ from typing import Annotated, TypeVar
 
 from cyclopts import Parameter
 
-from ...datasets import Dataset as Dataset
 from ...structures.errors import OrdinalRCNNError
 from ...structures.storage import PathLike
-from ..arguments import ONE_WORD as ONE_WORD
 
 Value = TypeVar("Value")
 

@@ -7,7 +7,7 @@ from ...datasets import load_dataset
 from ...datasets.audit import audit
 from ...datasets.findings import Audit
 from ...report.check_page import write_check_page
-from ...report.drawing import classes_to_redact
+from ...report.redaction import classes_to_redact
 from ...structures.outputs import guard_outputs
 from ...structures.storage import PathLike, locked, write_json
 from ..arguments import Redact, local_path
@@ -41,9 +41,8 @@ def check(
     Args:
         output: The folder for check.html and check.json; by default `output/NAME_check`.
     """
-    folder = local_path("--output", output) if output else None
     loaded = load_dataset(dataset)
-    folder = folder or Path("output", f"{loaded.name}_check")
+    folder = local_path("--output", output or Path("output", f"{loaded.name}_check"))
     hidden = classes_to_redact(redact, loaded.classes)
     page, cases = folder / "check.html", folder / "check.json"
     guard_outputs(page, cases, inputs=loaded.files())

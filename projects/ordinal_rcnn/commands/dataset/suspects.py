@@ -18,7 +18,7 @@ from ...evaluation.label_noise import (
     rank_box_grades,
     rank_photo_grades,
 )
-from ...report.drawing import classes_to_redact
+from ...report.redaction import classes_to_redact
 from ...report.suspects_page import summarize, write_suspects_page, write_suspects_table
 from ...structures.annotations import Split
 from ...structures.errors import OrdinalRCNNError, first_few, needs_detectron2
@@ -110,7 +110,7 @@ def _extract_features(
 ) -> tuple[list[PhotoFeatures], list[Path]]:
     """Return the features of the splits' photos, and the photos that cannot be read."""
     with needs_detectron2("`dataset suspects`"):
-        from ...training.frozen_features import FrozenFeatures
+        from ...training.backbone_features import FrozenFeatures
         from ...training.runs import set_up
 
     extract = FrozenFeatures(set_up(config_file, dataset, opts))

@@ -1,30 +1,14 @@
 """`dataset synthesize`: make photos with graded synthetic dirt."""
 
-import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Annotated
 
-from ...datasets import Dataset, count_table, load_dataset, synthesis
+from ...datasets import synthesis
+from ...datasets.pool import NewDatasetResult
 from ...datasets.rendering import CLASSES
 from ...structures.storage import PathLike
 from ..arguments import WORDS, Integer, Words, as_list, check_range, local_path
 from . import parse_pairs
-
-
-@dataclass(frozen=True)
-class SynthesizeResult:
-    """The dataset that was written."""
-
-    dataset: Dataset
-
-    def __str__(self) -> str:
-        tables = [count_table(self.dataset.split(name)) for name in self.dataset.split_names]
-        closing = (
-            "The dirt is synthetic: it tests a pipeline, and says nothing of accuracy on real dirt."
-            f"\nUse it with --dataset {shlex.quote(str(self.dataset.path))}"
-        )
-        return "\n\n".join([*tables, closing])
 
 
 def synthesize(
@@ -39,7 +23,7 @@ def synthesize(
     unlabelled: Integer = 0,
     outlines: bool = False,
     seed: Integer = 0,
-) -> SynthesizeResult:
+) -> NewDatasetResult:
     """Make photos with graded synthetic dirt, to try the commands without any labels.
 
     Args:
@@ -72,4 +56,5 @@ def synthesize(
         unlabelled=unlabelled,
         outlines=outlines,
     )
-    return SynthesizeResult(load_dataset(spec))
+    note = "The dirt is synthetic: it tests a pipeline, and says nothing of accuracy on real dirt."
+    return NewDatasetResult(spec, [note])
