@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +13,7 @@ from ordinal_rcnn.modeling.methods import METHODS
 from ordinal_rcnn.structures.calibration import Calibration
 from ordinal_rcnn.structures.detections import Detections
 from ordinal_rcnn.training import onnx_export
-from ordinal_rcnn.training.checkpoint import make_card
+from ordinal_rcnn.training.checkpoint import load_model, make_card
 from ordinal_rcnn.training.onnx_export import agreement, export_onnx
 from ordinal_rcnn.training.quantization import quantize
 from ordinal_rcnn.training.torch_backend import TorchBackend
@@ -28,10 +30,6 @@ MODELS = {
     **{name: (*ONE_STAGE, "MODEL.ORDINAL_HEAD.METHOD", name) for name in sorted(METHODS)},
     "pooled flat": FLAT,
     "stock flat": (*FLAT, "MODEL.FLAT_HEAD.POOLED", False),
-    "whole photo": (
-        *("MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
-        *("MODEL.PROPOSAL_GENERATOR.NAME", "WholePhotoProposals"),
-    ),
     "photo grades alone": (*MIXED, "MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
     "DINOv3 with a photo head": (
         *(*MIXED, *ONE_STAGE, "MODEL.BACKBONE.NAME", "build_timm_vit_backbone"),
@@ -73,6 +71,11 @@ def test_an_export_equals_torch_at_other_sizes(tmp_path, name):
         assert agreement(expected, actual) == 1
     assert len(actual.scores) > 0
     assert exported.detect(noise(50, 40), 1.0).detections.grade_probs.shape == (0, 3)
+
+
+def test_the_first_releases_whole_photo_model_exports(tmp_path):
+    weights = Path(__file__).parents[1] / "released/ffd7e59/whole_photo.pth"
+    assert export_onnx(TorchBackend(*load_model(weights, "cpu")), tmp_path / "m.onnx") > 0
 
 
 def test_the_calibration_travels_and_the_threshold_is_free(tmp_path):
