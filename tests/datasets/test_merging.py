@@ -10,6 +10,7 @@ from PIL import ImageOps
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_dataset, load_split
 from ordinal_rcnn.datasets.audit import audit
+from ordinal_rcnn.structures.grades import UNGRADED
 from tests.datasets.scenes import spec, write
 from tests.datasets.textures import GRADES, photo, texture, write_dataset
 
@@ -129,3 +130,28 @@ def test_the_first_boxes_give_a_dataset_its_classes(fleet, tmp_path):
     found = merge(path, preannotate(tmp_path, "cvat", "review.xml"), "--all-reviewed")
     assert (found["old.jpg"], found["van4-a.jpg"]) == (("train", 3, []), ("train", 0, []))
     assert load_dataset(tmp_path / "merged").classes == ("dust",)
+
+
+def one_box(folder, name, grade, size=""):
+    """Write a CVAT export of one photo with one box."""
+    box = f'<box label="mud" xtl="1" ytl="1" xbr="9" ybr="9"><attribute name="grade">{grade}'
+    frame = f'<image name="{name}" {size}>{box}</attribute></box></image>'
+    return write(folder / "a.xml", f"<annotations>{frame}</annotations>")
+
+
+def test_boxes_drawn_on_a_photo_of_another_size_are_refused(fleet, tmp_path, capsys):
+    labels = one_box(tmp_path, "van3-a.jpg", "heavy", 'width="320" height="240"')
+    merge(fleet, labels, code=2)
+    assert "another size or rotation" in capsys.readouterr().err
+    assert not (tmp_path / "merged").exists()
+
+
+@pytest.mark.parametrize(("grade", "stated_level"), [("moderate", 2), ("heavy", UNGRADED)])
+def test_a_photos_own_grade_stays_unless_new_boxes_contradict_it(tmp_path, grade, stated_level):
+    (tmp_path / "images").mkdir()
+    texture(0).save(tmp_path / "images/a.jpg")
+    write(tmp_path / "grades.csv", "file_name,grade\na.jpg,moderate\n")
+    dataset = spec(tmp_path, "csv", "grades.csv", grade_from=None)
+    merge(dataset, one_box(tmp_path, "a.jpg", grade), images="images")
+    (sample,) = load_split(tmp_path / "merged", "train").samples
+    assert (sample.stated_level, len(sample.regions)) == (stated_level, 1)

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from ordinal_rcnn.commands.dataset.split import split as split_command
 from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.datasets.audit import audit
 from ordinal_rcnn.datasets.pool import Constraint, assign_splits
+from ordinal_rcnn.datasets.synthesis import synthesize
 from tests.datasets.textures import GRADES, photo, texture, write_dataset
 
 SHARES = {"train": 60, "val": 20, "test": 20}
@@ -177,3 +180,14 @@ def test_new_photos_move_no_old_one_and_add_no_leak(vehicles, copies, old):
     assert None not in before and after[:old] == before
     alike = [(a, b) for a in range(20) for b in range(a) if vehicles[a] == vehicles[b]]
     assert all(after[a] == after[b] for a, b in alike + copies if after[a] and after[b])
+
+
+def test_the_result_keeps_the_outlines_and_leaves_out_unlabelled_leaks(tmp_path):
+    options = {"size": (128, 96), "outlines": True, "unlabelled": 2}
+    spec = synthesize(tmp_path / "data", counts={"train": 8, "val": 4}, **options)
+    shutil.copy(spec.parent / "val/synthetic_val_00001.jpg", spec.parent / "unlabelled/leak.jpg")
+    kept = ["train", "val"]
+    split_command(spec, output=tmp_path / "out", shares=dict.fromkeys(kept, 1), keep=kept)
+    result = load_dataset(tmp_path / "out")
+    assert all(sample.subject for name in kept for sample in result.split(name).samples)
+    assert [path.name[:9] for path in result.unlabelled()] == ["synthetic"] * 2
