@@ -220,6 +220,16 @@ def test_bad_flags_write_nothing(tmp_path, capsys, flags):
     assert not list(tmp_path.glob("out/*"))
 
 
+@pytest.mark.parametrize("images", ["nowhere", "val.json"])
+def test_images_must_be_a_folder_with_weights_alone_too(tmp_path, capsys, images):
+    without_predictions = one_miss(tmp_path)[:-2]
+    weights = Path(__file__).parents[1] / "released/ffd7e59/calibrated.onnx"
+    flags = ["--weights", str(weights), "--images", str(tmp_path / images)]
+    assert main([*without_predictions, *flags]) == 2
+    assert f"--images is {tmp_path / images}" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
 def test_in_python_it_returns_the_scores_and_writes_only_if_asked(tmp_path):
     gt, predictions = random_case(0)
     write_case(tmp_path, gt, predictions, photos=False)

@@ -104,6 +104,8 @@ def evaluate(
     if not (predictions or weights or predictor):
         raise OrdinalRCNNError("There is nothing to score. Give --predictions, --weights or both.")
     check_range("--robustness-photos", robustness_photos, 0)
+    if images is not None and not as_path(images).is_dir():
+        raise OrdinalRCNNError(f"--images is {images}, which is no folder. Check the path.")
     data = load_dataset(dataset)
     labelled = data.split(split)
     if not labelled.samples:
