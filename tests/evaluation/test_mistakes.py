@@ -39,6 +39,6 @@ def test_changed_photos_come_by_size_of_change():
     right, near = [found(square(0), 0)], [found(square(0), 1)]
     ours = match(gt, make_predictions({"a": right, "b": right, "c": near, "d": right}))
     theirs = match(gt, make_predictions({"a": near, "b": [], "c": right, "d": right}))
-    changed = changed_photos(ours, theirs, 0.5, None)
+    changed = changed_photos(ours, theirs, 0.5)
     assert [row["file_name"] for row in changed["better"]["photos"]] == ["b", "a"]
     assert changed["worse"]["photos"] == [{"file_name": "c", "mistakes": 0.5, "other_mistakes": 0}]

@@ -19,9 +19,7 @@ def test_a_slice_scores_like_its_photos_alone():
     gt, predictions = random_case(2, photos=40)
     columns = [{"site": "north" if n % 3 else "", "time": str(n)} for n in range(40)]
     samples = [replace(s, columns=row) for s, row in zip(gt.samples, columns, strict=True)]
-    slices = slice_boxes_by_column(
-        match(replace(gt, samples=tuple(samples)), predictions), 0.5, None
-    )
+    slices = slice_boxes_by_column(match(replace(gt, samples=tuple(samples)), predictions), 0.5)
     alone = score(replace(gt, samples=gt.samples[::3]), predictions)
     for name in ("photos", "matched", "gAP", "AP50", "recall", "MAE"):
         assert slices["site"]["(blank)"][name] == pytest.approx(alone[name])

@@ -131,16 +131,10 @@ def evaluate(
         ours = predictor.predict_split(labelled)
     hidden = classes_to_redact(redact, [*ours.classes, *labelled.classes])
 
-    matches = match(labelled, ours)
-    other = None if theirs is None else match(labelled, theirs)
-    scores = analyse(
-        matches,
-        bootstrap,
-        other=other,
-        training=_training_split(data, split, warnings),
-        threshold=score_threshold,
-        tolerance=grade_tolerance,
-    )
+    matches = match(labelled, ours, grade_tolerance)
+    other = None if theirs is None else match(labelled, theirs, grade_tolerance)
+    training = _training_split(data, split, warnings)
+    scores = analyse(matches, bootstrap, other=other, training=training, threshold=score_threshold)
     scores |= {"model": _describe(ours), "true_box_grades": None, "robustness": None, "cost": None}
     warnings += _split_warnings(labelled, split, bootstrap) + _calibration_warnings(ours, labelled)
     if theirs is not None and other is not None:

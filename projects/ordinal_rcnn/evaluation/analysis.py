@@ -11,7 +11,7 @@ from ..structures.grades import CLEAN, CLEAN_NAME, UNGRADED
 from ..structures.tables import fold
 from .baselines import box_baselines, level_baselines
 from .bootstrap import Bootstrap, Draws
-from .box_metrics import GRADE_METRICS, box_confusions, threshold_metrics
+from .box_metrics import GRADE_METRICS, box_confusions, resolve_threshold, threshold_metrics
 from .calibration import interval_metrics, probability_metrics
 from .matching import IGNORED, Matches
 from .mistakes import changed_photos, find_mistakes
@@ -29,7 +29,6 @@ def analyse(
     other: Matches | None = None,
     training: Split | None = None,
     threshold: float | None = None,
-    tolerance: float | None = None,
 ) -> dict[str, Any]:
     """Return all of scores.json that does not need the model itself.
 
@@ -37,22 +36,22 @@ def analyse(
         other: a second model's matches on the same split, to compare with.
         training: the split to fit the size-only baseline on.
     """
-    scores = score_matches(matches, threshold=threshold, tolerance=tolerance)
-    levels, cut = matches.levels, scores["score_threshold"]
-    draws = bootstrap.all_draws(matches, cut, tolerance)
+    levels, threshold = matches.levels, resolve_threshold(matches, threshold)
+    scores = score_matches(matches, threshold)
+    draws = bootstrap.all_draws(matches, threshold)
 
     intervals = bootstrap.estimates(draws)
     for name, estimate in bootstrap.level_estimates(levels.confusions()).items():
         intervals[PHOTO_PREFIX + name] = estimate
     constant = matches.regraded(scores["constant_grade50"] or 0)
-    constant_gap50 = bootstrap.draws(constant, ["gAP50"], tolerance=tolerance)["gAP50"]
+    constant_gap50 = bootstrap.draws(constant, ["gAP50"])["gAP50"]
     intervals |= bootstrap.estimates(
         {"gAP50_constant": constant_gap50, "gAP50_over_constant": draws["gAP50"] - constant_gap50}
     )
 
     baselines = {}
-    for name, (regraded, description) in box_baselines(matches, training, tolerance).items():
-        theirs = bootstrap.draws(regraded, _BASELINE_METRICS, threshold=cut, tolerance=tolerance)
+    for name, (regraded, description) in box_baselines(matches, training).items():
+        theirs = bootstrap.draws(regraded, _BASELINE_METRICS, threshold)
         baselines[name] = {"description": description, **bootstrap.compare(draws, theirs)}
 
     scores |= {
@@ -67,22 +66,22 @@ def analyse(
         "overall_calibration": _photo_calibration(levels),
         "baselines": baselines,
         **_box_calibration(matches),
-        "errors": {kind: len(found) for kind, found in find_mistakes(matches, cut).items()},
+        "errors": {kind: len(found) for kind, found in find_mistakes(matches, threshold).items()},
         "sweep": sweep_thresholds(matches),
-        "worst_grade": worst_box_scores(matches, cut),
+        "worst_grade": worst_box_scores(matches, threshold),
         "slices": {
-            **slice_boxes(matches, cut),
-            "columns": slice_boxes_by_column(matches, cut, tolerance),
+            **slice_boxes(matches, threshold),
+            "columns": slice_boxes_by_column(matches, threshold),
         },
         "against": None,
     }
     if other is not None:
-        scores["against"] = _compare_models(matches, other, bootstrap, draws, cut, tolerance)
+        scores["against"] = _compare_models(matches, other, bootstrap, draws, threshold)
     return to_plain(scores)
 
 
 def sweep_thresholds(matches: Matches) -> dict[str, Any]:
-    """Return a point for every hundredth of score, and the `recommended` one, with the best F1."""
+    """Return the metrics at thresholds 0.01 apart, and the `recommended` one, with the best F1."""
     points: list[dict[str, Any]] = []
     for threshold in np.unique((np.arange(100) / 100).clip(matches.min_score)):
         metrics = threshold_metrics(box_confusions(matches, threshold).sum(0))
@@ -131,7 +130,7 @@ def worst_box_scores(matches: Matches, threshold: float) -> dict[str, Any]:
 def _vehicle_scores(levels: PhotoLevels, bootstrap: Bootstrap) -> dict[str, Any]:
     """Return the vehicles' metrics, and what washing from each grade up would get wrong."""
     grades = levels.split.grades
-    # A scale's lowest grade may itself be named clean, and nobody washes for that.
+    # If the lowest grade is itself named clean, it counts as the clean level.
     clean_level = 1 if fold(grades[0]) == CLEAN_NAME and len(grades) > 1 else CLEAN
     gt = np.where(levels.gt == clean_level, CLEAN, levels.gt)
     predicted = np.where(levels.predicted == clean_level, CLEAN, levels.predicted)
@@ -187,19 +186,14 @@ def _photo_calibration(levels: PhotoLevels) -> dict[str, Any]:
 
 
 def _compare_models(
-    ours: Matches,
-    theirs: Matches,
-    bootstrap: Bootstrap,
-    our_draws: Draws,
-    threshold: float,
-    tolerance: float | None,
+    ours: Matches, theirs: Matches, bootstrap: Bootstrap, our_draws: Draws, threshold: float
 ) -> dict[str, Any]:
-    if theirs.min_score > threshold:  # their file has no detections below that
+    if theirs.min_score > threshold:  # their predictions were saved without the lower scores
         threshold = theirs.min_score
-        our_draws = bootstrap.all_draws(ours, threshold, tolerance)
+        our_draws = bootstrap.all_draws(ours, threshold)
     return {
         "score_threshold": threshold,
         "own_figures": bootstrap.estimates(our_draws),
-        **bootstrap.compare(our_draws, bootstrap.all_draws(theirs, threshold, tolerance)),
-        "changed_photos": changed_photos(ours, theirs, threshold, tolerance),
+        **bootstrap.compare(our_draws, bootstrap.all_draws(theirs, threshold)),
+        "changed_photos": changed_photos(ours, theirs, threshold),
     }

@@ -7,7 +7,7 @@ import numpy as np
 from ..structures.annotations import Split
 from ..structures.grades import UNGRADED, decode
 from .bootstrap import Bootstrap, Draws
-from .box_metrics import RARE_COUNT, constant_grade_gaps
+from .box_metrics import RARE_COUNT, score_constant_grades
 from .boxes import Boxes, GroundTruthBoxes
 from .matching import Matches
 from .photo_metrics import PhotoLevels
@@ -19,9 +19,9 @@ _MIN_VEHICLES = 5
 
 
 def box_baselines(
-    matches: Matches, training: Split | None = None, tolerance: float | None = None
+    matches: Matches, training: Split | None = None
 ) -> dict[str, tuple[Matches, str]]:
-    """Regrade a model's own boxes by `size_only` and by a `constant`, and describe each.
+    """Return the `size_only` and `constant` baselines: the matches regraded, and a description.
 
     A split with no boxes has only the constant.
 
@@ -34,7 +34,7 @@ def box_baselines(
     if matches.whole_photo:
         metric, best = "MAE", _lowest_mae_constant(gt.grade[gt.graded], len(grades))
     else:
-        metric, best = "gAP", int(constant_grade_gaps(matches, tolerance)["gAP"].argmax())
+        metric, best = "gAP", int(score_constant_grades(matches, "gAP").argmax())
         baselines["size_only"] = _size_only(matches, training)
     description = f"always {grades[best]}, the single grade with the best {metric} here"
     baselines["constant"] = (matches.regraded(best), description)
@@ -112,6 +112,3 @@ def _size_features(boxes: Boxes, split: Split) -> np.ndarray:
     photos = np.array([(each.width, each.height) for each in split.samples], float).reshape(-1, 2)
     width, height = np.log((boxes.bbox[:, 2:] + 1) / photos[boxes.photo]).T
     return np.stack([width, height, width + height, width - height], axis=1)
-
-
-baselines = box_baselines  # MOVED

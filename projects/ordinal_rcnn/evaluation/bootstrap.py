@@ -69,16 +69,11 @@ class Bootstrap:
         return len(np.unique(self._vehicle[photos]))
 
     def draws(
-        self,
-        matches: Matches,
-        names: Collection[str] = BOX_METRICS,
-        *,
-        threshold: float | None = None,
-        tolerance: float | None = None,
+        self, matches: Matches, names: Collection[str] = BOX_METRICS, threshold: float | None = None
     ) -> Draws:
         """Return the draws of a model's box metrics."""
         chunks = [
-            box_metrics(matches, names, weights=weights, threshold=threshold, tolerance=tolerance)
+            box_metrics(matches, names, weights=weights, threshold=threshold)
             for weights in self._weight_chunks(len(matches.detections))
         ]
         return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
@@ -89,11 +84,9 @@ class Bootstrap:
         metrics = level_metrics(np.concatenate(sums), self._grades)
         return {prefix + name: draws for name, draws in metrics.items()}
 
-    def all_draws(
-        self, matches: Matches, threshold: float, tolerance: float | None = None
-    ) -> Draws:
+    def all_draws(self, matches: Matches, threshold: float) -> Draws:
         """Return the draws of a model's box metrics and photo metrics."""
-        boxes = self.draws(matches, threshold=threshold, tolerance=tolerance)
+        boxes = self.draws(matches, threshold=threshold)
         return boxes | self.level_draws(matches.levels.confusions())
 
     def estimate(self, draws: np.ndarray, vehicles: int | None = None) -> Estimate:
@@ -130,8 +123,8 @@ class Bootstrap:
     def level_estimates(self, confusions: np.ndarray) -> dict[str, Estimate]:
         """Return the `level_metrics` of `PhotoLevels.confusions`, with their intervals.
 
-        Resampling cannot show an error that the split lacks, so a share's interval is at least as
-        wide as Wilson's for its number of vehicles: none missed of 20 does not prove that none are.
+        With 0 errors in 20 vehicles, every resample has 0 errors too. So the interval of a
+        proportion is widened to Wilson's for its number of vehicles.
         """
 
         def vehicles(gt_levels: slice) -> int:

@@ -6,16 +6,30 @@ pycocotools cannot weight photos, so the precision-recall curves are accumulated
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from ..ordinal.metrics import confusion_metrics, nanmean, safe_divide
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import UNGRADED
-from .matching import IGNORED, Assignment, Matches
+from .matching import IGNORED, Matches
 
-AP_METRICS = ("gAP", "gAP50", "AP", "AP50", "AP75", "APs", "APm", "APl", "AP_strict")
+_NUM_IOUS = 10
+_ALL_IOUS, _IOU_50, _IOU_75 = np.s_[:], np.s_[:1], np.s_[5:6]
+# Each AP metric is the area under one kind of `pr_curves`, averaged over some IoU thresholds.
+_AP_DEFINITIONS = {
+    "gAP": ("graded", _ALL_IOUS),
+    "gAP50": ("graded", _IOU_50),
+    "AP": ("all", _ALL_IOUS),
+    "AP50": ("all", _IOU_50),
+    "AP75": ("all", _IOU_75),
+    "APs": ("small", _ALL_IOUS),
+    "APm": ("medium", _ALL_IOUS),
+    "APl": ("large", _ALL_IOUS),
+    "AP_strict": ("strict", _ALL_IOUS),
+}
+
+AP_METRICS = tuple(_AP_DEFINITIONS)
 GRADE_METRICS = ("MAE", "macro_MAE", "QWK", "accuracy", "far_error_share")
 DEFAULT_THRESHOLD = 0.5
 RECALLS = np.linspace(0, 1, 101)
@@ -24,8 +38,6 @@ RARE_COUNT = 10
 BACKGROUND = -2
 """The row of a box confusion matrix for false positives, and its column for false negatives."""
 
-_NUM_IOUS = 10
-
 
 def box_metrics(
     matches: Matches,
@@ -33,13 +45,12 @@ def box_metrics(
     *,
     weights: np.ndarray | None = None,
     threshold: float | None = None,
-    tolerance: float | None = None,
 ) -> dict[str, np.ndarray]:
     """Return (B,) values of some `AP_METRICS` and `threshold_metrics`; NaN where undefined."""
     weights = unit_weights(matches) if weights is None else weights
     confusions = box_confusions(matches, resolve_threshold(matches, threshold))
     values = threshold_metrics(np.tensordot(weights, confusions, 1))
-    for name, by_class in ap_by_class(matches, names, weights, tolerance).items():
+    for name, by_class in ap_by_class(matches, names, weights).items():
         values[name] = nanmean(by_class, (1, 2))
     return {name: values[name] for name in names}
 
@@ -63,15 +74,6 @@ def resolve_threshold(matches: Matches, threshold: float | None) -> float:
             "the predictions kept nothing, and 1. Choose one in that range."
         )
     return threshold
-
-
-def resolve_tolerance(matches: Matches, tolerance: float | None) -> float:
-    """Check the grade error at which a true positive earns no gAP, or return the default one."""
-    if tolerance is None:
-        return 2 if len(matches.split.grades) > 2 else 1
-    if not 0 < tolerance < np.inf:
-        raise OrdinalRCNNError(f"The grade tolerance is {tolerance}. Give a number above 0.")
-    return tolerance
 
 
 def box_confusions(
@@ -121,7 +123,7 @@ def threshold_metrics(confusion: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def ap_by_class(
-    matches: Matches, names: Collection[str], weights: np.ndarray, tolerance: float | None = None
+    matches: Matches, names: Collection[str], weights: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Return the `AP_METRICS` among `names` in percent, before any averaging.
 
@@ -129,116 +131,80 @@ def ap_by_class(
         For each, (B, C, X): the last axis holds the IoU thresholds that it averages over and, for
         `AP_strict`, the grades. A class with no ground truth has NaN.
     """
-    wanted = [name for name in names if name in AP_METRICS]
-    shape = len(weights), len(matches.split.classes)
-    if matches.whole_photo:
-        return {name: np.full((*shape, 1), np.nan) for name in wanted}
-
-    aps: dict[str, np.ndarray] = {}
-    if {"gAP", "gAP50"}.intersection(wanted):
-        gap = np.zeros((*shape, _NUM_IOUS))
-        for class_id in range(shape[1]):
-            for iou, precision in enumerate(
-                graded_pr_curves(matches, class_id, weights, tolerance)
-            ):
-                gap[:, class_id, iou] = 100 * precision.mean(1)
-        aps |= {"gAP": gap, "gAP50": gap[..., :1]}
-    if {"AP", "AP50", "AP75"}.intersection(wanted):
-        ap = _coco_ap(matches, matches.by_size["all"], weights)
-        aps |= {"AP": ap, "AP50": ap[..., :1], "AP75": ap[..., 5:6]}
-    for name, size in (("APs", "small"), ("APm", "medium"), ("APl", "large")):
-        if name in wanted:
-            aps[name] = _coco_ap(matches, matches.by_size[size], weights)
-    if "AP_strict" in wanted:
-        ap = _coco_ap(matches, matches.strict, weights)
-        aps["AP_strict"] = ap.reshape(*shape, len(matches.split.grades) * _NUM_IOUS)
-    return {name: aps[name] for name in wanted}
+    wanted = {name: _AP_DEFINITIONS[name] for name in names if name in AP_METRICS}
+    kinds = {kind for kind, _ in wanted.values()}
+    aps = {kind: _average_precision(matches, kind, weights) for kind in kinds}
+    return {name: aps[kind][..., ious] for name, (kind, ious) in wanted.items()}
 
 
-def constant_grade_gaps(matches: Matches, tolerance: float | None) -> dict[str, np.ndarray]:
-    """Return the (K,) `gAP` and `gAP50` of giving every detection the same grade."""
-    names = ("gAP", "gAP50")
-    by_grade = [
-        box_metrics(matches.regraded(grade), names, tolerance=tolerance)
-        for grade in range(len(matches.split.grades))
-    ]
-    return {name: np.concatenate([metrics[name] for metrics in by_grade]) for name in names}
+def score_constant_grades(matches: Matches, name: str) -> np.ndarray:
+    """Return the (K,) values of a metric when every detection is given the same grade."""
+    grades = range(len(matches.split.grades))
+    return np.concatenate([box_metrics(matches.regraded(grade), [name])[name] for grade in grades])
 
 
 def pr_curves(
-    matches: Matches, assignment: Assignment, category: int, weights: np.ndarray
+    matches: Matches, kind: str, category: int, weights: np.ndarray
 ) -> Iterator[np.ndarray]:
-    """Yield a category's (B, 101) precision at `RECALLS`, for each IoU threshold."""
-    photos = matches.gt.photo[assignment.gt_category == category]
-    total = weights[:, photos].sum(1, keepdims=True)
-    for ranking in _rank(matches, assignment, category, weights):
-        recall = ranking.weights.cumsum(1) / np.maximum(total, 1)
-        yield np.where(total > 0, ranking.precision_at(recall), np.nan)
+    """Yield a category's (B, 101) interpolated precision at `RECALLS`, for each IoU threshold.
 
-
-def graded_pr_curves(
-    matches: Matches, class_id: int, weights: np.ndarray, tolerance: float | None = None
-) -> Iterator[np.ndarray]:
-    """Yield a class's (B, 101) precision at graded `RECALLS`, for each IoU threshold.
-
-    A true positive adds the weight of its true grade to the recall, times a credit that falls from
-    1 for the right grade to 0 at an error of `tolerance`. Grades are weighted by inverse frequency.
+    Args:
+        kind: a size range of `Matches.by_size`; "strict", whose categories are (class, grade)
+            pairs and not classes; or "graded", for gAP. There a true positive adds its true grade's
+            weight to the recall, times a credit that falls to 0 at an error of `Matches.tolerance`.
     """
-    gt, tolerance = matches.gt, resolve_tolerance(matches, tolerance)
-    rows = gt.graded & (gt.class_id == class_id)
-    counts = weights[:, gt.photo[rows]] @ np.eye(len(matches.split.grades))[gt.grade[rows]]
-    grade_weights = 1 / np.maximum(counts, RARE_COUNT)
-    total = (counts * grade_weights).sum(1, keepdims=True)
-    grade_weights /= np.where(total > 0, total, 1)
-    for ranking in _rank(matches, matches.by_size["all"], class_id, weights):
-        true, predicted = gt.grade[ranking.gt_rows], matches.detections.grade[ranking.rows]
-        credit = (1 - np.abs(predicted - true) / tolerance).clip(0)
-        credit[(true == UNGRADED) | (predicted == UNGRADED)] = 0
-        gains = ranking.weights * grade_weights.take(true, axis=1) * credit
-        recall = gains.cumsum(1) + 1e-9  # or rounding could keep a perfect model just short of 1
-        yield np.where(total > 0, ranking.precision_at(recall), np.nan)
+    gt, detections, graded = matches.gt, matches.detections, kind == "graded"
+    assignment = matches.strict if kind == "strict" else matches.by_size["all" if graded else kind]
+    counted = assignment.gt_category == category
+    if graded:
+        counted = gt.graded & (gt.class_id == category)
+        grade_weights = _grade_weights(matches, counted, weights)
+    total = weights[:, gt.photo[counted]].sum(1, keepdims=True)
 
-
-def _coco_ap(matches: Matches, assignment: Assignment, weights: np.ndarray) -> np.ndarray:
-    ap = np.zeros((len(weights), assignment.num_categories, _NUM_IOUS))
-    for category in range(assignment.num_categories):
-        for iou, precision in enumerate(pr_curves(matches, assignment, category, weights)):
-            ap[:, category, iou] = 100 * precision.mean(1)
-    return ap
-
-
-@dataclass(frozen=True)
-class _Ranking:
-    """One category's P true positives at one IoU threshold, by falling score."""
-
-    rows: np.ndarray
-    """(P,) indices of the detections."""
-    gt_rows: np.ndarray
-    weights: np.ndarray
-    """(B, P)"""
-    precision: np.ndarray
-    """(B, P + 1) interpolated precision, and a last 0 for a recall that is never reached."""
-
-    def precision_at(self, recall: np.ndarray) -> np.ndarray:
-        """Sample the precision at `RECALLS`, given the (B, P) recall after each true positive."""
-        ranks = np.array([row.searchsorted(RECALLS) for row in recall])
-        return np.take_along_axis(self.precision, ranks, axis=1)
-
-
-def _rank(
-    matches: Matches, assignment: Assignment, category: int, weights: np.ndarray
-) -> Iterator[_Ranking]:
     rows = np.flatnonzero(assignment.detection_category == category)
-    rows = rows[np.argsort(-matches.detections.score[rows], kind="stable")]
-    ranked_weights = weights.take(matches.detections.photo[rows], axis=1)
+    rows = rows[np.argsort(-detections.score[rows], kind="stable")]
+    ranked_weights = weights.take(detections.photo[rows], axis=1)
     all_so_far = ranked_weights.cumsum(1)
     for gt_rows in assignment.matched_gt[:, rows]:
         ignored = gt_rows == IGNORED
         so_far = (ranked_weights * ~ignored).cumsum(1) if ignored.any() else all_so_far
         # Precision peaks and recall rises only at true positives, so the rest can be dropped.
-        ranks = np.flatnonzero(gt_rows >= 0)
-        kept_weights = ranked_weights.take(ranks, axis=1)
-        precision = np.zeros((len(weights), len(ranks) + 1))
-        precision[:, :-1] = kept_weights.cumsum(1) / np.maximum(so_far.take(ranks, axis=1), 1)
+        hits = np.flatnonzero(gt_rows >= 0)
+        hit_weights = ranked_weights.take(hits, axis=1)
+        # The last column stays 0, for a recall that is never reached.
+        precision = np.zeros((len(weights), len(hits) + 1))
+        precision[:, :-1] = hit_weights.cumsum(1) / np.maximum(so_far.take(hits, axis=1), 1)
         np.maximum.accumulate(precision[:, ::-1], axis=1, out=precision[:, ::-1])
-        yield _Ranking(rows[ranks], gt_rows[ranks], kept_weights, precision)
+        if graded:
+            true, predicted = gt.grade[gt_rows[hits]], detections.grade[rows[hits]]
+            credit = (1 - np.abs(predicted - true) / matches.tolerance).clip(0)
+            credit[(true == UNGRADED) | (predicted == UNGRADED)] = 0
+            gains = hit_weights * grade_weights.take(true, axis=1) * credit
+            recall = gains.cumsum(1) + 1e-9  # or rounding could keep a perfect model short of 1
+        else:
+            recall = hit_weights.cumsum(1) / np.maximum(total, 1)
+        reached_at = np.array([row.searchsorted(RECALLS) for row in recall])
+        yield np.where(total > 0, np.take_along_axis(precision, reached_at, axis=1), np.nan)
+
+
+def _average_precision(matches: Matches, kind: str, weights: np.ndarray) -> np.ndarray:
+    classes = len(matches.split.classes)
+    per_class = len(matches.split.grades) if kind == "strict" else 1
+    ap = np.full((len(weights), classes * per_class, _NUM_IOUS), np.nan)
+    if not matches.whole_photo:
+        for category in range(classes * per_class):
+            for iou, precision in enumerate(pr_curves(matches, kind, category, weights)):
+                ap[:, category, iou] = 100 * precision.mean(1)
+    return ap.reshape(len(weights), classes, per_class * _NUM_IOUS)
+
+
+def _grade_weights(matches: Matches, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the (B, K) graded recall that one box of each grade is worth, by inverse frequency.
+
+    The weights of the ground-truth boxes in the (R,) mask `rows` add up to 1.
+    """
+    gt = matches.gt
+    counts = weights[:, gt.photo[rows]] @ np.eye(len(matches.split.grades))[gt.grade[rows]]
+    inverse = 1 / np.maximum(counts, RARE_COUNT)
+    total = (counts * inverse).sum(1, keepdims=True)
+    return inverse / np.where(total > 0, total, 1)

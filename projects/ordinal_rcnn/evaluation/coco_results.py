@@ -1,6 +1,7 @@
 """Reading other detectors' COCO results, whose grade is a field or a part of the category.
 
-Results hold ids and no names. A numbering is chosen by the ids alone, never by the ground truth.
+Results hold image and category ids but no names, so several numberings are tried. The choice never
+looks at the ground-truth boxes, which would favour the numbering with the best score.
 """
 
 import re

@@ -14,6 +14,7 @@ from pycocotools.cocoeval import COCOeval
 
 from ..structures import masks
 from ..structures.annotations import Split
+from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import Detection
 from ..structures.predictions import Predictions
@@ -39,7 +40,6 @@ IGNORED = -2
 class Assignment:
     """pycocotools' matches of D detections to R boxes, at T = 10 IoUs from 0.5 to 0.95."""
 
-    num_categories: int
     gt_category: np.ndarray
     """(R,) each ground-truth box's category, or -1 for one that is ignored."""
     detection_category: np.ndarray
@@ -62,7 +62,9 @@ class Matches:
     """The assignment for each of COCO's size ranges: all, small, medium and large."""
     min_score: float
     """The score threshold that the predictions were saved with."""
-    notes: tuple[str, ...]
+    tolerance: float
+    """The grade error at which a true positive earns no gAP."""
+    notes: tuple[str, ...] = ()
     """Caveats on the metrics, such as photos that count as false negatives."""
 
     @property
@@ -123,8 +125,12 @@ class Matches:
         return np.flatnonzero(missed)
 
 
-def match(split: Split, predictions: Predictions) -> Matches:
+def match(split: Split, predictions: Predictions, tolerance: float | None = None) -> Matches:
     """Match predictions to a split. The boxes of a missing or unread photo are false negatives."""
+    if tolerance is None:
+        tolerance = 2 if len(split.grades) > 2 else 1
+    if not 0 < tolerance < np.inf:
+        raise OrdinalRCNNError(f"The grade tolerance is {tolerance}. Give a number above 0.")
     class_ids, levels = pair_classes(split, predictions), PhotoLevels.of(split, predictions)
     whole_photo = not split.has_boxes and not all(sample.boxed for sample in split.samples)
     if whole_photo:
@@ -143,7 +149,7 @@ def match(split: Split, predictions: Predictions) -> Matches:
     detections = DetectedBoxes.of(by_photo, class_ids, len(split.grades))
     by_size = _run_cocoeval(split, gt, detections)
     matches = Matches(
-        split, levels, whole_photo, gt, detections, by_size, predictions.score_threshold, ()
+        split, levels, whole_photo, gt, detections, by_size, predictions.score_threshold, tolerance
     )
     return replace(matches, notes=_notes(matches, predictions, class_ids, by_photo))
 
@@ -210,9 +216,8 @@ def _run_cocoeval(
         result.update(category_id=int(categories[row]), score=float(detections.score[row]))
 
     with contextlib.redirect_stdout(io.StringIO()):
-        run = COCOeval(
-            *(_index(x, split, num_categories) for x in (annotations, results)), iou_type
-        )
+        coco_gt = _index(annotations, split, num_categories)
+        run = COCOeval(coco_gt, _index(results, split, num_categories), iou_type)
         run.params.maxDets = [MAX_DETECTIONS]
         if strict:
             run.params.areaRng, run.params.areaRngLbl = run.params.areaRng[:1], ["all"]
@@ -231,7 +236,7 @@ def _run_cocoeval(
                 gt_rows = row_of_id[image["dtMatches"].astype(int)]
                 columns = np.array(image["dtIds"]) - 1
                 matched_gt[:, columns] = np.where(image["dtIgnore"], IGNORED, gt_rows)
-        by_size[size] = Assignment(num_categories, gt_category, categories, matched_gt)
+        by_size[size] = Assignment(gt_category, categories, matched_gt)
     return by_size
 
 

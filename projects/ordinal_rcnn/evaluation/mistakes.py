@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from pycocotools import mask
 
-from .box_metrics import resolve_tolerance
 from .matching import Matches
 
 MISTAKE_TYPES = ("wrong_grade", "missed", "poor_box", "wrong_class", "duplicate", "background")
@@ -47,11 +46,9 @@ def find_mistakes(matches: Matches, threshold: float) -> dict[str, list[Mistake]
     return mistakes
 
 
-def changed_photos(
-    ours: Matches, theirs: Matches, threshold: float, tolerance: float | None
-) -> dict[str, Any]:
+def changed_photos(ours: Matches, theirs: Matches, threshold: float) -> dict[str, Any]:
     """Count the photos on which our model does `better` and `worse`, and list the top ones."""
-    new, old = (_mistakes_by_photo(matches, threshold, tolerance) for matches in (ours, theirs))
+    new, old = (_mistakes_by_photo(matches, threshold) for matches in (ours, theirs))
     changed = {}
     for key, gain in (("better", old - new), ("worse", new - old)):
         count = int((gain > 1e-9).sum())
@@ -86,16 +83,12 @@ def _classify_false_positive(matches: Matches, row: int) -> tuple[str, int | Non
     return "background", None
 
 
-def _mistakes_by_photo(matches: Matches, threshold: float, tolerance: float | None) -> np.ndarray:
-    """Return (N,) sums: 1 for a false positive or negative, and a wrong grade's lost gAP credit.
+def _mistakes_by_photo(matches: Matches, threshold: float) -> np.ndarray:
+    """Count each photo's mistakes, as (N,). A wrong grade counts for the gAP credit that it loses.
 
-    A photo whose boxes are not known counts as one box with its level.
+    A photo with no box annotations is judged by its level, as if that were one box's grade.
     """
-    gt, detections, tolerance = (
-        matches.gt,
-        matches.detections,
-        resolve_tolerance(matches, tolerance),
-    )
+    gt, detections, tolerance = matches.gt, matches.detections, matches.tolerance
     count = len(matches.split.samples)
     photos, gt_levels, predicted = matches.levels.confusions().nonzero()
     level_errors = np.bincount(photos, np.abs(gt_levels - predicted), count)

@@ -30,7 +30,7 @@ Transform = Callable[[Image.Image], Image.Image]
 
 
 class Corruption(NamedTuple):
-    """A way in which a depot's photos go wrong, with three settings from mild to severe.
+    """An image corruption that depot photos suffer from, with three settings from mild to severe.
 
     It acts on the photo as resized for the network, so a setting means the same for any camera.
     """
@@ -93,11 +93,11 @@ def measure_robustness(
     progress = tqdm(desc="Robustness", total=1 + 3 * len(CORRUPTIONS), leave=False, disable=None)
 
     def metrics_under(transform: Transform | None) -> dict[str, Any]:
-        matches = match(subset, model.predict_split(subset, transform))
+        matches = match(subset, model.predict_split(subset, transform), tolerance)
         progress.update()
         photos = level_metrics(matches.levels.confusions().sum(0), subset.grades)
-        cut = max(threshold, matches.min_score)
-        boxes = box_metrics(matches, _ROBUSTNESS_METRICS, threshold=cut, tolerance=tolerance)
+        min_score = max(threshold, matches.min_score)
+        boxes = box_metrics(matches, _ROBUSTNESS_METRICS, threshold=min_score)
         return {
             **{PHOTO_PREFIX + name: photos[name] for name in ("QWK", "MAE")},
             **{name: values[0] for name, values in boxes.items()},

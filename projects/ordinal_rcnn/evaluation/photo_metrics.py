@@ -14,7 +14,7 @@ from ..structures.predictions import Predictions
 from .pairing import pair_photos, require_same_grades
 
 PHOTO_PREFIX = "overall_"
-"""Starts the name of a photo metric wherever box metrics stand beside it."""
+"""The prefix of photo metrics in a dictionary that also holds box metrics."""
 UNREAD = -1
 
 

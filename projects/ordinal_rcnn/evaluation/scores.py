@@ -12,13 +12,11 @@ from ..structures.predictions import Predictions
 from .box_metrics import (
     AP_METRICS,
     BACKGROUND,
-    GRADE_METRICS,  # noqa: F401  # MOVED
     ap_by_class,
     box_confusions,
     box_metrics,
-    constant_grade_gaps,
     resolve_threshold,
-    resolve_tolerance,
+    score_constant_grades,
     threshold_metrics,
     unit_weights,
 )
@@ -46,27 +44,25 @@ def score(
         Plain values, ready for JSON. AP metrics are in percent and shares are from 0 to 1. An
         undefined metric is None, as is every AP metric of a split with no boxes.
     """
-    return score_matches(match(split, predictions), threshold=threshold, tolerance=tolerance)
+    return score_matches(match(split, predictions, tolerance), threshold)
 
 
-def score_matches(
-    matches: Matches, *, threshold: float | None = None, tolerance: float | None = None
-) -> dict[str, Any]:
+def score_matches(matches: Matches, threshold: float | None = None) -> dict[str, Any]:
     """Return what `score` does, from matches that the caller goes on to use."""
     split = matches.split
     threshold = resolve_threshold(matches, threshold)
-    tolerance = resolve_tolerance(matches, tolerance)
-    aps = ap_by_class(matches, AP_METRICS, unit_weights(matches), tolerance)
-    constant = constant_grade_gaps(matches, tolerance)
-    has_gap = not np.isnan(constant["gAP"]).all()
+    aps = ap_by_class(matches, AP_METRICS, unit_weights(matches))
+    constant = score_constant_grades(matches, "gAP")
+    constant50 = score_constant_grades(matches, "gAP50")
+    has_gap = not np.isnan(constant).all()
     scores = {
         "format_version": FORMAT_VERSION,
         **_box_scores(matches, aps, threshold),
-        "gAP_constant": constant["gAP"].max(),
-        "constant_grade": constant["gAP"].argmax() if has_gap else None,
-        "gAP50_constant": constant["gAP50"].max(),
-        "constant_grade50": constant["gAP50"].argmax() if has_gap else None,
-        "masks": _mask_scores(matches, tolerance),
+        "gAP_constant": constant.max(),
+        "constant_grade": constant.argmax() if has_gap else None,
+        "gAP50_constant": constant50.max(),
+        "constant_grade50": constant50.argmax() if has_gap else None,
+        "masks": _mask_scores(matches),
         "overall": _photo_scores(matches.levels),
         "per_class": {
             name: _box_scores(matches, aps, threshold, class_id)
@@ -83,7 +79,7 @@ def score_matches(
         "boxed_photos": 0 if matches.whole_photo else matches.boxed.sum(),
         "vehicles": len(set(matches.levels.vehicle)),
         "score_threshold": threshold,
-        "grade_tolerance": tolerance,
+        "grade_tolerance": matches.tolerance,
         "missing_photos": matches.levels.missing_photos,
         "failed_photos": matches.levels.failed_photos,
         "notes": matches.notes,
@@ -126,13 +122,12 @@ def _box_scores(
     }
 
 
-def _mask_scores(matches: Matches, tolerance: float) -> dict[str, Any] | None:
+def _mask_scores(matches: Matches) -> dict[str, Any] | None:
     mask_matches = matches.by_masks()
     if mask_matches is None:
         return None
     names = ("AP", "AP50", "AP75", "APs", "APm", "APl", "gAP", "gAP50")
-    metrics = box_metrics(mask_matches, names, tolerance=tolerance)
-    return {name: values[0] for name, values in metrics.items()}
+    return {name: values[0] for name, values in box_metrics(mask_matches, names).items()}
 
 
 def _photo_scores(levels: PhotoLevels) -> dict[str, Any]:

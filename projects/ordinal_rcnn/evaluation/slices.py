@@ -13,8 +13,8 @@ from .photo_metrics import PhotoLevels
 
 MAX_VALUES = 30
 """A column's rarer values beyond this many are merged into one slice."""
-BOX_SLICE_METRICS = ("boxes", "matched", "recall", "MAE", "accuracy", "far_error_share")
-COLUMN_SLICE_METRICS = ("boxes", "matched", "gAP", "AP50", "recall", "precision", "MAE")
+_BOX_METRICS = ("boxes", "matched", "recall", "MAE", "accuracy", "far_error_share")
+_COLUMN_METRICS = ("boxes", "matched", "gAP", "AP50", "recall", "precision", "MAE")
 _SIZES = ("small (under 32 px)", "medium (32 to 96 px)", "large (96 px or more)")
 
 Slices = dict[str, dict[str, dict[str, Any]]]
@@ -44,18 +44,16 @@ def slice_boxes(matches: Matches, threshold: float) -> Slices:
     for key, (values, ids) in keys.items():
         for index, value in enumerate(values):
             metrics = threshold_metrics(box_confusions(matches, threshold, ids == index).sum(0))
-            slices[key][value] = {name: metrics[name] for name in BOX_SLICE_METRICS}
+            slices[key][value] = {name: metrics[name] for name in _BOX_METRICS}
     return slices
 
 
-def slice_boxes_by_column(matches: Matches, threshold: float, tolerance: float | None) -> Slices:
+def slice_boxes_by_column(matches: Matches, threshold: float) -> Slices:
     """Return the box metrics for each value of each manifest column."""
     vehicle, slices = matches.levels.vehicle, {}
     for column, masks in column_masks([sample.columns for sample in matches.split.samples]).items():
         photos = np.array(list(masks.values())) & matches.boxed
-        metrics = box_metrics(
-            matches, COLUMN_SLICE_METRICS, weights=photos, threshold=threshold, tolerance=tolerance
-        )
+        metrics = box_metrics(matches, _COLUMN_METRICS, weights=photos, threshold=threshold)
         slices[column] = {
             value: {
                 "photos": photos[row].sum(),

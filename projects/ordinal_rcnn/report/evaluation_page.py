@@ -2,17 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
-from ..evaluation.box_metrics import RECALLS, graded_pr_curves, pr_curves, unit_weights
+from ..evaluation.box_metrics import RECALLS, pr_curves, unit_weights
 from ..evaluation.matching import Matches
 from ..evaluation.model_checks import CORRUPTIONS
-from ..evaluation.slices import BOX_SLICE_METRICS, COLUMN_SLICE_METRICS
 from . import evaluation_text, metric_text
 from .charts import MUTED, chart, shorten
 from .galleries import COLORS, Pictures, make_galleries
@@ -22,7 +20,6 @@ from .page import write_page
 logger = logging.getLogger(__name__)
 
 _MAX_PR_CHARTS = 12
-_CHANGED_PICTURES = 3
 _UNIT_RANGE = (-0.01, 1.02)
 
 
@@ -30,18 +27,23 @@ def write_report(
     path: Path, scores: Scores, matches: Matches, other: Matches | None, pictures: Pictures
 ) -> None:
     """Write the page for a model's `matches`, and perhaps those of an `other` model."""
-    galleries = make_galleries(matches, scores["score_threshold"])
-    mistake_uris = {
-        kind: [pictures.of_mistake(example) for example in gallery.examples]
-        for kind, gallery in galleries.items()
-    }
-    changed_uris = {}
-    if other is not None:
-        threshold = scores["against"]["score_threshold"]
-        for changed in scores["against"]["changed_photos"].values():
-            for row in changed["photos"][:_CHANGED_PICTURES]:
-                name = row["file_name"]
-                changed_uris[name] = pictures.of_both_models(name, other, threshold)
+    counts = matches.split.boxed().counts().sum(1)
+    commonest = [n for n in np.argsort(-counts)[:_MAX_PR_CHARTS] if counts[n]]
+    write_page(
+        path,
+        "evaluation.html",
+        s=scores,
+        other=other,
+        galleries=make_galleries(matches, scores["score_threshold"]),
+        pictures=pictures,
+        text=evaluation_text,
+        tables=metric_text,
+        pr_charts=(_pr_chart(matches, class_id) for class_id in sorted(commonest)),
+        sweep_chart=_sweep_chart,
+        reliability_chart=_reliability_chart,
+        COLORS=COLORS,
+        CORRUPTIONS=CORRUPTIONS,
+    )
     if pictures.unreadable:
         logger.warning(
             "The report leaves out the pictures of %d photos that could not be read. Pass --images "
@@ -49,35 +51,12 @@ def write_report(
             len(pictures.unreadable),
         )
 
-    counts = matches.split.boxed().counts().sum(1)
-    commonest = [n for n in np.argsort(-counts)[:_MAX_PR_CHARTS] if counts[n]]
-    write_page(
-        path,
-        "evaluation.html",
-        s=scores,
-        samples=matches.split.samples,
-        galleries=galleries,
-        pictures=pictures,
-        mistake_uris=mistake_uris,
-        changed_uris=changed_uris,
-        text=evaluation_text,
-        tables=metric_text,
-        charted_classes=sorted(commonest),
-        pr_chart=partial(_pr_chart, matches),
-        sweep_chart=_sweep_chart,
-        reliability_chart=_reliability_chart,
-        BOX_SLICE_METRICS=BOX_SLICE_METRICS,
-        COLUMN_SLICE_METRICS=COLUMN_SLICE_METRICS,
-        COLORS=COLORS,
-        CORRUPTIONS=CORRUPTIONS,
-    )
 
-
-def _pr_chart(matches: Matches, class_id: int, tolerance: float) -> Markup:
+def _pr_chart(matches: Matches, class_id: int) -> Markup:
     """Plot a class's precision at IoU 0.5, against recall and against graded recall."""
     name, weights = matches.split.classes[class_id], unit_weights(matches)
-    (plain,) = next(pr_curves(matches, matches.by_size["all"], class_id, weights))
-    (graded,) = next(graded_pr_curves(matches, class_id, weights, tolerance))
+    (plain,) = next(pr_curves(matches, "all", class_id, weights))
+    (graded,) = next(pr_curves(matches, "graded", class_id, weights))
 
     def draw(axes: Axes) -> None:
         axes.step(RECALLS, plain, "-", label="AP50")

@@ -103,11 +103,21 @@ def photo_recall_table(scores: Scores) -> Table:
     return Table(["photos at least", "found", "clean ones called so"], rows)
 
 
+def baseline_table(scores: Scores, baselines: Scores, names: Sequence[str]) -> Table:
+    """Tabulate some metrics of the model and the baselines, and its lead over each."""
+    rows = {"this model": scores["intervals"]}
+    for key, baseline in baselines.items():
+        rows[baseline_name(key)] = baseline["figures"]
+    for key, baseline in baselines.items():
+        rows[f"lead over {baseline_name(key)}"] = baseline["difference"]
+    return metric_table("grader", rows, names)
+
+
 def photo_baseline_table(scores: Scores) -> Table:
-    """Tabulate the photo metrics of the model and the baselines, and its lead over each."""
+    """Return the `baseline_table` of the photo metrics."""
     headings = _photo_headings(scores)
     names = [PHOTO_PREFIX + name for name in headings]
-    rows = _baseline_table(scores, scores["overall_baselines"], names).rows
+    rows = baseline_table(scores, scores["overall_baselines"], names).rows
     return Table(["grader", *headings.values()], rows)
 
 
@@ -116,11 +126,6 @@ def photo_slice_table(scores: Scores, column: str) -> Table:
     headings = {"photos": "photos", "dirty": "dirty", **_photo_headings(scores)}
     rows = metric_table(column, scores["overall_slices"][column], list(headings)).rows
     return Table([column, *headings.values()], rows)
-
-
-def box_baseline_table(scores: Scores) -> Table:
-    """Tabulate the box metrics of the model and the baselines, and its lead over each."""
-    return _baseline_table(scores, scores["baselines"], ("gAP", "gAP50", "MAE", "QWK"))
 
 
 def against_table(scores: Scores) -> Table:
@@ -156,15 +161,6 @@ def format_cost(scores: Scores) -> str:
     if cost["parameters"] is not None:
         text += f" {cost['parameters'] / 1e6:.1f} M parameters, {cost['flops'] / 1e9:.1f} GFLOPs."
     return text
-
-
-def _baseline_table(scores: Scores, baselines: Scores, names: Sequence[str]) -> Table:
-    rows = {"this model": scores["intervals"]}
-    for key, baseline in baselines.items():
-        rows[baseline_name(key)] = baseline["figures"]
-    for key, baseline in baselines.items():
-        rows[f"lead over {baseline_name(key)}"] = baseline["difference"]
-    return metric_table("grader", rows, names)
 
 
 def _photo_headings(scores: Scores) -> dict[str, str]:

@@ -71,7 +71,7 @@ def make_galleries(matches: Matches, threshold: float) -> dict[str, Gallery]:
 
 
 class Pictures:
-    """Draws a split's photos as `data:` URIs. One that cannot be read or shown gives None.
+    """Draws a split's photos as `data:` URIs while the page renders, and notes the `unreadable`.
 
     Args:
         root: the predictions' folder, which is tried after the dataset's unless `prefer_root`.
@@ -87,17 +87,19 @@ class Pictures:
         self.disabled = redact is not None and matches.whole_photo
         self.unreadable: set[int] = set()
 
-    def of_mistake(self, example: Example) -> str | None:
-        """Return a square around a mistake's boxes or, without redaction, its whole photo."""
-        if example.boxes:
-            photo = self._draw(
-                example.photo, sharp=[*example.boxes.values()], max_side=_SOURCE_SIDE
-            )
-            return image_uri(_crop(photo, example.boxes), _JPEG_QUALITY) if photo else None
-        if self.redact is not None:
-            return None
-        photo = self._draw(example.photo, max_side=_CROP_SIDE)
-        return image_uri(photo.image, _JPEG_QUALITY) if photo else None
+    def of_mistakes(self, examples: Sequence[Example]) -> Iterator[tuple[Example, str, str]]:
+        """Yield each example that can be shown, with its photo's name and its picture.
+
+        That is a square around its boxes or, without redaction, its whole photo.
+        """
+        for example in examples:
+            if not example.boxes and self.redact is not None:
+                continue
+            side = _SOURCE_SIDE if example.boxes else _CROP_SIDE
+            if photo := self._draw(example.photo, sharp=[*example.boxes.values()], max_side=side):
+                image = _crop(photo, example.boxes) if example.boxes else photo.image
+                name = self._matches.split.samples[example.photo].file_name
+                yield example, name, image_uri(image, _JPEG_QUALITY)
 
     def of_both_models(self, file_name: str, other: Matches, threshold: float) -> str | None:
         """Return a photo three times: with the ground truth, and with each model's detections."""

@@ -57,8 +57,12 @@ def format_cell(name: str, metric: Scores | float | None) -> str:
     return difference if metric["low"] is None else f"{difference} {metric['verdict']}"
 
 
-def metric_table(heading: str, rows: Mapping[str, Scores], names: Sequence[str]) -> Table:
-    """Tabulate the metrics `names` of each named row."""
+def metric_table(
+    heading: str, rows: Mapping[str, Scores], names: Sequence[str] | None = None
+) -> Table:
+    """Tabulate the metrics `names` of each named row; by default, all that the first row has."""
+    if names is None:
+        names = list(next(iter(rows.values())))
     cells = [
         [title, *(format_cell(name, row.get(name)) for name in names)]
         for title, row in rows.items()

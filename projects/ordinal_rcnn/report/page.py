@@ -22,14 +22,9 @@ ENVIRONMENT = jinja2.Environment(
 ENVIRONMENT.globals.update(version=__version__, metric=format_metric, share=format_share, zip=zip)
 
 
-def render(template: str, /, **context: Any) -> str:
-    """Render a template from `templates/`."""
-    return ENVIRONMENT.get_template(template).render(**context)
-
-
 def write_page(path: PathLike, template: str, /, **context: Any) -> None:
-    """Render a template and write it atomically."""
-    write_text(path, render(template, **context))
+    """Render a template from `templates/` and write it atomically."""
+    write_text(path, ENVIRONMENT.get_template(template).render(**context))
 
 
 def image_uri(image: Image.Image, quality: int = 80) -> str:
