@@ -155,6 +155,7 @@ def test_pictures_need_photos_and_metrics_do_not(tmp_path, caplog):
     scores, page = outputs(tmp_path / "out")
     assert (scores["gAP"], pictures(page)) == (0, [])
     assert "--images" in caplog.text
+    assert "could not be read are left out" in page
     assert main([*command, "--images", str(tmp_path / "moved")]) == 0
     assert len(pictures(outputs(tmp_path / "out")[1])) == 2
 
@@ -228,6 +229,21 @@ def test_images_must_be_a_folder_with_weights_alone_too(tmp_path, capsys, images
     assert main([*without_predictions, *flags]) == 2
     assert f"--images is {tmp_path / images}" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_both_models_are_scored_with_the_tolerance_and_the_higher_score_threshold(tmp_path):
+    gt, ours = random_case(0)
+    write_case(tmp_path, gt, ours, photos=False)
+    theirs = ours.model_copy(update={"score_threshold": 0.7})
+    scores = ordinal_rcnn.evaluate(
+        tmp_path, "val", ours, against=theirs, grade_tolerance=1, resamples=0
+    )
+    expected, against = score(gt, ours, threshold=0.7, tolerance=1), scores["against"]
+    assert (scores["score_threshold"], against["score_threshold"]) == (0.5, 0.7)
+    for name in ("gAP", "recall"):
+        assert against["own_figures"][name]["value"] == pytest.approx(expected[name])
+        assert against["figures"][name]["value"] == pytest.approx(expected[name])
+    assert any("from 0.05 and from 0.7" in warning for warning in scores["warnings"])
 
 
 def test_in_python_it_returns_the_scores_and_writes_only_if_asked(tmp_path):

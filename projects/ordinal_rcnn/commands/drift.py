@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..evaluation.drift import MIN_SHIFT, Batch, compare_batches
-from ..report.drawing import classes_to_redact
 from ..report.drift_page import headline, measure_table, write_drift_page
+from ..report.redaction import classes_to_redact
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
 from ..structures.storage import PathLike, as_path, locked, write_json

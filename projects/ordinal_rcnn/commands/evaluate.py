@@ -15,9 +15,9 @@ from ..evaluation.matching import Matches, match
 from ..evaluation.model_checks import grade_gt_boxes, latency, measure_robustness
 from ..evaluation.pairing import pair_classes
 from ..inference import Predictor
-from ..report.drawing import classes_to_redact
 from ..report.evaluation_text import format_evaluation, summarise
 from ..report.galleries import Pictures
+from ..report.redaction import classes_to_redact
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
@@ -53,10 +53,6 @@ class EvaluateResult(dict[str, Any]):
 
     files: Sequence[Path] = ()
     exit_code: int = 0
-
-    @property
-    def scores(self) -> dict[str, Any]:  # MOVED
-        return self  # MOVED
 
     def __str__(self) -> str:
         wrote = f"\n\nWrote {', '.join(map(str, self.files))}" if self.files else ""

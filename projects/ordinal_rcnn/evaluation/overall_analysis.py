@@ -1,1 +1,0 @@
-from .baselines import level_baselines  # noqa: F401  # MOVED
