@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ordinal_rcnn.structures.grades import at_least, from_at_least, worst_of
+from ordinal_rcnn.structures.grades import at_least, worst_of
 
 
 @st.composite
@@ -18,7 +18,6 @@ def test_at_least_adds_up_the_higher_grades_of_an_array_or_a_tensor(probs):
     expected = np.array([[row[k:].sum() for k in range(len(row))] for row in probs])
     assert at_least(probs) == pytest.approx(expected)
     assert at_least(torch.from_numpy(probs)).numpy() == pytest.approx(expected)
-    assert from_at_least(expected) == pytest.approx(probs)
 
 
 @given(distributions())

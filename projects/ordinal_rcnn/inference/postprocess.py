@@ -9,7 +9,7 @@ from PIL import Image
 from ..structures import masks
 from ..structures.card import ModelCard
 from ..structures.detections import SUBJECT_THRESHOLD, Detections, NetworkOutput
-from ..structures.grades import decode, level_names, worst_of
+from ..structures.grades import at_least, decode, level_names, worst_of_tails
 from ..structures.photo_prediction import (
     COVERAGE_SCORE,
     Detection,
@@ -126,8 +126,8 @@ def _grade_photo(
         # A photo is never cleaner than one of its boxes, which is dirt with probability `score`.
         graded = np.array([name not in card.ungraded_classes for name in card.classes])
         raw = raw.select(graded[raw.classes] & (raw.scores >= DEFAULT_SCORE_THRESHOLD))
-        box_levels = np.column_stack([1 - raw.scores, raw.scores[:, None] * raw.grade_probs])
-        level_probs = worst_of(np.vstack([level_probs, box_levels]))
+        box_tails = raw.scores[:, None] * at_least(raw.grade_probs)
+        level_probs = worst_of_tails(np.vstack([at_least(level_probs)[1:], box_tails]))
     return to_overall(level_probs, card)
 
 

@@ -31,20 +31,19 @@ def at_least(probs: Any) -> Any:
     return probs.flip(-1).cumsum(-1).flip(-1)
 
 
-def from_at_least(tails: np.ndarray) -> np.ndarray:
-    """Return the (..., K) probabilities whose P(grade >= k) are `tails`."""
-    return (-np.diff(tails, append=0)).clip(0, 1)
-
-
 def worst_of(probs: np.ndarray) -> np.ndarray:
     """Return the (K,) distribution of the worst of some things, from their (N, K) distributions.
 
     For each k, its P(grade >= k) is the maximum of theirs. The row with the highest mean would not
     do: another row may be likelier to reach the grade that a policy asks about.
     """
-    tails = at_least(probs.astype(np.float64)).max(0)
-    tails[0] = 1  # rows add up to 1 only within rounding
-    return from_at_least(tails)
+    return worst_of_tails(at_least(probs)[:, 1:])
+
+
+def worst_of_tails(tails: np.ndarray) -> np.ndarray:
+    """Return `worst_of` from the (N, K - 1) values of P(grade >= k) for k from 1. N may be 0."""
+    worst = np.concatenate([[1], tails.max(0, initial=0), [0]])
+    return (worst[:-1] - worst[1:]).clip(0, 1)
 
 
 def decode(probs: Any, decoder: Decoder = "median") -> Any:

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from .annotations import Box
 from .errors import import_extra, suggest
-from .grades import CLEAN, at_least, from_at_least, level_names, worst_of
+from .grades import at_least, level_names, worst_of_tails
 from .masks import RLE, from_coco
 
 MIN_SUBJECT_SHARE = 0.1
@@ -174,9 +174,7 @@ def implied_levels(detections: Sequence[Detection], num_grades: int) -> np.ndarr
         if detection.grade is not None:
             probs = np.array(detection.grade_probs or np.eye(num_grades)[detection.grade])
             below[detection.bbox] *= 1 - detection.score * at_least(probs) / probs.sum()
-    box_levels = [from_at_least(np.append(1, 1 - each)) for each in below.values()]
-    clean = np.eye(num_grades + 1)[CLEAN]
-    return worst_of(np.array([clean, *box_levels]))
+    return worst_of_tails(1 - np.array([*below.values()]).reshape(-1, num_grades))
 
 
 def check_photo(
