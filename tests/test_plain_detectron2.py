@@ -1,4 +1,4 @@
-"""The script in docs/detectron2.md, in a process of its own."""
+"""The last script in docs/python.md, in a process of its own."""
 
 import re
 import shutil
@@ -26,8 +26,8 @@ def test_grades_train_beside_masks_under_the_stock_trainer(trained, tmp_path):
             box["segmentation"] = [[x, y, x + width, y, x + width, y + height, x, y + height]]
         write_json(path, labels)
 
-    page = (Path(__file__).parents[1] / "docs/detectron2.md").read_text(encoding="utf-8")
-    (script,) = re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL)
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text(encoding="utf-8")
+    *_, script = re.findall(r"```python\n(.*?)```", page, flags=re.DOTALL)
     words = [
         data / "dataset.yaml",
         *SMALL_NETWORK.split(),

@@ -151,11 +151,13 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.DATALOADER.FEATURE_CACHE.DIR = "~/.cache/ordinal_rcnn/features"
     cfg.DATALOADER.FEATURE_CACHE.GB = 10.0
 
-    # SGD or ADAMW.
+    # SGD or ADAMW. Biases, norms and ordinal thresholds get no weight decay.
     cfg.SOLVER.OPTIMIZER = "SGD"
     # A factor on the pretrained network's learning rate.
     cfg.SOLVER.BACKBONE_MULTIPLIER = 1.0
     # A derived MAX_ITER stays within this many epochs, and within this much work (0: no limit).
+    # A training image costs its pixels, plus 160 ** 2 for the heads. In fp32 it costs 1.6 times
+    # that, unless its features are cached.
     cfg.SOLVER.MAX_EPOCHS = 40.0
     cfg.SOLVER.MAX_MEGAPIXELS = 0.0
 

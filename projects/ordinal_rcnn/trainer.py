@@ -112,7 +112,7 @@ class OrdinalTrainer(DefaultTrainer):
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> nn.Module:
-        if cfg.MODEL.WEIGHTS:  # which would overwrite the downloaded ones
+        if cfg.MODEL.WEIGHTS:  # these would overwrite timm's, so do not download those
             cfg = cfg.clone()
             cfg.defrost()
             cfg.MODEL.TIMM.PRETRAINED = False
@@ -244,12 +244,10 @@ class OrdinalTrainer(DefaultTrainer):
     def test_predictor(cls, cfg: CfgNode, predictor: Predictor) -> Results:
         """Evaluate on DATASETS.TEST. Unlike `test`, this tiles and calibrates as `predict` does."""
         names = cfg.DATASETS.TEST
-        if cfg.MODEL.KEYPOINT_ON:  # which only Detectron2's own loop evaluates
+        if cfg.MODEL.KEYPOINT_ON:  # only Detectron2's own loop evaluates keypoints
             results = cls.test(cfg, predictor.backend.model)  # type: ignore[attr-defined]
             return {names[0]: results} if len(names) == 1 else results
         return {name: validate(predictor, name, cls.build_evaluator(cfg, name)) for name in names}
-
-    _test = test_predictor  # MOVED
 
     def state_dict(self) -> dict[str, Any]:
         # Detectron2 0.6 leaves the optimizer's state out of its checkpoints.

@@ -19,7 +19,7 @@ from torch.nn import functional as F
 from .timm_backbone import TimmBackbone  # noqa: F401  # MOVED
 
 STRIDE = 16
-"""Of the dense map."""
+"""The dense map's stride, in pixels."""
 
 
 class BackboneOutput(NamedTuple):

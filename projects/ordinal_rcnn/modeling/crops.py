@@ -183,7 +183,7 @@ class StudentCrop:
 
     @configurable
     def __init__(
-        self, *, zoom: float, size: int, scale: Sequence[float], flip: str, light_jitter: float
+        self, *, zoom: float, size: int, scale: tuple[float, float], flip: str, light_jitter: float
     ) -> None:
         self._zoom, self._size, self._scale, self._jitter = zoom, size, scale, light_jitter
         self._flip_axis = {"horizontal": 2, "vertical": 1}.get(flip)

@@ -28,7 +28,7 @@ class OrdinalRCNN(GeneralizedRCNN):
     Beside Detectron2's fields, a training record may hold:
 
     * `boxed`: False if the photo has dirt that its `instances` lack. The detector then skips it.
-    * `levels`, `weight`: the photo head's (M, K + 1) target, zero if unknown, and its weight.
+    * `levels`, `weight`: the photo head's target, zero if unknown, and its weight.
     * `teacher_map`, `teacher_evidence`: a teacher's dense map and photo head evidence.
 
     Beside `instances`, an output holds:
@@ -39,8 +39,9 @@ class OrdinalRCNN(GeneralizedRCNN):
 
     Args:
         whole_photo: there is no detector. Each class gets one detection, the whole photo.
-        use_dense_maps: anything needs the images' dense maps. If not, this is `GeneralizedRCNN`.
-        dense_features: see `as_encoder`.
+        use_dense_maps: whether a head, a teacher, the crops or the feature cache need each image's
+            own dense map. If none does, the model is a plain `GeneralizedRCNN`.
+        dense_features: the feature maps that make up the dense map, on an FPN.
         map_crop: the minimum share of each side that a training crop of a dense map keeps.
         map_weight: a factor on the losses against a teacher's maps.
         test_score_thresh: the score threshold, applied after rescaling by P(dirty).

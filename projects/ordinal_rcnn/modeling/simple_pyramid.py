@@ -99,7 +99,7 @@ class TokenNeck(nn.Module):
         self.scale.copy_((variance + 1e-4 * variance.median() + 1e-8).rsqrt())
 
     def forward(self, tokens: Tensor) -> Tensor:
-        # Channel dropout and the scale are folded into the weights, which are fewer than tokens.
+        # Channel dropout and the scale go into the weights, which is cheaper than the tokens.
         scale = self.scale.expand(tokens.shape[0], 1, -1)
         weights = self.linear.weight * F.dropout(scale, self.dropout, self.training)
         rows = tokens.flatten(2).transpose(1, 2) @ weights.transpose(1, 2)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..structures.detections import MAYBE_SUBJECT
+from ..structures.detections import SUBJECT_THRESHOLD
 from .backbone import BackboneOutput
 
 _HIDDEN = 32
@@ -75,4 +75,4 @@ def mask_background(dense: Tensor, evidence: Tensor, subject: Tensor) -> Tensor:
     """
     on_subject = F.interpolate(subject[None, None], dense.shape[1:], mode="bilinear")[0]
     cleanest = dense.flatten(1).index_select(1, evidence.sum(0).flatten().argmin()[None])
-    return torch.where(on_subject >= MAYBE_SUBJECT, dense, cleanest[:, :, None])
+    return torch.where(on_subject >= SUBJECT_THRESHOLD, dense, cleanest[:, :, None])

@@ -55,7 +55,7 @@ def fit_outlier_model(backend: TorchBackend, samples: Sequence[Sample]) -> Outli
     """Fit the outlier model to the embeddings of the training photos, or of a sample of many."""
     cfg = parse_config(backend.card.config)
     encoder = PhotoEncoder(cfg, backend.model)
-    if Path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():  # not on another machine
+    if Path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():  # use a cache, but make none
         use_cache(backend.model, cfg)
     passes_left = _MAX_CACHED_PASSES if cfg.INPUT.VIEWS else _MAX_PASSES
     embeddings = []
@@ -94,7 +94,7 @@ class FrozenFeatures:
 
     def __call__(self, sample: Sample) -> np.ndarray:
         """Return the (1 + R, D) features of a photo and then of each of its regions."""
-        image, _ = self.encoder.read(replace(sample, regions=(), ignored=()))  # with none covered
+        image, _ = self.encoder.read(replace(sample, regions=(), ignored=()))  # nothing greyed out
         encoded = self.encoder.encode(image)
         size = sample.width, sample.height
         boxes = torch.tensor([(0, 0, *size), *(x.bbox for x in sample.regions)], dtype=torch.float)

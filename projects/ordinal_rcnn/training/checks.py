@@ -7,7 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import BACKBONE_REGISTRY, PROPOSAL_GENERATOR_REGISTRY, ROI_HEADS_REGISTRY
+from detectron2.modeling import (
+    BACKBONE_REGISTRY,
+    META_ARCH_REGISTRY,
+    PROPOSAL_GENERATOR_REGISTRY,
+    ROI_HEADS_REGISTRY,
+)
 
 from ..config import DERIVED, flatten
 from ..datasets import count_table, require_photos
@@ -31,6 +36,7 @@ def check_config(cfg: CfgNode) -> None:
     find_method(cfg.MODEL.ORDINAL_HEAD.METHOD)
     values = flatten(cfg)
     choices = {
+        "MODEL.META_ARCHITECTURE": [name for name, _ in META_ARCH_REGISTRY],
         "MODEL.BACKBONE.NAME": [name for name, _ in BACKBONE_REGISTRY],
         "MODEL.PROPOSAL_GENERATOR.NAME": [name for name, _ in PROPOSAL_GENERATOR_REGISTRY],
         "MODEL.ROI_HEADS.NAME": [name for name, _ in ROI_HEADS_REGISTRY],
@@ -83,7 +89,7 @@ def check_fitted_config(cfg: CfgNode) -> None:
     """Refuse a key that would have no effect beside the others, once all are filled in."""
     model, sizes = cfg.MODEL, cfg.INPUT
     is_vit = model.BACKBONE.NAME == "build_timm_vit_backbone"
-    # What each key needs, if it is set.
+    # For each key: whether its requirement is met, and that requirement.
     requirements = {
         "INPUT.CROP.ENABLED": (
             not sizes.WINDOW.SIZE and not sizes.VIEWS,

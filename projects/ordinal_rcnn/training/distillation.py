@@ -139,9 +139,9 @@ class Teacher:
             fields = labels[str(sample.path)] = {"width": photo.width, "height": photo.height}
             if sample.level == UNGRADED:
                 is_clean = photo.overall.probs[CLEAN] >= _MIN_CLEAN_PROBABILITY
-                # One view is the one that was just predicted, so it is in the feature cache.
+                # It gets only its first view, which this prediction put in the feature cache.
                 fields |= {"level_probs": photo.overall.probs, "boxed": is_clean, "views": 1}
-            is_dirty = sample.level > CLEAN or photo.overall.level > CLEAN
+            is_dirty = sample.level > CLEAN or bool(photo.overall.level)
             if is_dirty and photo.detections and not card.whole_photo:
                 dirty.append((sample, photo))
 

@@ -72,17 +72,15 @@ class OrdinalDatasetMapper(DatasetMapper):
         min_size, max_size = max(cfg.INPUT.MIN_SIZE_TRAIN), cfg.INPUT.MAX_SIZE_TRAIN
         flips = [a for a in arguments["augmentations"] if isinstance(a, T.RandomFlip)]
         if window.SIZE:
-            arguments["augmentations"] = [
-                RandomWindow(test_size, window.SIZE, window.SCALE),
-                *flips,
-            ]
+            crop = RandomWindow(test_size, window.SIZE, window.SCALE)
+            arguments["augmentations"] = [crop, *flips]
             min_size = round(test_size.min_size * window.SCALE[1])
             max_size = round(test_size.max_size * window.SCALE[1])
         elif cfg.INPUT.CROP.ENABLED:
             min_size, max_size = 0, 10**6  # a crop is enlarged afterwards
         light = []
-        if jitter := cfg.INPUT.LIGHT_JITTER:
-            factors = 1 - jitter, 1 + jitter
+        if cfg.INPUT.LIGHT_JITTER:
+            factors = 1 - cfg.INPUT.LIGHT_JITTER, 1 + cfg.INPUT.LIGHT_JITTER
             light = [T.RandomBrightness(*factors), T.RandomContrast(*factors)]
         if cfg.INPUT.VIEWS:
             arguments["views"] = build_views(cfg.INPUT.VIEWS, test_size, flips, light)
@@ -129,8 +127,8 @@ class OrdinalDatasetMapper(DatasetMapper):
             record["levels"] = _level_target(record, self.level_shape, all_visible)
         elif not record.get("boxed", True):
             raise OrdinalRCNNError(
-                f"{record['file_name']} is dirty where no box says, and this model would "
-                "learn it as clean. Call register_dataset(spec, cfg), which adds a photo head."
+                f"{record['file_name']} has dirt without a box, and this model would learn it as "
+                "clean. Use OrdinalRCNN, and let register_dataset(spec, cfg) add its photo head."
             )
         self._transform_annotations(record, transforms, image.shape[:2])
         return record
@@ -165,6 +163,7 @@ class OrdinalDatasetMapper(DatasetMapper):
         return torch.from_numpy(image.transpose(2, 0, 1).copy())
 
     def _store(self, key: object, image: np.ndarray, *more: Any) -> None:
+        """Keep a decoded image, and what belongs to it, until the cache is full."""
         if image.nbytes <= self._free_bytes:
             self._free_bytes -= image.nbytes
             self._cache[key] = image, *more
@@ -223,12 +222,13 @@ class OrdinalDatasetMapper(DatasetMapper):
 
     def _size_to_read(self, width: int, height: int) -> tuple[int, int]:
         size = self.read_size.resized(width, height)
-        return min(size, (width, height)) if self.is_train else size
+        return min(size, (width, height)) if self.is_train else size  # augmentations enlarge later
 
 
-def _corners(annotations: list[dict[str, Any]], more: Sequence[Any] | None = None) -> np.ndarray:
+def _corners(annotations: list[Record], xywh_boxes: Sequence[Any] | None = None) -> np.ndarray:
+    """Return the (R, 4) corners of some annotations, and of any further boxes."""
     boxes = [(box["bbox"], box["bbox_mode"]) for box in annotations]
-    boxes += [(box, BoxMode.XYWH_ABS) for box in more or ()]
+    boxes += [(box, BoxMode.XYWH_ABS) for box in xywh_boxes or ()]
     corners = [BoxMode.convert(box, mode, BoxMode.XYXY_ABS) for box, mode in boxes]
     return np.array(corners, dtype=float).reshape(-1, 4)
 

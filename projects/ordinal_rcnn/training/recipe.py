@@ -20,7 +20,7 @@ from ..modeling.meta_arch import OrdinalRCNN
 from ..modeling.timm_backbone import pixel_statistics
 from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
-from ..structures.errors import OrdinalRCNNError, suggest
+from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN
 from .dataset_dicts import catalog_split, scale_of
 
@@ -193,12 +193,9 @@ def _fit_heads(cfg: CfgNode, samples: list[Sample], teacher: CfgNode | None) -> 
 def _require_ordinal_rcnn(cfg: CfgNode) -> None:
     """Refuse another meta-architecture if it would leave labels or keys unused."""
     model, name = cfg.MODEL, cfg.MODEL.META_ARCHITECTURE
-    if name not in META_ARCH_REGISTRY:
-        known = [known for known, _ in META_ARCH_REGISTRY]
-        raise OrdinalRCNNError(f"MODEL.META_ARCHITECTURE is {name!r}. {suggest(name, known)}")
     if issubclass(META_ARCH_REGISTRY.get(name), OrdinalRCNN):
         return
-    for is_needed, what, how_to_do_without in (
+    for is_needed, what, opt_out in (
         (model.PHOTO_HEAD.ENABLED, "learn the photos' grades", "MODEL.PHOTO_HEAD.ENABLED 0"),
         (model.SUBJECT.ENABLED, "learn the vehicle's outline", "MODEL.SUBJECT.ENABLED 0"),
         (model.TEACHER.WEIGHTS, "learn from a teacher", 'MODEL.TEACHER.WEIGHTS ""'),
@@ -207,7 +204,7 @@ def _require_ordinal_rcnn(cfg: CfgNode) -> None:
         if is_needed:
             raise OrdinalRCNNError(
                 f"MODEL.META_ARCHITECTURE is {name}, which cannot {what}. Set it to OrdinalRCNN "
-                f"or a subclass of that, or do without by `{how_to_do_without}`."
+                f"or a subclass of that, or else set `{opt_out}`."
             )
 
 
@@ -266,13 +263,13 @@ def _ideal_size(cfg: CfgNode, samples: list[Sample]) -> float:
     small_box = np.percentile(per_mille, _SMALL_BOX_PERCENTILE) / 1000 if per_mille.size else 1
     if cfg.INPUT.TILE.SIZE:
         return max(32 / small_box, cfg.INPUT.TILE.SIZE)  # the small boxes get 32 px
-    # Small boxes want pixels, and a fixed budget wants few: this meets halfway, in logarithms.
+    # The geometric mean of a fixed size, which is cheap, and one that keeps the boxes' size fixed.
     size = 144 / math.sqrt(small_box)
     if _is_dense_recipe(cfg):
         return np.clip(size, *_DENSE_SIZE_RANGE)
     if cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO:
         return 224  # what ImageNet weights have seen
-    # A box that outgrows the window is only ever trained on smaller than it is tested.
+    # A box larger than the window would always be shrunk in training, but not in testing.
     window = _MAX_WINDOW if cfg.INPUT.WINDOW.SIZE == DERIVED else cfg.INPUT.WINDOW.SIZE
     large_box = _largest_median_side(samples)
     if window and large_box:
@@ -318,8 +315,8 @@ def _fit_pyramid(cfg: CfgNode, samples: list[Sample]) -> None:
         stages = list(range(finest, 6))
     fpn.IN_FEATURES = fpn.IN_FEATURES or [f"res{stage}" for stage in stages]
     heads.IN_FEATURES = heads.IN_FEATURES or [f"p{stage}" for stage in stages]
-    pooled = _stages(model, "ROI_HEADS")
-    built = stages if "fpn" in model.BACKBONE.NAME else pooled  # as a SimplePyramid does
+    # A SimplePyramid builds only the feature maps that the ROI heads pool.
+    built = stages if "fpn" in model.BACKBONE.NAME else _stages(model, "ROI_HEADS")
     rpn.IN_FEATURES = rpn.IN_FEATURES or [f"p{stage}" for stage in (*built, built[-1] + 1)]
     strides = [2**stage for stage in _stages(model, "RPN")]
     anchors.SIZES = anchors.SIZES or [[4 * stride] for stride in strides]

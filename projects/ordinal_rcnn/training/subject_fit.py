@@ -16,7 +16,7 @@ from ..structures.photos import read_photo
 from .backbone_features import PhotoEncoder
 
 MAX_PHOTOS = 400
-"""Of the outlined photos, and again of those that only have boxes."""
+"""At most this many outlined photos are used, and as many that have only boxes."""
 _CELLS_PER_IMAGE = 100
 _EXTRA_IMAGES = 2
 """The number of close-ups of each outlined photo, and of montages."""
@@ -24,7 +24,7 @@ _EXTRA_SIZE = 224
 _CLOSE_UP_SIDES = (0.15, 0.6)
 """The range of a close-up's side, as a share of the photo's shorter one."""
 _STRIP_GAP, _MIN_STRIP_SIDE = 0.01, 0.08
-"""A strip of background's distance from the subject, and its width, as shares of the photo."""
+"""A background strip's distance from the subject and its minimum side, as shares of the photo."""
 _BOX_MARGIN = 0.2
 """Boxes are loose, so this share of each end of a box is not taken for the vehicle."""
 

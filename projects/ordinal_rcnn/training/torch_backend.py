@@ -66,7 +66,7 @@ def run_network(
     with _score_threshold(model, score_threshold):
         if isinstance(model, OrdinalRCNN):
             outputs = model.predict(image)
-        else:  # which keeps its embedding to itself, so that the backbone has to run again
+        else:  # `inference` returns no embedding, so the backbone runs a second time
             (found,) = model.inference([{"image": image}], do_postprocess=False)
             outputs = {"instances": found, "embedding": encode_image(model, image).embeddings[0]}
     if outputs["instances"].has("pred_masks"):
