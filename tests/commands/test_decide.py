@@ -119,3 +119,9 @@ def test_a_redacted_page_holds_no_sharp_photo(command, tmp_path):
     Image.fromarray(noise).save(tmp_path / "photos/진흙 #1.jpg")
     assert contrast("--redact") < contrast() / 5
     assert main([*command, "--redact", "plate"]) == 2
+
+
+def test_predictions_with_no_photo_are_refused(command, tmp_path, capsys):
+    predicted().save(tmp_path / "predictions.json")
+    assert main(command) == 2
+    assert "holds no photo" in capsys.readouterr().err

@@ -136,3 +136,13 @@ def test_an_end_reaches_each_level_as_surely_as_any_of_its_photos():
 def test_a_time_is_read_only_with_its_year_first(text, day):
     time = time_of(photo("a.jpg", columns={"time": text}))
     assert (time and time.timetuple()[:5]) == (day and (2026, 5, day, 8, 30))
+
+
+def test_a_model_with_no_grades_compares_nothing():
+    policy = Policy(predicted(ungraded_classes=["mud", "dust"]), ())
+    change = compare_rental([photo("start.jpg")], [photo("end.jpg")], policy)
+    assert (change.change, change.probability) == ("unknown", None)
+
+
+def test_the_summary_counts_the_rentals(run):
+    assert "1 rental: 1 dirtier" in str(run("clean,r1,start dirty,r1,end"))

@@ -11,7 +11,7 @@ from ordinal_rcnn.structures import masks
 from ordinal_rcnn.structures.annotations import Region, Sample
 from ordinal_rcnn.structures.calibration import Calibration
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
-from ordinal_rcnn.structures.photo_prediction import Subject
+from ordinal_rcnn.structures.photo_prediction import Detection, Subject
 from ordinal_rcnn.structures.predictions import ModelInfo
 from tests.evaluation.builders import SIDE
 from tests.fleet.builders import graded, mud, photo, predicted
@@ -62,6 +62,30 @@ def test_the_labels_coverage(share, grade, covers):
     (rule,) = load_policy(COVERAGE, model := predicted()).rules
     sample = Sample("a", "a", SIDE, SIDE, "a", (Region(strip(0, share), 0, grade),))
     assert covers_sample(rule, sample, ["mud"], model) is covers
+
+
+@pytest.mark.parametrize("grade", ["light", "moderate"])
+def test_an_ungraded_class_adds_to_no_coverage_in_labels_or_in_predictions(grade):
+    content = {"rules": [{"grade_at_least": grade, "min_coverage": 0.2}]}
+    litter = Detection(bbox=strip(0.5, 0.4), class_name="dust", score=0.9, grade=None)
+    entry = photo("a.jpg", mud(1, bbox=strip(0, 0.1)), litter)
+    run = predicted(entry, ungraded_classes=["dust"])
+    policy = load_policy(content, run)
+    assert decide_batch(run, policy)[0][0].verdict == "ok"
+    regions = Region(strip(0, 0.1), 0, 1), Region(strip(0.5, 0.4), 1, -1)
+    sample = Sample("a", "a", SIDE, SIDE, "a", regions)
+    assert covers_sample(policy.rules[0], sample, run.classes, run) is False
+
+
+def test_a_photos_grade_alone_leaves_its_coverage_open():
+    (rule,) = load_policy(COVERAGE, model := predicted()).rules
+    sample = Sample("a", "a", SIDE, SIDE, "a", boxed=False, stated_level=3)
+    assert covers_sample(rule, sample, ["mud"], model) is None
+
+
+def test_a_coverage_that_cannot_be_measured_is_taken_to_be_enough():
+    unsized = photo("a.jpg", mud(1), width=None, height=None)
+    assert decide_photo(COVERAGE, unsized)[0].verdict == "act"
 
 
 @pytest.mark.parametrize(("off_subject", "verdict"), [("ignore", "ok"), ("review", "review")])

@@ -198,6 +198,3 @@ def _write(
     if result.check:
         write_json(scores, result.check)
     return files
-
-
-Decided = DecideResult  # MOVED

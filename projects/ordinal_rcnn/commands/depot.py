@@ -1,4 +1,4 @@
-"""`depot load` and `depot export`: into and out of the store of a service, which may be running."""
+"""`depot load` and `depot export`: add a run to the service's store, and export staff's grades."""
 
 import hashlib
 import logging
@@ -13,7 +13,8 @@ from PIL import Image
 from tqdm import tqdm
 
 from ..fleet.vehicles import time_of
-from ..structures.errors import OrdinalRCNNError, first_few
+from ..fleet.wash_list import warn_of_missing_pictures
+from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN_NAME, level_names
 from ..structures.outputs import guard_outputs
 from ..structures.storage import PathLike, atomic_path, write_csv, write_text
@@ -36,9 +37,9 @@ class LoadResult:
     """What became of a run's vehicles."""
 
     added: Counter[str]
-    """By verdict."""
+    """The number that were added, by verdict."""
     skipped: int
-    """Those that the store had already, with the same photos and the same verdict."""
+    """The number that the store had already, with the same photos and the same verdict."""
 
     def __str__(self) -> str:
         return f"Added {summarize_verdicts(self.added)}. {self.skipped} were there already."
@@ -87,14 +88,7 @@ def load(
             if store.history(inspection.vehicle, 1)[0].id != inspection.id:
                 outdated.append(inspection.vehicle)
 
-    if unreadable:
-        logger.warning(
-            "The list has no picture of photos that cannot be read under %s (%d): %s. If they have "
-            "moved, pass --images.",
-            run.root,
-            len(unreadable),
-            first_few(unreadable),
-        )
+    warn_of_missing_pictures(unreadable, run)
     photos = [photo for each in result.decisions for photo in each.vehicle.photos]
     listed = {
         "The list has newer photos of these vehicles, and keeps to them": outdated,

@@ -149,29 +149,28 @@ def load_policy(source: PathLike | Mapping[str, Any], predictions: Predictions) 
 
 
 def _build_rule(entry: _RuleEntry, header: Predictions, where: str) -> Rule:
-    class_name = entry.class_name
-    if entry.overall_at_least is not None:
-        names_regions = class_name is not None or entry.grade_at_least is not None
-        if names_regions or entry.min_area or entry.min_coverage:
-            raise OrdinalRCNNError(
-                f"{where}: overall_at_least reads the whole photo, and takes only min_score. Put "
-                "class, grade_at_least, min_area and min_coverage in a rule of their own."
-            )
-        grade = _index_of(entry.overall_at_least, header.grades, "grade", where)
-        if grades_photos(header):
-            return OverallRule(grade, entry.min_score)
-    elif class_name is None and entry.grade_at_least is None:
+    is_overall = entry.overall_at_least is not None
+    names_regions = entry.class_name is not None or entry.grade_at_least is not None
+    if not (is_overall or names_regions):
         raise OrdinalRCNNError(f"{where}: give overall_at_least, grade_at_least or a class.")
-    else:
-        if class_name is not None:
-            class_name = header.classes[_index_of(class_name, header.classes, "class", where)]
-        grade = UNGRADED
-        if entry.grade_at_least is not None:
-            grade = _index_of(entry.grade_at_least, header.grades, "grade", where)
-        if class_name in header.ungraded_classes and grade == 0:
-            grade = UNGRADED
+    if is_overall and (names_regions or entry.min_area or entry.min_coverage):
+        raise OrdinalRCNNError(
+            f"{where}: overall_at_least reads the whole photo, and takes only min_score. Put "
+            "class, grade_at_least, min_area and min_coverage in a rule of their own."
+        )
 
-    # From here on the rule reads detections, if only through the photo's grade that they imply.
+    class_name, grade = None, UNGRADED
+    if entry.class_name is not None:
+        class_name = header.classes[_index_of(entry.class_name, header.classes, "class", where)]
+    grade_name = entry.overall_at_least if is_overall else entry.grade_at_least
+    if grade_name is not None:
+        grade = _index_of(grade_name, header.grades, "grade", where)
+    if class_name in header.ungraded_classes and grade == 0:
+        grade = UNGRADED
+    if is_overall and grades_photos(header):
+        return OverallRule(grade, entry.min_score)
+
+    # Any other rule depends on detections, even an overall one: they give the photo its grade.
     if grade != UNGRADED and (class_name in header.ungraded_classes or not grades_regions(header)):
         raise OrdinalRCNNError(
             f"{where}: the model learned no grades for {class_name or 'any class'}, so the rule "
@@ -184,7 +183,7 @@ def _build_rule(entry: _RuleEntry, header: Predictions, where: str) -> Rule:
             f"{header.score_threshold:g} or more. Raise min_score, or predict again with "
             f"--score-threshold {entry.min_score:g}."
         )
-    if entry.overall_at_least is not None:
+    if is_overall:
         return OverallRule(grade, entry.min_score)
     if entry.min_coverage:
         return CoverageRule(grade, entry.min_score, class_name, entry.min_area, entry.min_coverage)
@@ -210,7 +209,7 @@ def _build_limits(
         return bool(photos) and all(getattr(photo, measure) is None for photo in photos)
 
     if file.min_sharpness == 0 and file.min_crispness is None:
-        file.min_crispness = 0
+        file.min_crispness = 0  # `min_sharpness: 0` turns off both measures of blur
     limits = []
     for limit in DEFAULT_LIMITS:
         key = f"{limit.side}_{limit.measure}"
@@ -227,7 +226,7 @@ def _build_limits(
             limits.append(limit._replace(threshold=threshold, explicit=True))
 
     if file.max_unfamiliar is not None and file.max_unfamiliar < 1:
-        # The service has no photos yet, so there the calibration must tell.
+        # The service starts with no photos, so only the calibration shows whether they are scored.
         calibration = predictions.model.calibration if predictions.model else None
         is_fitted = calibration is not None and bool(calibration.distances)
         if none_has("unfamiliar") or not (predictions.images or is_fitted):

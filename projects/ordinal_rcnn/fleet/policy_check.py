@@ -1,4 +1,4 @@
-"""A policy against a labelled split: which vehicles are dirty, and how their verdicts came out."""
+"""Checks a policy against a labelled split: which vehicles are dirty, and their verdicts."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from ..structures.predictions import Predictions
 from ..structures.tables import fold
 from ..structures.wording import format_share, warnings_of
 from .policy import Policy
-from .rules import CoverageRule, OverallRule, RegionRule, Rule
+from .rules import CoverageRule, OverallRule, RegionRule, Rule, area_share
 from .thresholds import estimate_costs, score_vehicles, thresholds_for_recall
 from .vehicles import Vehicle
 from .verdicts import VERDICTS, decide_vehicle
@@ -50,7 +50,7 @@ def label_vehicles(
     """Apply the rules to the annotations. Return each vehicle's label, and warnings.
 
     A vehicle is dirty if a rule covers the annotations of one of its latest photos. Otherwise it
-    is unknown if one of them is not annotated, or not fully enough to tell; and clean if not.
+    is unknown if one of them is not annotated fully enough to tell, and else it is clean.
     """
     photos, class_ids = pair_photos(split, predictions), pair_classes(split, predictions)
     model_names = {class_ids.get(name): name for name in predictions.classes}
@@ -111,60 +111,49 @@ def covers_sample(
         if sample.level != UNGRADED:
             return sample.level > rule.grade
         rule = RegionRule(rule.grade, rule.min_score)
-    covers_any = _covers_any_region(rule, sample, classes, header)
-    if not isinstance(rule, CoverageRule) or covers_any is False:
-        return covers_any
-    if not sample.boxed:
-        return None
 
-    uses_outline = header.model is not None and header.model.outlines_subject
+    # Only a dataset with no boxes has classes on whole photos. They count if the model knows any.
+    photo_labels = sample.class_grades if set(classes) & set(header.classes) else ()
+    whole_photo = (0, 0, sample.width, sample.height)
+    regions = [*sample.regions, *(Region(whole_photo, *label) for label in photo_labels)]
+    lists_all_dirt = sample.boxed or bool(photo_labels)
 
-    def covers_enough(ungraded_as: int) -> bool:
-        regions = []
-        for region in sample.regions:
-            grade = ungraded_as if region.grade == UNGRADED else region.grade
-            if rule.covers(classes[region.class_id], grade, _area_share(sample, region)):
-                regions.append(region)
-        subject = sample.subject if uses_outline else None
-        return covered_share(regions, (sample.width, sample.height), subject) >= rule.min_coverage
+    certain, possible = [], []
+    for region in regions:
+        name, area = classes[region.class_id], area_share(sample, region)
+        lowest = highest = region.grade
+        if region.grade == UNGRADED and name not in header.ungraded_classes:
+            lowest, highest = 0, max(rule.grade, 0)  # its annotator left the grade out
+        if rule.covers(name, lowest, area):
+            certain.append(region)
+        if rule.covers(name, highest, area):
+            possible.append(region)
 
-    if covers_enough(ungraded_as=0):
-        return True
-    # Without the vehicle's outline, a share of the vehicle cannot be measured.
-    if covers_enough(ungraded_as=max(rule.grade, 0)) or (uses_outline and not sample.subject):
-        return None
-    return False
-
-
-def _covers_any_region(
-    rule: RegionRule, sample: Sample, classes: Sequence[str], header: Predictions
-) -> bool | None:
-    annotations = [
-        (each.class_id, each.grade, _area_share(sample, each)) for each in sample.regions
-    ]
-    has_photo_classes = bool(sample.class_grades) and any(x in header.classes for x in classes)
-    if has_photo_classes:
-        annotations += [(class_id, grade, 1.0) for class_id, grade in sample.class_grades]
-
-    lacks_grade = False
-    for class_id, grade, area in annotations:
-        name = classes[class_id]
-        if grade == UNGRADED and name not in header.ungraded_classes:
-            # It has at least the lowest grade, and may have the rule's.
-            grade = 0
-            lacks_grade |= rule.covers(name, rule.grade, area)
-        if rule.covers(name, grade, area):
-            return True
-    if CLEAN <= sample.level <= max(rule.grade, CLEAN):
+    level_is_too_low = CLEAN <= sample.level <= max(rule.grade, CLEAN)
+    if (level_is_too_low and not certain) or (lists_all_dirt and not possible):
         return False
-    if sample.boxed or has_photo_classes:
-        return None if lacks_grade else False
+    if isinstance(rule, CoverageRule):
+        return _covers_enough(rule, sample, certain, possible, header) if sample.boxed else None
     # A photo's grade gives no class and no area, so it is taken to meet those of the rule.
-    return True if sample.level > rule.grade >= 0 else None
+    if certain or (not lists_all_dirt and sample.level > rule.grade >= 0):
+        return True
+    return None
 
 
-def _area_share(sample: Sample, region: Region) -> float:
-    return region.bbox[2] * region.bbox[3] / (sample.width * sample.height)
+def _covers_enough(
+    rule: CoverageRule,
+    sample: Sample,
+    certain: Sequence[Region],
+    possible: Sequence[Region],
+    header: Predictions,
+) -> bool | None:
+    uses_outline = header.model is not None and header.model.outlines_subject
+    size, subject = (sample.width, sample.height), sample.subject if uses_outline else None
+    if covered_share(certain, size, subject) >= rule.min_coverage:
+        return True
+    if uses_outline and not subject:  # a share of the vehicle cannot be measured
+        return None
+    return None if covered_share(possible, size, subject) >= rule.min_coverage else False
 
 
 def check_policy(

@@ -21,7 +21,7 @@ class RentalChange(BaseModel, frozen=True):
     words: str
     """For people, such as `Came back dirtier: clean, then heavy (97% sure)`."""
     probability: float | None = None
-    """That the end's level is above the start's."""
+    """P(the end's level > the start's)."""
     start_grade: str | None = None
     end_grade: str | None = None
     start_photo: str | None = None
@@ -44,25 +44,20 @@ def compare_rental(
     An unusable start photo may hide dirt that was there already, so it leaves the change unknown.
     So does an unusable end photo, unless the others show that the vehicle came back dirtier.
     """
-
-    def unknown(phase: str, photos: Sequence[PhotoPrediction]) -> RentalChange:
-        why = photo_set_faults(photos, policy)[0].words.lower() if photos else "no photos"
-        return RentalChange(change="unknown", words=f"Cannot compare: at the {phase}, {why}")
-
     if not (grades_regions(policy.header) or grades_photos(policy.header)):
         return RentalChange(change="unknown", words="Cannot compare: the model gives no grades")
     if photo_set_faults(start, policy):
-        return unknown("start", start)
+        return _cannot_compare("start", start, policy)
     usable_end = [photo for photo in end if not photo_fault(photo, policy)]
     if not usable_end:
-        return unknown("end", end)
+        return _cannot_compare("end", end, policy)
 
     start_probs, start_photo = _vehicle_level(start, policy)
     end_probs, end_photo = _vehicle_level(usable_end, policy)
     joint = np.outer(start_probs, end_probs)
     dirtier, cleaner = float(np.triu(joint, 1).sum()), float(np.tril(joint, -1).sum())
     if dirtier <= 0.5 and photo_set_faults(end, policy):
-        return unknown("end", end)
+        return _cannot_compare("end", end, policy)
 
     names = level_names(policy.grades)
     start_grade, end_grade = names[decode(start_probs)], names[decode(end_probs)]
@@ -83,6 +78,11 @@ def compare_rental(
         start_photo=start_photo,
         end_photo=end_photo,
     )
+
+
+def _cannot_compare(phase: str, photos: Sequence[PhotoPrediction], policy: Policy) -> RentalChange:
+    why = photo_set_faults(photos, policy)[0].words.lower() if photos else "no photos"
+    return RentalChange(change="unknown", words=f"Cannot compare: at the {phase}, {why}")
 
 
 def _vehicle_level(photos: Sequence[PhotoPrediction], policy: Policy) -> tuple[np.ndarray, str]:

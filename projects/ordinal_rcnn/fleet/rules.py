@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..structures.annotations import Region, Sample
 from ..structures.grades import UNGRADED, at_least
 from ..structures.masks import covered_share
 from ..structures.photo_prediction import COVERAGE_SCORE, Detection, PhotoPrediction
@@ -31,9 +32,9 @@ class Match(NamedTuple):
     act_score: float
     """The verdict is `act` if this reaches `min_score`. NEVER if `grade` is below the rule's."""
     review_score: float
-    """The same for `review`, which goes by `max_grade`."""
+    """The verdict is at least `review` if this reaches `min_score`. It goes by `max_grade`."""
     coverage: float | None = None
-    """For a coverage rule: the share that `covering` covers."""
+    """For a coverage rule: the share of the vehicle, or of the photo, under `covering`."""
     covering: tuple[Detection, ...] = ()
 
 
@@ -97,7 +98,7 @@ class CoverageRule(RegionRule):
     min_coverage: float = 0.0
 
     def match(self, photo: PhotoPrediction, header: Predictions) -> list[Match]:
-        """Return the detections as one match, scored by the threshold at which they suffice."""
+        """Return one match, scored by the highest threshold that keeps enough coverage."""
         ranked = sorted(self._match_each(photo), key=lambda each: each.review_score)[::-1]
         possible = [each.region for each in ranked if each.region]
         certain = [each.region for each in ranked if each.region and each.act_score != NEVER]
@@ -181,8 +182,8 @@ def grades_regions(header: Predictions) -> bool:
     return any(name not in header.ungraded_classes for name in header.classes)
 
 
-def area_share(photo: PhotoPrediction, region: Detection | None) -> float | None:
-    """Return a box's share of its photo, or None if the photo's size is not given."""
+def area_share(photo: PhotoPrediction | Sample, region: Detection | Region | None) -> float | None:
+    """Return a box's share of its photo, or None with no box or no size of the photo."""
     if region is None or not photo.width or not photo.height:
         return None
     return region.bbox[2] * region.bbox[3] / (photo.width * photo.height)

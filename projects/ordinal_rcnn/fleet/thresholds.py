@@ -28,7 +28,7 @@ class VehicleScores(NamedTuple):
     act: np.ndarray
     """(V, R) the highest threshold at which the rule gives `act`, or NEVER."""
     not_ok: np.ndarray
-    """(V, R) the same for any verdict but `ok`; infinite for a vehicle with unusable photos."""
+    """(V, R) the highest at which it gives any verdict but `ok`; infinite with unusable photos."""
     gt: np.ndarray
     """(V, R) whether the rule covers the vehicle's ground truth."""
 
@@ -206,7 +206,7 @@ class _CostSearch:
         size = len(self.grid)
 
         def added_cost(below: np.ndarray, extra: np.ndarray) -> np.ndarray:
-            # A fixed rule that gives the verdict does so wherever the free ones stand.
+            # A fixed rule gives the verdict at every index of the free ones, or at none.
             ends = np.where(free, below, np.where(below > indices, size, 0)).max(1)
             return np.bincount(ends, weights * extra, size + 1)[:0:-1].cumsum()[::-1]
 

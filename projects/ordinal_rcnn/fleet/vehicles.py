@@ -30,7 +30,7 @@ class Rental:
 
     @property
     def last_photos(self) -> list[PhotoPrediction]:
-        """Those of its end or, until there are any, of its start."""
+        """The photos of its end or, until there are any, of its start."""
         return self.end or self.start
 
 
@@ -40,7 +40,7 @@ class Vehicle:
 
     name: str
     photos: list[PhotoPrediction] = field(default_factory=list)
-    """Those that show its present state. A missing photo has an entry with an `error`."""
+    """The photos that its verdict rests on. A missing one has an entry with an `error`."""
     rentals: list[Rental] = field(default_factory=list)
     """The earliest first."""
 

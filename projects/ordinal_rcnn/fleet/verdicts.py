@@ -149,7 +149,7 @@ class Decision:
 
     @property
     def fault_note(self) -> str:
-        """The line below `words` on the wash list: the advice, or after a finding the fault."""
+        """The wash list's second line: `advice` or, where `words` is a finding, the first fault."""
         faults = [reason for reason in self.reasons if not reason.is_finding]
         if faults and self.reasons[0].is_finding:
             return f"Also: {faults[0].words[0].lower()}{faults[0].words[1:]}"
@@ -169,19 +169,20 @@ class Decision:
     @property
     def boxes(self) -> list[tuple[Box, int | None]]:
         """The boxes to draw on `photo`, the worst first, each with the grade that colours it."""
-        reasons = [each for each in self.reasons if each.file_name == self.reasons[0].file_name]
-        regions = {id(region): region for reason in reasons for region in reason.regions}
-        grades = {key: region.grade for key, region in regions.items()}
-        # Under "Heavy mud" for the whole photo, its worst boxes must not be drawn as moderate.
-        for reason in reasons:
+        boxes: dict[int, tuple[Box, int | None]] = {}
+        for reason in self.reasons:
+            if reason.file_name != self.reasons[0].file_name:
+                continue
             for region in reason.regions:
+                boxes.setdefault(id(region), (region.bbox, region.grade))
+                # Under "Heavy mud" for the whole photo, its worst boxes must not look moderate.
                 if reason.kind == "overall" and region.grade == reason.regions[0].grade:
-                    grades[id(region)] = max(region.grade or 0, reason.grade or 0)
-        return [(region.bbox, grades[key]) for key, region in regions.items()]
+                    boxes[id(region)] = region.bbox, max(region.grade or 0, reason.grade or 0)
+        return list(boxes.values())
 
     @property
     def sort_key(self) -> tuple[int, int, float, str]:
-        """Sorts the most urgent first."""
+        """A key that sorts the most urgent first."""
         score = self.reasons[0].score if self.reasons else None
         rank = VERDICTS.index(self.verdict)
         return rank, -(self.grade or 0), -(score or 0), fold(self.vehicle.name)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import jinja2
@@ -29,6 +30,12 @@ logger = logging.getLogger(__name__)
 
 STATES = {"act": "Wash", "retake": "Retake", "review": "Check", "washed": "Washed", "ok": "OK"}
 """What staff read for each verdict, and for a vehicle that they washed; the most urgent first."""
+TABS = {
+    "todo": ("act", "retake", "review"),
+    **{state: (state,) for state in STATES},
+    "all": tuple(STATES),
+}
+"""The states of the vehicles under each tab of the list."""
 
 _PICTURE_SIDE = 720
 
@@ -38,20 +45,6 @@ _templates = ENVIRONMENT.overlay(
         [jinja2.PackageLoader("ordinal_rcnn.fleet"), jinja2.PackageLoader("ordinal_rcnn.report")]
     )
 )
-
-
-class Tab(NamedTuple):
-    """One tab of the list, and the states of the vehicles under it."""
-
-    label: str
-    states: tuple[str, ...]
-
-
-TABS = {
-    "todo": Tab("To do", ("act", "retake", "review")),
-    **{state: Tab(label, (state,)) for state, label in STATES.items()},
-    "all": Tab("All", tuple(STATES)),
-}
 
 
 class Picture(NamedTuple):
@@ -73,14 +66,14 @@ class Line:
     state: str
     words: str
     color: str | None = None
-    """That of the finding's grade."""
+    """The colour of the finding's grade."""
     notes: Sequence[str] = ()
     site: str = ""
     details: Sequence[str] = ()
     picture: Picture | None = None
     taken_at: datetime | None = None
     inspection: str | None = None
-    """Its id in the service."""
+    """The id of the inspection that it shows, in the service."""
     file_name: str = ""
 
     @property
@@ -106,7 +99,7 @@ def grade_color(grade: int | None, grades: Sequence[str]) -> str:
 
 def count_by_tab(by_state: Mapping[str, int]) -> dict[str, int]:
     """Return the number of vehicles under each tab, given the number in each state."""
-    return {name: sum(by_state.get(state, 0) for state in tab.states) for name, tab in TABS.items()}
+    return {tab: sum(by_state.get(state, 0) for state in states) for tab, states in TABS.items()}
 
 
 def render(template: str, /, **context: Any) -> str:
@@ -139,7 +132,16 @@ def write_decisions_page(
             with_photo[decision.verdict] += 1
             if with_photo[decision.verdict] <= max_pictures:
                 pictured.append(decision)
-    pictures = _embed_pictures(pictured, predictions, redact)
+    embed = partial(_embed_picture, predictions=predictions, redact=redact)
+    pictures, unreadable = {}, []
+    with ThreadPoolExecutor() as pool:
+        progress = tqdm(pool.map(embed, pictured), total=len(pictured), leave=False, disable=None)
+        for decision, picture in zip(pictured, progress, strict=True):
+            pictures[decision.vehicle.name] = picture
+            if decision.photo and not picture:
+                unreadable.append(decision.photo.file_name)
+    warn_of_missing_pictures(unreadable, predictions)
+
     lines = [_build_line(each, pictures.get(each.vehicle.name), policy) for each in decisions]
     counts = count_by_tab(Counter(line.state for line in lines))
     del counts["washed"]  # only the service has marks
@@ -148,10 +150,8 @@ def write_decisions_page(
         lines=lines,
         counts=counts,
         sites=sorted({line.site for line in lines} - {""}, key=fold),
-        photos=len(predictions.images),
-        predicted_at=predictions.predicted_at,
+        run=predictions,
         written_at=datetime.now(UTC),
-        model=predictions.model.file if predictions.model else None,
         policy=policy,
         notes=notes,
         picture_limit=max_pictures if len(pictured) < with_photo.total() else None,
@@ -178,40 +178,34 @@ def _build_line(decision: Decision, picture: Picture | None, policy: Policy) -> 
     )
 
 
-def _embed_pictures(
-    decisions: Sequence[Decision], predictions: Predictions, redact: Collection[str] | None
-) -> dict[str, Picture | None]:
-    """Return each decision's picture, by vehicle."""
-    unreadable = []
+def _embed_picture(
+    decision: Decision, predictions: Predictions, redact: Collection[str] | None
+) -> Picture | None:
+    assert decision.photo and predictions.root
+    try:
+        photo = draw_photo(
+            locate_photo(predictions.root, decision.photo.file_name),
+            predicted=[decision.photo],
+            redact=redact,
+            sharp=[box for box, _ in decision.boxes],
+            max_side=_PICTURE_SIDE,
+        )
+    except PhotoError:
+        return None
+    boxes = [(box, grade_color(grade, predictions.grades)) for box, grade in decision.boxes]
+    return Picture(image_uri(photo.image, quality=60), photo.width, photo.height, boxes)
 
-    def embed(decision: Decision) -> Picture | None:
-        assert decision.photo and predictions.root
-        try:
-            photo = draw_photo(
-                locate_photo(predictions.root, decision.photo.file_name),
-                predicted=[decision.photo],
-                redact=redact,
-                sharp=[box for box, _ in decision.boxes],
-                max_side=_PICTURE_SIDE,
-            )
-        except PhotoError:
-            unreadable.append(decision.photo.file_name)
-            return None
-        boxes = [(box, grade_color(grade, predictions.grades)) for box, grade in decision.boxes]
-        return Picture(image_uri(photo.image, quality=60), photo.width, photo.height, boxes)
 
-    with ThreadPoolExecutor() as pool:
-        progress = tqdm(pool.map(embed, decisions), total=len(decisions), leave=False, disable=None)
-        pictures = dict(zip((each.vehicle.name for each in decisions), progress, strict=True))
-    if unreadable:
+def warn_of_missing_pictures(file_names: Sequence[str], predictions: Predictions) -> None:
+    """Log the predicted photos, if there are any, that the list cannot show."""
+    if file_names:
         logger.warning(
-            "The page has no picture of photos that cannot be read under %s, or have changed size "
+            "The list has no picture of photos that cannot be read under %s, or have changed size "
             "(%d): %s. If they have moved, pass --images.",
             predictions.root,
-            len(unreadable),
-            first_few(sorted(unreadable)),
+            len(file_names),
+            first_few(sorted(file_names)),
         )
-    return pictures
 
 
 def write_decisions_csv(

@@ -158,3 +158,15 @@ def test_only_what_staff_said_becomes_a_label(start, depot, tmp_path, caplog):
 
     spec.write_text("name: mine\n", encoding="utf-8")
     assert depot("export", output) == 2
+
+
+def test_an_export_with_nothing_to_write_is_refused(start, depot, tmp_path, capsys):
+    output = f"--output={tmp_path / 'labels'}"
+    assert depot("export", output) == 2
+    assert "which is no folder" in capsys.readouterr().err
+    service = start()
+    service.mark(service.inspect("van", HEAVY), "grade", grade="heavy")
+    service.store.expire(datetime.now(UTC))
+    assert depot("export", output) == 2
+    assert "graded photos have been deleted" in capsys.readouterr().err
+    assert not (tmp_path / "labels/dataset.yaml").exists()

@@ -76,7 +76,7 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
     app.state.redact = redact
     for router in (routes.health, routes.router, pages.router):
         app.include_router(router)
-    app.add_middleware(Guard, settings=settings, access=access, metrics=inspector.metrics)
+    app.add_middleware(GuardMiddleware, settings=settings, access=access, metrics=inspector.metrics)
     # Starlette raises an error again after a handler for plain `Exception`, so name the others.
     expected = (HTTPException, RequestValidationError, OrdinalRCNNError, ClientDisconnect)
     for kind in (*expected, SQLAlchemyError, OSError, Exception):
@@ -119,8 +119,8 @@ def run_server(app: FastAPI, host: str, port: int, on_ready: Callable[[str], Non
             signal.signal(each, handler)
 
 
-class Guard:
-    """ASGI middleware: checks access and limits before the body is read, and records metrics."""
+class GuardMiddleware:
+    """Checks access and limits before the body is read, adds headers, and records metrics."""
 
     def __init__(self, app: ASGIApp, settings: Settings, access: Access, metrics: Metrics) -> None:
         self.app, self.settings, self.access, self.metrics = app, settings, access, metrics
@@ -177,12 +177,13 @@ class Guard:
                 raise too_large
             return message
 
-        places = 1 if is_upload else 0
-        self.uploads += places
+        if is_upload:
+            self.uploads += 1
         try:
             await self.app(request.scope, receive_within_limits, send)
         finally:
-            self.uploads -= places
+            if is_upload:
+                self.uploads -= 1
 
 
 async def _expire_photos_forever(store: Store, days: float) -> None:

@@ -62,7 +62,7 @@ class ListedVehicle(Base):
     __tablename__ = "vehicles"
 
     key: Mapped[str] = mapped_column(primary_key=True)
-    """The folded name."""
+    """The vehicle's name, with its letter case and spacing normalised."""
     inspection_id: Mapped[str | None]
     state: Mapped[str] = mapped_column(default="retake", index=True)
     grade: Mapped[int] = mapped_column(default=0)
@@ -81,14 +81,14 @@ class StoredPhoto(Base):
     number: Mapped[int] = mapped_column(primary_key=True)
     sha256: Mapped[str | None]
     entry: Mapped[dict[str, Any]] = mapped_column(JSON, deferred=True)
-    """As in a predictions file."""
+    """The photo's entry, as in a predictions file."""
     width: Mapped[int | None]
     height: Mapped[int | None]
     verdict: Mapped[str]
     words: Mapped[str]
     advice: Mapped[str]
     grade: Mapped[int | None]
-    marks: Mapped[list[Any]] = mapped_column(JSON)
+    boxes: Mapped[list[Any]] = mapped_column("marks", JSON)
     """The box and the grade of each region that shows the verdict's reason."""
     staff_level: Mapped[int | None]
     graded_at: Mapped[datetime | None] = mapped_column(index=True)

@@ -209,7 +209,7 @@ def _build_line(
         # Once staff have graded a photo, the model's colours would contradict them.
         boxes = [
             (box, grade_color(grade if photo.staff_level is None else state.grade, grades))
-            for box, grade in photo.marks
+            for box, grade in photo.boxes
             if photo.staff_level != CLEAN
         ]
         url = f"/inspections/{inspection.id}/photos/{photo.number}"
@@ -238,7 +238,7 @@ def _draw_jpeg(
             store.photo_path(inspection, number),
             predicted=[] if redact is None else [stored.prediction],
             redact=redact,
-            sharp=[box for box, _ in stored.marks],
+            sharp=[box for box, _ in stored.boxes],
             max_side=side,
         )
         return to_jpeg(photo.image, quality=82)

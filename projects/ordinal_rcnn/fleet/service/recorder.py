@@ -125,7 +125,7 @@ class Recorder:
             words=alone.words,
             advice=alone.fault_note,
             grade=alone.grade,
-            marks=[[list(box), grade] for box, grade in alone.boxes],
+            boxes=[[list(box), grade] for box, grade in alone.boxes],
         )
 
     def _link_rental(self, new: Inspection, others: Sequence[Inspection]) -> None:

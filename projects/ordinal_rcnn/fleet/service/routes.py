@@ -132,7 +132,7 @@ StoreDep = Annotated[Store, Depends(_store)]
 health = APIRouter()
 router = APIRouter(
     route_class=LimitedRoute,
-    # This only documents the token. `Guard` checks it, before the body is read.
+    # This only documents the token. `GuardMiddleware` checks it, before the body is read.
     dependencies=[Depends(HTTPBearer(auto_error=False))],
     responses={"4XX": {"model": ErrorResponse}},
 )

@@ -160,7 +160,7 @@ class Store:
         lines = (
             select(ListedVehicle, Inspection)
             .join(Inspection, Inspection.id == ListedVehicle.inspection_id)
-            .where(*wanted, state.in_(TABS[tab].states))
+            .where(*wanted, state.in_(TABS[tab]))
             .order_by(rank, ListedVehicle.grade.desc(), ListedVehicle.key)
             .limit(limit)
         )
