@@ -1,5 +1,5 @@
 # Detectron2 and PyTorch for NVIDIA GPUs: `make env ENV_FILE=environment-gpu.yml`, on a machine
-# with the driver installed. This list is untested; docs/scaling.md says what has been run.
+# with the driver installed. This list is untested; docs/training.md says what has been run.
 name: ordinal_rcnn
 channels: [conda-forge, nodefaults]
 dependencies:
