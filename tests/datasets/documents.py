@@ -4,9 +4,11 @@ from ordinal_rcnn.datasets import load_split
 from tests.datasets.scenes import HEIGHT, WIDTH, photos, spec, studio_result, write
 
 WHOLE = (0, 0, WIDTH, HEIGHT)
-
-
 BOX = {"x": 10, "y": 25, "width": 50, "height": 25}  # (8, 10, 40, 10) in pixels
+HEAVY, LIGHT = ([("mud", grade, (8, 10, 40, 10))] for grade in ("heavy", "light"))
+MUD = {"a.jpg": [("mud", "heavy", (48, 24, 16, 8))]}
+# PIXELS, as the encoder in Label Studio's SDK packs them.
+BRUSH = list(bytes.fromhex("00003200391bff0ca300b7ffc04bc02ffff012f00bfffc8b3c00"))
 
 
 def split_of(folder, format_, name, content, on_disk=("a.jpg",), **keys):

@@ -59,7 +59,7 @@ def join_sources(
     photos: dict[str, JoinedPhoto] = {}
     labelled_by: dict[tuple[str, bool], PhotoLabels] = {}
     for source in sources:
-        folder = folder_at(source.source.images)
+        folder = folder_at(source.spec.images)
         prefix = folder_prefix(folder.path, root)
         for name, entry in _locate(source, folder):
             file_name, labels = prefix + name, entry.labels

@@ -172,8 +172,8 @@ class Dataset:
     def _require_grades(self, source: InterpretedSource) -> None:
         """Refuse a source if neither it nor any like it has a grade: `grade_from` is wrong."""
         attribute, template = (
-            source.source.grade_from.attribute,
-            source.source.grade_from.class_name,
+            source.spec.grade_from.attribute,
+            source.spec.grade_from.class_name,
         )
         if not (attribute or template) or not any(source.annotations) or source.has_grades:
             return
@@ -186,7 +186,7 @@ class Dataset:
             f"the attribute {attribute!r}" if attribute else f"its class name, read as {template!r}"
         )
         raise OrdinalRCNNError(
-            f"{source.source.annotations}: no box has a grade in {where}.\n"
+            f"{source.spec.annotations}: no box has a grade in {where}.\n"
             f"Attributes seen: {first_few(attributes, 12) or 'none'}. Class names seen: "
             f"{first_few(labels, 12)}.\n"
             "Set `grade_from` in the spec to {attribute: NAME} or {class_name: "

@@ -36,7 +36,7 @@ class Annotation(NamedTuple):
 class InterpretedSource:
     """One source's labels, with a list of annotations for each of `labels.photos`."""
 
-    source: Source
+    spec: Source
     labels: Labels
     annotations: list[list[Annotation]]
     default_grade: int | None
@@ -199,7 +199,3 @@ class _Interpreter:
             else:
                 seen.update(shape.values(self._grade_from.attribute))
         return first_few([f"{value!r:.60} ({count})" for value, count in seen.most_common()], 12)
-
-
-def raw_values(value: object) -> tuple[str, ...]:  # MOVED
-    return Shape(None, None, {"value": value}).values("value")  # MOVED

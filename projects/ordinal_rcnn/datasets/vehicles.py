@@ -51,7 +51,7 @@ class DatasetVehicles:
         stated, columns = _stated_in_labels(kept, notes)
         by_name = {}
         for name, photo in kept.items():
-            in_grade_folder = any(each.source.source.format == "folders" for each in photo.entries)
+            in_grade_folder = any(each.source.spec.format == "folders" for each in photo.entries)
             by_name[name] = self._by_name(photo.name, in_grade_folder)
         found = assign_vehicles(
             kept,

@@ -49,7 +49,8 @@ class Table:
     def column(self, *names: str) -> str | None:
         """Return the header's own spelling of the first of these columns that it has."""
         spellings = {column_key(own): own for own in self.header}
-        return next(filter(None, (spellings.get(column_key(name)) for name in names)), None)
+        keys = map(column_key, names)
+        return next((spellings[key] for key in keys if key in spellings), None)
 
     def number(self, line: int, column: str, cell: str) -> float:
         """Read a cell as a number, with a decimal point or a decimal comma."""
@@ -70,11 +71,11 @@ class Table:
 
 
 def read_table(path: PathLike, required: Required, encoding: str = "utf-8-sig") -> Table:
-    """Read a table whose cells are parted by commas, semicolons, tabs or bars.
+    """Read a table whose cells are separated by commas, semicolons, tabs or bars.
 
-    The header is the first row that has all the `required` columns; that also settles the
-    delimiter, and passes over a title. Empty rows and repeats of the header are skipped, and
-    cells lose their outer spaces.
+    The header is the first row that has all the `required` columns; that also decides the
+    delimiter, and skips a title. Empty rows and repeats of the header are skipped, and cells are
+    stripped.
     """
     path = as_path(path)
     text = read_text(path, encoding)
@@ -97,6 +98,7 @@ def read_table(path: PathLike, required: Required, encoding: str = "utf-8-sig") 
 
 
 def _find_header(path: Path, text: str, required: Required) -> tuple[str, int, list[str]]:
+    """Return the delimiter, the header's line number and its cells."""
     choices = [(names,) if isinstance(names, str) else names for names in required]
     lines = list(islice(io.StringIO(text), _HEADER_SEARCH_LINES))
     for number, line in enumerate(lines, 1):

@@ -67,17 +67,20 @@ def chosen_field(shapes: list[Shape], grade_from: str) -> GradeField:
 def likely_fields(shapes: list[Shape]) -> list[GradeField]:
     """Return the plausible fields, likeliest first; if there is none, the merely possible ones."""
     sampled = shapes[:: len(shapes) // _SHAPES_SAMPLED + 1]
-    named, maybe_named, others = [], [], []
+    named, maybe_named, others = [], [], []  # by how much the attribute's name says
     for name in dict.fromkeys(name for shape in sampled for name in shape.attribute_names()):
         if not name.strip() or column_key(name) in _NEVER_GRADES:
             continue
         field = read_field(shapes, GradeFrom(attribute=name))
+        is_confidence = any(map(_CONFIDENCE.fullmatch, field.values))
         if field.values and _GRADE_NAME.search(fold(name)):
             named.append(field)
-        elif any(map(_CONFIDENCE.fullmatch, field.values)):
+        elif is_confidence or not 2 <= len(field.values) <= _MAX_GRADES:
             continue
-        elif 2 <= len(field.values) <= _MAX_GRADES:
-            (maybe_named if _MAYBE_GRADE_NAME.search(fold(name)) else others).append(field)
+        elif _MAYBE_GRADE_NAME.search(fold(name)):
+            maybe_named.append(field)
+        else:
+            others.append(field)
     possible = maybe_named + others + _class_name_fields(shapes)
     plausible = named + [field for field in possible if _has_grade_values(field)]
     return [replace(field, is_plausible=True) for field in plausible] or possible

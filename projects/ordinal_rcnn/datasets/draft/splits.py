@@ -230,7 +230,8 @@ class SplitFinder:
         labels, then the deepest.
         """
         name = source.subset if source.subset and not source.only else split
-        images, found, best_rank = self._root, set(), (0, False, False, 0, 0)
+        found: set[Path] = set()
+        images, best_rank = self._root, (0, False, False, 0, 0)
         for folder in self._folders:
             if len(folder.files) < len(found):
                 break

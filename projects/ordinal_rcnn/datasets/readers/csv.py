@@ -34,7 +34,10 @@ _NUMBER = re.compile(r"-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
 def read(source: Source) -> Labels:
     """Read a source. Among boxes, a row with nothing but a file name is a clean photo."""
-    required = [source.columns.get("file_name", NAME_COLUMNS), *source.columns.values()]
+    required: list[str | tuple[str, ...]] = [
+        source.columns.get("file_name", NAME_COLUMNS),
+        *source.columns.values(),
+    ]
     if source.grade_from.class_name:
         required.append(source.columns.get("class", _CLASS_COLUMNS))
     if source.grade_from.attribute:

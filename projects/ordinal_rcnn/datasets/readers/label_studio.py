@@ -43,7 +43,7 @@ _POINTS_PER_CURVE = 32
 def read(source: Source) -> Labels:
     """Read a source. An empty annotation is a clean photo; a task with none is unlabelled."""
     labels, folder, tasks = Labels(), PhotoFolder(source.images), _read_tasks(source)
-    image_tags = set()
+    image_tags: set[str] = set()
     for task in tasks:
         with task.parsing():
             image_tags.update(map(_image_tag, task.results()))

@@ -1,10 +1,21 @@
 """What is particular to Label Studio's export."""
 
+import base64
+
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from tests.datasets.documents import BOX, WHOLE, graded, split_of, task
-from tests.datasets.scenes import as_scene, studio_result
+from tests.datasets.documents import (
+    BOX,
+    BRUSH,
+    HEAVY,
+    LIGHT,
+    WHOLE,
+    graded,
+    split_of,
+    task,
+)
+from tests.datasets.scenes import as_scene, studio_result, write
 
 
 @pytest.mark.parametrize(
@@ -88,3 +99,81 @@ def test_studio_choices_with_no_geometry_label_the_photo(tmp_path):
 def test_studio_json_min_is_refused(tmp_path):
     with pytest.raises(OrdinalRCNNError, match="JSON-MIN"):
         split_of(tmp_path, "label_studio", "a.json", [{"image": "a.jpg", "label": []}])
+
+
+def on(grade, **target):
+    return [result | {"id": grade} | target for result in graded(grade)]
+
+
+def several(folder, data, *results, more=()):
+    tasks = [{"data": data, "annotations": [{"result": list(results)}]}, *more]
+    return split_of(folder, "label_studio", "a.json", tasks, [f"{name}.jpg" for name in "abcd"])
+
+
+@pytest.mark.parametrize(
+    ("data", "first", "second"),
+    [
+        ({"image": "a.jpg", "rear": "b.jpg"}, {"to_name": "image"}, {"to_name": "rear"}),
+        ({"image2": "b.jpg", "image1": "a.jpg"}, {"to_name": "img-1"}, {"to_name": "img-2"}),
+        ({"front_url": "a.jpg", "rear_url": "b"}, {"to_name": "front"}, {"to_name": "rear_url"}),
+        ({"photos": ["a.jpg", "b.jpg"]}, {"item_index": 0}, {"item_index": 1}),
+    ],
+)
+def test_each_photo_of_a_task_gets_its_own_boxes(tmp_path, data, first, second):
+    split = several(tmp_path, data, *on("heavy", **second), *on("light", **first))
+    assert as_scene(split) == {"a.jpg": LIGHT, "b.jpg": HEAVY}
+
+
+def test_a_tasks_other_photo_is_clean_only_if_it_could_be_marked(tmp_path):
+    data = {"front": "a.jpg", "rear": "b.jpg"}
+    assert as_scene(several(tmp_path, data, *on("heavy", to_name="front"))) == {"a.jpg": HEAVY}
+    other = {"data": {"front": "c.jpg", "rear": "d.jpg"}}
+    other["annotations"] = [{"result": on("light", to_name="rear")}]
+    split = several(tmp_path, data, *on("heavy", to_name="front"), more=[other])
+    assert as_scene(split) == {"a.jpg": HEAVY, "b.jpg": [], "c.jpg": [], "d.jpg": LIGHT}
+
+
+def test_one_grade_for_a_tasks_photos_is_no_photos_own(tmp_path):
+    grade = studio_result("g", "severity", "choices", ["heavy"])
+    split = several(tmp_path, {"photos": ["a.jpg", "b.jpg"]}, grade, *on("light", item_index=0))
+    assert as_scene(split) == {"a.jpg": LIGHT}
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ({"front": "a.jpg", "rear": "b.jpg"}, "any of the photos"),
+        ({"all": ["a.jpg", "b.jpg"]}, "item_index"),
+    ],
+)
+def test_a_region_that_could_be_on_either_photo_is_refused(tmp_path, data, cause):
+    with pytest.raises(OrdinalRCNNError, match=cause):
+        several(tmp_path, data, *on("heavy", to_name="left"))
+
+
+@pytest.mark.parametrize(
+    "size", [{}, {"original_width": None}, {"original_width": 1, "original_height": 1}]
+)
+@pytest.mark.parametrize(
+    ("kind", "geometry", "box"),
+    [
+        ("rectanglelabels", BOX | {"x": 50, "width": 12.5, "rotation": 90}, (30, 10, 10, 10)),
+        ("brushlabels", {"rle": BRUSH}, (8, 10, 4, 3)),
+    ],
+)
+def test_a_region_with_no_size_takes_its_photos(tmp_path, size, kind, geometry, box):
+    results = [
+        {key: value for key, value in result.items() if "original" not in key} | size
+        for result in graded(kind=kind, **geometry)
+    ]
+    split = split_of(tmp_path, "label_studio", "a.json", [task(*results)])
+    assert as_scene(split) == {"a.jpg": [("mud", "heavy", box)]}
+
+
+def test_a_target_storage_gives_each_tasks_latest_annotation(tmp_path):
+    uri = base64.urlsafe_b64encode(b"s3://bucket/a.jpg").decode()
+    stored = {"task": {"id": 1, "data": {"image": f"/tasks/1/resolve/?fileuri={uri}"}}}
+    write(tmp_path / "labels/10", stored | {"id": 10, "result": graded("heavy")})
+    write(tmp_path / "labels/11.json", stored | {"id": 11, "result": [], "was_cancelled": True})
+    first = stored | {"id": 9, "result": graded("light")}
+    assert as_scene(split_of(tmp_path, "label_studio", "labels/9", first)) == {"a.jpg": HEAVY}

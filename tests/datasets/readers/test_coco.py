@@ -7,8 +7,14 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.datasets import load_split
-from tests.datasets.documents import coco, split_of
-from tests.datasets.scenes import HEIGHT, WIDTH, as_scene, export, write
+from tests.datasets.documents import HEAVY, coco, split_of
+from tests.datasets.scenes import (
+    HEIGHT,
+    WIDTH,
+    as_scene,
+    export,
+    write,
+)
 
 
 def coco_regions(folder, *annotations, **keys):
@@ -98,3 +104,11 @@ def test_a_coco_category_with_a_null_name_is_no_class(tmp_path):
     write(tmp_path / "labels.json", document)
     split = load_split(path, "train")
     assert split.classes == ("water stain",) and "they have no class" in "".join(split.notes)
+
+
+def test_cocos_files_for_other_tasks_are_passed_over(tmp_path):
+    write(tmp_path / "labels/notes.json", coco() | {"annotations": [{"caption": "a van"}]})
+    write(tmp_path / "labels/person_keypoints_may.json", coco({}))
+    write(tmp_path / "labels/image_info_june.json", {"images": []})
+    split = split_of(tmp_path, "coco", "labels/instances_may.json", coco({"bbox": [8, 10, 40, 10]}))
+    assert as_scene(split) == {"a.jpg": HEAVY} and "another task: 3" in split.notes[0]

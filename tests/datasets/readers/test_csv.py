@@ -1,63 +1,67 @@
-"""The columns of YOLO's rows and of tables are understood or refused, never misread."""
+"""What is particular to CSV files."""
 
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
-from tests.datasets.documents import split_of
-from tests.datasets.scenes import BY_NAME, as_scene, write
+from ordinal_rcnn.datasets import load_split
+from tests.datasets.documents import (
+    MUD,
+    WHOLE,
+    split_of,
+)
+from tests.datasets.scenes import (
+    HEIGHT,
+    WIDTH,
+    as_scene,
+    photos,
+    read,
+    spec,
+    write,
+)
 
-MUD = {"a.jpg": [("mud", "heavy", (48, 24, 16, 8))]}
-ROW = "0 0.7 0.7 0.2 0.2"
+
+def test_csv_as_a_spreadsheet_saves_it(tmp_path):
+    text = (
+        "Wash log;;\r\n\r\nFile Name; Class ;SEVERITY;xMin;yMin;xMax;yMax;Vehicle\r\n"
+        "day\\a.jpg;Mud;Heavy ;1,5;2;9;8;van 7\r\n;;;;;;;\r\nDAY/A.JPG;mud;;1;2;9;8;\r\n"
+    )
+    split = split_of(tmp_path, "csv", "a.csv", text, on_disk=["day/a.jpg"])
+    boxes = [("mud", "heavy", (1.5, 2, 7.5, 6)), ("mud", None, (1, 2, 8, 6))]
+    assert as_scene(split) == {"day/a.jpg": boxes}
+    assert split.samples[0].group == "van 7"
 
 
-def yolo(folder, rows, settings=""):
-    write(folder / "data.yaml", f"names: [heavy-mud]\n{settings}")
-    return split_of(folder, "yolo", "labels/a.txt", rows, grade_from=BY_NAME)
+def test_csv_in_another_encoding(tmp_path):
+    photos(tmp_path / "images", "a.jpg", "b.jpg")
+    write(tmp_path / "a.csv", "사진,등급\na.jpg,심각\nb.jpg,\n", "cp949")
+    keys = {"grades": ["양호", "심각"], "grade_from": {"attribute": "등급"}}
+    keys["columns"] = {"file_name": "사진"}
+    with pytest.raises(OrdinalRCNNError, match="UTF-8"):
+        read(spec(tmp_path, "csv", "a.csv", **keys))
+    split = load_split(spec(tmp_path, "csv", "a.csv", encoding="cp949", **keys), "train")
+    assert not split.has_boxes
+    assert as_scene(split) == {"a.jpg": [("object", "심각", WHOLE)]}
+
+
+@pytest.mark.parametrize(("cells", "size"), [("160,80", (160, 80)), ("8,6", (WIDTH, HEIGHT))])
+def test_csv_width_is_the_photos_unless_it_is_the_boxs(tmp_path, cells, size):
+    text = f"filename,width,height,severity,xmin,ymin,xmax,ymax\na.jpg,{cells},heavy,1,2,9,8"
+    (sample,) = split_of(tmp_path, "csv", "a.csv", text).samples
+    assert (sample.width, sample.height) == size
 
 
 @pytest.mark.parametrize(
-    ("more", "settings"),
+    ("columns", "cells", "cause"),
     [
-        ("17", ""),
-        ("1", ""),
-        (".65 .65", "kpt_shape: [1, 2]"),
-        (".65 .65 2 0 0 0", "kpt_shape: [2, 3]"),
-        (".65 .65 2", "kpt_shape: [1, 3]"),
-        (".65 .65 2 9", "kpt_shape: [1, 3]"),
-        ("", "kpt_shape: [2, 3]"),
+        ("x,y,width", "1,2,3", "not all of xmin"),
+        ("xmin,ymin,xmax,ymax", ".1,.2,.3,.4", "fractions"),
+        ("xmin,ymin,xmax,ymax", ",,,", "line 2: a.jpg has a label but no box"),
+        ("xmin,ymin,xmax,ymax", "1,2,,4", "line 2: xmax is ''"),
     ],
 )
-def test_yolo_keypoints_and_track_numbers_leave_the_box(tmp_path, more, settings):
-    split = yolo(tmp_path, f"{ROW} {more}", settings)
-    assert as_scene(split) == MUD and split.samples[0].regions[0].segmentation is None
-
-
-@pytest.mark.parametrize(
-    ("more", "settings", "cause"),
-    [
-        ("0.91 1", "", "tracker"),
-        ("0.91 35", "", "tracker"),
-        (".65 .65 .75 .75", "", "kpt_shape"),
-        (".1 .1 2.0 .9 .9 1.0", "", "kpt_shape"),
-        (".65 .65 2", "", "kpt_shape"),
-        (".65 .65", "kpt_shape: [2, 2]", "6 numbers"),
-    ],
-)
-def test_yolo_columns_that_nothing_explains_are_refused(tmp_path, more, settings, cause):
-    with pytest.raises(OrdinalRCNNError, match=rf"a\.txt: line 1 .*{cause}"):
-        yolo(tmp_path, f"{ROW} {more}", settings)
-
-
-@pytest.mark.parametrize(
-    ("row", "settings", "box"),
-    [
-        ("0 .5 .5 .55 .5 .55 .55 .5 .55", "", (40, 20, 4, 2)),
-        ("0 .5 .5 .9 .5 .7 1.0", "", (40, 20, 32, 20)),
-        (f"{ROW} .65 .65 .75 .75", "task: segment", (16, 8, 44, 22)),
-    ],
-)
-def test_yolo_polygons_are_not_taken_for_more_columns(tmp_path, row, settings, box):
-    assert as_scene(yolo(tmp_path, row, settings))["a.jpg"][0][2] == box
+def test_csv_refuses_what_would_misread(tmp_path, columns, cells, cause):
+    with pytest.raises(OrdinalRCNNError, match=cause):
+        split_of(tmp_path, "csv", "a.csv", f"file_name,severity,{columns}\na.jpg,heavy,{cells}")
 
 
 def table(folder, header, row, **keys):

@@ -13,7 +13,7 @@ from pycocotools import mask as coco_mask
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.structures.masks import box_around, from_coco, from_patch
-from tests.datasets.documents import coco, cvat, graded, split_of, task
+from tests.datasets.documents import BRUSH, coco, cvat, graded, split_of, task
 from tests.datasets.scenes import BY_NAME, HEIGHT, WIDTH, studio_result, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -21,8 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
 # Four by three pixels at (8, 10), less the first.
 PATCH = np.arange(12).reshape(3, 4) > 0
 PIXELS = np.pad(PATCH, ((10, HEIGHT - 13), (8, WIDTH - 12)))
-# PIXELS, as the encoder in Label Studio's SDK packs them.
-BRUSH = list(bytes.fromhex("00003200391bff0ca300b7ffc04bc02ffff012f00bfffc8b3c00"))
 TRIANGLE = [8, 10, 48, 10, 24, 20]
 IN_PERCENT = [[10, 25], [60, 25], [30, 50]]
 

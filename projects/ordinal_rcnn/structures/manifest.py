@@ -1,1 +1,0 @@
-from .vehicles import Manifest, ManifestRow, read_manifest  # noqa: F401  # MOVED
