@@ -16,7 +16,7 @@ from pathlib import Path
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError, suggest
 from ..structures.storage import PathLike
-from .catalogue import BUILT_IN
+from .builtin import BUILT_IN
 from .dataset import Dataset
 from .overview import count_table, require_photos
 from .spec import SPEC_NAME, read_spec
