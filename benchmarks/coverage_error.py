@@ -1,4 +1,4 @@
-"""A model's `coverage` and outline against a split's own masks.
+"""The error of a model's `coverage` and vehicle outline, against a split's ground-truth masks.
 
 ordinal-rcnn dataset synthesize --output cars --outlines
 ordinal-rcnn train --config-file ordinal_rcnn_demo --dataset cars/dataset.yaml OUTPUT_DIR run
@@ -21,25 +21,26 @@ def main() -> None:
     parser.add_argument("dataset")
     parser.add_argument("--split", default="val")
     args = parser.parse_args()
-    truth, rows, overlaps = load_split(args.dataset, args.split), [], []
-    photos = pair_photos(truth, Predictions.load(args.predictions))
-    for sample, photo in zip(truth.samples, photos, strict=True):
+    gt = load_split(args.dataset, args.split)
+    rows, ious = [], []
+    photos = pair_photos(gt, Predictions.load(args.predictions))
+    for sample, photo in zip(gt.samples, photos, strict=True):
         size = sample.width, sample.height
         levels, subject = np.zeros(size[::-1], int), masks.pixels(sample.subject, size)
         for region in sample.regions:
             levels = np.maximum(
                 levels, masks.pixels(region.segmentation, size) * (region.grade + 1)
             )
-        exact = [np.mean(levels[subject] > grade) for grade in range(len(truth.grades))]
+        exact = [np.mean(levels[subject] > grade) for grade in range(len(gt.grades))]
         rows.append([exact, list(photo.coverage.values())])
         found = masks.pixels(photo.subject.segmentation, size)
-        overlaps.append((found & subject).sum() / (found | subject).sum())
+        ious.append((found & subject).sum() / (found | subject).sum())
     exact, found = 100 * np.array(rows).transpose(1, 2, 0)
-    print(f"{len(rows)} photos. The outline's IoU is {np.mean(overlaps):.3f}.")
-    for grade, true, own in zip(truth.grades, exact, found, strict=True):
+    print(f"{len(rows)} photos. The outline's IoU is {np.mean(ious):.3f}.")
+    for grade, expected, predicted in zip(gt.grades, exact, found, strict=True):
         print(
-            f"{grade} or worse: {true.mean():.1f}% covered, "
-            f"off by {abs(own - true).mean():.1f} points"
+            f"{grade} or worse: {expected.mean():.1f}% covered, "
+            f"off by {abs(predicted - expected).mean():.1f} points"
         )
 
 

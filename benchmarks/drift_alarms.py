@@ -2,7 +2,7 @@
 
     python benchmarks/drift_alarms.py --predictions P [--trials 200]
 
-For each manifest column it also sets each common value against the rest, where it should.
+It also compares the photos of each common manifest value with the rest, where an alarm is expected.
 """
 
 import argparse
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ordinal_rcnn.evaluation.batches import Batch, compare_batches
+from ordinal_rcnn.evaluation.drift import Batch, compare_batches
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.predictions import Predictions
 
@@ -32,10 +32,10 @@ def drifts(run: Predictions, is_new: Sequence[bool]) -> bool:
 
 
 def alarm_share(run: Predictions, trials: int) -> float:
-    """Return the share of random halvings that raise an alarm."""
-    names, owner = np.unique(list(map(vehicle, run.images)), return_inverse=True)
+    """Return the share of random splits in half that raise an alarm."""
+    names, vehicle_ids = np.unique(list(map(vehicle, run.images)), return_inverse=True)
     rng = np.random.default_rng(1)
-    halvings = (rng.permutation(len(names))[owner] % 2 == 1 for _ in range(trials))
+    halvings = (rng.permutation(len(names))[vehicle_ids] % 2 == 1 for _ in range(trials))
     return sum(drifts(run, half) for half in halvings) / trials
 
 
@@ -50,7 +50,8 @@ def main() -> None:
     for (column, value), count in values.most_common(10):
         if count < len(run.images):
             alarm = drifts(run, [photo.columns.get(column) == value for photo in run.images])
-            print(f"{column} {value} ({count} photos) against the rest: {'no ' * (not alarm)}alarm")
+            outcome = "alarm" if alarm else "no alarm"
+            print(f"{column} {value} ({count} photos) against the rest: {outcome}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Time of `ordinal-rcnn evaluate`, from files to scores.json and report.html.
 
-The data is simulated: 4 classes, 5 true boxes and 10 detections a photo, and 4 photos a vehicle.
-Every photo is a link to one 1000x1000 JPEG, so that the report cuts its crops.
+The data is simulated: 4 classes, 5 annotations and 10 detections a photo, and 4 photos a vehicle.
+Every photo is a link to one 1000x1000 JPEG, so that the time includes the report's crops.
 
     python benchmarks/evaluation.py [--photos 500 5000]
 """
@@ -15,11 +15,11 @@ import time
 from pathlib import Path
 
 import numpy as np
-from bootstrap_coverage import GRADES, PHOTOS_OF_A_VEHICLE, simulate
+from bootstrap_coverage import GRADES, PHOTOS_PER_VEHICLE, simulate
 from PIL import Image
 from tabulate import tabulate
 
-from ordinal_rcnn.datasets.writers import coco_document
+from ordinal_rcnn.datasets.coco_writer import coco_document
 from ordinal_rcnn.structures.storage import write_json, write_text
 
 SPEC = f"""name: simulated
@@ -32,7 +32,7 @@ splits:
 
 def measure(folder: Path, photos: int) -> list[str]:
     """Write the inputs into `folder`, run the command on them, and return a row of the table."""
-    split, predictions = simulate(np.random.default_rng(0), photos // PHOTOS_OF_A_VEHICLE, 4, 5, 10)
+    split, predictions = simulate(np.random.default_rng(0), photos // PHOTOS_PER_VEHICLE, 4, 5, 10)
     write_text(folder / "dataset.yaml", SPEC)
     write_json(folder / "val.json", coco_document(split), indent=None)
     predictions.save(folder / "predictions.json")

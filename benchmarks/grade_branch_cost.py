@@ -1,4 +1,4 @@
-"""What the grade branch adds to the same detector without it, at the default score threshold.
+"""The time that the grade branch adds to the detector, at the default score threshold.
 
     python benchmarks/grade_branch_cost.py model_final.pth --dataset palm_ripeness
 
@@ -13,7 +13,7 @@ import numpy as np
 from inference_common import limit_cores, make_parser, median_seconds, print_table
 
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.inference.onnx_backend import OnnxBackend
+from ordinal_rcnn.inference.backends import OnnxBackend
 from ordinal_rcnn.structures.predictions import DEFAULT_SCORE_THRESHOLD
 from ordinal_rcnn.training.checkpoint import load_model
 from ordinal_rcnn.training.onnx_export import export_onnx, network_inputs
@@ -37,7 +37,8 @@ def main() -> None:
     runtimes: dict[str, list] = {"ONNX": [], "torch": [plain, graded]}
     with tempfile.TemporaryDirectory() as folder:
         for backend in (plain, graded):
-            export_onnx(backend, path := Path(folder, "model.onnx"))
+            path = Path(folder, "model.onnx")
+            export_onnx(backend, path)
             runtimes["ONNX"].append(OnnxBackend(path, args.threads))
 
     split = load_split(args.dataset, args.split)
@@ -49,8 +50,10 @@ def main() -> None:
             calls = (partial(each.detect, rgb, DEFAULT_SCORE_THRESHOLD) for each in backends)
             arms = dict(zip(("plain", "graded"), calls, strict=True))
             times.append(list(median_seconds(arms, rounds=3).values()))
-        without, whole = 1000 * np.mean(times, axis=0)
-        rows.append([runtime, f"{without:.1f}", f"{whole:.1f}", f"{whole / without - 1:+.1%}"])
+        without, with_grades = 1000 * np.mean(times, axis=0)
+        rows.append(
+            [runtime, f"{without:.1f}", f"{with_grades:.1f}", f"{with_grades / without - 1:+.1%}"]
+        )
     found = np.mean(
         [len(graded.detect(rgb, DEFAULT_SCORE_THRESHOLD).detections.scores) for rgb in images]
     )

@@ -1,4 +1,4 @@
-"""What the inference benchmarks share: their flags, their clock and their tables."""
+"""What the inference benchmarks share: flags, export, timing and tables."""
 
 import argparse
 import os
@@ -6,16 +6,19 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from tabulate import tabulate
 
-from ordinal_rcnn.inference.onnx_backend import OnnxBackend
-from ordinal_rcnn.structures.records import Split
+from ordinal_rcnn.inference.backends import OnnxBackend
+from ordinal_rcnn.structures.annotations import Split
 from ordinal_rcnn.training.checkpoint import load_model
 from ordinal_rcnn.training.onnx_export import export_onnx, network_inputs
 from ordinal_rcnn.training.quantization import RANGE_PHOTOS, quantize
 from ordinal_rcnn.training.torch_backend import TorchBackend
+
+Key = TypeVar("Key")
 
 
 def make_parser(description: str | None, dataset: bool = True) -> argparse.ArgumentParser:
@@ -52,13 +55,13 @@ def to_int8(source: Path, photos: Split) -> Path:
     return path
 
 
-def median_seconds(arms: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
-    """Time each arm. They take turns, and a first round warms them up."""
-    times: dict[str, list[float]] = {name: [] for name in arms}
+def median_seconds(calls: Mapping[Key, Callable[[], object]], rounds: int = 5) -> dict[Key, float]:
+    """Return each call's median time. The calls are interleaved, after one round of warm-up."""
+    times: dict[Key, list[float]] = {name: [] for name in calls}
     for _ in range(rounds + 1):
-        for name, arm in arms.items():
+        for name, call in calls.items():
             start = time.perf_counter()
-            arm()
+            call()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values[1:]) for name, values in times.items()}
 

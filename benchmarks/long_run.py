@@ -2,8 +2,8 @@
 
     python benchmarks/long_run.py model_final.pth
 
-Give it a model from ordinal_rcnn_instant.yaml. It is quick, and with so small a network any
-memory that grows with the number of photos shows all the more.
+Give it a model from ordinal_rcnn_instant.yaml. It is quick, and a small network does not hide
+memory that grows with the number of photos.
 """
 
 import subprocess
@@ -60,7 +60,7 @@ def main() -> None:
         ]
         for count, written, peak, seconds in results
     ]
-    print_table(["photos", "MB written", "peak MB", "to the first", "s", "ms a photo"], rows)
+    print_table(["photos", "MB written", "peak MB", "ratio to the first", "s", "ms a photo"], rows)
 
 
 if __name__ == "__main__":

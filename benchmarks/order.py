@@ -1,10 +1,10 @@
-"""What the order is worth: ordinal methods, a softmax head and flat classes, by the labels' number.
+"""Ordinal methods against a softmax head and flat classes, with several shares of the labels.
 
     python benchmarks/order.py palm_ripeness --output output/results/order
 
-Every arm trains its own neck, pyramid and heads from the start, for the same steps, on a frozen
-DINOv2-S. A seed also draws the vehicles whose labels are kept. Finished runs are not repeated, and
-several copies of this command share the rest.
+Every run trains its own neck, pyramid and heads from scratch, for the same number of iterations, on
+a frozen DINOv2-S. The seed also picks the vehicles whose labels are kept. Finished runs are not
+repeated, and several processes with the same command share the remaining ones.
 """
 
 import argparse
@@ -24,8 +24,8 @@ from tabulate import tabulate
 from ordinal_rcnn import OrdinalDatasetMapper, OrdinalTrainer
 from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.evaluation.comparison import Entry, compare_entries
-from ordinal_rcnn.structures.photos import Photo, Resized, read_photo
-from ordinal_rcnn.structures.records import Split
+from ordinal_rcnn.structures.annotations import Split
+from ordinal_rcnn.structures.photos import Photo, ResizeRule, read_photo
 from ordinal_rcnn.training import runs
 from ordinal_rcnn.training.dataset_dicts import as_record
 from ordinal_rcnn.training.loader import TrainLoader
@@ -40,9 +40,8 @@ SMALL = {
     "MODEL.VIT.DROPOUT": 0.0,
     "MODEL.FPN.OUT_CHANNELS": 32,
     "MODEL.ROI_BOX_HEAD.FC_DIM": 128,
-    "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT": 2.0,  # at 10 it would drown flat classes' grades
-    "MODEL.PHOTO_HEAD.BOX_SHARE": 0.0,  # or the photo head would grade every arm's boxes
-    "MODEL.TEACHER.START": 1.0,
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT": 2.0,  # at 10 it outweighs flat classes' loss
+    "MODEL.PHOTO_HEAD.BOX_SHARE": 0.0,  # or the photo head would grade every method's boxes
     "MODEL.RPN.POST_NMS_TOPK_TEST": 24,
     "INPUT.MIN_SIZE_TEST": 192,
     "INPUT.VIEWS": 1,
@@ -52,7 +51,7 @@ SMALL = {
     "SOLVER.AMP.ENABLED": False,
     "DATASETS.TEST": (),
 }
-_READ: dict[Path, Photo] = {}
+_PHOTO_CACHE: dict[Path, Photo] = {}
 
 
 class BareTrainer(OrdinalTrainer):
@@ -69,13 +68,13 @@ class BareTrainer(OrdinalTrainer):
         return [hooks.LRScheduler()]
 
 
-def read_once(path: Path, resized: Resized, measure: bool) -> Photo:
-    if path not in _READ:
-        _READ[path] = read_photo(path, resized, measure=measure)
-    return _READ[path]
+def read_cached(path: Path, resized: ResizeRule, measure: bool) -> Photo:
+    if path not in _PHOTO_CACHE:
+        _PHOTO_CACHE[path] = read_photo(path, resized, measure=measure)
+    return _PHOTO_CACHE[path]
 
 
-def register_part(train: Split, share: float, seed: int) -> str:
+def register_subset(train: Split, share: float, seed: int) -> str:
     """Register a share of a split's vehicles, and return its name."""
     vehicles = np.random.default_rng(seed).permutation(sorted({x.group for x in train.samples}))
     kept = set(vehicles[: round(share * len(vehicles))])
@@ -93,19 +92,25 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=METHODS.split())
     parser.add_argument("--shares", type=float, nargs="+", default=[0.1, 0.3, 1.0])
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--no-table", action="store_true", help="for the copies that only help")
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument(
+        "--no-table", action="store_true", help="only train; for the extra processes"
+    )
+    parser.add_argument("--iterations", type=int, default=500)
     args = parser.parse_args()
     data = load_dataset(args.dataset)
     train, val, folder = data.split("train"), data.split("val"), args.output / data.name
     folder.mkdir(parents=True, exist_ok=True)
 
     def path(method: str, share: float, seed: int) -> Path:
-        return folder / f"{method}_{share}_{args.steps}_{seed}.json"
+        return folder / f"{method}_{share}_{args.iterations}_{seed}.json"
 
     def run(method: str, share: float, seed: int) -> None:
-        keys = SMALL | {"SEED": seed, "SOLVER.MAX_ITER": args.steps, "OUTPUT_DIR": folder / "run"}
-        keys["DATASETS.TRAIN"] = (register_part(train, share, seed),)
+        keys = SMALL | {
+            "SEED": seed,
+            "SOLVER.MAX_ITER": args.iterations,
+            "OUTPUT_DIR": folder / "run",
+        }
+        keys["DATASETS.TRAIN"] = (register_subset(train, share, seed),)
         keys["MODEL.ORDINAL_HEAD.METHOD"] = "softmax" if method == "flat" else method
         keys["MODEL.ROI_HEADS.NAME"] = "FlatROIHeads" if method == "flat" else "OrdinalROIHeads"
         words = [str(word) for pair in keys.items() for word in pair]
@@ -113,19 +118,19 @@ def main() -> None:
             trainer = BareTrainer(runs.set_up("ordinal_rcnn_vehicles", data, words))
         trainer.train()
         trainer.model.eval()
-        with mock.patch("ordinal_rcnn.inference.predictor.read_photo", read_once):
-            trainer._predictor().predict_split(val).save(path(method, share, seed))
+        with mock.patch("ordinal_rcnn.inference.predictor.read_photo", read_cached):
+            trainer.build_predictor().predict_split(val).save(path(method, share, seed))
 
-    plan = [
-        (m, share, seed) for seed, share, m in product(range(args.seeds), args.shares, args.methods)
-    ]
-    # First pass over what another copy is running, and then wait for it.
-    for wait in (0,) if args.no_table else (0, -1):
-        for arm in plan:
+    grid = product(range(args.seeds), args.shares, args.methods)
+    plan = [(method, share, seed) for seed, share, method in grid]
+    # The first pass skips the runs that another process has locked. The second waits for them.
+    timeouts = [0] if args.no_table else [0, -1]
+    for timeout in timeouts:
+        for settings in plan:
             try:
-                with FileLock(path(*arm).with_suffix(".lock"), timeout=wait):
-                    if not path(*arm).exists():
-                        run(*arm)
+                with FileLock(path(*settings).with_suffix(".lock"), timeout=timeout):
+                    if not path(*settings).exists():
+                        run(*settings)
             except Timeout:
                 continue
     if args.no_table:
@@ -140,10 +145,11 @@ def main() -> None:
         for row in compare_entries(val, entries, args.methods[0])["rows"]:
             cells = [f"{share:.0%}", row["name"]]
             for name, digits in (("gAP", 1), ("gAP50", 1), ("MAE", 3), ("overall_QWK", 3)):
-                own, gap = row["figures"].get(name, {}), (row["difference"] or {}).get(name, {})
-                cells.append("" if own.get("value") is None else f"{own['value']:.{digits}f}")
-                if gap.get("low") is not None:
-                    cells[-1] += " ({low:+.{0}f} to {high:+.{0}f})".format(digits, **gap)
+                metric = row["figures"].get(name, {})
+                difference = (row["difference"] or {}).get(name, {})
+                cells.append("" if metric.get("value") is None else f"{metric['value']:.{digits}f}")
+                if difference.get("low") is not None:
+                    cells[-1] += " ({low:+.{0}f} to {high:+.{0}f})".format(digits, **difference)
             rows.append(cells)
     print(f"In brackets, the 95% interval of the difference from {args.methods[0]}.")
     print(tabulate(rows, ["labels", data.name, "gAP", "gAP50", "MAE", "photo QWK"], "github"))

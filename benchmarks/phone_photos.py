@@ -2,7 +2,7 @@
 
     python benchmarks/phone_photos.py model_final.pth
 
-Every arm runs the same network at the same input size, from file to result.
+Every row runs the same network at the same input size, from file to result.
 """
 
 import tempfile
@@ -49,17 +49,17 @@ def main() -> None:
         megabytes = min(Path(path).stat().st_size for path in paths) / 1e6
         models = {"torch": args.weights, "ONNX": export(args.weights, folder / "model.onnx")}
 
-        arms: dict[str, Callable[[], object]] = {}
+        calls: dict[str, Callable[[], object]] = {}
         for label, path in models.items():
             ours = load_predictor(path, device="cpu", threads=args.threads)
-            arms[f"{label}, one at a time"] = lambda p=ours: list(map(p, paths))
-            arms[f"{label}, a folder"] = lambda p=ours: list(p.stream(photos))
+            calls[f"{label}, one at a time"] = lambda p=ours: list(map(p, paths))
+            calls[f"{label}, a folder"] = lambda p=ours: list(p.stream(photos))
         cfg = parse_config(ours.card.config)
         cfg.MODEL.WEIGHTS, cfg.MODEL.DEVICE = str(args.weights), "cpu"
         cfg.MODEL.TIMM.PRETRAINED = False
         stock = DefaultPredictor(cfg)
-        arms["DefaultPredictor"] = lambda: [stock(read_image(path, "BGR")) for path in paths]
-        seconds = median_seconds(arms, rounds=3)
+        calls["DefaultPredictor"] = lambda: [stock(read_image(path, "BGR")) for path in paths]
+        seconds = median_seconds(calls, rounds=3)
 
     print_table(
         [f"12 MP, {megabytes:.1f} MB, {args.threads} cores", "s a photo", "to DefaultPredictor"],

@@ -1,8 +1,8 @@
-"""How many spoiled photos the default limits send back, and how many sound ones.
+"""How many corrupted photos the default quality limits reject, and how many good ones.
 
-Every photo of a split counts as sound, as does the middle of each clean one, cut out as a close-up.
-Each dirty one is also spoiled in several ways, given sensor noise and saved as a JPEG. Its dirt
-counts as hidden if, over most of the middle, under a third of the fine detail's contrast is left.
+Every photo of a split counts as good, as does the centre crop of each clean one, as a close-up.
+Each dirty one is also corrupted in several ways, given sensor noise and saved as a JPEG. Its dirt
+counts as hidden if most of the centre keeps under a third of the contrast of its fine detail.
 
     python benchmarks/photo_quality.py --dataset car_dirt/dataset.yaml --split val
 """
@@ -20,12 +20,12 @@ from tabulate import tabulate
 
 from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.fleet.policy import Policy
-from ordinal_rcnn.fleet.usable import photo_fault
+from ordinal_rcnn.fleet.verdicts import photo_fault
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.photos import read_photo
 from ordinal_rcnn.structures.predictions import Predictions
 
-Spoil = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+Corruption = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 def gain(rgb: np.ndarray, rng: np.random.Generator, times: float) -> np.ndarray:
@@ -33,12 +33,12 @@ def gain(rgb: np.ndarray, rng: np.random.Generator, times: float) -> np.ndarray:
 
 
 def film(rgb: np.ndarray, rng: np.random.Generator, stops: float) -> np.ndarray:
-    """More light on a sensor whose highlights roll off."""
+    """Overexpose a sensor whose highlights roll off."""
     return 255 * (1 - np.exp(-((rgb / 255) ** 2.2 + 0.002) * 2**stops)) ** (1 / 2.2)
 
 
-def lift(rgb: np.ndarray, rng: np.random.Generator, levels: float) -> np.ndarray:
-    return rgb + levels
+def lift(rgb: np.ndarray, rng: np.random.Generator, offset: float) -> np.ndarray:
+    return rgb + offset
 
 
 def veil(rgb: np.ndarray, rng: np.random.Generator, share: float) -> np.ndarray:
@@ -59,7 +59,7 @@ def flash(rgb: np.ndarray, rng: np.random.Generator, radius: float) -> np.ndarra
     return rgb + (255 - rgb) / (1 + (_distance(rgb, rng) / radius) ** 8)
 
 
-def _smeared(rgb: np.ndarray, path: np.ndarray) -> np.ndarray:
+def _blur_along(rgb: np.ndarray, path: np.ndarray) -> np.ndarray:
     reach = int(np.abs(path).max()) + 2
     kernel = Image.new("L", (4 * (2 * reach + 1),) * 2)
     ImageDraw.Draw(kernel).line((4 * (path + reach + 0.5)).ravel().tolist(), 255, 4)
@@ -71,19 +71,19 @@ def _smeared(rgb: np.ndarray, path: np.ndarray) -> np.ndarray:
 def motion(rgb: np.ndarray, rng: np.random.Generator, length: float, bend: float = 0) -> np.ndarray:
     angles = rng.uniform(0, np.pi) + rng.normal(0, bend, 20).cumsum()
     path = np.stack([np.cos(angles), np.sin(angles)], 1).cumsum(0) * length * max(rgb.shape) / 19
-    return _smeared(rgb, path - path.mean(0))
+    return _blur_along(rgb, path - path.mean(0))
 
 
 def defocus(rgb: np.ndarray, rng: np.random.Generator, radius: float) -> np.ndarray:
     return ndimage.gaussian_filter(rgb, radius * max(rgb.shape), axes=(0, 1))
 
 
-SPOILS: dict[tuple[str, str], Spoil] = {
+CORRUPTIONS: dict[tuple[str, str], Corruption] = {
     ("overexposure", "values x 2.5"): partial(gain, times=2.5),
     ("overexposure", "values x 4"): partial(gain, times=4),
     ("overexposure", "4 stops"): partial(film, stops=4),
     ("overexposure", "6 stops"): partial(film, stops=6),
-    ("overexposure", "values + 150"): partial(lift, levels=150),
+    ("overexposure", "values + 150"): partial(lift, offset=150),
     ("glare", "sun, radius 20%"): partial(sun, radius=0.2),
     ("glare", "sun, radius 30%"): partial(sun, radius=0.3),
     ("glare", "flash, radius 25%"): partial(flash, radius=0.25),
@@ -98,7 +98,7 @@ SPOILS: dict[tuple[str, str], Spoil] = {
 }
 
 
-def photograph(rgb: np.ndarray, rng: np.random.Generator) -> Image.Image:
+def add_noise_and_compress(rgb: np.ndarray, rng: np.random.Generator) -> Image.Image:
     noisy = rgb + rng.uniform(0, 3) * rng.standard_normal((*rgb.shape[:2], 1), np.float32)
     file = io.BytesIO()
     image = Image.fromarray(noisy.clip(0, 255).round().astype(np.uint8))
@@ -106,14 +106,14 @@ def photograph(rgb: np.ndarray, rng: np.random.Generator) -> Image.Image:
     return Image.open(file)
 
 
-def is_hidden(sound: Image.Image, spoiled: Image.Image) -> bool:
+def is_hidden(original: Image.Image, corrupted: Image.Image) -> bool:
     def detail(image: Image.Image) -> np.ndarray:
         grey = np.asarray(image.convert("L").resize((256, 256)), np.float32)
         return (grey - ndimage.uniform_filter(grey, 5))[48:-48, 48:-48].reshape(10, 16, 10, 16)
 
-    before, after = detail(sound), detail(spoiled)
-    left = (before * after).sum((1, 3)) / ((before**2).sum((1, 3)) + 1e-6)
-    return bool(np.median(left) < 1 / 3)
+    before, after = detail(original), detail(corrupted)
+    retained = (before * after).sum((1, 3)) / ((before**2).sum((1, 3)) + 1e-6)
+    return bool(np.median(retained) < 1 / 3)
 
 
 def main() -> None:
@@ -125,41 +125,41 @@ def main() -> None:
     split = load_split(args.dataset, args.split)
     policy = Policy(Predictions(classes=[], grades=split.grades, images=[]), ())
     rng = np.random.default_rng(0)
-    tallies: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    counts: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
 
-    def judge(image: Image.Image, *rows: tuple[str, str]) -> None:
+    def count_rejections(image: Image.Image, *rows: tuple[str, str]) -> None:
         quality = read_photo(image, measure=True).quality
         entries = {
-            "now": quality,
-            "before": {key: quality[key] for key in ("brightness", "sharpness")},
+            "all limits": quality,
+            "two limits": {key: quality[key] for key in ("brightness", "sharpness")},
         }
         for row in rows:
-            tallies[row]["photos"] += 1
+            counts[row]["photos"] += 1
             for name, measures in entries.items():
                 entry = PhotoPrediction(file_name="photo", detections=[], **measures)
-                tallies[row][name] += bool(photo_fault(entry, policy))
+                counts[row][name] += bool(photo_fault(entry, policy))
 
     for sample in split.samples[: args.limit]:
         image = read_photo(sample.path).image
-        judge(image, ("sound", "all"))
+        count_rejections(image, ("good", "all"))
         if sample.level == 0:
             width, height = image.size
             middle = image.crop((width // 4, height // 4, 3 * width // 4, 3 * height // 4))
-            judge(middle, ("sound", "close-ups of clean cars"))
+            count_rejections(middle, ("good", "close-ups of clean cars"))
             continue
-        for (kind, strength), spoil in SPOILS.items():
-            spoiled = photograph(spoil(np.asarray(image, np.float32), rng), rng)
-            if is_hidden(image, spoiled):
-                judge(spoiled, (kind, strength), (kind, "all"), ("dirt hidden", "all"))
+        for (kind, strength), corrupt in CORRUPTIONS.items():
+            corrupted = add_noise_and_compress(corrupt(np.asarray(image, np.float32), rng), rng)
+            if is_hidden(image, corrupted):
+                count_rejections(corrupted, (kind, strength), (kind, "all"), ("dirt hidden", "all"))
             else:
-                judge(spoiled, ("dirt still shows", "all"))
+                count_rejections(corrupted, ("dirt still shows", "all"))
     rows = [
         [
             *row,
             n["photos"],
-            *(f"{n[key]} ({n[key] / n['photos']:.1%})" for key in ("now", "before")),
+            *(f"{n[key]} ({n[key] / n['photos']:.1%})" for key in ("all limits", "two limits")),
         ]
-        for row, n in sorted(tallies.items())
+        for row, n in sorted(counts.items())
     ]
     print(tabulate(rows, ["", "", "photos", "retakes", "by brightness and sharpness alone"]))
 

@@ -1,9 +1,9 @@
-# `make results` rebuilds the docs' figures into output/results, one file a table. It takes many
-# hours on 2 cores, and goes on where it stopped. For one table, name its file:
+# `make results` rebuilds the docs' tables into output/results, one file a table. It takes many
+# hours on 2 cores, and resumes where it stopped. For one table, name its file:
 #
 #     make -f benchmarks/results.mk output/results/speed.md
 #
-# Several are timings, so run nothing beside it. docs/benchmark-data.md says what to download.
+# Several are timings, so run nothing beside it. datasets/splits/README.md lists the downloads.
 DOWNLOADS ?= ../downloads
 export DETECTRON2_DATASETS ?= datasets
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
@@ -13,14 +13,17 @@ DIRT := $(OUT)/dirt/model_final.pth
 STUDENT := $(OUT)/student/model_final.pth
 PALMS := $(OUT)/palms/model_final.pth
 PEER := $(OUT)/peer/bin/python
-# The CPU recipe's steps on the palms in bf16, fixed so that any processor takes as many.
+# The CPU recipe's options that the docs measure, as in cpu_recipe.py.
+CPU_OPTIONS := MODEL.ROI_HEADS.JITTERED_BOXES 2 MODEL.ROI_BOX_HEAD.IOU_TARGETS True \
+	INPUT.LIGHT_JITTER 0.25
+# The CPU recipe's iterations on the palms in bf16, fixed so that every processor runs as many.
 FULL_LENGTH := SOLVER.MAX_ITER 1568
 
 .NOTPARALLEL:
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-TABLES := dirt damage student alone damage_256 student_damage palms parts bare flat order speed \
+TABLES := dirt damage student alone damage_256 student_damage order speed \
 	speed_damage service subject unfamiliar coverage labelling quality drift intervals scale
 all: $(TABLES:%=$(OUT)/%.md)
 
@@ -40,12 +43,10 @@ $(OUT)/damage/model_final.pth: | $(OUT)
 $(OUT)/damage_256/model_final.pth: | $(OUT)
 	$(call train,vehicles,car_damage) INPUT.MIN_SIZE_TEST 256 SOLVER.MAX_ITER 1300
 $(OUT)/resnet/model_final.pth: | $(OUT)
-	$(call train,R18_cpu_v1,car_dirt)
+	$(call train,R18_cpu,car_dirt) $(CPU_OPTIONS)
 $(PALMS): | $(OUT)
-	$(call train,R18_cpu_v1,palm_ripeness) $(FULL_LENGTH)
-$(OUT)/bare/model_final.pth: | $(OUT)
-	$(call train,R18_cpu,palm_ripeness) $(FULL_LENGTH)
-# It takes as many steps as the distilled student.
+	$(call train,R18_cpu,palm_ripeness) $(CPU_OPTIONS) $(FULL_LENGTH)
+# It takes as many iterations as the distilled student.
 $(OUT)/alone/model_final.pth: | $(OUT)
 	$(call train,student,car_dirt) SOLVER.MAX_ITER 2939
 $(STUDENT): $(DIRT)
@@ -64,21 +65,10 @@ $(OUT)/yolo/yolo26n.pt: | $(PEER)
 # Tables.
 evaluate = ordinal-rcnn evaluate --dataset $(1) --split val --output $(<D)/report \
 	--predictions $(<D)/inference/$(1)_val/predictions.json > $@
-compare = ordinal-rcnn compare --config-file ordinal_rcnn_$(1) --dataset $(2) --output $(OUT)/$(3)
 $(OUT)/dirt.md $(OUT)/student.md $(OUT)/alone.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,car_dirt)
 $(OUT)/damage.md $(OUT)/damage_256.md $(OUT)/student_damage.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,car_damage)
-$(OUT)/palms.md $(OUT)/bare.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
-	$(call evaluate,palm_ripeness)
-$(OUT)/flat.md: | $(OUT)
-	$(call compare,R18_cpu_v1,palm_ripeness,flat) --methods corn flat --seeds 3 > $@
-$(OUT)/parts.md: | $(OUT)
-	for part in "MODEL.PROPOSAL_GENERATOR.NAME DenseRPN RPN" "SOLVER.BASE_LR 0.003 0.001" \
-		"MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT 10 1" "MODEL.ROI_HEADS.JITTERED_BOXES 2 0" \
-		"MODEL.ROI_BOX_HEAD.IOU_TARGETS True False" "INPUT.LIGHT_JITTER 0.25 0"; do \
-		$(call compare,R18_cpu_v1,palm_ripeness,parts/$${part%% *}) --sweep $$part --seeds 2 \
-		INPUT.MIN_SIZE_TEST 160 SOLVER.MAX_ITER 250 || exit; done > $@
 $(OUT)/order.md: | $(OUT)
 	for name in car_dirt palm_ripeness; do \
 		python benchmarks/order.py $$name --output $(OUT)/order \
@@ -116,10 +106,8 @@ $(OUT)/quality.md: | $(OUT)
 	python benchmarks/photo_quality.py --dataset car_dirt --split val > $@
 $(OUT)/drift.md: $(DIRT)
 	python benchmarks/drift_alarms.py --predictions $(<D)/inference/car_dirt_val > $@
-$(OUT)/intervals.md: $(PALMS)
-	python benchmarks/grade_intervals.py --dataset palm_ripeness --split val \
-		--predictions $(<D)/inference/palm_ripeness_val/predictions.json > $@
-	python benchmarks/bootstrap_coverage.py >> $@
+$(OUT)/intervals.md: | $(OUT)
+	python benchmarks/bootstrap_coverage.py --trials 200 > $@
 	python benchmarks/seed_intervals.py >> $@
 $(OUT)/scale.md: $(PALMS)
 	python benchmarks/training_speed.py palm_ripeness > $@

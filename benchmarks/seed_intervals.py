@@ -1,7 +1,7 @@
 """How often `compare` calls two equal methods clearly different, by simulation.
 
-Each trial draws a split, and for both methods and each seed a model whose error in grading whole
-photos is `luck` times larger or smaller than usual, at one standard deviation.
+Each trial draws a split, and a model for each method and seed. The size of a model's error in
+grading photos is log-normal: one standard deviation multiplies or divides it by `luck`.
 
     python benchmarks/seed_intervals.py [--trials 1000]
 """
@@ -13,31 +13,31 @@ import numpy as np
 from tabulate import tabulate
 
 from ordinal_rcnn.evaluation.bootstrap import Bootstrap, verdict
-from ordinal_rcnn.structures.records import Sample, Split
+from ordinal_rcnn.structures.annotations import Sample, Split
 
-FIGURE = "overall_QWK"
+METRIC = "overall_QWK"
 VEHICLES = 150
 
 
 def clear_share(seeds: int, luck: float, trials: int, handicap: float = 1.0) -> float:
-    """Return the share of trials with a clear difference, if one errs `handicap` times as much."""
+    """Return the share of trials with a clear difference, with errors in the ratio `handicap`."""
     rng = np.random.default_rng(seeds)
     samples = tuple(Sample(Path(str(n)), str(n), 1, 1, str(n)) for n in range(VEHICLES))
     bootstrap = Bootstrap(Split("simulated", ("dirt",), ("a", "b", "c"), Path(), samples), 200)
 
-    def train(true: np.ndarray, hardness: np.ndarray, error: float) -> np.ndarray:
-        slip = error * luck ** rng.normal() * (hardness + 0.5 * rng.normal(size=VEHICLES))
-        predicted = (true + slip).round().clip(0, 3).astype(int)
-        tables = np.eye(16)[4 * true + predicted].reshape(-1, 4, 4)
-        return bootstrap.level_draws(tables)[FIGURE]
+    def train(gt: np.ndarray, difficulty: np.ndarray, error: float) -> np.ndarray:
+        noise = error * luck ** rng.normal() * (difficulty + 0.5 * rng.normal(size=VEHICLES))
+        predicted = (gt + noise).round().clip(0, 3).astype(int)
+        tables = np.eye(16)[4 * gt + predicted].reshape(-1, 4, 4)
+        return bootstrap.level_draws(tables)[METRIC]
 
     clear = 0
     for _ in range(trials):
-        true, hardness = rng.integers(4, size=VEHICLES), rng.normal(size=VEHICLES)
-        gaps = [
-            train(true, hardness, 0.6) - train(true, hardness, 0.6 * handicap) for _ in range(seeds)
+        gt, difficulty = rng.integers(4, size=VEHICLES), rng.normal(size=VEHICLES)
+        differences = [
+            train(gt, difficulty, 0.6) - train(gt, difficulty, 0.6 * handicap) for _ in range(seeds)
         ]
-        clear += verdict(FIGURE, bootstrap.estimate(np.stack(gaps))) != "no clear difference"
+        clear += verdict(METRIC, bootstrap.estimate(np.stack(differences))) != "no clear difference"
     return clear / trials
 
 
@@ -46,10 +46,10 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
     cases = {
-        "Equal, no luck": (1, 1),
-        "Equal, luck 1.1": (1.1, 1),
-        "Equal, luck 1.5": (1.5, 1),
-        "One errs 1.5 times as much, luck 1.1": (1.1, 1.5),
+        "Equal, no seed noise": (1, 1),
+        "Equal, seed noise 1.1": (1.1, 1),
+        "Equal, seed noise 1.5": (1.5, 1),
+        "1.5 times the error, seed noise 1.1": (1.1, 1.5),
     }
     rows = [
         [name, *(f"{clear_share(seeds, luck, trials, handicap):.1%}" for seeds in range(2, 6))]

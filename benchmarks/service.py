@@ -2,7 +2,7 @@
 
     python benchmarks/service.py --weights model.onnx --photos data/val
 
-The clients run on the server's cores, and their cost counts against it. The arms take turns.
+The clients run on the server's cores, and their cost counts against it. Timings are interleaved.
 """
 
 import argparse
@@ -90,8 +90,8 @@ def phone_photo(source: Path) -> bytes:
     return buffer.getvalue()
 
 
-def time_arms(
-    own: Callable[[], object],
+def time_routes(
+    in_process: Callable[[], object],
     port: int,
     uploads: Mapping[str, Sequence[_Request]],
     clients: int,
@@ -103,7 +103,7 @@ def time_arms(
         for name, seconds in times.items():
             start = time.perf_counter()
             if name not in uploads:
-                own()
+                in_process()
             elif set(statuses := send(port, uploads[name], clients)) != {200}:
                 sys.exit(f"{name} answered with {dict(statuses)}.")
             seconds.append(time.perf_counter() - start)
@@ -127,20 +127,23 @@ def measure_speed(args: argparse.Namespace, paths: Sequence[Path], folder: Path)
             route: [request(route, photo, number) for number, photo in enumerate(photos)]
             for route in ROUTES
         }
-        seconds = time_arms(
+        seconds = time_routes(
             lambda: predictor.predict(folder / "photos"), port, uploads, args.clients, args.rounds
         )
-        own = seconds["in process"]
+        in_process = seconds["in process"]
         show(
             [f"{args.count} photos, {args.clients} clients", "photos a second", "ratio"],
-            [[name, f"{args.count / s:.1f}", f"{own / s:.2f}"] for name, s in seconds.items()],
+            [
+                [name, f"{args.count / s:.1f}", f"{in_process / s:.2f}"]
+                for name, s in seconds.items()
+            ],
         )
         uploads = {route: [request(route, large.read_bytes())] for route in ROUTES}
-        seconds = time_arms(lambda: predictor(large), port, uploads, 1, 7 * args.rounds)
-        own = seconds["in process"]
+        seconds = time_routes(lambda: predictor(large), port, uploads, 1, 7 * args.rounds)
+        in_process = seconds["in process"]
         show(
             [f"12 MP, {large.stat().st_size / 1e6:.1f} MB, one client", "ms", "ratio"],
-            [[name, f"{1000 * s:.0f}", f"{s / own:.2f}"] for name, s in seconds.items()],
+            [[name, f"{1000 * s:.0f}", f"{s / in_process:.2f}"] for name, s in seconds.items()],
         )
 
 

@@ -3,8 +3,8 @@
     python benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo yolo26n.pt --chart chart.svg \
         student=student/model_final.pth teacher=teacher/model_final.pth
 
-Times are from file to result, one photo at a time, in ONNX Runtime on the same cores. The models
-take turns, and YOLO gets the first one's input size. --yolo needs Ultralytics; see yolo.py.
+Times are from file to result, one photo at a time, in ONNX Runtime on the same cores. The models'
+runs are interleaved. YOLO gets the first one's input size, and needs Ultralytics; see yolo.py.
 """
 
 import argparse
@@ -25,8 +25,8 @@ from ordinal_rcnn import Predictions, load_predictor
 from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.report.charts import chart
-from ordinal_rcnn.report.figure_text import format_figure
-from ordinal_rcnn.structures.records import Split
+from ordinal_rcnn.report.metric_text import format_metric
+from ordinal_rcnn.structures.annotations import Split
 from ordinal_rcnn.training.onnx_export import network_inputs
 from ordinal_rcnn.training.quantization import RANGE_PHOTOS
 
@@ -34,7 +34,7 @@ PEER, PRECISIONS = "YOLO26n", ("float32", "int8")
 _PHOTOS = 12
 
 
-class Arm(NamedTuple):
+class Model(NamedTuple):
     predict: Callable[[Path], object]
     predictions: Callable[[Split], Predictions] | None
 
@@ -75,14 +75,15 @@ def main() -> None:
     size = val.samples[0].width, val.samples[0].height
     paths = [x.path for x in val.samples if (x.width, x.height) == size][:_PHOTOS]
 
-    arms, sizes = {}, []
+    models: dict[tuple[str, str], Model] = {}
+    sizes = []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         for name, _, weights in (model.partition("=") for model in args.models):
-            path = export(Path(weights), folder / f"{len(arms)}.onnx")
+            path = export(Path(weights), folder / f"{len(models)}.onnx")
             for precision, file in zip(PRECISIONS, (path, to_int8(path, train)), strict=True):
                 ours = load_predictor(file, threads=args.threads)
-                arms[name, precision] = Arm(ours, ours.predict_split)
+                models[name, precision] = Model(ours, ours.predict_split)
             sizes.append(ours.card.preprocessing)
         if args.yolo:
             shape = [32 * -(-side // 32) for side in sizes[0].resized(*size)[::-1]]
@@ -91,25 +92,29 @@ def main() -> None:
             int8 = yolo.to_int8(path, (x for x in images if list(x.shape[:2]) == shape))
             for precision, file in zip(PRECISIONS, (path, int8), strict=True):
                 peer = yolo.predictor(file, shape, args.threads, paths[0])
-                scored = partial(yolo.predictions_of, peer) if args.yolo.suffix == ".pt" else None
-                arms[PEER, precision] = Arm(peer, scored)
+                predict_split = (
+                    partial(yolo.predictions_of, peer) if args.yolo.suffix == ".pt" else None
+                )
+                models[PEER, precision] = Model(peer, predict_split)
         torch.set_num_threads(1)  # its idle threads would take cores from YOLO's network
 
-        calls = {key: lambda p=arm.predict: list(map(p, paths)) for key, arm in arms.items()}
+        calls = {key: lambda p=model.predict: list(map(p, paths)) for key, model in models.items()}
         times = {
             key: 1000 * x / len(paths) for key, x in median_seconds(calls, args.rounds).items()
         }
-        print(f"Timed, so scoring may share the machine: {times}", file=sys.stderr)
+        print(f"Timing is done, and scoring follows: {times}", file=sys.stderr)
         scores = {
-            key: score(val, arm.predictions(val)) for key, arm in arms.items() if arm.predictions
+            key: score(val, model.predictions(val))
+            for key, model in models.items()
+            if model.predictions
         }
     print_table(
         [f"{val.name}, {args.threads} cores", "", "gAP50", "photo QWK", "ms", f"to {PEER}"],
         (
             [
                 *key,
-                format_figure("gAP50", scores[key]["gAP50"] if key in scores else None),
-                format_figure("QWK", scores[key]["overall"]["QWK"] if key in scores else None),
+                format_metric("gAP50", scores[key]["gAP50"] if key in scores else None),
+                format_metric("QWK", scores[key]["overall"]["QWK"] if key in scores else None),
                 f"{time:.1f}",
                 f"{time / times[PEER, key[1]]:.2f}" if args.yolo else "",
             ]

@@ -1,9 +1,9 @@
-"""A model's outline against held-out ones, and what it does to dirty and to clean vehicles.
+"""The IoU of a model's vehicle outlines, and their effect on which vehicles are washed.
 
     python benchmarks/subject.py WEIGHTS dataset.yaml --output DIR
 
-The `val` split needs outlines on some of its photos. Those of clean vehicles are also used to paste
-them onto the ground of dirty ones. DIR gets contact sheets to look at.
+The `val` split needs outlines on some of its photos. Clean vehicles are also cut out by theirs, and
+pasted onto the ground from dirty photos. DIR gets contact sheets to look at.
 """
 
 import argparse
@@ -17,17 +17,17 @@ from PIL import Image, ImageOps
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.config import parse_config
 from ordinal_rcnn.datasets import load_dataset
-from ordinal_rcnn.datasets.synthetic.marks import draw_mark
+from ordinal_rcnn.datasets.rendering import draw_mark
 from ordinal_rcnn.structures import masks
+from ordinal_rcnn.structures.annotations import Sample
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.photos import read_photo
-from ordinal_rcnn.structures.records import Sample
 from ordinal_rcnn.training.feature_cache import use_cache
 
 SIZE, WASH_LEVEL = (512, 384), 2
 
 
-def grounds(samples: Sequence[Sample], level: int) -> list[Image.Image]:
+def ground_backgrounds(samples: Sequence[Sample], level: int) -> list[Image.Image]:
     """Return the strips below vehicles of at least a level, mirrored until they fill a photo."""
     found = []
     for sample in (one for one in samples if one.subject and one.level >= level):
@@ -39,14 +39,14 @@ def grounds(samples: Sequence[Sample], level: int) -> list[Image.Image]:
     return found
 
 
-def drawn_mud(rng: np.random.Generator) -> Image.Image:
+def draw_muddy_ground(rng: np.random.Generator) -> Image.Image:
     ground = Image.new("RGB", SIZE, (150, 140, 125))
     for corner in rng.integers(-80, SIZE, (40, 2)).tolist():
         ground.paste(patch := draw_mark("mud", 1, (200, 160), rng), corner, patch)
     return ground
 
 
-def pasted(sample: Sample, ground: Image.Image) -> Image.Image:
+def paste_vehicle(sample: Sample, ground: Image.Image) -> Image.Image:
     car = read_photo(sample.path).image
     car.putalpha(Image.fromarray(masks.pixels(sample.subject, car.size)))
     car = ImageOps.contain(car.crop(car.getbbox()), (SIZE[0] * 3 // 4, SIZE[1] * 2 // 3))
@@ -55,7 +55,7 @@ def pasted(sample: Sample, ground: Image.Image) -> Image.Image:
     return scene
 
 
-def sheet(path: Path, results: Sequence) -> None:
+def write_contact_sheet(path: Path, results: Sequence) -> None:
     page = Image.new("RGB", (6 * 300, -(-len(results) // 6) * 260), "white")
     for number, result in enumerate(results):
         page.paste(
@@ -90,40 +90,42 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     val = [(sample, predictor(sample.path)) for sample in data.split("val").samples]
 
-    overlaps = []
+    ious = []
     for sample, entry in (pair for pair in val if pair[0].subject):
         both = [sample.subject, entry.subject.segmentation]
         either = masks.union(both, (sample.width, sample.height))
-        overlaps.append(masks.area(masks.intersection(*both)) / masks.area(either))
-    print(f"IoU on {len(overlaps)}: mean {np.mean(overlaps):.3f}, median {np.median(overlaps):.3f}")
+        ious.append(masks.area(masks.intersection(*both)) / masks.area(either))
+    print(f"IoU on {len(ious)}: mean {np.mean(ious):.3f}, median {np.median(ious):.3f}")
     boxes = [(region, sample, entry) for sample, entry in val for region in sample.regions]
     inside = [
         masks.area(masks.intersection(box, entry.subject.segmentation)) / masks.area(box)
         for region, sample, entry in boxes
         if (box := masks.union([masks.box_outline(region.bbox)], (sample.width, sample.height)))
     ]
-    print(f"True boxes ({len(inside)}): {np.mean(inside):.0%} of one is on the outline, on average")
+    print(f"Annotated boxes ({len(inside)}): on average {np.mean(inside):.0%} inside the outline")
     print(f"Outlines too small to be used: {sum(not entry.outline for _, entry in val)}")
     report("Dirty photos", [entry for sample, entry in val if sample.level >= WASH_LEVEL])
     report("Clean photos", [entry for sample, entry in val if sample.level == 0])
-    sheet(args.output / "boxed.png", [entry for sample, entry in val if sample.regions][:30])
+    write_contact_sheet(
+        args.output / "boxed.png", [entry for sample, entry in val if sample.regions][:30]
+    )
     lost = [
         x
         for sample, x in val
         if sample.level >= WASH_LEVEL and washed(x) < washed(x.with_outside())
     ]
     if lost:
-        sheet(args.output / "lost.png", lost)
+        write_contact_sheet(args.output / "lost.png", lost)
 
     clean, rng = [x for x, _ in val if x.subject and x.level == 0], np.random.default_rng(0)
     for name, scenes in (
-        ("muddy", grounds(data.split("train").samples, len(data.grades))),
-        ("unseen", grounds(data.split("val").samples, WASH_LEVEL)),
-        ("drawn", [drawn_mud(rng) for _ in clean]),
+        ("muddy", ground_backgrounds(data.split("train").samples, len(data.grades))),
+        ("unseen", ground_backgrounds(data.split("val").samples, WASH_LEVEL)),
+        ("drawn", [draw_muddy_ground(rng) for _ in clean]),
     ):
-        entries = [predictor(pasted(*pair)) for pair in zip(clean, cycle(scenes))]
+        entries = [predictor(paste_vehicle(*pair)) for pair in zip(clean, cycle(scenes))]
         report(f"Clean vehicles on {name} ground", entries)
-        sheet(args.output / f"{name}.png", entries)
+        write_contact_sheet(args.output / f"{name}.png", entries)
 
 
 if __name__ == "__main__":

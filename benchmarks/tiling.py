@@ -1,31 +1,29 @@
 """What tiling gains on large photos with small marks.
 
-    python benchmarks/tiling.py [--steps 120]
+    python benchmarks/tiling.py [--iterations 120]
 
-Two models train for the same steps on the same synthetic photos: one with the recipe's own input
-size, and one with tiles. This shows that small marks survive tiling, and nothing about real dirt.
+Two models train for the same iterations on the same synthetic photos: one at the recipe's input
+size, and one on tiles. This shows that small marks survive tiling, and nothing about real dirt.
 """
 
 import argparse
-import contextlib
-import sys
 import tempfile
 from pathlib import Path
 
+from cpu_recipe import CONFIG_FILE, OVERRIDES
 from tabulate import tabulate
 
-from ordinal_rcnn import evaluate, load_predictor
-from ordinal_rcnn.cli import main as run_command
+import ordinal_rcnn as orc
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.evaluation.model_checks import latency
 
-ARMS = {"resized": "", "tiled": "INPUT.TILE.SIZE 512"}
+VARIANTS = {"resized": [], "tiled": ["INPUT.TILE.SIZE", 512]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--iterations", type=int, default=120)
     args = parser.parse_args()
 
     rows = []
@@ -37,21 +35,18 @@ def main() -> None:
             classes=("mud",),
             mark_size=0.012,
         )
-        for name, overrides in ARMS.items():
-            output = Path(folder, name)
-            command = (
-                f"train --config-file ordinal_rcnn_R18_cpu_v1 --dataset {spec} "
-                f"OUTPUT_DIR {output} "
-                f"SOLVER.MAX_ITER {args.steps} TEST.EVAL_PERIOD 0 INPUT.WINDOW.SIZE 128 {overrides}"
+        common = [*OVERRIDES, "SOLVER.MAX_ITER", args.iterations]
+        common += ["TEST.EVAL_PERIOD", 0, "INPUT.WINDOW.SIZE", 128]
+        for name, overrides in VARIANTS.items():
+            run = orc.train(
+                [*common, *overrides],
+                config_file=CONFIG_FILE,
+                dataset=spec,
+                output=Path(folder, name),
             )
-            with contextlib.redirect_stdout(sys.stderr):
-                if code := run_command(command.split()):
-                    sys.exit(code)
-            scores = evaluate(spec, "val", output / "inference/synthetic_val", resamples=0)
-            predictor = load_predictor(output / "model_final.pth")
-            milliseconds, _ = latency(predictor, load_split(spec, "val"))
-            size = predictor.card.preprocessing.min_size
-            rows.append([name, size, *(scores[key] for key in ("gAP50", "AP50")), milliseconds])
+            milliseconds, _ = latency(run.predictor, load_split(spec, "val"))
+            size = run.predictor.card.preprocessing.min_size
+            rows.append([name, size, run.scores["gAP50"], run.scores["AP50"], milliseconds])
     header = ["2000x1500 photos", "shorter side", "gAP50", "AP50", "ms a photo"]
     print(tabulate(rows, header, tablefmt="github", floatfmt=".1f"))
 

@@ -1,12 +1,13 @@
 """Photos a second in training, against Detectron2's DefaultTrainer, and peak memory.
 
-Usage: ``python benchmarks/training_speed.py DATASET [STEPS]``
+Usage: ``python benchmarks/training_speed.py DATASET [ITERATIONS]``
 
 Both trainers build the recipe's network, with the same trainable layers, ROI counts, batch,
-input size and threads. DefaultTrainer keeps its own ways: fp32, NCHW, SGD, `read_image` on
+input size and threads. DefaultTrainer keeps its defaults: fp32, NCHW, SGD, `read_image` on
 every draw, and the better of 0 and 2 loader workers. The recipe's windows are turned off, since
 they would show the network fewer pixels, and so is its light jitter. A second round repeats this on
-12-megapixel photos.
+12-megapixel photos. Detectron2's mapper knows nothing of whole-photo grades, so give a dataset that
+has only boxes.
 """
 
 import logging
@@ -21,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from cpu_recipe import CONFIG_FILE, OVERRIDES
 from detectron2.config import CfgNode
 from detectron2.data import DatasetMapper, build_detection_train_loader
 from detectron2.engine import DefaultTrainer
@@ -30,14 +32,14 @@ from tabulate import tabulate
 
 from ordinal_rcnn import OrdinalDatasetMapper, OrdinalTrainer, register_dataset
 from ordinal_rcnn.config import load_config
-from ordinal_rcnn.datasets.synthetic import synthesize
-from ordinal_rcnn.modeling.backbone import TimmBackbone
+from ordinal_rcnn.datasets.synthesis import synthesize
+from ordinal_rcnn.modeling.timm_backbone import TimmBackbone
 
-WARM_UP_STEPS = 2
+WARM_UP_ITERATIONS = 2
 
 
 class StockMapper(DatasetMapper):
-    """Detectron2's mapper, with only the step that keeps the grades replaced."""
+    """Detectron2's mapper, changed only to keep the annotations' grades."""
 
     _transform_annotations = OrdinalDatasetMapper._transform_annotations
 
@@ -53,29 +55,31 @@ class StockTrainer(DefaultTrainer):
         return build_detection_train_loader(cfg, mapper=StockMapper(cfg, is_train=True))
 
 
-def measure(dataset: str, steps: int, stock: bool, overrides: list[Any]) -> tuple[float, float]:
+def measure(
+    dataset: str, iterations: int, stock: bool, overrides: list[Any]
+) -> tuple[float, float]:
     """Return photos a second and the peak memory in GB. Call it in a process of its own."""
     logging.disable(logging.WARNING)
     with tempfile.TemporaryDirectory() as output, EventStorage():
-        cfg = load_config("ordinal_rcnn_R18_cpu_v1", ["OUTPUT_DIR", output, *overrides])
+        cfg = load_config(CONFIG_FILE, [*OVERRIDES, "OUTPUT_DIR", output, *overrides])
         register_dataset(dataset, cfg)
         cfg.MODEL.DEVICE, cfg.INPUT.WINDOW.SIZE = "cpu", 0
         cfg.INPUT.LIGHT_JITTER = 0.0
         cfg.INPUT.MIN_SIZE_TRAIN = (cfg.INPUT.MIN_SIZE_TEST,)
         trainer = (StockTrainer if stock else OrdinalTrainer)(cfg)
-        for trainer.iter in range(WARM_UP_STEPS + steps):
-            if trainer.iter == WARM_UP_STEPS:
+        for trainer.iter in range(WARM_UP_ITERATIONS + iterations):
+            if trainer.iter == WARM_UP_ITERATIONS:
                 start = time.perf_counter()
             trainer.run_step()
-        rate = steps * cfg.SOLVER.IMS_PER_BATCH / (time.perf_counter() - start)
+        rate = iterations * cfg.SOLVER.IMS_PER_BATCH / (time.perf_counter() - start)
     return rate, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
-def compare(dataset: str, steps: int, *overrides: Any) -> list[list[Any]]:
+def compare(dataset: str, iterations: int, *overrides: Any) -> list[list[Any]]:
     def run(stock: bool, amp: bool, workers: int) -> tuple[float, float]:
         more = [*overrides, "SOLVER.AMP.ENABLED", amp, "DATALOADER.NUM_WORKERS", workers]
         with ProcessPoolExecutor(1, get_context("fork")) as pool:
-            return pool.submit(measure, dataset, steps, stock, more).result()
+            return pool.submit(measure, dataset, iterations, stock, more).result()
 
     results = {
         "DefaultTrainer": max(run(True, False, workers) for workers in (0, 2)),
@@ -87,12 +91,12 @@ def compare(dataset: str, steps: int, *overrides: Any) -> list[list[Any]]:
 
 
 if __name__ == "__main__":
-    steps = int(sys.argv[2]) if len(sys.argv) > 2 else 20
+    iterations = int(sys.argv[2]) if len(sys.argv) > 2 else 20
     header = ["Trainer", "Photos a second", "Ratio", "Peak GB"]
     show = partial(tabulate, headers=header, tablefmt="github", floatfmt=".2f")
-    print(sys.argv[1], show(compare(sys.argv[1], steps)), sep="\n", flush=True)
+    print(sys.argv[1], show(compare(sys.argv[1], iterations)), sep="\n", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         spec = synthesize(Path(folder), counts={"train": 4}, size=(4000, 3000))
         uncached = ("DATALOADER.CACHE_MB", 0, "INPUT.MIN_SIZE_TEST", 224)
-        rows = compare(str(spec), max(1, steps // 4), *uncached)
+        rows = compare(str(spec), max(1, iterations // 4), *uncached)
     print("\n12 megapixels, no cache", show(rows), sep="\n")

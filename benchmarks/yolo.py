@@ -1,4 +1,4 @@
-"""Ultralytics' YOLO26 as a peer: trained on flat classes, and timed as its users run it.
+"""Ultralytics' YOLO26 as a baseline: trained on flat classes, and timed as its users run it.
 
     python benchmarks/yolo.py car_dirt --output output/results/yolo
 
@@ -23,9 +23,9 @@ import yaml
 
 from ordinal_rcnn import Predictions
 from ordinal_rcnn.datasets import load_dataset
-from ordinal_rcnn.inference.onnx_backend import onnxruntime  # with its telemetry off
+from ordinal_rcnn.inference.backends import onnxruntime  # with its telemetry off
+from ordinal_rcnn.structures.annotations import Split
 from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
-from ordinal_rcnn.structures.records import Split
 
 
 def load(model: str | Path, folder: Path) -> Any:
@@ -76,7 +76,7 @@ def to_onnx(weights: Path, size: list[int], folder: Path) -> Path:
 
 
 def to_int8(source: Path, images: Iterable[np.ndarray]) -> Path:
-    """Quantise all before the head's decoding, with the settings that our models get."""
+    """Quantise every node before the head's decoding, with the settings that our models get."""
     import onnx
     from onnxruntime import quantization
 
@@ -130,7 +130,7 @@ def main() -> None:
         data=output / "data.yaml",
         imgsz=args.size,
         epochs=args.epochs,
-        nbs=16,  # a step for each batch; by default so few photos would give five an epoch
+        nbs=16,  # no gradient accumulation: the default would give only five updates an epoch
         **{"project": output, "name": "run", "exist_ok": True},
         **{"device": "cpu", "workers": 0, "val": False, "plots": False, "amp": False},
     )

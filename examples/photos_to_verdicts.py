@@ -7,7 +7,7 @@ photos, a table of each photo's grade and vehicle, and boxes on some of the phot
 seconds, with drawn cars and a model that learns next to nothing:
 
     ordinal-rcnn dataset synthesize --output drawn --boxed-share 0.3
-    python examples/photos_to_verdicts.py drawn --config-file configs/ordinal_rcnn_instant.yaml
+    python examples/photos_to_verdicts.py drawn --config-file ordinal_rcnn_instant
 
 Each `# %%` starts a cell, in editors that run scripts as notebooks.
 """
@@ -17,41 +17,34 @@ import argparse
 from collections import Counter
 from pathlib import Path
 
-from detectron2.config import get_cfg
-
-import ordinal_rcnn
+import ordinal_rcnn as orc
 
 parser = argparse.ArgumentParser(description="From labelled photos to verdicts.")
 parser.add_argument("data", type=Path)
-parser.add_argument("--config-file", default="configs/ordinal_rcnn_vehicles.yaml")
+parser.add_argument("--config-file", default="ordinal_rcnn_vehicles")
 parser.add_argument("--output", type=Path, default=Path("output/example"))
 args = parser.parse_args()
 spec = args.data / "dataset.yaml"
 
-# %% Train on the boxes and the photos' grades together. A second run goes on from the first.
-cfg = get_cfg()
-ordinal_rcnn.add_ordinal_rcnn_config(cfg)
-cfg.merge_from_file(args.config_file)
-cfg.OUTPUT_DIR = str(args.output / "model")
-ordinal_rcnn.register_dataset(spec, cfg)
-trainer = ordinal_rcnn.OrdinalTrainer(cfg)
-trainer.resume_or_load(resume=True)
-print(f"Training into {cfg.OUTPUT_DIR}", flush=True)
-trainer.train()
+# %% Train on the boxes and the photos' grades together. A second run resumes the first.
+print(f"Training into {args.output / 'model'}", flush=True)
+run = orc.train(
+    config_file=args.config_file, dataset=spec, output=args.output / "model", resume=True
+)
 
 # %% Predict on vehicles that the model has not seen.
-predictor = ordinal_rcnn.load_predictor(args.output / "model/model_final.pth")
-predictions = predictor.predict(args.data / "val")
-predictions.save(args.output / "predictions.json")
+predictions = orc.predict(
+    weights=run.weights, input=args.data / "val", output=args.output
+).predictions
 
 # %% See how well its grades agree with the labels.
-scores = ordinal_rcnn.evaluate(spec, "val", predictions, output=args.output / "report")
+scores = orc.evaluate(spec, "val", predictions, output=args.output / "report")
 print("QWK of the photos' grades:", scores["overall"]["QWK"])
 
 # %% Wash a vehicle if any of its photos is more likely than not to be moderate or worse.
 policy = {"rules": [{"overall_at_least": "moderate", "min_score": 0.5}]}
-decided = ordinal_rcnn.decide(
+result = orc.decide(
     predictions, policy, manifest=args.data / "val_photos.csv", output=args.output / "verdicts"
 )
-print("Verdicts:", dict(Counter(decided.verdicts.values())))
+print("Verdicts:", dict(Counter(result.verdicts.values())))
 print(f"Open {args.output / 'verdicts/decisions.html'} and {args.output / 'report/report.html'}.")

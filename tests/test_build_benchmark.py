@@ -150,7 +150,7 @@ def test_the_exports_may_be_given_alone_and_renamed(downloads, tmp_path):
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == sorted(NAMES)
 
 
-def test_data_that_is_not_the_published_figures_is_pointed_out(downloads, capsys):
+def test_data_that_is_not_the_published_results_is_pointed_out(downloads, capsys):
     assert run(downloads, "car_damage") == 0
     said = capsys.readouterr().out
     assert "Warning: the boxes of train/a.rf.a.jpg, val/b.rf.a.jpg" in said and "0 of 2" in said

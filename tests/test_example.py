@@ -3,7 +3,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 
 ROOT = Path(__file__).parents[1]
 
@@ -23,6 +23,6 @@ def test_the_example_gives_every_vehicle_a_verdict(tmp_path, monkeypatch):
     names = runpy.run_path(str(ROOT / "examples/photos_to_verdicts.py"))
 
     vehicles = set(column(data / "val_photos.csv", "vehicle"))
-    assert set(names["decided"].verdicts) == vehicles and len(vehicles) < counts["val"]
+    assert set(names["result"].verdicts) == vehicles and len(vehicles) < counts["val"]
     assert sorted(column(output / "verdicts/decisions.csv", "vehicle")) == sorted(vehicles)
     assert (output / "report/report.html").is_file()

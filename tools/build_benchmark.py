@@ -1,8 +1,8 @@
 #!/usr/bin/env python
 """Build a benchmark's train and val splits from its public downloads.
 
-The lists in datasets/splits/ say which photos each split takes. docs/benchmark-data.md says what
-to download.
+The lists in datasets/splits/ say which photos each split takes, and its README.md says what to
+download.
 """
 
 import argparse
@@ -23,9 +23,9 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from ordinal_rcnn.datasets.catalogue.layout import datasets_folder
+from ordinal_rcnn.datasets.builtin import datasets_folder
+from ordinal_rcnn.datasets.readers.files import parsing
 from ordinal_rcnn.datasets.readers.geometry import enclosing_box
-from ordinal_rcnn.datasets.readers.label_files import reading
 from ordinal_rcnn.structures.errors import OrdinalRCNNError, first_few
 from ordinal_rcnn.structures.folders import files_below
 from ordinal_rcnn.structures.photos import read_photo
@@ -87,13 +87,13 @@ class Downloads:
                 self._files[path.name].append(path)
 
     def photos(self, source: str, paths: Iterable[str]) -> dict[str, Path]:
-        """Find photos by name. Of several copies, the one whose path ends most alike is taken."""
+        """Find photos by name. Of several copies, take the one with the longest matching path."""
         found = {}
         for path in (paths := list(paths)):
             tail = PurePosixPath(path).parts[::-1]
             if copies := self._files.get(tail[0]):
-                alike = {one: _shared(tail, one.parts[::-1]) for one in copies}
-                found[path] = _best(alike)
+                similarity = {one: _common_prefix_length(tail, one.parts[::-1]) for one in copies}
+                found[path] = _best(similarity)
         self._require(source, "photos", [path for path in paths if path not in found])
         return found
 
@@ -109,13 +109,15 @@ class Downloads:
             listed = re.findall(rb'"file_name":\s*"([^"]+)"', read_bytes(labels))
             if not (wanted := {name.decode(errors="replace") for name in listed} & names):
                 continue
-            with reading(labels, "the file", "COCO"):
+            with parsing(labels, "the file", "COCO"):
                 header, boxes = read_json(labels), defaultdict(list)
                 for annotation in header.pop("annotations"):
                     boxes[annotation["image_id"]].append(annotation)
                 for image in header.pop("images"):
                     if (name := image["file_name"]) in wanted and name not in found:
-                        path = _best({one: -_steps(labels, one) for one in self._files[name]})
+                        path = _best(
+                            {one: -_tree_distance(labels, one) for one in self._files[name]}
+                        )
                         found[name] = CocoPhoto(path, labels, header, image, boxes[image["id"]])
         self._require(source, "COCO labels for", sorted(names - found.keys()))
         return found
@@ -124,18 +126,18 @@ class Downloads:
         if missing:
             raise OrdinalRCNNError(
                 f"{first_few(self._folders)} lacks {what} {first_few(missing, 2)}. "
-                f"{_check_out(source)}, unpack any archive in it, and add it to --downloads."
+                f"{_checkout_hint(source)}, unpack any archive in it, and add it to --downloads."
             )
 
 
-def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+def _common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
     """Count the leading parts that two paths share."""
     return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
-def _steps(one: Path, other: Path) -> int:
-    """Count the steps up and down the folders from one path to another."""
-    return len(one.parts) + len(other.parts) - 2 * _shared(one.parts, other.parts)
+def _tree_distance(one: Path, other: Path) -> int:
+    """Return the distance between two paths in the folder tree."""
+    return len(one.parts) + len(other.parts) - 2 * _common_prefix_length(one.parts, other.parts)
 
 
 def _best(scores: dict[Path, int]) -> Path:
@@ -149,7 +151,7 @@ def _best(scores: dict[Path, int]) -> Path:
     return first
 
 
-def _check_out(source: str) -> str:
+def _checkout_hint(source: str) -> str:
     return "Check out https://github.com/{} at {}".format(*REPOSITORIES[source])
 
 
@@ -165,7 +167,7 @@ def labels_checksum(boxes: Iterable[Sequence[float]]) -> str:
 
 @dataclass
 class Output:
-    """A benchmark as it is written, and where it is not the one behind the published figures."""
+    """A benchmark as it is written, and the files that differ from the published version."""
 
     folder: Path
     photos: int = 0
@@ -189,7 +191,7 @@ def _require_boxes(source: str, labels: Path, photo: Path, found: int, listed: i
     if found != listed:
         raise OrdinalRCNNError(
             f"{labels}: the number of boxes for {photo.name} is {found}, but the benchmark has "
-            f"{listed}, so this is another version of the download. {_check_out(source)}."
+            f"{listed}, so this is another version of the download. {_checkout_hint(source)}."
         )
 
 
@@ -197,8 +199,8 @@ def _yolo_labels(source: str, photo: Path) -> tuple[Path, list[list[float]]]:
     """Return a photo's label file, and its rows."""
     path = photo.parents[1] / "labels" / f"{photo.stem}.txt"
     if not path.is_file():
-        raise OrdinalRCNNError(f"There is no {path}. {_check_out(source)}.")
-    with reading(path, "the file", "YOLO"):
+        raise OrdinalRCNNError(f"There is no {path}. {_checkout_hint(source)}.")
+    with parsing(path, "the file", "YOLO"):
         rows = [list(map(float, line.split())) for line in read_text(path).splitlines()]
         if any(row and (len(row) < 5 or len(row) % 2 == 0) for row in rows):
             raise ValueError("a row is neither a box nor a polygon")
@@ -218,7 +220,7 @@ def _write_table(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> Non
 
 
 def car_damage(rows: list[Row], downloads: Downloads, output: Output) -> None:
-    """Copy the photos and their annotations, and number both anew."""
+    """Copy the photos and their annotations, and renumber both."""
     found = downloads.coco_photos("fleet", (row["name"] for row in rows))
     for split in SPLITS:
         images, annotations = [], []
@@ -227,7 +229,7 @@ def car_damage(rows: list[Row], downloads: Downloads, output: Output) -> None:
             count = len(photo.annotations)
             _require_boxes("fleet", photo.labels, photo.path, count, int(row["boxes"]))
             read_photo(photo.path)  # refuses a broken file, which copying would pass on
-            with reading(photo.labels, row["name"], "COCO"):
+            with parsing(photo.labels, row["name"], "COCO"):
                 boxes = [[one["category_id"], *one["bbox"]] for one in photo.annotations]
             output.add(f"{split}/{row['name']}", row, read_bytes(photo.path), boxes)
             for one in photo.annotations:
@@ -300,7 +302,7 @@ def _dirt_split(split: str, rows: list[Row], found: dict[str, Path], output: Out
 
 
 def _dirt_boxes(row: Row, photo: Path, size: tuple[int, int]) -> list[tuple[int, str, list[float]]]:
-    """Return each box's category, grade and place in the upright photo of this size."""
+    """Return each box's category, grade and bbox in the upright photo of this size."""
     if row["boxes"] in ("", NO_DIRT):
         return []
     labels, shapes = _yolo_labels(row["source"], photo)
@@ -339,15 +341,15 @@ def build(name: str, downloads: Downloads, datasets: Path) -> Output:
 
 
 def summary(output: Output) -> str:
-    """Say what was built, and how it compares with the data behind the published figures."""
+    """Say what was built, and how it compares with the data behind the published results."""
     lines = [f"{output.folder}: {output.photos:,} photos, {output.boxes:,} boxes."]
     if output.other_labels:
         lines.append(
             f"  Warning: the boxes of {first_few(output.other_labels, 2)} are not those behind the "
-            "published figures. Check the download's commit."
+            "published results. Check the download's commit."
         )
     else:
-        lines.append("  Every box is as in the published figures.")
+        lines.append("  Every box is as in the published results.")
     same = output.photos - len(output.other_bytes)
     lines.append(f"  {same:,} of {output.photos:,} photos are the same byte for byte.")
     if output.other_bytes:

@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 
 OUTPUT = Path("output/demo")
 
@@ -22,7 +22,7 @@ For your own photos, write a dataset spec from your labels, with your grades in 
     ordinal-rcnn dataset init path/to/export --output fleet.yaml --grades light moderate heavy
     ordinal-rcnn train --config-file configs/ordinal_rcnn_vehicles.yaml --dataset fleet.yaml
 
-docs/vehicles.md describes that recipe. To see the depot's list on these cars, run `make serve`.
+docs/training.md describes that recipe. To see the depot's list on these cars, run `make serve`.
 """
 
 

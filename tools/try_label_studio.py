@@ -23,9 +23,10 @@ from typing import Any
 
 from playwright.sync_api import Page, expect, sync_playwright
 
+import ordinal_rcnn as orc
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_dataset
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 
 MODEL = Path(__file__).parents[1] / "tests/released/ffd7e59/calibrated.onnx"
 USER = "loop@example.com"
@@ -45,7 +46,7 @@ def run(*words: object) -> None:
 
 @contextmanager
 def studio(program: Path, folder: Path, photos: Path, password: str) -> Iterator[str]:
-    """Start the tool as `dataset export` says, and yield its address."""
+    """Start Label Studio as `dataset export` says, and yield its address."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     settings = QUIET | {
@@ -106,7 +107,7 @@ def try_loop(program: Path, folder: Path) -> None:
     options = {"counts": {"train": 16, "val": 8}, "size": (256, 192), "classes": ["mud", "dust"]}
     spec = synthesize(folder / "data", boxed_share=0.5, unlabelled=8, **options)
     photos, today = spec.parent / "unlabelled", folder / "today"
-    run("predict", "--weights", MODEL, "--input", photos, "--output", today)
+    orc.predict(weights=MODEL, input=photos, output=today)
     review = ["--format", "label_studio", "--output", folder / "review.json"]
     run("dataset", "export", "--predictions", today, *review)
 
@@ -129,9 +130,13 @@ def try_loop(program: Path, folder: Path) -> None:
     (added,) = [one for one in dataset.split("train").samples if one.path.parent == photos]
     assert (added.path.name, dataset.grades[added.level - 1]) == (name, grade)
     assert added.regions and len(dataset.unlabelled()) == 7
-    options = ["OUTPUT_DIR", folder / "run", "SOLVER.MAX_ITER", 10]
-    run("train", "--config-file", "ordinal_rcnn_instant", "--dataset", merged, *options)
-    print(f"The loop is closed: {name} came back {grade}. See {folder / 'studio.png'}.")
+    orc.train(
+        ["SOLVER.MAX_ITER", 10],
+        config_file="ordinal_rcnn_instant",
+        dataset=merged,
+        output=folder / "run",
+    )
+    print(f"Done: {name} was merged as {grade}. See {folder / 'studio.png'}.")
 
 
 if __name__ == "__main__":
