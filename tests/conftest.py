@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for tests that import ONNX Runtime themselves
 

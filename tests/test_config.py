@@ -8,7 +8,7 @@ from detectron2.modeling import build_model
 
 from ordinal_rcnn import OrdinalRCNNError, add_ordinal_rcnn_config, register_dataset
 from ordinal_rcnn.config import flatten, load_config
-from ordinal_rcnn.structures.old_configs import upgrade_config, upgrade_weights
+from ordinal_rcnn.structures.migrate import upgrade_config, upgrade_weights
 from tests.training.builders import instant_config
 
 RELEASED_CONFIG = Path(__file__).with_name("released") / "386ab2a/tiled.yaml"

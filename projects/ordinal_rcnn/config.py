@@ -12,7 +12,7 @@ from detectron2.utils.file_io import PathManager
 
 from .modeling import flat, meta_arch, proposals  # noqa: F401  (they fill Detectron2's registries)
 from .structures.errors import OrdinalRCNNError, suggest
-from .structures.old_configs import REMOVED_KEYS, REMOVED_RECIPES, upgrade_config
+from .structures.migrate import REMOVED_KEYS, REMOVED_RECIPES, upgrade_config
 from .structures.storage import PathLike
 
 DERIVED = -1
@@ -187,7 +187,7 @@ def load_config(config_file: PathLike, overrides: Sequence[object] = ()) -> CN:
 def parse_config(text: str) -> CN:
     """Read a config that was dumped into a model card."""
     cfg = _defaults()
-    cfg.merge_from_other_cfg(CN(upgrade_config(yaml.safe_load(text))))
+    cfg.merge_from_other_cfg(CN(yaml.safe_load(text)))
     return cfg
 
 

@@ -7,7 +7,7 @@ import pytest
 from ordinal_rcnn import Predictions, evaluate
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.compare import compare
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 from tests.training.builders import start, wait_for
 
 FULL = ("--methods", "corn", "flat", "--seeds", "2")

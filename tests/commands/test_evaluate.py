@@ -17,8 +17,8 @@ from sklearn.metrics import cohen_kappa_score
 import ordinal_rcnn
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.datasets.synthetic import synthesize
-from ordinal_rcnn.datasets.writers import coco_document
+from ordinal_rcnn.datasets.coco_writer import coco_document
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.calibration import Calibration, CalibrationData

@@ -6,8 +6,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.datasets.synthetic import synthesize
-from ordinal_rcnn.datasets.writers import coco_document
+from ordinal_rcnn.datasets.coco_writer import coco_document
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.evaluation import score
 from ordinal_rcnn.structures import masks
 from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction

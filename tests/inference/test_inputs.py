@@ -5,7 +5,7 @@ import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.structures.folders import claim_pictures
+from ordinal_rcnn.structures.outputs import guard_pictures
 from ordinal_rcnn.structures.photos import locate_photo
 from tests.inference.stub import paint, write_photos
 
@@ -38,7 +38,7 @@ def test_every_file_is_a_photo_or_is_passed_over_with_a_reason(tmp_path):
     (tmp_path / "a" / "up").symlink_to(tmp_path.parent)
     (tmp_path / "a" / "self").symlink_to("self")
     (tmp_path / "empty").mkdir()
-    claim_pictures(tmp_path / "drawn", ["a/1.jpg"])
+    guard_pictures(tmp_path / "drawn", ["a/1.jpg"])
     touch(tmp_path, "drawn/a/1.jpg", "drawn/a/added later.jpg")
 
     inputs = find_inputs([tmp_path])

@@ -11,9 +11,9 @@ from ordinal_rcnn import OrdinalRCNNError, Predictions
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.inference import predictor as module
 from ordinal_rcnn.inference.inputs import find_inputs
-from ordinal_rcnn.structures.detections import Detections, Findings
+from ordinal_rcnn.structures.annotations import Sample, Split
+from ordinal_rcnn.structures.detections import Detections, NetworkOutput
 from ordinal_rcnn.structures.photos import Photo
-from ordinal_rcnn.structures.records import Sample, Split
 from tests.inference.stub import GRADES, StubBackend, make_card, paint, write_photos
 
 PHOTO = paint((320, 240), [(40, 80, 120, 60, 1, 2)])
@@ -106,7 +106,7 @@ class Fixed(StubBackend):
         super().__init__(make_card().model_copy(update=card))
         rows = np.arange(len(scores))
         found = np.tile(box, (len(rows), 1)), np.array(scores), rows % 2, np.eye(3)[rows * 0 + 2]
-        self.found = Findings(Detections(*found), overall and np.array(overall))
+        self.found = NetworkOutput(Detections(*found), overall and np.array(overall))
 
     def detect(self, rgb, score_threshold):
         kept = ~(self.found.detections.scores <= score_threshold)

@@ -4,6 +4,7 @@ from PIL import Image, ImageColor
 
 from ordinal_rcnn.report import drawing
 from ordinal_rcnn.report.drawing import Mark, Panel, draw_photo
+from ordinal_rcnn.report.redaction import classes_to_redact
 from ordinal_rcnn.structures.annotations import Region, Sample
 from ordinal_rcnn.structures.photo_prediction import Detection, Overall, PhotoPrediction
 from ordinal_rcnn.structures.photos import Photo, PhotoError
@@ -101,7 +102,7 @@ def test_redacting_keeps_only_the_boxes_and_blanks_named_classes_inside_them():
         photo,
         sample=Sample("a.jpg", "a.jpg", 800, 600, "van", regions),
         classes=classes,
-        redact=drawing.classes_to_redact(["plate"], classes),
+        redact=classes_to_redact(["plate"], classes),
         sharp=[mud, plate, whole],
     )
     pixels = np.asarray(drawn.image)

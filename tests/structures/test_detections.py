@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from ordinal_rcnn.inference.postprocess import to_detections
 from ordinal_rcnn.structures.calibration import Calibration
-from ordinal_rcnn.structures.detections import Detections, empty_predictions, to_detections
+from ordinal_rcnn.structures.detections import Detections
+from ordinal_rcnn.structures.predictions import empty_predictions
 from tests.inference.stub import make_card
 
 RAW = Detections(

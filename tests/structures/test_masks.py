@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from scipy import ndimage
 
 from ordinal_rcnn.structures import masks
-from ordinal_rcnn.structures.coverage import covered_share
+from ordinal_rcnn.structures.masks import covered_share
 from ordinal_rcnn.structures.predictions import Predictions
 
 SIZE = (90, 60)

@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 
 from ordinal_rcnn.fleet.policy import load_policy
-from ordinal_rcnn.fleet.usable import photo_fault
+from ordinal_rcnn.fleet.verdicts import photo_fault
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.quality import measure
 from tests.fleet.builders import predicted

@@ -10,7 +10,7 @@ from detectron2.engine import CallbackHook
 from ordinal_rcnn import OrdinalTrainer, load_predictor
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.modeling.vit import ViT
 from ordinal_rcnn.training import runs
 from tests.training.builders import TINY_VIT, respec, weights_of

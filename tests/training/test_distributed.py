@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from ordinal_rcnn import Predictions
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 from tests.training.builders import scores_of, train, train_words, wait_for, weights_of
 
 # The `train` command, with a hook that tells what each process saw and ended with.

@@ -11,7 +11,7 @@ from detectron2.utils.events import EventStorage
 from ordinal_rcnn import OrdinalTrainer, Predictions, load_predictor
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.modeling.crops import crop_dense_maps
 from ordinal_rcnn.structures import masks
 from ordinal_rcnn.training.dataset_dicts import as_record

@@ -5,7 +5,7 @@ from detectron2.data import DatasetCatalog
 
 from ordinal_rcnn import OrdinalDatasetMapper, OrdinalRCNNError, register_dataset
 from ordinal_rcnn.config import DERIVED, flatten, load_config
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.structures.storage import read_json, write_json
 from ordinal_rcnn.training.recipe import fit_config
 from tests.training.builders import fitted

@@ -8,7 +8,7 @@ import pytest
 from detectron2.config import CfgNode
 from detectron2.engine import TrainerBase
 
-from ordinal_rcnn.datasets.synthetic import synthesize
+from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.training import tracking
 from ordinal_rcnn.training.tracking import TrackerHook

@@ -13,7 +13,7 @@ from ..fleet.policy_check import check_policy, label_vehicles, tabulate_check
 from ..fleet.rentals import RentalChange, compare_rental
 from ..fleet.verdicts import VERDICTS, Decision, Verdict, decide_batch
 from ..fleet.wash_list import write_decisions_csv, write_decisions_page, write_rentals_csv
-from ..report.drawing import classes_to_redact
+from ..report.redaction import classes_to_redact
 from ..structures.calibration import DEFAULT_TARGET_RECALL
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs

@@ -13,6 +13,7 @@ from ..datasets import load_split
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..inference.inputs import find_inputs, split_inputs
 from ..report import drawing
+from ..report.redaction import classes_to_redact
 from ..structures.annotations import Sample, Split
 from ..structures.errors import OrdinalRCNNError
 from ..structures.names import photo_name
@@ -128,7 +129,7 @@ def visualize(
         keep = min(DEFAULT_SCORE_THRESHOLD, 1 if score_threshold is None else score_threshold)
         predictor = load_predictor(weights, score_threshold=keep, device=device)
         classes += predictor.card.classes
-    hidden = drawing.classes_to_redact(redact, classes)
+    hidden = classes_to_redact(redact, classes)
 
     result = VisualizeResult(as_path(output))
     with locked(result.output):

@@ -78,8 +78,6 @@ class Match:
     def is_duplicate(self) -> bool:
         return self.agreement >= DUPLICATE_AGREEMENT
 
-    is_copy = is_duplicate  # MOVED
-
     def transform(self, points: np.ndarray) -> np.ndarray:
         """Map (N, 2) points of `first` to `second`, both as fractions of the width and height."""
         offsets = (points - 0.5) * [-1 if self.mirrored else 1, 1]

@@ -45,7 +45,6 @@ class KernelRidgeGrader:
             errors = self._weights / inverse.diagonal()  # leave-one-out, in closed form
             self.error_std = float(errors.std())
             ridge[np.abs(errors) > max(1, self.error_std)] = _OUTLIER_RIDGE
-        self.spread = self.error_std  # MOVED
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """Return (N,) grades, not rounded."""

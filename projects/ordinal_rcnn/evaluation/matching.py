@@ -67,10 +67,6 @@ class Matches:
     notes: tuple[str, ...] = ()
     """Caveats on the metrics, such as photos that count as false negatives."""
 
-    @property
-    def found(self) -> DetectedBoxes:  # MOVED
-        return self.detections  # MOVED
-
     @cached_property
     def boxed(self) -> np.ndarray:
         """(N,) which photos have known boxes. The others take no part in a box metric."""

@@ -16,8 +16,6 @@ from detectron2.structures import ImageList
 from torch import Tensor
 from torch.nn import functional as F
 
-from .timm_backbone import TimmBackbone  # noqa: F401  # MOVED
-
 STRIDE = 16
 """The dense map's stride, in pixels."""
 

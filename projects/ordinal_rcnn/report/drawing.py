@@ -318,6 +318,3 @@ def _fonts(size: int) -> list[_Font]:
 @lru_cache(maxsize=4096)
 def _lacks(font: _Font, letter: str) -> bool:
     return bytes(font.getmask(letter)) == bytes(font.getmask("\U0010ffff"))
-
-
-from .redaction import classes_to_redact  # noqa: F401, E402  # MOVED

@@ -15,7 +15,8 @@ from ..structures.errors import import_extra
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import PhotoPrediction
 from ..structures.photos import Photo, read_photo
-from .drawing import classes_to_redact, draw_photo, prediction_panel, to_jpeg
+from .drawing import draw_photo, prediction_panel, to_jpeg
+from .redaction import classes_to_redact
 
 _SIDE = 800
 

@@ -4,9 +4,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
-from .calibration import Calibration
+from .calibration import Calibration, OutlierModel
 from .errors import validating
-from .familiar import Familiar
 from .grades import Decoder
 from .migrate import FORMAT_VERSION, upgrade_card
 
@@ -55,7 +54,7 @@ class ModelCard(BaseModel):
     config: str
     """The full Detectron2 config as YAML, with everything derived from the data filled in."""
     calibration: Calibration | None = None
-    familiar: Familiar | None = Field(default=None, repr=False)
+    familiar: OutlierModel | None = Field(default=None, repr=False)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

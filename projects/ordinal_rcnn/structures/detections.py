@@ -76,17 +76,3 @@ class NetworkOutput(NamedTuple):
         """Tell whether no value is NaN or infinite."""
         arrays = (*self.detections, *self[1:])
         return all(each is None or np.isfinite(each).all() for each in arrays)
-
-
-Findings = NetworkOutput  # MOVED
-MAYBE_SUBJECT = SUBJECT_THRESHOLD  # MOVED
-
-
-def __getattr__(name):  # type: ignore  # noqa  # MOVED
-    from importlib import import_module
-
-    if name in ("to_detections", "to_overall"):
-        return getattr(import_module("ordinal_rcnn.inference.postprocess"), name)
-    if name == "empty_predictions":
-        return import_module("ordinal_rcnn.structures.predictions").empty_predictions
-    raise AttributeError(name)

@@ -130,9 +130,3 @@ def _list_remote(folder: Any) -> Iterator[Entry]:
         elif depth and (top := "/".join(folders[:depth])) not in hidden:
             hidden.add(top)
             yield Entry(f"{top}/", _HIDDEN_REASON)
-
-
-def claim_pictures(folder, names):  # type: ignore  # noqa  # MOVED
-    from .outputs import guard_pictures
-
-    guard_pictures(folder, names)

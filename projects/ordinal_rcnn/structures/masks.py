@@ -204,6 +204,3 @@ def require_photo_size(size: Size) -> None:
     """Refuse a size that would take too much memory."""
     if min(size) < 1 or size[0] * size[1] > MAX_PIXELS:
         raise ValueError(f"its mask is {size[0]} by {size[1]} pixels, which no photo is")
-
-
-RunLengths = RLE  # MOVED

@@ -239,6 +239,3 @@ def _detection_fault(
     if (interval := detection.grade_interval) and not 0 <= interval[0] <= interval[1] <= top:
         return f"the grade_interval {list(interval)}. Give two grades from 0 to {top}, low first."
     return None
-
-
-LEAST_SUBJECT_SHARE = MIN_SUBJECT_SHARE  # MOVED

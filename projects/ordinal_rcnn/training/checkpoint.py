@@ -17,7 +17,7 @@ from ..inference.backends import check_weights
 from ..modeling.devices import choose_device
 from ..structures.card import CARD_KEY, ModelCard
 from ..structures.errors import OrdinalRCNNError, first_few
-from ..structures.old_configs import upgrade_weights
+from ..structures.migrate import upgrade_weights
 from ..structures.storage import PathLike, atomic_path, reason_of, write_text
 from .dataset_dicts import scale_of
 from .recipe import preprocessing_of

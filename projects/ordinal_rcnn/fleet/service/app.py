@@ -23,7 +23,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ... import __version__
-from ...report.drawing import classes_to_redact
+from ...report.redaction import classes_to_redact
 from ...structures.errors import ModelError, OrdinalRCNNError
 from ...structures.storage import reason_of
 from . import pages, routes

@@ -8,10 +8,9 @@ from PIL import Image
 
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.structures import masks
-from ordinal_rcnn.structures.calibration import Calibration
+from ordinal_rcnn.structures.calibration import Calibration, OutlierModel, distance_quantiles
 from ordinal_rcnn.structures.card import ModelCard
-from ordinal_rcnn.structures.detections import Detections, Findings
-from ordinal_rcnn.structures.familiar import Familiar, distance_scale
+from ordinal_rcnn.structures.detections import Detections, NetworkOutput
 from tests.inference.stub import StubBackend, make_card, paint
 
 PAINT = 60
@@ -62,8 +61,8 @@ def test_an_outline_that_is_too_small_sets_nothing_aside():
 
 def test_unfamiliar_is_the_share_of_held_out_photos_that_lay_closer():
     colours = np.random.default_rng(0).normal((40, 60, 100), 5, (600, 3))
-    familiar = Familiar.fit(colours[:200])
-    distances = distance_scale(map(familiar.features, colours[200:400]))
+    familiar = OutlierModel.fit(colours[:200])
+    distances = distance_quantiles(map(familiar.features, colours[200:400]))
     scaled = Calibration(temperature=1, coverage=0.9, cutoffs=[0] * 3, distances=distances)
     card = make_card(scaled).model_copy(update={"familiar": familiar})
     predictor = Predictor(Outlining(ModelCard.parse(card.model_dump_json(), "card")))
@@ -81,7 +80,7 @@ def test_a_photo_is_as_dirty_as_its_own_head_or_any_of_its_boxes_says(seed, coun
     scores, probs = rng.uniform(0.05, 1, count), rng.dirichlet([0.5] * 3, count)
     boxes, own = np.tile([1.0, 1, 9, 9], (count, 1)), rng.dirichlet([2, 0.5, 0.5, 0.5])
     backend = StubBackend(make_card().model_copy(update={"grades_photos": True}))
-    backend.detect = lambda *_: Findings(
+    backend.detect = lambda *_: NetworkOutput(
         Detections(boxes, scores, np.zeros(count, int), probs), own
     )
     overall = Predictor(backend)(np.zeros((60, 60, 3), np.uint8)).overall

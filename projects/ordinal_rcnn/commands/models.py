@@ -1,1 +1,0 @@
-from .load_predictor import load_predictor  # noqa: F401  # fmt: skip  # MOVED

@@ -1,1 +1,0 @@
-from ..builtin import BUILT_IN  # noqa: F401  # MOVED

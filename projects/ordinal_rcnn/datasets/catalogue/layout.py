@@ -1,1 +1,0 @@
-from ..builtin import datasets_folder  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from .duplicates import Spool, find_matches, fingerprint, read_fingerprints  # noqa: F401  # MOVED

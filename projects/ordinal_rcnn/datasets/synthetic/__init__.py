@@ -1,1 +1,0 @@
-from ..synthesis import synthesize  # noqa: F401  # MOVED

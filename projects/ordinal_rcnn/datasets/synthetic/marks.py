@@ -1,1 +1,0 @@
-from ..rendering import draw_mark  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from ..coco_writer import coco_document  # noqa: F401  # MOVED

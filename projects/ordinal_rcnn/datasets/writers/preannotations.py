@@ -1,1 +1,0 @@
-from ..preannotations import Task, review_queue  # noqa: F401  # MOVED

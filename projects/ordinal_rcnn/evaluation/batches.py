@@ -1,1 +1,0 @@
-from .drift import Batch, compare_batches  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from .calibration import interval_metrics as interval_figures  # noqa: F401  # MOVED

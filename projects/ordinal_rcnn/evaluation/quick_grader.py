@@ -1,1 +1,0 @@
-from .label_noise import KernelRidgeGrader as QuickGrader  # noqa: F401  # MOVED

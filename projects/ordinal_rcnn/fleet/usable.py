@@ -1,1 +1,0 @@
-from .verdicts import photo_fault  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from .backends import Backend  # noqa: F401  # fmt: skip  # MOVED

@@ -1,2 +1,0 @@
-from .masks import covered_share  # noqa: F401  # fmt: skip  # MOVED
-from .photo_prediction import COVERAGE_SCORE  # noqa: F401  # fmt: skip  # MOVED

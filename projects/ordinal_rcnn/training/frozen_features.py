@@ -1,1 +1,0 @@
-from .backbone_features import FrozenFeatures, _moments  # noqa: F401  # MOVED
