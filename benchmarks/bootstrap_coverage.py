@@ -81,9 +81,6 @@ def true_metrics(vehicles: int = 4000) -> dict[str, float]:
     return {name: values[0] for name, values in draws.items()}
 
 
-true_figures = true_metrics  # MOVED
-
-
 def coverage(
     population: dict[str, float], vehicles: int, trials: int, resamples: int = 300
 ) -> dict[str, dict[str, float]]:

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.bootstrap_coverage import coverage, true_figures
+from benchmarks.bootstrap_coverage import coverage, true_metrics
 from benchmarks.seed_intervals import clear_share
 from ordinal_rcnn.evaluation import match, score
 from ordinal_rcnn.evaluation.bootstrap import BOX_METRICS, Bootstrap, verdict
@@ -52,7 +52,7 @@ def test_differences_are_paired():
 
 
 def test_intervals_cover_the_true_value_only_if_vehicles_are_resampled():
-    held = coverage(true_figures(400), vehicles=12, trials=30, resamples=200)
+    held = coverage(true_metrics(400), vehicles=12, trials=30, resamples=200)
     assert 0.9 <= np.mean(list(held["vehicles"].values())) < 0.995
     assert held["photos"]["gAP"] < 0.85 <= held["vehicles"]["gAP"]
 

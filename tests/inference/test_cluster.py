@@ -15,7 +15,8 @@ from pathlib import Path
 import ray
 from ray.cluster_utils import Cluster
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.workflows import models, predict
+from ordinal_rcnn.commands import predict
+from ordinal_rcnn.commands.load_predictor import load_predictor
 
 folder, driver = Path(sys.argv[1]), os.getpid()
 
@@ -30,7 +31,7 @@ def load(*arguments, **options):
             os.kill(os.getpid(), signal.SIGKILL)
         except FileExistsError:
             pass
-    return models.load_predictor(*arguments, **options)
+    return load_predictor(*arguments, **options)
 
 predict.load_predictor = load
 node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 * 1024**2}

@@ -41,8 +41,9 @@ def check(
     Args:
         output: The folder for check.html and check.json; by default `output/NAME_check`.
     """
+    folder = local_path("--output", output) if output else None
     loaded = load_dataset(dataset)
-    folder = local_path("--output", output or Path("output", f"{loaded.name}_check"))
+    folder = folder or Path("output", f"{loaded.name}_check")
     hidden = classes_to_redact(redact, loaded.classes)
     page, cases = folder / "check.html", folder / "check.json"
     guard_outputs(page, cases, inputs=loaded.files())
