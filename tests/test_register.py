@@ -4,7 +4,7 @@ import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ordinal_rcnn import OrdinalRCNNError, register_dataset
-from ordinal_rcnn.training.dataset_dicts import catalog_split, scale_of
+from ordinal_rcnn.training.dataset_dicts import catalog_split, class_and_grade_names
 from tests.training.builders import fitted, respec
 
 
@@ -24,7 +24,7 @@ def test_sets_with_opposite_scales_are_not_joined(trained, tmp_path):
     )
     cfg.DATASETS.TRAIN += ("b_train",)
     with pytest.raises(OrdinalRCNNError, match="b_train has"):
-        scale_of(cfg)
+        class_and_grade_names(cfg)
 
 
 @pytest.mark.parametrize(("key", "value"), [("category_id", 2), ("grade", 3), ("grade", None)])

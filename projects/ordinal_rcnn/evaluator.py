@@ -54,7 +54,7 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
         image_ids = [record["image_id"] for record in DatasetCatalog.get(dataset_name)]
         self._samples = dict(zip(image_ids, self._split.samples, strict=True))
         self._results_dir = Path(output_dir) if output_dir else None
-        # An evaluator never sees the model, so of this card only the names are real.
+        # An evaluator never sees the model, so all but `classes` and `grades` are placeholders.
         self._card = ModelCard(
             classes=list(self._split.classes),
             grades=list(self._split.grades),
@@ -77,7 +77,7 @@ class OrdinalCOCOEvaluator(COCOEvaluator):
 
     def _register_ground_truth(self, dataset_name: str, folder: str) -> None:
         """Write a dataset's boxes as COCO JSON in `folder`, and register it under that name."""
-        # On a photo that has a grade but no box annotations, a detection is no false positive.
+        # Detections on a photo with a grade but no boxes must not count as false positives.
         boxed = {image_id for image_id, sample in self._samples.items() if sample.boxed}
         gt = convert_to_coco_dict(dataset_name)
         gt["images"] = [image for image in gt["images"] if image["id"] in boxed]

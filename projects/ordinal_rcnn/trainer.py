@@ -33,7 +33,7 @@ from .training.checkpoint import (
     read_checkpoint,
 )
 from .training.checks import check_config, check_data, check_fitted_config, warn_about_data
-from .training.dataset_dicts import scale_of, training_hash
+from .training.dataset_dicts import class_and_grade_names, training_hash
 from .training.distillation import DistillMapper, Teacher
 from .training.feature_cache import drop_cache, use_cache
 from .training.loader import TrainLoader
@@ -92,7 +92,7 @@ class OrdinalTrainer(DefaultTrainer):
         self.checkpointer = OrdinalCheckpointer(
             model,
             cfg.OUTPUT_DIR,
-            card=make_card(cfg, *scale_of(cfg)),
+            card=make_card(cfg, *class_and_grade_names(cfg)),
             data_hash=training_hash(cfg),
             trainer=weakref.proxy(self),
         )
@@ -112,7 +112,7 @@ class OrdinalTrainer(DefaultTrainer):
 
     @classmethod
     def build_model(cls, cfg: CfgNode) -> nn.Module:
-        if cfg.MODEL.WEIGHTS:  # these would overwrite timm's, so do not download those
+        if cfg.MODEL.WEIGHTS:  # they replace timm's weights, so skip that download
             cfg = cfg.clone()
             cfg.defrost()
             cfg.MODEL.TIMM.PRETRAINED = False
@@ -142,7 +142,7 @@ class OrdinalTrainer(DefaultTrainer):
         return [JSONWriter(str(metrics)), TensorboardXWriter(self.cfg.OUTPUT_DIR)]
 
     def build_hooks(self) -> list[HookBase]:
-        # Validation precedes the checkpoint, so that a run never resumes past one that it missed.
+        # Validation precedes the checkpoint, so that resuming never skips a validation.
         built = [
             hooks.LRScheduler(),
             hooks.CallbackHook(after_step=OrdinalTrainer._fit_subject_and_outliers),

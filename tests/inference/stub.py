@@ -10,7 +10,7 @@ from scipy import ndimage
 from ordinal_rcnn.commands import predict
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.structures.card import ModelCard, Preprocessing
-from ordinal_rcnn.structures.detections import Detections, NetworkOutput
+from ordinal_rcnn.structures.detections import NetworkOutput, RawDetections
 
 RELEASED = Path(__file__).parents[1] / "released" / "ffd7e59"
 ONNX, PHOTOS = RELEASED / "calibrated.onnx", RELEASED / "data" / "val"
@@ -68,7 +68,7 @@ class StubBackend:
         boxes = boxes.reshape(-1, 4)
         classes = (self._centres(rgb, boxes)[:, 2] > 127).astype(np.int64)
         scores = np.full(len(boxes), 0.9, np.float32)
-        return NetworkOutput(Detections(boxes, scores, classes, self.grade(rgb, boxes, classes)))
+        return NetworkOutput(RawDetections(boxes, scores, classes, self.grade(rgb, boxes, classes)))
 
     def grade(self, rgb, boxes, classes):
         grades = (self._centres(rgb, boxes)[:, 1] / 100).round().astype(int).clip(0, 2)

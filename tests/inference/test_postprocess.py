@@ -10,7 +10,7 @@ from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.structures import masks
 from ordinal_rcnn.structures.calibration import Calibration, OutlierModel, distance_quantiles
 from ordinal_rcnn.structures.card import ModelCard
-from ordinal_rcnn.structures.detections import Detections, NetworkOutput
+from ordinal_rcnn.structures.detections import NetworkOutput, RawDetections
 from tests.inference.stub import StubBackend, make_card, paint
 
 PAINT = 60
@@ -81,7 +81,7 @@ def test_a_photo_is_as_dirty_as_its_own_head_or_any_of_its_boxes_says(seed, coun
     boxes, own = np.tile([1.0, 1, 9, 9], (count, 1)), rng.dirichlet([2, 0.5, 0.5, 0.5])
     backend = StubBackend(make_card().model_copy(update={"grades_photos": True}))
     backend.detect = lambda *_: NetworkOutput(
-        Detections(boxes, scores, np.zeros(count, int), probs), own
+        RawDetections(boxes, scores, np.zeros(count, int), probs), own
     )
     overall = Predictor(backend)(np.zeros((60, 60, 3), np.uint8)).overall
     for grade in range(3):

@@ -12,7 +12,7 @@ from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.inference import predictor as module
 from ordinal_rcnn.inference.inputs import find_inputs
 from ordinal_rcnn.structures.annotations import Sample, Split
-from ordinal_rcnn.structures.detections import Detections, NetworkOutput
+from ordinal_rcnn.structures.detections import NetworkOutput, RawDetections
 from ordinal_rcnn.structures.photos import Photo
 from tests.inference.stub import GRADES, StubBackend, make_card, paint, write_photos
 
@@ -106,7 +106,7 @@ class Fixed(StubBackend):
         super().__init__(make_card().model_copy(update=card))
         rows = np.arange(len(scores))
         found = np.tile(box, (len(rows), 1)), np.array(scores), rows % 2, np.eye(3)[rows * 0 + 2]
-        self.found = NetworkOutput(Detections(*found), overall and np.array(overall))
+        self.found = NetworkOutput(RawDetections(*found), overall and np.array(overall))
 
     def detect(self, rgb, score_threshold):
         kept = ~(self.found.detections.scores <= score_threshold)
@@ -142,7 +142,7 @@ def test_a_class_that_was_never_graded_has_no_grade_and_no_say_in_the_level(tmp_
 )
 def test_output_that_is_not_a_number_is_an_error(backend):
     with pytest.raises(OrdinalRCNNError, match="is broken"):
-        Predictor(backend).entry(PHOTO)
+        Predictor(backend).predict_or_error(PHOTO)
 
 
 @pytest.mark.parametrize("photo", [b"text", io.StringIO("text"), 7, Image.new("L", (0, 0))])
@@ -150,7 +150,7 @@ def test_whatever_cannot_be_read_fails_in_one_way(photo):
     predictor = Predictor(StubBackend())
     with pytest.raises(OrdinalRCNNError, match="Cannot read the photo"):
         predictor(photo)
-    result = predictor.entry(photo, "front.jpg")
+    result = predictor.predict_or_error(photo, "front.jpg")
     assert (result.file_name, bool(result.error), result.overall) == ("front.jpg", True, None)
 
 

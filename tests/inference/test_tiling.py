@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ordinal_rcnn.inference.tiling import detect_in_tiles, tile_boxes
 from ordinal_rcnn.structures.card import Preprocessing
-from ordinal_rcnn.structures.detections import Detections, NetworkOutput
+from ordinal_rcnn.structures.detections import NetworkOutput, RawDetections
 from tests.inference.stub import StubBackend, paint
 
 OVERLAPS = st.sampled_from([0, 0.1, 0.2, 0.5, 0.7])
@@ -23,7 +23,7 @@ def rows(raw):
 def scripted(*tiles):
     """Return a detector that answers each tile in turn with rows of (box, score, class, probs)."""
     answers = iter(tiles)
-    return lambda _: NetworkOutput(Detections(*map(np.array, zip(*next(answers), strict=True))))
+    return lambda _: NetworkOutput(RawDetections(*map(np.array, zip(*next(answers), strict=True))))
 
 
 @given(st.integers(1, 300), st.integers(1, 300), OVERLAPS)

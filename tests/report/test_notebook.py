@@ -19,7 +19,10 @@ def predictor():
 
 
 def test_a_list_gives_each_photos_entry(predictor):
-    assert predictor([PHOTO, np.asarray(CLEAN)]) == [predictor.entry(PHOTO), predictor.entry(CLEAN)]
+    assert predictor([PHOTO, np.asarray(CLEAN)]) == [
+        predictor.predict_or_error(PHOTO),
+        predictor.predict_or_error(CLEAN),
+    ]
     with pytest.raises(OrdinalRCNNError, match="takes paths"):
         predictor.predict([PHOTO])
 

@@ -3,11 +3,11 @@ import pytest
 
 from ordinal_rcnn.inference.postprocess import to_detections
 from ordinal_rcnn.structures.calibration import Calibration
-from ordinal_rcnn.structures.detections import Detections
+from ordinal_rcnn.structures.detections import RawDetections
 from ordinal_rcnn.structures.predictions import empty_predictions
 from tests.inference.stub import make_card
 
-RAW = Detections(
+RAW = RawDetections(
     np.float32([[0, 0, 1, 1], [10.004, 20, 40.126, 60], [0, 0, 2, 2]]),
     np.float32([0.35, 0.9, 0.349]),
     np.array([0, 1, 0]),

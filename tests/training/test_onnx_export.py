@@ -11,7 +11,7 @@ from ordinal_rcnn import OrdinalRCNNError, load_predictor
 from ordinal_rcnn.inference.backends import OnnxBackend
 from ordinal_rcnn.modeling.methods import METHODS
 from ordinal_rcnn.structures.calibration import Calibration
-from ordinal_rcnn.structures.detections import Detections
+from ordinal_rcnn.structures.detections import RawDetections
 from ordinal_rcnn.training import onnx_export
 from ordinal_rcnn.training.checkpoint import load_model, make_card
 from ordinal_rcnn.training.onnx_export import agreement, export_onnx
@@ -123,9 +123,9 @@ def test_an_operator_that_onnx_lacks_is_named(tmp_path):
         export_onnx(backend, tmp_path / "m.onnx")
 
 
-@pytest.mark.parametrize("field", Detections._fields)
+@pytest.mark.parametrize("field", RawDetections._fields)
 def test_agreement_ignores_order_and_sees_every_field(field):
-    detections = Detections(
+    detections = RawDetections(
         np.eye(4) * 9, np.linspace(0, 1, 4), np.arange(4), np.eye(4), np.ones((4, 2, 2))
     )
     assert agreement(detections, detections.select(np.array([3, 1, 0, 2]))) == 1

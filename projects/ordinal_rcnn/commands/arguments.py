@@ -44,14 +44,15 @@ Group = Annotated[
         converter=_words,
         n_tokens=1,
         show_default=False,
-        help="A regular expression that finds the vehicle in a photo's name. May be repeated.",
+        help="A regular expression that finds the vehicle in a photo's name, such as "
+        "`^(van[0-9]+)_`. May be repeated.",
     ),
 ]
 Redact = Annotated[
     Sequence[str] | None,
     Parameter(
         consume_multiple=True,
-        help="Blur the pictures outside their boxes, and blank any classes named here.",
+        help="Blur the pictures outside their boxes. Classes named after it are blanked too.",
     ),
 ]
 Device = Annotated[str, Parameter(help="Where a checkpoint runs: auto, cpu, cuda or cuda:N.")]

@@ -95,9 +95,9 @@ def decide(
 
     Args:
         predictions: A predictions.json, its folder, or all the parts of a sharded run.
-        policy: The rules, as a YAML file. In Python it may be a dictionary.
+        policy: The rules, as a YAML file.
         output: The folder for decisions.csv, decisions.html and, if there are rentals,
-            rentals.csv. In Python, nothing is written without it.
+            rentals.csv.
         manifest: A CSV of the photos expected: `file_name`, `vehicle`, and any other columns, such
             as `site`, `rental`, `phase` and `time`. A vehicle with a missing photo is
             never `ok`.
@@ -106,8 +106,8 @@ def decide(
         dataset: Check the verdicts against the labels of this spec file or built-in name, and
             write decision_scores.json.
         split: The split of `--dataset` that was predicted.
-        target_recall: With `--dataset`, suggest thresholds that keep this share of the dirty
-            vehicles from `ok`; by default 0.9.
+        target_recall: With `--dataset`, suggest thresholds that flag at least this share of the
+            dirty vehicles; by default 0.9.
     """
     check_split(dataset, split)
     check_range("--max-pictures", max_pictures, 0)

@@ -79,21 +79,23 @@ def evaluate(
 ) -> EvaluateResult:
     """Score a model against a split's boxes and photo grades, and write a report.
 
+    Give `--predictions`, `--weights` or both.
+
     Args:
         dataset: A spec file or a built-in name.
         split: The split to score against, such as val.
         predictions: A predictions file, its folder, all the parts of a run, or COCO results.
-        output: The folder for scores.json and report.html. In Python it may be left out.
+        output: The folder for scores.json and report.html.
         against: Another model's predictions. Adds paired differences, and the photos that changed.
         weights: A .pth or .onnx model. Adds its grades of the ground-truth boxes, its robustness
-            and its cost. Without `--predictions` it predicts too, and the exit code is 1 if a
+            and its speed. Without `--predictions` it predicts too, and the exit code is 1 if a
             photo could not be read.
         predictor: A loaded model, in place of `weights`.
         images: The predicted photos' folder, if it has moved. Only the pictures need it.
         coco_labels: The COCO file whose image and category ids the COCO results use.
         score_threshold: For the boxes' recall, precision, grade metrics and mistakes; 0.5 by
             default. The AP metrics use every detection.
-        grade_tolerance: The error in grades that earns no gAP; 2 by default, or 1 with two grades.
+        grade_tolerance: A box this many grades off earns no gAP; by default 2, or 1 of two grades.
         resamples: Bootstrap resamples for the intervals: 100 or more, or 0 for no intervals.
         robustness_photos: How many photos to corrupt, 15 times each, with `--weights`. 0 skips it.
     """

@@ -77,7 +77,8 @@ def predict(
 ) -> PredictResult:
     """Find and grade regions in photos.
 
-    A photo that cannot be read is listed with its error, and the exit code is then 1.
+    Give `--input`, or `--dataset` and `--split`. A photo that cannot be read is listed with its
+    error, and the exit code is then 1.
 
     Args:
         weights: A .pth or .onnx model, or its URL.
@@ -87,7 +88,7 @@ def predict(
         split: The split of `--dataset`.
         score_threshold: Keep the regions that score this or more.
         resume: Keep what an earlier run into `--output` did for the photos that are unchanged.
-        shard: I/N does part I of N, counted from 0 or from 1. Give each part its own `--output`.
+        shard: I/N does part I of N, for I in 1..N or in 0..N-1. Give each its own `--output`.
         threads: The number of cores to use; by default all. With `--ray`, for each worker.
         ray: Predict on a running Ray cluster, at HOST:PORT or `auto`.
     """

@@ -17,12 +17,13 @@ from ..structures.vehicles import assign_vehicles, read_manifest, vehicle_of
 from .assemble import JoinedPhoto
 from .labels import Notes
 from .photo_folder import PhotoFolder
+from .readers.subsets import NO_SUBSET, SPLIT_WORDS
 from .spec import Spec, value_key
 
 MAX_PHOTOS = 200
 """Folders that typically hold more photos are batches, unless the spec says otherwise."""
 
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing", "default"}
+_SPLITS = {*SPLIT_WORDS, NO_SUBSET}
 _WRAPPERS = {"images", "img", "imgs", "jpegimages", "photos", "data", "upload", "obj_train_data"}
 
 
@@ -120,7 +121,7 @@ class DatasetVehicles:
             if any(len(count) > 1 for count in counts):
                 break
             depth += 1
-        # A vehicle may well be numbered 1, but most of them are not named after labels.
+        # The folders are labels only if most match one: a vehicle called 1 may match grade 1.
         are_labels = sum(value_key(name) in self._label_names for name, _ in sizes) > len(sizes) / 2
         are_batches = median(size for _, size in sizes) > MAX_PHOTOS
         return None if are_labels or are_batches else depth

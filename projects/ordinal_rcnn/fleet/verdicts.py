@@ -175,7 +175,7 @@ class Decision:
                 continue
             for region in reason.regions:
                 boxes.setdefault(id(region), (region.bbox, region.grade))
-                # Under "Heavy mud" for the whole photo, its worst boxes must not look moderate.
+                # For a whole-photo finding, colour the worst boxes with at least the photo's grade.
                 if reason.kind == "overall" and region.grade == reason.regions[0].grade:
                     boxes[id(region)] = region.bbox, max(region.grade or 0, reason.grade or 0)
         return list(boxes.values())

@@ -13,7 +13,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ..structures.card import CARD_KEY, ModelCard
-from ..structures.detections import Detections, NetworkOutput
+from ..structures.detections import NetworkOutput, RawDetections
 from ..structures.errors import ModelError, OrdinalRCNNError
 from ..structures.storage import PathLike, as_path, read_bytes
 
@@ -102,7 +102,7 @@ class OnnxBackend:
         feed = dict(zip(INPUT_NAMES, values, strict=True))
         names = [output.name for output in self.session.get_outputs()]
         outputs = dict(zip(names, self.session.run(names, feed), strict=True))
-        found = Detections._make(map(outputs.get, Detections._fields))
+        found = RawDetections._make(map(outputs.get, RawDetections._fields))
         return NetworkOutput(found, *map(outputs.get, NetworkOutput._fields[1:]))
 
     def grade(self, rgb: np.ndarray, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:

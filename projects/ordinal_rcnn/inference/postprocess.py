@@ -8,7 +8,7 @@ from PIL import Image
 
 from ..structures import masks
 from ..structures.card import ModelCard
-from ..structures.detections import SUBJECT_THRESHOLD, Detections, NetworkOutput
+from ..structures.detections import SUBJECT_THRESHOLD, NetworkOutput, RawDetections
 from ..structures.grades import at_least, decode, level_names, worst_of_tails
 from ..structures.photo_prediction import (
     COVERAGE_SCORE,
@@ -31,7 +31,7 @@ def postprocess(
     """Return a photo's prediction. `score_threshold` affects only its lists of detections.
 
     Args:
-        output: in pixels of `photo.image`, with all that scores the default threshold or more.
+        output: in pixels of `photo.image`, with every detection down to the default threshold.
     """
     size = (photo.width, photo.height)
     min_score = min(score_threshold, DEFAULT_SCORE_THRESHOLD)
@@ -59,12 +59,16 @@ def postprocess(
     if card.familiar and output.embedding is not None:
         result.features = card.familiar.features(output.embedding)
         if card.calibration:
-            result.unfamiliar = card.calibration.unfamiliar(result.features[-1])
+            residual_distance = result.features[-1]
+            result.unfamiliar = card.calibration.unfamiliar(residual_distance)
     return result
 
 
 def to_detections(
-    raw: Detections, card: ModelCard, score_threshold: float = 0.0, size: masks.Size | None = None
+    raw: RawDetections,
+    card: ModelCard,
+    score_threshold: float = 0.0,
+    size: masks.Size | None = None,
 ) -> list[Detection]:
     """Calibrate, decode and round what scores `score_threshold` or more, best first.
 
@@ -113,7 +117,7 @@ def to_overall(level_probs: np.ndarray, card: ModelCard) -> Overall:
 
 
 def _grade_photo(
-    level_probs: np.ndarray | None, raw: Detections, card: ModelCard, min_score: float
+    level_probs: np.ndarray | None, raw: RawDetections, card: ModelCard, min_score: float
 ) -> Overall:
     """Grade a photo from the photo head's probabilities or, if there are none, from its boxes."""
     if level_probs is None:
@@ -123,7 +127,7 @@ def _grade_photo(
             box_card = card.model_copy(update={"calibration": None})
         level_probs = implied_levels(to_detections(raw, box_card, min_score), len(card.grades))
     elif not card.whole_photo:
-        # A photo is never cleaner than one of its boxes, which is dirt with probability `score`.
+        # Raise the photo's P(level >= k + 1) to at least each box's score * P(grade >= k).
         graded = np.array([name not in card.ungraded_classes for name in card.classes])
         raw = raw.select(graded[raw.classes] & (raw.scores >= DEFAULT_SCORE_THRESHOLD))
         box_tails = raw.scores[:, None] * at_least(raw.grade_probs)

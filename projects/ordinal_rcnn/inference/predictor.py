@@ -67,20 +67,20 @@ class Predictor:
         """
         return self._predict(self.backend, self._read(photo), name_photo(photo, name))
 
-    def entry(
-        self, photo: PhotoLike, name: str | None = None, *, busy: bool = False
+    def predict_or_error(
+        self, photo: PhotoLike, name: str | None = None, *, single_core: bool = False
     ) -> PhotoPrediction:
         """Predict one photo. If it cannot be read, the result has an `error` and nothing is raised.
 
         Args:
-            busy: other threads are predicting too, so an ONNX model keeps to one core.
+            single_core: keep an ONNX model to one core, because other threads are predicting too.
         """
         try:
             read = self._read(photo)
         except PhotoError as error:
             return _failed(name_photo(photo, name), error)
         backend = self.backend
-        if busy and isinstance(backend, OnnxBackend):
+        if single_core and isinstance(backend, OnnxBackend):
             backend = backend.on_one_core
         return self._predict(backend, read, name_photo(photo, name))
 
@@ -177,8 +177,8 @@ class Predictor:
         return read_photo(photo, self.card.preprocessing.resized, measure=True)
 
     def _predict(self, backend: Backend, photo: Photo, file_name: str) -> PhotoPrediction:
-        # A photo's level must not depend on how high the caller set the threshold. Networks keep
-        # the scores above theirs, and we also keep those that round to it.
+        # A photo's level must not depend on how high the caller set the threshold. Backends keep
+        # the scores above it; subtracting 1e-6 also keeps those that round up to it.
         threshold = min(self.score_threshold, DEFAULT_SCORE_THRESHOLD) - 1e-6
 
         def detect(rgb: np.ndarray) -> NetworkOutput:

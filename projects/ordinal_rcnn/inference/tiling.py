@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..structures.card import Preprocessing
-from ..structures.detections import Detections, NetworkOutput
+from ..structures.detections import NetworkOutput, RawDetections
 from ..structures.grades import worst_of
 
 _SAME_IOU = 0.5
@@ -69,9 +69,9 @@ def _stitch(maps: list[np.ndarray], tiles: np.ndarray) -> np.ndarray | None:
     return whole
 
 
-def _join(found: list[Detections], tiles: np.ndarray) -> Detections:
+def _join(found: list[RawDetections], tiles: np.ndarray) -> RawDetections:
     width, height = tiles[:, 2:].max(0)
-    raw = Detections.concatenate(found)
+    raw = RawDetections.concatenate(found)
     sources = np.repeat(np.arange(len(tiles)), [len(part.scores) for part in found])
     raw = raw._replace(boxes=raw.boxes + tiles[sources][:, [0, 1, 0, 1]])
 
@@ -79,11 +79,11 @@ def _join(found: list[Detections], tiles: np.ndarray) -> Detections:
     cut = seams[sources] & (abs(raw.boxes - tiles[sources]) <= _EDGE_PIXELS)
     objects = _link(raw, cut, tiles, sources)
     merged = [_merge(raw.select(rows), cut[rows]) for rows in objects]
-    return Detections.concatenate(merged) if merged else raw
+    return RawDetections.concatenate(merged) if merged else raw
 
 
 def _link(
-    raw: Detections, cut: np.ndarray, tiles: np.ndarray, sources: np.ndarray
+    raw: RawDetections, cut: np.ndarray, tiles: np.ndarray, sources: np.ndarray
 ) -> list[np.ndarray]:
     """Group the rows that show one object, at most one row from each tile."""
     # Tiles and cut boxes reach a little past the seam, so that tiles that only touch still link.
@@ -114,7 +114,7 @@ def _link(
     ]
 
 
-def _merge(views: Detections, cut: np.ndarray) -> Detections:
+def _merge(views: RawDetections, cut: np.ndarray) -> RawDetections:
     """Merge the detections that several tiles made of one object."""
     weights = views.scores * _area(views.boxes) + 1e-9
     whole = ~cut.any(1)
@@ -130,7 +130,7 @@ def _merge(views: Detections, cut: np.ndarray) -> Detections:
         seen = zip(views.masks[weights > 0], views.boxes[weights > 0], strict=True)
         masks = np.max([_regridded(mask, box, hull) for mask, box in seen], 0)[None]
     score = views.scores.max(keepdims=True)
-    return Detections(hull[None], score, views.classes[:1], probs[None], masks)
+    return RawDetections(hull[None], score, views.classes[:1], probs[None], masks)
 
 
 def _regridded(mask: np.ndarray, box: np.ndarray, target: np.ndarray) -> np.ndarray:

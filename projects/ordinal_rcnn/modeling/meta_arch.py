@@ -29,7 +29,8 @@ class OrdinalRCNN(GeneralizedRCNN):
 
     * `boxed`: False if the photo has dirt that its `instances` lack. The detector then skips it.
     * `levels`, `weight`: the photo head's target, zero if unknown, and its weight.
-    * `teacher_map`, `teacher_evidence`: a teacher's dense map and photo head evidence.
+    * `teacher_map`, `teacher_evidence`: a teacher's (channels, H, W) feature map of stride 16,
+      and its photo head's output for each cell of that map.
 
     Beside `instances`, an output holds:
 
@@ -128,8 +129,8 @@ class OrdinalRCNN(GeneralizedRCNN):
     def _detector_losses(
         self, maps: list[Tensor], features: dict[str, Tensor] | None, inputs: list[Record]
     ) -> dict[str, Tensor]:
-        # With no boxed photo the detector runs on one all the same, for a loss of zero that
-        # reaches every parameter. DDP would otherwise wait for this process.
+        # If no photo has box labels, run the detector on the first with a weight of 0, so that
+        # the loss reaches every parameter. DDP would otherwise wait for this process.
         boxed = [row for row, record in enumerate(inputs) if record.get("boxed", True)]
         rows, weight = (boxed, 1.0) if boxed else ([0], 0.0)
         targets = [inputs[row]["instances"].to(self.device) for row in rows]

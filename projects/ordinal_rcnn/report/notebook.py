@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 
 from ..structures import masks
 from ..structures.card import ModelCard
-from ..structures.detections import Detections
+from ..structures.detections import RawDetections
 from ..structures.errors import import_extra
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import PhotoPrediction
@@ -72,7 +72,7 @@ class PhotoResult(PhotoPrediction):
 
     def to_supervision(self) -> Any:
         """Return `supervision.Detections`, with the grades in `data`; -1 is no grade."""
-        found = Detections.of(self.detections, self._card.classes, len(self._card.grades))
+        found = RawDetections.of(self.detections, self._card.classes, len(self._card.grades))
         grades = [UNGRADED if each.grade is None else each.grade for each in self.detections]
         size = (self.width or 1, self.height or 1)
         flags = [masks.pixels(x.segmentation, size) for x in self.detections if x.segmentation]

@@ -55,6 +55,7 @@ class ModelCard(BaseModel):
     """The full Detectron2 config as YAML, with everything derived from the data filled in."""
     calibration: Calibration | None = None
     familiar: OutlierModel | None = Field(default=None, repr=False)
+    """The outlier model, which gives each photo its `unfamiliar` score."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

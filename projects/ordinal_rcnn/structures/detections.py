@@ -11,7 +11,7 @@ SUBJECT_THRESHOLD = 0.25
 """A pixel is off the vehicle only below this probability, so that doubt counts against `ok`."""
 
 
-class Detections(NamedTuple):
+class RawDetections(NamedTuple):
     """The detections of one image, before calibration and decoding."""
 
     boxes: np.ndarray
@@ -62,7 +62,7 @@ class Detections(NamedTuple):
 class NetworkOutput(NamedTuple):
     """The outputs of all the heads. Those that the network lacks are None."""
 
-    detections: Detections
+    detections: RawDetections
     overall: np.ndarray | None = None
     """(K + 1,) probabilities of the image's levels, if the network grades whole photos."""
     embedding: np.ndarray | None = None

@@ -59,7 +59,7 @@ def decode(probs: Any, decoder: Decoder = "median") -> Any:
     """
     if decoder == "mode":
         return probs.argmax(-1)
-    above = 1 - probs.cumsum(-1)[..., :-1]  # P(grade > k)
+    above = 1 - probs.cumsum(-1)[..., :-1]  # P(grade > k); unlike `at_least`, it needs no flip
     if decoder == "median":
         return (above > 0.5).sum(-1)
     mean = above.sum(-1)

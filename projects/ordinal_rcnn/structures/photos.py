@@ -51,7 +51,7 @@ _TRANSPOSES = {
 }
 _SIDEWAYS = (5, 6, 7, 8)
 _NEVER_OPENED = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
-"""Pillow hands the first to Ghostscript, and only recognises the others."""
+"""EPS would run Ghostscript. Pillow identifies the others, but cannot decode them."""
 _UNREADABLE = {
     rb"$": "it is empty",
     rb"PK\x03\x04": "it is a zip archive",

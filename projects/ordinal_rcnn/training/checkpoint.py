@@ -19,7 +19,7 @@ from ..structures.card import CARD_KEY, ModelCard
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.migrate import upgrade_weights
 from ..structures.storage import PathLike, atomic_path, reason_of, write_text
-from .dataset_dicts import scale_of
+from .dataset_dicts import class_and_grade_names
 from .recipe import preprocessing_of
 
 # A resumed run takes its weights from the checkpoint, and knows its teacher by a hash.
@@ -138,7 +138,7 @@ def load_model(
 
 def require_scale(card: ModelCard, path: PathLike, cfg: CfgNode, fix: str) -> None:
     """Refuse a model whose classes or grades are not those of a config's datasets, in order."""
-    classes, grades = scale_of(cfg)
+    classes, grades = class_and_grade_names(cfg)
     if (classes, grades) != (card.classes, card.grades):
         raise OrdinalRCNNError(
             f"{path} has classes {card.classes} and grades {card.grades}, but the dataset has "

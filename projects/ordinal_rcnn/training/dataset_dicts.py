@@ -113,7 +113,7 @@ def _region(box: dict[str, Any], path: Path, classes: list[str], grades: list[st
     return Region((x, y, width, height), box["category_id"], box["grade"], crowd, mask)
 
 
-def scale_of(cfg: CfgNode) -> tuple[list[str], list[str]]:
+def class_and_grade_names(cfg: CfgNode) -> tuple[list[str], list[str]]:
     """Return the class and grade names that all the config's datasets must share."""
     names = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST]
     if not names:

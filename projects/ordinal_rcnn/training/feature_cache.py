@@ -85,7 +85,7 @@ def use_cache(model: nn.Module, cfg: CfgNode) -> None:
 
 
 def drop_cache(model: nn.Module) -> None:
-    """Turn it off, so that the model gives the full-precision results of one that was loaded."""
+    """Disable the fp16 cache, so that results match those of a reloaded checkpoint."""
     for vit in _vits(model):
         vit.cache = None
 

@@ -28,7 +28,7 @@ from ..inference.tiling import tile_boxes
 from ..modeling.proposals import DenseRPN
 from ..structures.annotations import Split
 from ..structures.card import CARD_KEY, ModelCard, Preprocessing
-from ..structures.detections import Detections, NetworkOutput
+from ..structures.detections import NetworkOutput, RawDetections
 from ..structures.errors import OrdinalRCNNError
 from ..structures.photos import read_photo
 from ..structures.storage import atomic_path
@@ -89,7 +89,7 @@ def network_inputs(split: Split, preprocessing: Preprocessing, count: int) -> It
         yield np.array(image.crop(tuple(rng.choice(tile_boxes(*image.size, preprocessing)))))
 
 
-def agreement(expected: Detections, actual: Detections) -> float:
+def agreement(expected: RawDetections, actual: RawDetections) -> float:
     """Return the fraction of detections that match one on the other side in every field."""
     if len({len(field) for field in actual if field is not None}) > 1:
         return 0.0

@@ -22,7 +22,7 @@ from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN
-from .dataset_dicts import catalog_split, scale_of
+from .dataset_dicts import catalog_split, class_and_grade_names
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ def _has_photo_grades(samples: list[Sample]) -> bool:
 
 def _fit_scale(cfg: CfgNode, teacher: CfgNode | None) -> list[Sample]:
     """Set the numbers of classes, grades and boxes, and return the training photos."""
-    classes, grades = scale_of(cfg)
+    classes, grades = class_and_grade_names(cfg)
     samples, head = training_samples(cfg), cfg.MODEL.ORDINAL_HEAD
     splits = map(catalog_split, cfg.DATASETS.TRAIN)
     counts = sum((split.counts() for split in splits), np.zeros((1, 1), dtype=int))

@@ -24,7 +24,7 @@ from ..structures.storage import PathLike, locked
 from ..trainer import OrdinalTrainer
 from .checkpoint import load_model, require_scale
 from .checks import check_config, check_data
-from .dataset_dicts import add_to_catalog, scale_of
+from .dataset_dicts import add_to_catalog, class_and_grade_names
 from .torch_backend import TorchBackend
 
 logger = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def set_up(config_file: PathLike, dataset: PathLike | None, overrides: Sequence[
             _register(cfg, source)
     if skip_validation:
         cfg.DATASETS.TEST = ()
-    scale_of(cfg)  # refuses datasets whose classes or grades differ
+    class_and_grade_names(cfg)  # refuses datasets whose classes or grades differ
     return cfg
 
 

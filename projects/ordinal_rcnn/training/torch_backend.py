@@ -16,7 +16,7 @@ from ..inference.predictor import PhotoLike, Predictor
 from ..modeling.backbone import encode_image
 from ..modeling.meta_arch import OrdinalRCNN
 from ..structures.card import ModelCard
-from ..structures.detections import Detections, NetworkOutput
+from ..structures.detections import NetworkOutput, RawDetections
 from ..structures.storage import PathLike
 
 
@@ -74,9 +74,9 @@ def run_network(
     return outputs
 
 
-def to_arrays(instances: Instances) -> Detections:
+def to_arrays(instances: Instances) -> RawDetections:
     """Return graded instances as arrays."""
-    return Detections(
+    return RawDetections(
         instances.pred_boxes.tensor.float().cpu().numpy(),
         instances.scores.float().cpu().numpy(),
         instances.pred_classes.cpu().numpy(),

@@ -20,7 +20,7 @@ from ..inference import Predictor
 from ..inference.inputs import Input
 from ..report.metric_text import format_metric
 from ..structures.annotations import Sample
-from ..structures.detections import Detections
+from ..structures.detections import RawDetections
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import PhotoPrediction
@@ -137,7 +137,7 @@ def validate(predictor: Predictor, name: str, evaluator: DatasetEvaluator) -> di
 
 def _to_instances(photo: PhotoPrediction, predictor: Predictor) -> Instances:
     card = predictor.card
-    detections = Detections.of(photo.detections, card.classes, len(card.grades))
+    detections = RawDetections.of(photo.detections, card.classes, len(card.grades))
     grades = [UNGRADED if each.grade is None else each.grade for each in photo.detections]
     return Instances(
         (photo.height, photo.width),

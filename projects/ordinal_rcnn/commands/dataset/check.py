@@ -31,7 +31,7 @@ class CheckResult:
 
 
 def check(
-    dataset: DatasetPath, *, output: PathLike | None = None, redact: Redact = None
+    dataset: DatasetPath, /, *, output: PathLike | None = None, redact: Redact = None
 ) -> CheckResult:
     """Find broken photos, doubtful labels and leaks between splits.
 

@@ -44,6 +44,7 @@ class DatasetExportResult:
 
 def export(
     dataset: DatasetPath | None = None,
+    /,
     *,
     output: PathLike,
     split: str | None = None,

@@ -31,7 +31,7 @@ _HEADINGS = {
 }
 
 
-def list_datasets(name: str | None = None) -> str:
+def list_datasets(name: str | None = None, /) -> str:
     """List the public datasets, and which of them are on disk.
 
     Args:

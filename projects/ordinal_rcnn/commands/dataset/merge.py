@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 def merge(
     dataset: DatasetPath,
     labels: PathLike,
+    /,
     *,
     images: PathLike,
     output: PathLike,

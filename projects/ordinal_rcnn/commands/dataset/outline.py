@@ -59,6 +59,7 @@ class OutlineResult:
 
 def outline(
     dataset: DatasetPath,
+    /,
     *,
     output: PathLike,
     split: str = "train",

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 def split(
     dataset: DatasetPath,
+    /,
     *,
     output: PathLike | None = None,
     shares: Annotated[Mapping[str, float] | Sequence[str], WORDS] = (),

@@ -53,6 +53,7 @@ class SuspectsResult:
 
 def suspects(
     dataset: DatasetPath,
+    /,
     *,
     output: PathLike | None = None,
     split: Annotated[Sequence[str], Parameter(show_default=False)] = (),

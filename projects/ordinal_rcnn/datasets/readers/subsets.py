@@ -19,7 +19,7 @@ from .files import NAME_COLUMNS
 _SUBSET_KEYS = ("split", "subset", "set", "partition")
 NO_SUBSET = "default"
 """CVAT's name for the subset of photos that were put in none."""
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainset", "trainval"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "eval"), "val"),
     **dict.fromkeys(("test", "testing", "testset", "holdout"), "test"),
@@ -29,13 +29,13 @@ _SPLIT_WORDS = {
 def split_in(text: str) -> str | None:
     """Return `train`, `val` or `test` for the last word in a name or path that means a split."""
     words = re.findall(r"[a-z]+", text.lower())
-    return next((_SPLIT_WORDS[word] for word in reversed(words) if word in _SPLIT_WORDS), None)
+    return next((SPLIT_WORDS[word] for word in reversed(words) if word in SPLIT_WORDS), None)
 
 
 def split_folder(name: str) -> str:
     """Return the last folder in a photo's name that is named just for a split, as `val2017` is."""
     for folder in reversed(photo_name(name).split("/")[:-1]):
-        if folder.lower().rstrip("0123456789") in _SPLIT_WORDS:
+        if folder.lower().rstrip("0123456789") in SPLIT_WORDS:
             return folder
     return ""
 

@@ -53,8 +53,10 @@ _SECURITY_HEADERS = {
 def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
     """Build the service. The model is warmed up first, so that a broken one is refused here."""
     redact = classes_to_redact(settings.redact, inspector.predictor.card.classes)
-    for busy in (False, True):
-        inspector.predictor.entry(Image.new("RGB", (640, 480), "grey"), busy=busy)
+    for single_core in (False, True):
+        inspector.predictor.predict_or_error(
+            Image.new("RGB", (640, 480), "grey"), single_core=single_core
+        )
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

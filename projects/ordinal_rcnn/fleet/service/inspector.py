@@ -126,7 +126,9 @@ class Inspector:
         if inspection:
             saving = self._disk_pool.submit(self.store.save_photo, inspection, number, content)
         try:
-            prediction = self.predictor.entry(content, name, busy=self._waiting > 1)
+            prediction = self.predictor.predict_or_error(
+                content, name, single_core=self._waiting > 1
+            )
         finally:
             sha256 = saving.result() if saving else None
         if inspection and prediction.error is not None:
