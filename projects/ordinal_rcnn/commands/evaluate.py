@@ -15,10 +15,11 @@ from ..evaluation.matching import Matches, match
 from ..evaluation.model_checks import grade_gt_boxes, latency, measure_robustness
 from ..evaluation.pairing import pair_classes
 from ..inference import Predictor
-from ..report.evaluation_text import format_evaluation, summarise
+from ..report.evaluation_text import evaluation_parts, summarise
 from ..report.galleries import Pictures
 from ..report.redaction import classes_to_redact
 from ..structures.annotations import Split
+from ..structures.display import Displayable
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
 from ..structures.predictions import FILE_NAME, ModelInfo, Predictions
@@ -43,7 +44,7 @@ _FEW_VEHICLES = 20
 _FLOP_PHOTOS = 5
 
 
-class EvaluateResult(dict[str, Any]):
+class EvaluateResult(Displayable, dict[str, Any]):
     """The contents of scores.json.
 
     Attributes:
@@ -54,9 +55,17 @@ class EvaluateResult(dict[str, Any]):
     files: Sequence[Path] = ()
     exit_code: int = 0
 
+    @property
+    def verdict(self) -> str:
+        """A few plain lines on how good the model is."""
+        return self["summary"][0]
+
+    def _parts(self) -> list[object]:
+        wrote = [f"Wrote {', '.join(map(str, self.files))}"] if self.files else []
+        return [*evaluation_parts(self), *wrote]
+
     def __str__(self) -> str:
-        wrote = f"\n\nWrote {', '.join(map(str, self.files))}" if self.files else ""
-        return format_evaluation(self) + wrote
+        return "\n\n".join(map(str, self._parts()))
 
 
 def evaluate(
@@ -161,6 +170,29 @@ def evaluate(
     result.files = files
     if not predictions and scores["failed_photos"]:
         result.exit_code = 1
+    return result
+
+
+def write_training_report(
+    path: Path, labelled: Split, predictions: Predictions, training: Split | None = None
+) -> EvaluateResult:
+    """Score a model that has just been trained, and write its report.html to `path`.
+
+    Args:
+        labelled: photos that the model was not trained on.
+        training: the split to fit the size-only baseline on.
+    """
+    from ..report.evaluation_page import write_report  # matplotlib is slow to import
+
+    bootstrap, matches = Bootstrap(labelled), match(labelled, predictions)
+    has_graded_boxes = training is not None and training.counts()[:, :-1].any()
+    scores = analyse(matches, bootstrap, training=training if has_graded_boxes else None)
+    scores |= {"model": _describe(predictions), "true_box_grades": None}
+    scores |= {"robustness": None, "cost": None}
+    scores |= {"warnings": _split_warnings(labelled, "", bootstrap), "summary": summarise(scores)}
+    write_report(path, scores, matches, None, Pictures(matches, predictions.root))
+    result = EvaluateResult(scores)
+    result.files = [path]
     return result
 
 

@@ -24,11 +24,16 @@ _COST_COLUMNS = {  # key: heading, unit, decimals
 
 def format_comparison(comparison: Comparison) -> str:
     """Lay out a comparison for a terminal."""
+    return "\n\n".join(map(str, comparison_parts(comparison)))
+
+
+def comparison_parts(comparison: Comparison) -> list[object]:
+    """Return the tables and sentences of a comparison."""
     seeds, metrics = comparison["seeds"], _compared_metrics(comparison)
     noun = "seed" if len(seeds) == 1 else "seeds"
     # Two metrics with their intervals fill a terminal's width.
     pairs = [metrics[start : start + 2] for start in range(0, len(metrics), 2)]
-    parts = [
+    return [
         f"{split_title(comparison)}; {noun} {', '.join(map(str, seeds))}",
         _mean_table(comparison),
         *(_difference_table(comparison, pair) for pair in pairs),
@@ -36,7 +41,6 @@ def format_comparison(comparison: Comparison) -> str:
         "\n".join(comparison["notes"]),
         _headline(comparison),
     ]
-    return "\n\n".join(map(str, parts))
 
 
 def write_comparison(path: PathLike, comparison: Comparison) -> None:

@@ -12,8 +12,8 @@ from .metric_text import (
     format_cell,
     format_estimate,
     format_metric,
-    format_scores,
     metric_table,
+    score_parts,
 )
 
 _BASELINE_NAMES = {
@@ -31,9 +31,9 @@ _MISTAKE_PHRASES = {
 }
 
 
-def format_evaluation(scores: Scores) -> str:
-    """Lay out what `evaluate` returned, for a terminal."""
-    parts: list[object] = [format_scores(scores)]
+def evaluation_parts(scores: Scores) -> list[object]:
+    """Return the tables and paragraphs of what `evaluate` returned."""
+    parts = score_parts(scores)
     if scores["overall"]["photos"]:
         parts += [wash_table(scores), photo_recall_table(scores)]
     for column, rows in scores["overall_slices"].items():
@@ -46,8 +46,7 @@ def format_evaluation(scores: Scores) -> str:
     ):
         if scores[key]:
             parts.append(lay_out(scores))
-    parts += [textwrap.fill(paragraph, 100) for paragraph in scores["summary"]]
-    return "\n\n".join(map(str, parts))
+    return parts + [textwrap.fill(paragraph, 100) for paragraph in scores["summary"]]
 
 
 def summarise(scores: Scores) -> list[str]:

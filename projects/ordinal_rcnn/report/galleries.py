@@ -79,7 +79,11 @@ class Pictures:
     """
 
     def __init__(
-        self, matches: Matches, root: Path | None, prefer_root: bool, redact: Collection[str] | None
+        self,
+        matches: Matches,
+        root: Path | None,
+        prefer_root: bool = False,
+        redact: Collection[str] | None = None,
     ) -> None:
         self._matches, self._root, self._prefer_root = matches, root, prefer_root
         self.redact = redact

@@ -1,12 +1,11 @@
 """Metrics as text, and tables of them for a terminal or a page."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
-
-from tabulate import tabulate
+from typing import Any
 
 from ..evaluation.box_metrics import AP_METRICS, GRADE_METRICS, RARE_COUNT
 from ..evaluation.photo_metrics import PHOTO_PREFIX
+from ..structures.display import Table
 from ..structures.wording import counted, format_share
 
 PHOTO_METRICS = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
@@ -14,17 +13,6 @@ _SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
 _COUNTS = ("photos", "vehicles", "boxes", "matched", "dirty")
 
 Scores = Mapping[str, Any]
-
-
-class Table(NamedTuple):
-    """Names in the first column and values in the others. `str` lays it out for a terminal."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[object]]
-
-    def __str__(self) -> str:
-        align = ["left"] + ["right"] * (len(self.header) - 1) if self.rows else None
-        return tabulate(self.rows, self.header, disable_numparse=True, colalign=align)
 
 
 def format_metric(name: str, value: float | None, signed: bool = False) -> str:
@@ -111,6 +99,11 @@ def split_title(scores: Scores) -> str:
 
 def format_scores(scores: Scores) -> str:
     """Lay out what `score` returned, for a terminal."""
+    return "\n\n".join(map(str, score_parts(scores)))
+
+
+def score_parts(scores: Scores) -> list[object]:
+    """Return the tables and sentences of what `score` returned."""
     overall, has_boxes = scores["overall"], scores["AP"] is not None
     parts: list[object] = [split_title(scores)]
     if overall["photos"]:
@@ -120,7 +113,7 @@ def format_scores(scores: Scores) -> str:
         parts.append(confusion_table(overall["levels"], overall["confusion"]))
     if has_boxes:
         photos = counted(scores["boxed_photos"], "photo")
-        parts.append(f"Boxes, in {photos}:\n{class_table(scores, AP_METRICS)}")
+        parts += [f"Boxes, in {photos}:", class_table(scores, AP_METRICS)]
     if scores["gAP_constant"] is not None:
         parts.append(
             f"The same boxes, all graded {scores['grades'][scores['constant_grade']]} (the best "
@@ -129,11 +122,10 @@ def format_scores(scores: Scores) -> str:
         )
     if has_boxes or (scores["matched"] and len(scores["per_class"]) > 1):
         grades = class_table(scores, ("matched", *GRADE_METRICS, "recall", "precision"))
-        parts.append(f"At a score of {scores['score_threshold']:g} or more:\n{grades}")
+        parts += [f"At a score of {scores['score_threshold']:g} or more:", grades]
         parts.append(box_confusion_table(scores))
     if has_boxes:
-        counts = str(gt_box_table(scores))
-        if "*" in counts:
-            counts += f"\n* Under {RARE_COUNT} boxes: it weighs less in gAP."
-        parts.append(counts)
-    return "\n\n".join(map(str, [*parts, *scores["notes"]]))
+        parts.append(counts := gt_box_table(scores))
+        if "*" in str(counts):
+            parts.append(f"* Under {RARE_COUNT} boxes: it weighs less in gAP.")
+    return [*parts, *scores["notes"]]

@@ -1,6 +1,8 @@
 """Results for a notebook: they show their picture, and convert to other libraries' types."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,14 +13,50 @@ from pydantic import PrivateAttr
 from ..structures import masks
 from ..structures.card import ModelCard
 from ..structures.detections import RawDetections
+from ..structures.display import MAX_FIGURES, Figure
 from ..structures.errors import import_extra
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import PhotoPrediction
-from ..structures.photos import Photo, read_photo
+from ..structures.photos import Photo, PhotoError, locate_photo, read_photo
+from ..structures.predictions import Predictions
 from .drawing import draw_photo, prediction_panel, to_jpeg
 from .redaction import classes_to_redact
 
 _SIDE = 800
+_FIGURE_SIDE = 400
+
+
+def photo_figures(
+    run: Predictions,
+    photos: Iterable[tuple[PhotoPrediction | None, str]] | None = None,
+    redact: Collection[str] | None = None,
+) -> list[Figure]:
+    """Draw the first few photos of a run, for a `Displayable`. Unreadable ones are left out.
+
+    Args:
+        photos: the photos to draw, each with its caption; by default the run's, with their names.
+        redact: from `classes_to_redact`.
+    """
+    if run.root is None:
+        return []
+    if photos is None:
+        photos = ((photo, photo.file_name) for photo in run.images)
+    read = ((photo, caption) for photo, caption in photos if photo and photo.error is None)
+    figures = []
+    for photo, caption in islice(read, MAX_FIGURES):
+        graded = photo.model_copy(update={"overall": run.overall_of(photo)})
+        with suppress(PhotoError):
+            picture = draw_photo(
+                locate_photo(run.root, photo.file_name),
+                panels=[prediction_panel(graded, run.grades, None, run.class_thresholds)],
+                grades=run.grades,
+                predicted=[photo],
+                redact=redact,
+                max_side=_FIGURE_SIDE,
+                min_side=_FIGURE_SIDE,
+            )
+            figures.append(Figure(to_jpeg(picture.image), caption))
+    return figures
 
 
 class PhotoResult(PhotoPrediction):
