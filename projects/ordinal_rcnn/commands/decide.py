@@ -1,32 +1,35 @@
-"""`decide`: from predictions and a policy to a verdict for each vehicle."""
+"""`decide`: from photos, or their predictions, to a verdict for each vehicle."""
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from ..datasets import load_split
+from ..fleet.default_policy import edited_policy, save_default_policy
 from ..fleet.policy import Policy, load_policy
 from ..fleet.policy_check import check_policy, label_vehicles, tabulate_check
 from ..fleet.rentals import RentalChange, compare_rental
 from ..fleet.verdicts import VERDICTS, Decision, Verdict, decide_batch
 from ..fleet.wash_list import write_decisions_csv, write_decisions_page, write_rentals_csv
+from ..inference.inputs import find_inputs
 from ..report.redaction import classes_to_redact
 from ..structures.calibration import DEFAULT_TARGET_RECALL
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
 from ..structures.predictions import Predictions
-from ..structures.storage import PathLike, as_path, locked, write_json
+from ..structures.storage import PathLike, as_path, locked, read_yaml, write_json
 from ..structures.vehicles import read_manifest
 from ..structures.wording import counted
 from .arguments import (
     ONE_WORD,
     REQUIRED,
+    WORDS,
     Group,
     Integer,
-    PredictionsLike,
+    Paths,
     Redact,
     as_list,
     check_range,
@@ -34,6 +37,8 @@ from .arguments import (
     open_predictions,
     paths_of,
 )
+from .load_predictor import load_predictor
+from .predict import dataset_inputs, predict
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +66,7 @@ class DecideResult:
         return {each.vehicle.name: each.verdict for each in self.decisions}
 
     def __str__(self) -> str:
-        lines = [summarize_verdicts(Counter(self.verdicts.values()))]
+        lines = [summarize_verdicts(Counter(self.verdicts.values())), self.policy.summary]
         if changes := Counter(each.change for each in self.rentals.values()):
             counts = ", ".join(f"{count} {change}" for change, count in changes.items())
             lines.append(f"{counted(changes.total(), 'rental')}: {counts}")
@@ -75,9 +80,11 @@ class DecideResult:
 
 
 def decide(
-    predictions: PredictionsLike,
-    policy: Annotated[PathLike | Mapping[str, Any], ONE_WORD],
+    predictions: Annotated[Predictions | PathLike | Sequence[PathLike] | None, WORDS] = None,
+    policy: Annotated[PathLike | Mapping[str, Any] | None, ONE_WORD] = None,
     *,
+    weights: PathLike | None = None,
+    input: Paths = (),
     output: Annotated[PathLike | None, REQUIRED] = None,
     manifest: PathLike | None = None,
     group: Group = (),
@@ -88,16 +95,21 @@ def decide(
     split: str | None = None,
     target_recall: float | None = None,
 ) -> DecideResult:
-    """Turn predictions and a policy into a verdict for each vehicle.
+    """Give each vehicle a verdict, from its photos.
+
+    Give `--weights` and `--input`, or the `--predictions` of an earlier run.
 
     The verdict is the first that applies of `act` (a rule fires), `retake` (a photo is missing or
     unusable), `review` (a grade is in doubt) and `ok`. The exit code is 0 whatever the verdicts.
 
     Args:
         predictions: A predictions.json, its folder, or all the parts of a sharded run.
-        policy: The rules, as a YAML file.
-        output: The folder for decisions.csv, decisions.html and, if there are rentals,
-            rentals.csv.
+        policy: The rules, as a YAML file. By default `act` starts at the middle grade. That policy
+            is saved as policy.yaml in `--output`, and used from there once you edit it.
+        weights: A .pth or .onnx model, or its URL.
+        input: Photos, folders, CSV manifests, or their URLs.
+        output: The folder for decisions.csv, decisions.html, rentals.csv if there are rentals,
+            and the predictions of `--weights`.
         manifest: A CSV of the photos expected: `file_name`, `vehicle`, and any other columns, such
             as `site`, `rental`, `phase` and `time`. A vehicle with a missing photo is
             never `ok`.
@@ -118,10 +130,22 @@ def decide(
             f"--target-recall is {target_recall:g}. Give a share above 0 and up to 1."
         )
 
+    if (predictions is None) == (weights is None) or (input and weights is None):
+        raise OrdinalRCNNError("Give either --weights and --input, or --predictions.")
+
+    # Predicting takes long, so these files are tried first.
+    if policy is None:
+        policy = _edited_policy(output, paths_of(predictions))
+    if policy is not None and not isinstance(policy, Mapping):
+        read_yaml(policy)
+    expected = read_manifest(manifest) if manifest else None
+    if weights is not None:
+        predictions = _predict(weights, as_list(input), dataset, split, as_list(group), output)
+    assert predictions is not None
+
     run = open_predictions(predictions, images)
     hidden = classes_to_redact(redact, run.classes)
     resolved = load_policy(policy, run)
-    expected = read_manifest(manifest) if manifest else None
     decisions, notes = decide_batch(run, resolved, expected, as_list(group))
     if not decisions:
         where = next(iter(paths_of(predictions)), "The run")
@@ -141,7 +165,41 @@ def decide(
         inputs = [*paths_of(predictions), manifest, None if isinstance(policy, Mapping) else policy]
         with locked(as_path(output)):
             result.files = _write(as_path(output), result, run, inputs, max_pictures, hidden)
+            if policy is None:
+                result.files.append(save_default_policy(output, run))
     return result
+
+
+def _edited_policy(output: PathLike | None, predictions: Sequence[PathLike]) -> Path | None:
+    """Return the edited policy in `output`, and warn of one beside the predictions instead."""
+    if output is not None and (edited := edited_policy(output)):
+        return edited
+    for path in map(as_path, predictions):
+        if unused := edited_policy(path.parent if path.suffix == ".json" else path):
+            logger.warning("The default policy applies. To use %s, give it as --policy.", unused)
+    return None
+
+
+def _predict(
+    weights: PathLike,
+    paths: Sequence[PathLike],
+    dataset: PathLike | None,
+    split: str | None,
+    patterns: Sequence[str],
+    output: PathLike | None,
+) -> Predictions:
+    """Predict the photos at `paths` or, if there are none, those of the dataset's split."""
+    if not (paths or dataset):
+        raise OrdinalRCNNError("--weights needs photos. Add --input.")
+    if output is None:
+        if dataset and split and not paths:
+            found = dataset_inputs(dataset, split)
+        else:
+            found = find_inputs(paths, patterns)
+        return load_predictor(weights).predict_inputs(found)
+    if paths:
+        return predict(weights=weights, output=output, input=paths, group=patterns).predictions
+    return predict(weights=weights, output=output, dataset=dataset, split=split).predictions
 
 
 def summarize_verdicts(counts: Counter[Any]) -> str:

@@ -101,7 +101,7 @@ def predict(
 
     with begin_run(folder, part, [weights, *paths]):
         if dataset and split:
-            inputs = _dataset_inputs(dataset, split)
+            inputs = dataset_inputs(dataset, split)
         else:
             inputs = find_inputs(paths, as_list(group))
         load = partial(load_predictor, score_threshold=score_threshold, device=device)
@@ -142,7 +142,8 @@ def _parse_shard(text: str | None) -> Part | None:
     return index or count, count  # part 0 is part N, so a job array may count from 0 or from 1
 
 
-def _dataset_inputs(dataset: PathLike, split: str) -> Inputs:
+def dataset_inputs(dataset: PathLike, split: str) -> Inputs:
+    """Return every photo of a dataset's split, including those that cannot be read."""
     labelled = load_split(dataset, split)
     for note in labelled.notes:
         logger.warning(note)

@@ -14,6 +14,7 @@ from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, read_yaml
 from ..structures.tables import fold
 from ..structures.wording import counted, warnings_of
+from .default_policy import default_policy
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, grades_photos, grades_regions
 
 
@@ -101,6 +102,16 @@ class Policy:
     costs: Costs | None = None
     review_off_subject: bool = False
     """Give `review` where a rule would fire on something outside the vehicle's outline."""
+    source: str = "The policy"
+    """What messages call it."""
+
+    @property
+    def summary(self) -> str:
+        """Which policy this is, and its rules, in one line."""
+        rules = (
+            f"{rule.describe(self.grades)} (min_score {rule.min_score:g})" for rule in self.rules
+        )
+        return f"{self.source} acts on {'; or on '.join(rules)}."
 
     @property
     def grades(self) -> list[str]:
@@ -123,15 +134,19 @@ class Policy:
         return replace(self, rules=tuple(replace(rule, min_score=score) for rule, score in pairs))
 
 
-def load_policy(source: PathLike | Mapping[str, Any], predictions: Predictions) -> Policy:
+def load_policy(source: PathLike | Mapping[str, Any] | None, predictions: Predictions) -> Policy:
     """Read a policy, and refuse one that cannot be applied to these predictions.
 
     Args:
-        source: a YAML file, or its contents.
+        source: a YAML file, its contents, or None for the default policy.
         predictions: a run's, or a `Predictor.header`, which only describes the model.
     """
-    where = "The policy" if isinstance(source, Mapping) else source
-    content = source if isinstance(source, Mapping) else read_yaml(source)
+    if source is None:
+        where, content = "The default policy", default_policy(predictions)
+    elif isinstance(source, Mapping):
+        where, content = "The policy", dict(source)
+    else:
+        where, content = str(source), read_yaml(source)
     if not isinstance(content, Mapping):
         raise OrdinalRCNNError(
             f"{where} is not a policy. It needs `rules:`, with lines such as "
@@ -145,7 +160,8 @@ def load_policy(source: PathLike | Mapping[str, Any], predictions: Predictions) 
         for number, entry in enumerate(file.rules, 1)
     )
     limits = _build_limits(file, predictions, where)
-    return Policy(header, rules, file.min_photos, limits, file.costs, file.off_subject == "review")
+    review_off_subject = file.off_subject == "review"
+    return Policy(header, rules, file.min_photos, limits, file.costs, review_off_subject, where)
 
 
 def _build_rule(entry: _RuleEntry, header: Predictions, where: str) -> Rule:

@@ -194,6 +194,7 @@ class Predictor:
             quality = pool.submit(lambda: photo.quality) if has_spare_core else None
             output = detect_in_tiles(np.array(photo.image), detect, self.card.preprocessing)
         result = postprocess(output, photo, self.card, file_name, self.score_threshold)
+        result.sha256 = photo.sha256
         return result.model_copy(update=quality.result() if quality else photo.quality)
 
 

@@ -110,6 +110,8 @@ class PhotoPrediction(StoredModel):
     error: str | None = None
     error_code: ErrorCode | None = _OMITTED
     """Set where the photo is not there at all. Any other `error` means that it is unreadable."""
+    sha256: str | None = _OMITTED
+    """Of the photo's file. An image or an array in memory has none."""
     brightness: float | None = None
     sharpness: float | None = None
     crispness: float | None = None

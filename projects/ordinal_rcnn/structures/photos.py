@@ -1,5 +1,6 @@
 """The one photo reader, shared by training, prediction and the dataset checks."""
 
+import hashlib
 import io
 import os
 import re
@@ -8,7 +9,7 @@ import unicodedata
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -80,6 +81,8 @@ class Photo:
     height: int
     grey: Image.Image | None = None
     """The small copy on which its quality is measured, if that was asked for."""
+    sha256: str | None = None
+    """Of its file, if it has one and was measured."""
 
     @property
     def quality(self) -> dict[str, float]:
@@ -116,7 +119,7 @@ def locate_photo(root: PathLike, file_name: str) -> Path:
 
 def photo_size(photo: PhotoLike) -> tuple[int, int]:
     """Return the upright width and height, from the file's header."""
-    with _open(photo) as image:
+    with _open(photo) as (image, _):
         return _upright_size(image.size, _orientation(image))
 
 
@@ -128,21 +131,26 @@ def read_photo(
     Args:
         resized: gives the size wanted. A JPEG that shrinks is decoded at reduced size, which is
             several times faster.
-        measure: keep the grey copy that `Photo.quality` needs.
+        measure: keep the grey copy that `Photo.quality` needs, and hash the file.
 
     Raises:
         PhotoError: the photo is missing, broken or past a limit.
     """
-    with _open(photo) as image:
+    with _open(photo) as (image, file):
         if image is photo:
             image.load()  # or Pillow would reduce the caller's own JPEG
-        file = getattr(image, "fp", None)
         try:
-            return _prepare(image, resized, measure)
+            read = _prepare(image, resized, measure)
         except OSError:
-            if file and image.format == "JPEG" and (whole := _with_end_marker(file)):
-                return _prepare(whole, resized, measure)
-            raise
+            if not (file and image.format == "JPEG" and (whole := _with_end_marker(file))):
+                raise
+            read = _prepare(whole, resized, measure)
+        return replace(read, sha256=_sha256(file)) if file and measure else read
+
+
+def _sha256(file: Any) -> str:
+    file.seek(0)
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _with_end_marker(file: IO[bytes]) -> Image.Image | None:
@@ -193,19 +201,21 @@ def _prepare(image: Image.Image, resized: ResizeRule | None, measure: bool) -> P
 
 
 @contextmanager
-def _open(photo: PhotoLike) -> Iterator[Image.Image]:
+def _open(photo: PhotoLike) -> Iterator[tuple[Image.Image, IO[bytes] | None]]:
     too_large = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
         with ExitStack() as stack:
+            file = None
             if isinstance(photo, np.ndarray):
                 image = _from_array(photo)
             elif isinstance(photo, Image.Image):
                 image = photo
             else:
-                image = stack.enter_context(_identify(_file(photo, stack)))
+                file = _file(photo, stack)
+                image = stack.enter_context(_identify(file))
             if not 0 < image.width * image.height <= MAX_PIXELS:
                 raise ValueError(too_large if all(image.size) else "it has no pixels")
-            yield image
+            yield image, file
     except Image.DecompressionBombError:
         raise PhotoError(source_name(photo), too_large) from None
     except Exception as error:  # the decoders raise many types, and one photo must not end a run
