@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,7 +7,7 @@ import pytest
 
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.cli import main
-from ordinal_rcnn.commands.calibrate import CalibrateResult, _threshold_table
+from ordinal_rcnn.commands.calibrate import CalibrateResult, _threshold_table, calibrate_checkpoint
 from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.calibration import (
@@ -15,6 +16,7 @@ from ordinal_rcnn.evaluation.calibration import (
 )
 from ordinal_rcnn.structures.annotations import Region
 from ordinal_rcnn.structures.storage import write_csv
+from ordinal_rcnn.training.checkpoint import read_checkpoint
 from tests.evaluation.builders import found, make_predictions, make_split, square
 
 
@@ -87,10 +89,27 @@ def test_one_matched_box_is_counted_in_the_singular():
     assert "1 matched box of 1 vehicle:" in printed and "60 photos of 60 vehicles:" in printed
 
 
-def test_too_few_boxes_write_nothing(trained, spec, tmp_path, capsys):
-    assert calibrate(trained.weights, spec, tmp_path / "out.pth", "--coverage=0.999") == 2
-    assert "needs at least 5000" in capsys.readouterr().err
-    assert not list(tmp_path.iterdir())
+@pytest.mark.parametrize("val_photos", [None, 0, 1, 3])
+def test_few_photos_calibrate_a_training_in_place(trained, tmp_path, val_photos):
+    weights = Path(shutil.copy(trained.weights, tmp_path))
+    train, val = (load_split(trained.spec, name) for name in ("train", "val"))
+    val = None if val_photos is None else replace(val, samples=val.samples[:val_photos])
+    calibrate_checkpoint(weights, train, val)
+    assert read_checkpoint(weights).keys() == read_checkpoint(trained.weights).keys()
+    assert load_predictor(weights)(train.samples[0].path).overall.grade_interval
+
+
+@pytest.mark.parametrize("name", ["model_final.pth", "renamed.pth"])
+def test_another_trainings_calibrated_checkpoint_is_kept(trained, tmp_path, capsys, name):
+    other = Path(shutil.copy(trained.weights, tmp_path / name))
+    assert calibrate(other, trained.spec, other) == 0
+    assert calibrate(trained.weights, trained.spec, other) == 2
+    assert "would be lost" in capsys.readouterr().err
+
+
+def test_a_calibrated_copy_is_replaced(trained, tmp_path):
+    for _ in range(2):
+        assert calibrate(trained.weights, trained.spec, tmp_path / "calibrated.pth") == 0
 
 
 @pytest.mark.parametrize(

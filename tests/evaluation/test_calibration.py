@@ -7,7 +7,6 @@ from ordinal_rcnn.evaluation import calibration as fitting
 from ordinal_rcnn.evaluation import match
 from ordinal_rcnn.evaluation.calibration import interval_metrics, probability_metrics
 from ordinal_rcnn.structures.annotations import Region
-from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from tests.evaluation.builders import (
     GRADES,
     found,
@@ -89,19 +88,11 @@ def test_a_calibration_records_its_data_and_the_models_class_names():
     assert fitted.fitted_on.share_in(split) == 1
 
 
-def test_too_few_boxes_are_refused_with_the_number_needed():
-    with pytest.raises(OrdinalRCNNError, match="needs at least 50"):
-        fitting.fit_calibration(match(*random_case(0, photos=5)))
-    with pytest.raises(OrdinalRCNNError, match=r"at least 100 matched boxes, and there are 0"):
-        split = make_split({"a": [Region(square(0), 0, 0)]})
-        fitting.fit_calibration(match(split, make_predictions({"a": []})), coverage=0.95)
-
-
 def test_per_grade_names_the_grade_that_is_short():
     gt = {str(n): [Region(square(0), 0, n % 2)] for n in range(60)}
     boxes = {name: [found(square(0), 0, grade_probs=[0.5, 0.3, 0.2])] for name in gt}
-    with pytest.raises(OrdinalRCNNError, match=r"at least 20 .* there are 0 heavy"):
-        fitting.fit_calibration(match(make_split(gt), make_predictions(boxes)), per_grade=True)
+    fit = fitting.fit_calibration(match(make_split(gt), make_predictions(boxes)), per_grade=True)
+    assert any("there are 0 heavy" in line for line in fit.warnings)
 
 
 def test_the_overall_grade_is_fitted_where_boxes_are_too_few():
@@ -113,18 +104,12 @@ def test_the_overall_grade_is_fitted_where_boxes_are_too_few():
     assert result.calibration.overall.temperature == pytest.approx(2.5, rel=0.1)
     (fit,) = result.quality
     assert len(fit.examples.gt) == 1500
-    assert fit.intervals["on held-out vehicles"]["coverage"] == pytest.approx(0.9, abs=0.02)
+    assert fit.calibration.held_out.coverage == pytest.approx(0.9, abs=0.02)
     assert result.calibration.fitted_on.share_in(gt) == 1
 
     # With no box to go by, a region's interval holds every grade.
     assert result.calibration.intervals(np.array([[0.98, 0.01, 0.01]])).tolist() == [[0, 2]]
     assert any("50 matched boxes, and there are 0" in line for line in result.warnings)
-
-
-def test_too_few_photos_leave_the_overall_grade_alone():
-    result = fitting.fit_calibration(match(*random_case(0, photos=45)))
-    assert result.calibration.overall is None
-    assert any("left as it was" in line for line in result.warnings)
 
 
 def test_a_level_that_the_intervals_neglect_is_warned_of():

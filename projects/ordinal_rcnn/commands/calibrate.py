@@ -1,7 +1,7 @@
 """`calibrate`: fit a temperature, grade intervals and score thresholds, and store them."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..datasets import Dataset, load_dataset, require_photos
@@ -16,8 +16,9 @@ from ..evaluation.calibration import (
 from ..evaluation.matching import match
 from ..evaluation.pairing import pair_classes
 from ..report.metric_text import Table, metric_table
-from ..structures.annotations import Sample
-from ..structures.calibration import DEFAULT_TARGET_RECALL, distance_quantiles
+from ..structures.annotations import Split
+from ..structures.calibration import DEFAULT_TARGET_RECALL, HeldOutCoverage, distance_quantiles
+from ..structures.card import CARD_KEY
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
 from ..structures.outputs import guard_outputs
 from ..structures.storage import PathLike
@@ -52,8 +53,9 @@ class CalibrateResult:
             parts += [
                 f"{count} of {vehicles}: temperature {quality.calibration.temperature:.2f}",
                 metric_table("Probabilities", quality.probabilities, ("NLL", "Brier", "ECE")),
-                _coverage_table(quality),
             ]
+            if quality.calibration.held_out:
+                parts.append(_coverage_table(quality, quality.calibration.held_out))
         if self.fit.thresholds and (target := self.fit.calibration.target_recall):
             parts.append(_threshold_table(self.fit.thresholds, target))
         return "\n\n".join(map(str, [*parts, f"Wrote {self.output}"]))
@@ -79,8 +81,8 @@ def calibrate(
         weights: A checkpoint (.pth). An export of the result carries the calibration along.
         dataset: A spec file or a built-in name.
         split: A split that the model was not trained on, such as val.
-        output: The calibrated checkpoint. It may replace `--weights` or another calibrated model,
-            and holds no optimizer state.
+        output: The calibrated checkpoint. It may replace `--weights`, or an earlier output of
+            this command.
         coverage: How often an interval holds the true grade. Higher gives wider intervals, and
             more vehicles to review.
         per_grade: Reach the coverage for each true grade, and not only on average.
@@ -91,25 +93,56 @@ def calibrate(
     data = load_dataset(dataset)
     labelled = data.split(split)
     require_photos(labelled)
+    if split == "train":
+        train, val = labelled, None
+    else:
+        train, val = _training_split(data), labelled
+    result = calibrate_checkpoint(
+        weights,
+        train,
+        val,
+        output=output,
+        coverage=coverage,
+        per_grade=per_grade,
+        target_recall=target_recall,
+        device=device,
+    )
+    for warning in result.fit.warnings:
+        logger.warning("warning: %s", warning)
+    return result
+
+
+def calibrate_checkpoint(
+    weights: Path,
+    train: Split | None,
+    val: Split | None,
+    *,
+    output: Path | None = None,
+    coverage: float = DEFAULT_COVERAGE,
+    per_grade: bool = False,
+    target_recall: float = DEFAULT_TARGET_RECALL,
+    device: str = "auto",
+) -> CalibrateResult:
+    """Calibrate a checkpoint, by default in place. Few labels only widen the intervals.
+
+    Args:
+        train: the photos that the model was trained on, if they are at hand.
+        val: photos of other vehicles. One of the two splits must be given.
+    """
     with needs_detectron2("`calibrate`"):
         from ..training.backbone_features import fit_outlier_model
-        from ..training.checkpoint import replace_card
+        from ..training.checkpoint import read_checkpoint, write_checkpoint
         from ..training.torch_backend import TorchBackend
 
-    predictor, warnings = load_predictor(weights, device=device), []
-    if predictor.card.calibration is not None:
-        warnings.append(f"{weights} was calibrated already. The new fit replaces that one.")
-    if split == "train":
-        warnings.append(
-            "A model is too sure of the photos that it was trained on, so these intervals will be "
-            "too narrow on new ones. Calibrate on another split."
-        )
+    predictor = load_predictor(weights, device=device)
     card = predictor.card = predictor.card.model_copy(update={"calibration": None})
+    labelled = val or (train and replace(train, samples=(), unreadable=()))
+    assert labelled is not None
     class_ids = pair_classes(labelled, predictor.header(labelled.root))
     # A checkpoint from before the end of its training has no outlier model.
-    if card.familiar is None and split != "train" and (samples := _training_photos(data)):
+    if card.familiar is None and train and train.samples:
         assert isinstance(predictor.backend, TorchBackend)
-        card.familiar = fit_outlier_model(predictor.backend, samples)
+        card.familiar = fit_outlier_model(predictor.backend, train.samples)
 
     predictions = predictor.predict_split(labelled)
     matches = match(labelled, predictions)
@@ -127,13 +160,15 @@ def calibrate(
         features = (photo.features for photo in predictions.images if photo.features)
         fit.calibration.distances = distance_quantiles(features)
     else:
-        warnings.append(
+        fit.warnings.append(
             f"{weights} does not describe its training photos, so it will give no `unfamiliar`. "
             "Calibrate it with a dataset whose `train` split holds them."
         )
-    replace_card(weights, output, card.model_copy(update={"calibration": fit.calibration}))
-    for warning in fit.warnings + warnings:
-        logger.warning("warning: %s", warning)
+    card.calibration = fit.calibration
+    checkpoint, output = read_checkpoint(weights), output or weights
+    if output.resolve() != weights.resolve():  # a copy is no part of the training's record
+        checkpoint = {"model": checkpoint["model"]}
+    write_checkpoint(output, checkpoint | {CARD_KEY: card.model_dump_json()})
     return CalibrateResult(output, fit, matches.levels.failed_photos)
 
 
@@ -159,21 +194,23 @@ def _check_arguments(weights: Path, output: Path, coverage: float, target_recall
         guard_outputs(output)
 
 
-def _training_photos(data: Dataset) -> list[Sample]:
-    """Return the training samples that are on this machine."""
+def _training_split(data: Dataset) -> Split | None:
+    """Return the training photos that are on this machine."""
     if "train" not in data.split_names:
-        return []
+        return None
     if not all(source.annotations.exists() for source in data.sources.get("train", ())):
-        return []
-    return [sample for sample in data.split("train").samples if sample.path.is_file()]
+        return None
+    train = data.split("train")
+    return replace(train, samples=tuple(x for x in train.samples if x.path.is_file()))
 
 
-def _coverage_table(quality: FitQuality) -> Table:
+def _coverage_table(quality: FitQuality, held_out: HeldOutCoverage) -> Table:
     examples = quality.examples
-    rows: list[list[object]] = [["count", len(examples.gt), *examples.counts, ""]]
-    for name, metrics in quality.intervals.items():
-        shares = [format_share(x, 1) for x in (metrics["coverage"], *metrics["coverage_by_grade"])]
-        rows.append([name, *shares, f"{metrics['mean_width']:.2f}"])
+    shares = [format_share(x, 1) for x in (held_out.coverage, *held_out.coverage_by_grade)]
+    rows: list[list[object]] = [
+        ["count", held_out.count, *held_out.count_by_grade, ""],
+        ["on held-out vehicles", *shares, f"{held_out.mean_width:.2f}"],
+    ]
     title = f"Coverage (target {format_share(quality.calibration.coverage, 1)})"
     return Table([title, "all", *examples.grade_names, "grades in an interval"], rows)
 

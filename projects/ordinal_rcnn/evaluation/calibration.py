@@ -17,6 +17,7 @@ from ..structures.calibration import (
     DEFAULT_TARGET_RECALL,
     Calibration,
     CalibrationData,
+    HeldOutCoverage,
     apply_temperature,
     plausibility,
     threshold_for_recall,
@@ -68,8 +69,6 @@ class FitQuality:
     calibration: Calibration
     probabilities: dict[str, dict[str, Any]]
     """The `probability_metrics` before and after."""
-    intervals: dict[str, dict[str, Any]]
-    """The `interval_metrics` on the examples themselves, then cross-validated by vehicle."""
 
 
 @dataclass(frozen=True)
@@ -145,25 +144,21 @@ def fit_calibration(
         model_classes: the model's name for each of the split's classes; None where it lacks one.
         per_grade: reach the coverage for each true grade, and not only on average.
         use_boxes: False if the matched boxes only stand in for the model's whole-photo grade.
-
-    Raises:
-        OrdinalRCNNError: there are too few boxes and too few photos.
     """
     split, boxes, photos = matches.split, box_examples(matches), photo_examples(matches.levels)
     if not use_boxes:
         boxes = boxes._replace(probs=boxes.probs[:0], gt=boxes.gt[:0], vehicle=boxes.vehicle[:0])
     few_boxes, few_photos = (_shortage(each, coverage, per_grade) for each in (boxes, photos))
-    if few_boxes and few_photos:
-        fix = "lower --coverage or leave out --per-grade" if per_grade else "lower --coverage"
-        raise OrdinalRCNNError(
-            f"{split.name} is too small. {few_boxes} {few_photos} Label more photos, or {fix}."
-        )
     quality, warnings = [], list(matches.notes)
 
     def fit(examples: CalibrationSet, shortage: str, warn: bool = True) -> Calibration:
         fitted = fit_grades(examples.probs, examples.gt, coverage, per_grade)
+        if (folds := vehicle_folds(examples, _FOLDS)).any():
+            intervals = held_out_intervals(examples, folds, decoder, coverage, per_grade)
+            metrics = interval_metrics(intervals, examples.gt, len(examples.grade_names))
+            fitted.held_out = HeldOutCoverage(**metrics)
         if len(examples.gt):
-            quality.append(_measure_quality(fitted, examples, decoder, per_grade))
+            quality.append(_measure_quality(fitted, examples))
         if not shortage:
             warnings.extend(_coverage_warnings(quality[-1]))
         elif warn:
@@ -173,10 +168,7 @@ def fit_calibration(
     # Boxes are always fitted, since a conformal interval from few examples is merely wide.
     has_detections = any(photo.detections for photo in matches.levels.photos if photo)
     calibration = fit(boxes, few_boxes, warn=has_detections or len(boxes.gt) > 0)
-    if len(photos.gt) >= examples_needed(coverage):
-        calibration.overall = fit(photos, few_photos)
-    else:
-        warnings.append(f"{few_photos} The overall grade is left as it was.")
+    calibration.overall = fit(photos, few_photos)
 
     thresholds = class_thresholds(matches, target_recall) if use_boxes else []
     stored = {
@@ -202,9 +194,9 @@ def box_examples(matches: Matches) -> CalibrationSet:
 
 def photo_examples(levels: PhotoLevels) -> CalibrationSet:
     """Gather the photos that were read and have a ground-truth level."""
-    rows = levels.paired
+    rows, probs = levels.paired, levels.probs.reshape(-1, len(levels.names))
     return CalibrationSet(
-        "photos", levels.names, levels.probs[rows], levels.gt[rows], levels.vehicle[rows]
+        "photos", levels.names, probs[rows], levels.gt[rows], levels.vehicle[rows]
     )
 
 
@@ -302,32 +294,25 @@ def _shortage(examples: CalibrationSet, coverage: float, per_grade: bool) -> str
     return ""
 
 
-def _measure_quality(
-    calibration: Calibration, examples: CalibrationSet, decoder: Decoder, per_grade: bool
-) -> FitQuality:
-    gt, num_grades = examples.gt, len(examples.grade_names)
+def _measure_quality(calibration: Calibration, examples: CalibrationSet) -> FitQuality:
+    gt = examples.gt
     probabilities = {
         "before": probability_metrics(examples.probs, gt),
         "after": probability_metrics(calibration.apply(examples.probs), gt),
     }
-    fitted = predict_intervals(calibration, examples.probs, decoder)
-    intervals = {f"on these {examples.name}": interval_metrics(fitted, gt, num_grades)}
-    folds = vehicle_folds(examples, _FOLDS)
-    if folds.any():
-        held_out = held_out_intervals(examples, folds, decoder, calibration.coverage, per_grade)
-        intervals["on held-out vehicles"] = interval_metrics(held_out, gt, num_grades)
-    return FitQuality(examples, calibration, probabilities, intervals)
+    return FitQuality(examples, calibration, probabilities)
 
 
 def _coverage_warnings(quality: FitQuality) -> Iterator[str]:
-    examples = quality.examples
-    metrics = quality.intervals[f"on these {examples.name}"]
-    if metrics["mean_width"] == 1:
+    examples, held_out = quality.examples, quality.calibration.held_out
+    if held_out is None:
+        return
+    if held_out.mean_width == 1:
         yield (
             f"Single grades of {examples.name} already reach this coverage, so `decide` will send "
             "hardly any vehicle to review. Raise --coverage to catch more of the doubtful ones."
         )
-    rows = zip(examples.grade_names, examples.counts, metrics["coverage_by_grade"], strict=True)
+    rows = zip(examples.grade_names, examples.counts, held_out.coverage_by_grade, strict=True)
     for grade, count, share in rows:
         if count >= MIN_CLASS_BOXES and share < quality.calibration.coverage - _MAX_UNDERCOVERAGE:
             yield (

@@ -43,6 +43,22 @@ class CalibrationData(BaseModel):
         return len(shared) / max(1, len(self.photo_hashes))
 
 
+class HeldOutCoverage(BaseModel):
+    """How grade intervals did on vehicles that they were not fitted on, by cross-validation."""
+
+    coverage: _Share
+    mean_width: float
+    """The mean number of grades in an interval."""
+    coverage_by_grade: list[_Share | None]
+    """None for a grade with no example."""
+    count_by_grade: list[int]
+
+    @property
+    def count(self) -> int:
+        """The number of examples."""
+        return sum(self.count_by_grade)
+
+
 class Calibration(BaseModel):
     """Temperature scaling, conformal grade intervals and score thresholds, from `calibrate`."""
 
@@ -57,6 +73,8 @@ class Calibration(BaseModel):
     """The recall that `class_thresholds` were chosen for."""
     class_thresholds: dict[str, _Share] = {}
     fitted_on: CalibrationData | None = None
+    held_out: HeldOutCoverage | None = None
+    """None if there were not two vehicles to cross-validate with."""
     overall: "Calibration | None" = None
     """The calibration of a photo's K + 1 levels."""
     distances: list[float] = []

@@ -20,7 +20,9 @@ _MARKS = {
     "config.yaml": rb"(?m)^CUDNN_BENCHMARK: .*\nDATALOADER:",
     "predictions.json": rb'\A\{"format_version":\d+,"classes":',
     ".onnx": rb'"format_version":\d+,"classes":',
-    ".pth": rb'"calibration":\{',  # a checkpoint without a calibration is a training's only result
+    # A calibrated copy. A training's own checkpoints hold a `data_hash`, and are its only result.
+    ".pth": rb'(?s)\A(?!.*?data_hash).*?"calibration":\{',
+    "model_final.pth": rb"(?!)",  # never: calibrating one in place used to drop its `data_hash`
     # What users name themselves. A labelling tool's export of corrections matches none of these.
     "coco": rb'\A\{"format_version": \d+, "info": \{"description": ',
     "cvat": rb"</version>\s*(<image |</annotations>)",
