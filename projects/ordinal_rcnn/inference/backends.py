@@ -13,6 +13,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ..structures.card import CARD_KEY, ModelCard
+from ..structures.cores import usable_cores
 from ..structures.detections import NetworkOutput, RawDetections
 from ..structures.errors import ModelError, OrdinalRCNNError
 from ..structures.storage import PathLike, as_path, read_bytes
@@ -58,19 +59,12 @@ def check_backend(backend: Backend) -> None:
         raise ModelError(backend.path, "it gives no score for any box, however low the threshold")
 
 
-def _usable_cores() -> int:
-    """Return the number of cores that a scheduler allows. ONNX Runtime would take the machine's."""
-    if (limit := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(limit):
-        return int(limit)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class OnnxBackend:
     """The network in an ONNX file that `export` wrote, on the CPU."""
 
     def __init__(self, path: PathLike, threads: int | None = None) -> None:
         self.path: Path | None = as_path(path)
-        self.threads = threads or _usable_cores()
+        self.threads = threads or usable_cores()
         self._graph = read_bytes(path)
         try:
             self.session = _session(self._graph, self.threads)
