@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from ..fleet.default_policy import save_default_policy
 from ..structures.errors import import_extra
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
 from ..structures.storage import PathLike
@@ -29,8 +30,8 @@ Database = Annotated[
 def serve(
     *,
     weights: PathLike,
-    policy: PathLike,
     data: PathLike,
+    policy: PathLike | None = None,
     database: Database = None,
     host: str = "127.0.0.1",
     port: Integer = 8000,
@@ -52,17 +53,18 @@ def serve(
 
     Args:
         weights: An .onnx or .pth model. It is read once, at the start.
-        policy: The rules, as a YAML file. It is read once, at the start.
         data: The folder for the stored photos and the SQLite file.
+        policy: The rules, as a YAML file, which is read once, at the start. The default acts from
+            the middle of the scale up, and is saved as policy.yaml in `--data`. Edits there apply.
         host: The address to listen on. Any but loopback needs a token.
         port: The port to listen on; 0 takes a free one.
         open: Open the list in a browser.
         keep_days: Delete a photo this many days after it arrived. Its inspection stays.
         max_photos: A request with more photos gets a 413.
         max_megabytes: A larger request gets a 413.
-        max_queue: With this many uploads in progress, the next gets a 429.
+        max_queue: With this many uploads waiting for their verdicts, the next gets a 429.
         score_threshold: Keep the regions that score this or more.
-        threads: The number of cores to use; by default all.
+        threads: The number of cores to use; by default all that a container's quota allows.
     """
     import_extra("ordinal_rcnn.fleet.service.app", "serve")
     from ..fleet.service.access import PASSWORD_VARIABLE, TOKEN_VARIABLE, Settings
@@ -82,7 +84,8 @@ def serve(
     )
 
     def announce(url: str) -> None:
-        print(f"Serving on {url}\nPhotos are kept in {data} for {keep_days:g} days.", flush=True)
+        print(f"Serving on {url}\nPhotos are kept in {data} for {keep_days:g} days.")
+        print(inspector.policy.summary, flush=True)
         if open:  # a browser in the terminal would block until it is closed
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
@@ -90,8 +93,9 @@ def serve(
         weights, score_threshold=score_threshold, device=device, threads=threads
     )
     with open_store(data, database) as store:
-        app = create_app(Inspector(predictor, policy, store), settings)
-        run_server(app, host, port, on_ready=announce)
+        policy = policy or save_default_policy(data, predictor.header(store.photo_folder))
+        inspector = Inspector(predictor, policy, store)
+        run_server(create_app(inspector, settings), host, port, on_ready=announce)
 
 
 def open_store(data: PathLike, database: str | None) -> "closing[Store]":

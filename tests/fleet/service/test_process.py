@@ -1,6 +1,7 @@
 """The command itself, with a real ONNX model, in a process that cannot import torch."""
 
 import csv
+import hashlib
 import json
 import os
 import signal
@@ -26,14 +27,17 @@ def command(folder, *flags, without="torch"):
     code = (
         f"import sys; sys.modules['{without}'] = None; import ordinal_rcnn.cli as c; exit(c.main())"
     )
-    return [sys.executable, "-c", code, "serve", WEIGHTS, POLICY, f"--data={folder}", *flags]
+    return [sys.executable, "-c", code, "serve", WEIGHTS, f"--data={folder}", *flags]
 
 
 @contextmanager
-def serving(folder, database=None):
+def serving(folder, database=None, flags=(POLICY,)):
     variables = {"ORDINAL_RCNN_TOKEN": TOKEN, "ORDINAL_RCNN_DATABASE": database or ""}
     with subprocess.Popen(
-        command(folder, "--port=0"), env=os.environ | variables, stdout=subprocess.PIPE, text=True
+        command(folder, "--port=0", *flags),
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        text=True,
     ) as process:
         try:
             url = process.stdout.readline().removeprefix("Serving on ").strip()
@@ -106,6 +110,21 @@ def test_what_was_answered_survives_a_kill(tmp_path, database):
         assert service.states() == {"van1": "washed", "van2": "act"}
         assert service.http.get(f"/inspections/{answer['id']}/photos/0/large.jpg").is_success
     assert (tmp_path / "inspections.db").exists() == (database is None)
+
+
+def test_the_default_policy_is_printed_and_saved_and_its_edits_apply(tmp_path):
+    saved = tmp_path / "policy.yaml"
+    with serving(tmp_path, flags=()) as (process, service):
+        assert service.inspect("van1", PHOTO)["verdict"] == "act"
+        process.terminate()
+        printed = process.stdout.read()
+    assert str(saved) in printed and "moderate" in printed
+    edited = saved.read_text("utf-8").replace("least: moderate", "least: light")
+    assert "least: light" in edited
+    saved.write_text(edited, encoding="utf-8")
+    with serving(tmp_path, flags=()) as (_, service):
+        used = service.inspect("van1", PHOTO)["policy"]["sha256"]
+    assert used == hashlib.sha256(edited.encode()).hexdigest()
 
 
 def test_a_missing_extra_is_named(tmp_path):
