@@ -2,6 +2,7 @@
 
 A simulated model is scored on many small splits drawn from one population, whose vehicles differ
 in how hard they are. The true metrics come from one split that is far larger.
+A second table is for the recall of a rare grade, which rests on a few of the split's vehicles.
 
     python benchmarks/bootstrap_coverage.py [--trials 200] [--vehicles 20 60]
 """
@@ -14,7 +15,7 @@ import numpy as np
 from tabulate import tabulate
 
 from ordinal_rcnn.evaluation import Matches, match
-from ordinal_rcnn.evaluation.bootstrap import Bootstrap
+from ordinal_rcnn.evaluation.bootstrap import Bootstrap, Estimate
 from ordinal_rcnn.structures.annotations import Region, Sample, Split
 from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
 from ordinal_rcnn.structures.predictions import Predictions
@@ -64,21 +65,21 @@ def simulate(
     return split, Predictions(classes=names, grades=GRADES, score_threshold=0, images=photos)
 
 
-def _draws(matches: Matches, bootstrap: Bootstrap) -> dict[str, np.ndarray]:
+def _estimates(matches: Matches, bootstrap: Bootstrap) -> dict[str, Estimate]:
     draws = bootstrap.draws(matches, METRICS)
     # A second model, which calls a fifth of the boxes moderate whatever they are.
     worse_grades = np.where(
         np.arange(len(matches.detections)) % 5 == 0, 1, matches.detections.grade
     )
     other = bootstrap.draws(matches.regraded(worse_grades), ["gAP"])
-    return {**draws, GAIN: draws["gAP"] - other["gAP"]}
+    return {**bootstrap.estimates(draws), GAIN: bootstrap.estimates(draws - other)["gAP"]}
 
 
 def true_metrics(vehicles: int = 4000) -> dict[str, float]:
     """Return the population's metrics, as those of one very large split."""
     split, predictions = simulate(np.random.default_rng(0), vehicles)
-    draws = _draws(match(split, predictions), Bootstrap(split, 0))
-    return {name: values[0] for name, values in draws.items()}
+    estimates = _estimates(match(split, predictions), Bootstrap(split, 0))
+    return {name: estimate["value"] for name, estimate in estimates.items()}
 
 
 def coverage(
@@ -95,9 +96,34 @@ def coverage(
         )
         for unit, groups in zip(covered, (split, ungrouped), strict=True):
             bootstrap = Bootstrap(groups, resamples, seed=trial)
-            for name, found in bootstrap.estimates(_draws(matches, bootstrap)).items():
+            for name, found in _estimates(matches, bootstrap).items():
                 covered[unit][name] += (found["low"] <= population[name] <= found["high"]) / trials
     return covered
+
+
+def rare_grade_coverage(
+    vehicles: int, recall: float, other_recall: float, trials: int
+) -> tuple[float, float]:
+    """Return how often the intervals contain a grade's recall, and its lead over another model's.
+
+    Among 30 clean vehicles, so many are heavy, with 1 to 5 photos each. A model finds all of a
+    vehicle's photos or none.
+    """
+    rng, covered = np.random.default_rng(vehicles), np.zeros(2)
+    name = "overall_found_heavy"
+    for trial in range(trials):
+        owner = np.repeat(np.arange(vehicles + 30), rng.integers(1, 6, vehicles + 30))
+        samples = tuple(Sample(Path(str(n)), str(n), 1, 1, str(v)) for n, v in enumerate(owner))
+        bootstrap = Bootstrap(Split("simulated", ("dirt",), GRADES, Path(), samples), 200, trial)
+        gt = np.where(owner < vehicles, 3, 0)
+        draws = []
+        for chance in (recall, other_recall):
+            predicted = gt * (rng.random(vehicles + 30) < chance)[owner]
+            draws.append(bootstrap.level_draws(np.eye(16)[4 * gt + predicted].reshape(-1, 4, 4)))
+        ours, lead = (bootstrap.estimates(each)[name] for each in (draws[0], draws[0] - draws[1]))
+        covered[0] += ours["low"] <= recall <= ours["high"]
+        covered[1] += lead["low"] <= recall - other_recall <= lead["high"]
+    return covered[0] / trials, covered[1] / trials
 
 
 def main() -> None:
@@ -112,6 +138,13 @@ def main() -> None:
         for unit, shares in coverage(population, vehicles, args.trials).items()
     ]
     print(tabulate(rows, ["Vehicles", "Resampling", *population], tablefmt="github"))
+    recalls = ((0.5, 0.5), (0.8, 0.5), (0.9, 0.9), (0.97, 0.8))
+    rows = []
+    for vehicles in (1, 3, 10, 30):
+        shares = (rare_grade_coverage(vehicles, *pair, args.trials) for pair in recalls)
+        rows.append([vehicles, *(f"{single:.1%}, {paired:.1%}" for single, paired in shares)])
+    header = ["Heavy vehicles", *(f"Recall {ours}, lead over {other}" for ours, other in recalls)]
+    print("", tabulate(rows, header, tablefmt="github"), sep="\n")
     error = np.sqrt(0.95 * 0.05 / args.trials)
     print(f"\n{args.trials} trials a row; the standard error of a share is about {error:.1%}.")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
-from ordinal_rcnn.evaluation.bootstrap import Bootstrap, verdict
+from ordinal_rcnn.evaluation.bootstrap import Bootstrap, Draws
 from ordinal_rcnn.structures.annotations import Sample, Split
 
 METRIC = "overall_QWK"
@@ -25,19 +25,21 @@ def clear_share(seeds: int, luck: float, trials: int, handicap: float = 1.0) -> 
     samples = tuple(Sample(Path(str(n)), str(n), 1, 1, str(n)) for n in range(VEHICLES))
     bootstrap = Bootstrap(Split("simulated", ("dirt",), ("a", "b", "c"), Path(), samples), 200)
 
-    def train(gt: np.ndarray, difficulty: np.ndarray, error: float) -> np.ndarray:
+    def train(gt: np.ndarray, difficulty: np.ndarray, error: float) -> Draws:
         noise = error * luck ** rng.normal() * (difficulty + 0.5 * rng.normal(size=VEHICLES))
         predicted = (gt + noise).round().clip(0, 3).astype(int)
         tables = np.eye(16)[4 * gt + predicted].reshape(-1, 4, 4)
-        return bootstrap.level_draws(tables)[METRIC]
+        return bootstrap.level_draws(tables)
 
     clear = 0
     for _ in range(trials):
         gt, difficulty = rng.integers(4, size=VEHICLES), rng.normal(size=VEHICLES)
-        differences = [
-            train(gt, difficulty, 0.6) - train(gt, difficulty, 0.6 * handicap) for _ in range(seeds)
-        ]
-        clear += verdict(METRIC, bootstrap.estimate(np.stack(differences))) != "no clear difference"
+        ours, theirs = (
+            Draws.of_seeds([train(gt, difficulty, error) for _ in range(seeds)])
+            for error in (0.6, 0.6 * handicap)
+        )
+        verdict = bootstrap.compare(ours, theirs)["difference"][METRIC]["verdict"]
+        clear += verdict != "no clear difference"
     return clear / trials
 
 

@@ -64,7 +64,7 @@ def test_a_model_that_only_knows_the_source_does_not_beat_its_baseline():
 
 def test_no_mistake_among_few_vehicles_is_no_proof():
     scores = scores_of(*graded_photos(*[[0] * 20 + [2] * 20] * 2))
-    assert scores["intervals"]["overall_found_moderate"]["low"] == pytest.approx(0.839, abs=1e-3)
+    assert scores["intervals"]["overall_found_moderate"]["low"] == pytest.approx(0.832, abs=1e-3)
     assert scores["intervals"]["overall_clean_called_light"]["high"] > 0.15
 
 

@@ -15,7 +15,7 @@ from .box_metrics import GRADE_METRICS, box_confusions, resolve_threshold, thres
 from .calibration import interval_metrics, probability_metrics
 from .matching import IGNORED, Matches
 from .mistakes import changed_photos, find_mistakes
-from .photo_metrics import PHOTO_PREFIX, UNREAD, PhotoLevels, share_at_least
+from .photo_metrics import UNREAD, PhotoLevels, share_at_least
 from .scores import score_matches, to_plain
 from .slices import slice_boxes, slice_boxes_by_column, slice_photos_by_column
 
@@ -41,13 +41,9 @@ def analyse(
     draws = bootstrap.all_draws(matches, threshold)
 
     intervals = bootstrap.estimates(draws)
-    for name, estimate in bootstrap.level_estimates(levels.confusions()).items():
-        intervals[PHOTO_PREFIX + name] = estimate
-    constant = matches.regraded(scores["constant_grade50"] or 0)
-    constant_gap50 = bootstrap.draws(constant, ["gAP50"])["gAP50"]
-    intervals |= bootstrap.estimates(
-        {"gAP50_constant": constant_gap50, "gAP50_over_constant": draws["gAP50"] - constant_gap50}
-    )
+    constant = bootstrap.draws(matches.regraded(scores["constant_grade50"] or 0), ["gAP50"])
+    intervals["gAP50_constant"] = bootstrap.estimates(constant)["gAP50"]
+    intervals["gAP50_over_constant"] = bootstrap.estimates(draws - constant)["gAP50"]
 
     baselines = {}
     for name, (regraded, description) in box_baselines(matches, training).items():

@@ -3,27 +3,68 @@
 Photos of one vehicle share their light, dirt and labeller, so resampling boxes or photos gives
 intervals that are too narrow. One `Bootstrap` uses the same resamples for every model, so its
 draws can be subtracted (a paired difference) or averaged (the mean over seeds).
+
+Resampling cannot show a mistake that the split lacks: with no error in 3 vehicles, every resample
+has none. So an interval also allows for a kind of vehicle that the split may have missed.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, TypedDict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypedDict
 
 import numpy as np
 from scipy import stats
 
+from ..ordinal.metrics import safe_divide
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
-from .box_metrics import GRADE_METRICS, box_metrics
+from ..structures.grades import CLEAN
+from .box_metrics import BACKGROUND, GRADE_METRICS, box_confusions, box_metrics, resolve_threshold
 from .matching import Matches
 from .photo_metrics import PHOTO_PREFIX, level_metrics
 from .scores import to_plain
 
 RESAMPLES = 1000
 BOX_METRICS = ("gAP", "gAP50", "AP", "AP50", "AP_strict", *GRADE_METRICS, "recall", "precision")
+WASH_PREFIX = "wash_"
+"""The prefix of the shares of vehicles that get a wrong or a doubtful verdict."""
 _CHUNK_CELLS = 1_000_000
+_TAIL = 0.025
+_SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
+_FEW_VEHICLES = 10
 
-Draws = dict[str, np.ndarray]
-"""Each metric's (1 + resamples,) values: on the split itself, then on each resample."""
+
+@dataclass(frozen=True)
+class Draws:
+    """Some metrics of one model, on the split itself and then on each resample."""
+
+    values: dict[str, np.ndarray]
+    """Each (1 + resamples,), or one such row for each training seed."""
+    vehicles: dict[str, float]
+    """How many vehicles each metric rests on. For a rare grade, that is far fewer than all."""
+    paired: bool = False
+    """The values are differences between two models."""
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.values[name]
+
+    def __or__(self, other: "Draws") -> "Draws":
+        return Draws(self.values | other.values, self.vehicles | other.vehicles, self.paired)
+
+    def __sub__(self, other: "Draws") -> "Draws":
+        """Return the paired differences in the metrics that both have."""
+        names = [name for name in self.values if name in other.values]
+        values = {name: self[name] - other[name] for name in names}
+        vehicles = {name: min(self.vehicles[name], other.vehicles[name]) for name in names}
+        return Draws(values, vehicles, paired=True)
+
+    @classmethod
+    def of_seeds(cls, seeds: Sequence["Draws"]) -> Self:
+        """Stack the draws of several training seeds."""
+        names = seeds[0].values
+        values = {name: np.stack([each[name] for each in seeds]) for name in names}
+        vehicles = {name: min(each.vehicles[name] for each in seeds) for name in names}
+        return cls(values, vehicles)
 
 
 class Estimate(TypedDict):
@@ -40,7 +81,7 @@ class Bootstrap:
     Example:
         bootstrap = Bootstrap(split)
         new, old = bootstrap.draws(match(split, a)), bootstrap.draws(match(split, b))
-        gain = bootstrap.estimate(new["gAP"] - old["gAP"])
+        gain = bootstrap.estimates(new - old)["gAP"]
     """
 
     def __init__(self, split: Split, resamples: int = RESAMPLES, seed: int = 0) -> None:
@@ -50,10 +91,8 @@ class Bootstrap:
                 "no intervals."
             )
         groups = [sample.group for sample in split.samples]
-        names, self._vehicle = np.unique(groups, return_inverse=True)
-        self.vehicles, self._grades = len(names), split.grades
-        boxed = split.boxed() if split.has_boxes else split
-        self._boxed_vehicles = len({sample.group for sample in boxed.samples})
+        self._names, self._vehicle = np.unique(groups, return_inverse=True)
+        self.vehicles, self._grades = len(self._names), split.grades
         self.resamples = resamples if self.vehicles > 1 else 0
         self._counts = np.ones((1 + self.resamples, self.vehicles), np.uint8)
         rng = np.random.default_rng(seed)
@@ -76,74 +115,114 @@ class Bootstrap:
             box_metrics(matches, names, weights=weights, threshold=threshold)
             for weights in self._weight_chunks(len(matches.detections))
         ]
-        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
+        values = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
+        confusions = box_confusions(matches, resolve_threshold(matches, threshold))
+        total, graded = confusions.sum((1, 2)), confusions[:, :BACKGROUND, :BACKGROUND]
+        cases = {
+            "recall": total - confusions[:, BACKGROUND].sum(1),
+            "precision": total - confusions[:, :, BACKGROUND].sum(1),
+            **dict.fromkeys(GRADE_METRICS, graded.sum((1, 2))),
+            **dict.fromkeys(("QWK", "macro_MAE"), _outside_commonest(graded)),
+        }
+        vehicles = {name: self._effective_vehicles(counts) for name, counts in cases.items()}
+        with_boxes = self.count_vehicles(cases["recall"] > 0)
+        return Draws(values, {name: vehicles.get(name, with_boxes) for name in names})
 
     def level_draws(self, confusions: np.ndarray, prefix: str = PHOTO_PREFIX) -> Draws:
         """Return the draws of the photo metrics, from `PhotoLevels.confusions`."""
         sums = [np.tensordot(weights, confusions, 1) for weights in self._weight_chunks()]
         metrics = level_metrics(np.concatenate(sums), self._grades)
-        return {prefix + name: draws for name, draws in metrics.items()}
+        dirty = confusions[:, 1:]
+        cases = {
+            **dict.fromkeys(("MAE", "accuracy"), confusions.sum((1, 2))),
+            "dirty_MAE": dirty.sum((1, 2)),
+            "QWK": _outside_commonest(confusions),
+            "dirty_QWK": _outside_commonest(dirty),
+        }
+        for level, grade in enumerate(self._grades, 1):
+            cases[f"found_{grade}"] = confusions[:, level:].sum((1, 2))
+            cases[f"clean_called_{grade}"] = confusions[:, CLEAN].sum(1)
+        return Draws(
+            {prefix + name: values for name, values in metrics.items()},
+            {prefix + name: self._effective_vehicles(cases[name]) for name in metrics},
+        )
+
+    def share_draws(self, name: str, these: Collection[str], among: Collection[str]) -> Draws:
+        """Return the draws of the share that some vehicles have among others, given by name."""
+        counted = np.isin(self._names, list(among))
+        hits = counted & np.isin(self._names, list(these))
+        shares = safe_divide(self._counts[:, hits].sum(1), self._counts[:, counted].sum(1))
+        return Draws({name: shares}, {name: counted.sum()})
 
     def all_draws(self, matches: Matches, threshold: float) -> Draws:
         """Return the draws of a model's box metrics and photo metrics."""
         boxes = self.draws(matches, threshold=threshold)
         return boxes | self.level_draws(matches.levels.confusions())
 
-    def estimate(self, draws: np.ndarray, vehicles: int | None = None) -> Estimate:
-        """Turn one metric's draws into its value and percentile interval.
+    def estimates(self, draws: Draws) -> dict[str, Estimate]:
+        """Return each metric's value and interval.
 
-        Args:
-            draws: (1 + resamples,), or one such row for each training seed. The estimate is then
-                of their mean, and Student's interval over the seeds is added in quadrature.
-            vehicles: how many the metric is computed from, if not all.
+        With several seeds the value is their mean, and the interval covers their spread too.
         """
-        by_seed, n = np.atleast_2d(draws), self.vehicles if vehicles is None else vehicles
-        mean = by_seed.mean(0)
-        value, resampled = float(mean[0]), mean[1:][~np.isnan(mean[1:])]
-        if np.isnan(value) or not len(resampled) or n < 2:
-            return Estimate(value=to_plain(value), low=None, high=None)
-        # Plain percentiles are too narrow for few vehicles: use the expanded percentile interval.
-        tail = stats.norm.cdf(stats.t.ppf(0.025, n - 1) * np.sqrt(n / (n - 1)))
-        low, high = np.quantile(resampled, [tail, 1 - tail])
-        seeds = len(by_seed)
-        if seeds > 1:
-            margin = stats.t.ppf(0.975, seeds - 1) * by_seed[:, 0].std(ddof=1) / np.sqrt(seeds)
-            low = value - np.hypot(margin, max(value - low, 0))
-            high = value + np.hypot(margin, max(high - value, 0))
-        return Estimate(value=value, low=float(low), high=float(high))
-
-    def estimates(self, draws: Mapping[str, np.ndarray]) -> dict[str, Estimate]:
-        """Return the `estimate` of each box metric and photo metric."""
-        estimates = {}
-        for name, values in draws.items():
-            vehicles = self.vehicles if name.startswith(PHOTO_PREFIX) else self._boxed_vehicles
-            estimates[name] = self.estimate(values, vehicles)
-        return estimates
+        return {name: self._estimate(draws, name) for name in draws.values}
 
     def level_estimates(self, confusions: np.ndarray) -> dict[str, Estimate]:
-        """Return the `level_metrics` of `PhotoLevels.confusions`, with their intervals.
-
-        With 0 errors in 20 vehicles, every resample has 0 errors too. So the interval of a
-        proportion is widened to Wilson's for its number of vehicles.
-        """
-
-        def vehicles(gt_levels: slice) -> int:
-            return self.count_vehicles(confusions[:, gt_levels].any((1, 2)))
-
-        total, clean, dirty = vehicles(np.s_[:]), vehicles(np.s_[:1]), vehicles(np.s_[1:])
-        estimates = {
-            name: self.estimate(draws, dirty if name.startswith("dirty_") else total)
-            for name, draws in self.level_draws(confusions, prefix="").items()
-        }
-        for level, grade in enumerate(self._grades, 1):
-            _widen_to_wilson(estimates[f"found_{grade}"], vehicles(np.s_[level:]))
-            _widen_to_wilson(estimates[f"clean_called_{grade}"], clean)
-        return estimates
+        """Return the `level_metrics` of `PhotoLevels.confusions`, with their intervals."""
+        return self.estimates(self.level_draws(confusions, prefix=""))
 
     def compare(self, ours: Draws, theirs: Draws) -> dict[str, Any]:
         """Return their estimates, and each metric's paired `difference`: ours minus theirs."""
-        paired = self.estimates({name: ours[name] - values for name, values in theirs.items()})
+        paired = self.estimates(ours - theirs)
         return {"figures": self.estimates(theirs), "difference": with_verdicts(paired)}
+
+    def _estimate(self, draws: Draws, name: str) -> Estimate:
+        by_seed, n = np.atleast_2d(draws[name]), max(draws.vehicles[name], 1)
+        mean = by_seed.mean(0)
+        value, resampled = float(mean[0]), mean[1:][~np.isnan(mean[1:])]
+        if np.isnan(value) or not len(resampled):
+            return Estimate(value=to_plain(value), low=None, high=None)
+
+        # Plain percentiles are too narrow for few vehicles: use the expanded percentile interval.
+        tail = stats.norm.cdf(stats.t.ppf(_TAIL, n - 1) * np.sqrt(n / (n - 1))) if n > 2 else 0
+        low, high = np.quantile(resampled, [tail, 1 - tail])
+        margins = np.array([value - low, high - value]).clip(0)
+
+        lowest, highest = self._range(name)
+        if draws.paired:
+            lowest, highest = lowest - highest, highest - lowest
+        room = np.array([value - lowest, highest - value])
+        # A kind of vehicle that makes up this share of a fleet is absent from 2.5% of splits.
+        unseen = 1 - _TAIL ** (1 / n)
+        if is_share(name):
+            # With no error this is Clopper and Pearson's interval; between models, the sign test.
+            margins = np.hypot(margins, unseen * room)
+        elif n < _FEW_VEHICLES or ("AP" in name and np.isclose(low, high)):
+            margins = np.maximum(margins, unseen * room)
+        elif "AP" not in name:
+            # The unseen vehicles are taken to be one grade off or, for QWK, graded by chance.
+            margins = np.maximum(margins, unseen)
+
+        if (seeds := len(by_seed)) > 1:
+            error = by_seed[:, 0].std(ddof=1) / np.sqrt(seeds)
+            margins = np.hypot(margins, stats.t.ppf(1 - _TAIL, seeds - 1) * error)
+        below, above = np.minimum(margins, room.clip(0)).tolist()
+        return Estimate(value=value, low=value - below, high=value + above)
+
+    def _range(self, name: str) -> tuple[float, float]:
+        """Return the lowest and the highest value that a metric can have."""
+        if is_share(name):
+            return 0, 1
+        if name.endswith("QWK"):
+            return -1, 1
+        return (0, len(self._grades)) if name.endswith("MAE") else (0, 100)
+
+    def _effective_vehicles(self, cases: np.ndarray) -> float:
+        """Return Kish's effective number of vehicles, from each photo's (N,) number of cases.
+
+        It is lower than their count where a few vehicles hold most of the cases.
+        """
+        by_vehicle = np.bincount(self._vehicle, cases)
+        return float(by_vehicle.sum() ** 2 / max((by_vehicle**2).sum(), 1))
 
     def _weight_chunks(self, detections: int = 0) -> Iterator[np.ndarray]:
         """Yield `weights` a few rows at a time, so that arrays of rows by detections stay small."""
@@ -152,10 +231,18 @@ class Bootstrap:
             yield self.weights(slice(start, start + rows))
 
 
+def is_share(name: str) -> bool:
+    """Say whether a metric is a share, from 0 to 1."""
+    name = name.removeprefix(PHOTO_PREFIX)
+    return name in _SHARES or name.startswith(("found_", "clean_called_", WASH_PREFIX))
+
+
 def lower_is_better(name: str) -> bool:
     """Say whether a metric measures an error."""
     name = name.removeprefix(PHOTO_PREFIX).removeprefix("dirty_")
-    return name in ("MAE", "macro_MAE", "far_error_share") or name.startswith("clean_called_")
+    return name in ("MAE", "macro_MAE", "far_error_share") or name.startswith(
+        ("clean_called_", WASH_PREFIX)
+    )
 
 
 def with_verdicts(differences: Mapping[str, Estimate]) -> dict[str, dict[str, Any]]:
@@ -172,9 +259,10 @@ def verdict(name: str, difference: Estimate) -> str:
     return "better" if improved else "worse"
 
 
-def _widen_to_wilson(share: Estimate, count: int) -> None:
-    if share["value"] is None or share["low"] is None or share["high"] is None:
-        return
-    wilson = stats.binomtest(round(share["value"] * count), count).proportion_ci(0.95, "wilson")
-    share["low"] = min(share["low"], float(wilson.low))
-    share["high"] = max(share["high"], float(wilson.high))
+def _outside_commonest(confusions: np.ndarray) -> np.ndarray:
+    """Count each photo's cases whose true grade is not the commonest, from (N, rows, columns).
+
+    Kappa rests on these: among 40 clean vehicles, a single dirty one decides it.
+    """
+    by_grade = confusions.sum(2)
+    return by_grade.sum(1) - by_grade[:, by_grade.sum(0).argmax()]

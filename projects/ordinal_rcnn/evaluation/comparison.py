@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..structures.annotations import Split
 from ..structures.grades import UNGRADED
 from ..structures.predictions import Predictions
@@ -73,7 +71,7 @@ def compare_entries(
                 draws_by_seed.setdefault(name, []).append(draws)
                 descriptions.setdefault(name, []).append(description)
 
-    stacked = {name: _stack(draws) for name, draws in draws_by_seed.items()}
+    stacked = {name: Draws.of_seeds(draws) for name, draws in draws_by_seed.items()}
     rows = [
         _row(entry, bootstrap, stacked, baseline)
         for entry in (*entries, *(Entry(name, {}) for name in descriptions))
@@ -101,11 +99,6 @@ def compare_entries(
     }
 
 
-def _stack(draws_by_seed: Sequence[Draws]) -> Draws:
-    """Return each metric's draws as one (seeds, 1 + resamples) array."""
-    return {name: np.stack([draws[name] for draws in draws_by_seed]) for name in draws_by_seed[0]}
-
-
 def _row(
     entry: Entry, bootstrap: Bootstrap, stacked: Mapping[str, Draws], baseline: str
 ) -> dict[str, Any]:
@@ -120,8 +113,7 @@ def _row(
         }
     difference = None
     if entry.name != baseline:
-        paired = {name: values - stacked[baseline][name] for name, values in draws.items()}
-        difference = with_verdicts(bootstrap.estimates(paired))
+        difference = with_verdicts(bootstrap.estimates(draws - stacked[baseline]))
     return {
         "name": entry.name,
         "settings": entry.settings,

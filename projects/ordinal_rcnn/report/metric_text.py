@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..evaluation.bootstrap import is_share
 from ..evaluation.box_metrics import AP_METRICS, GRADE_METRICS, RARE_COUNT
 from ..evaluation.photo_metrics import PHOTO_PREFIX
 from ..structures.display import Table
 from ..structures.wording import counted, format_share
 
 PHOTO_METRICS = ("QWK", "MAE", "dirty_QWK", "dirty_MAE")
-_SHARES = ("accuracy", "far_error_share", "recall", "precision", "coverage")
 _COUNTS = ("photos", "vehicles", "boxes", "matched", "dirty")
 
 Scores = Mapping[str, Any]
@@ -22,7 +22,7 @@ def format_metric(name: str, value: float | None, signed: bool = False) -> str:
     sign, name = "+" if signed else "", name.removeprefix(PHOTO_PREFIX)
     if name in _COUNTS:
         return f"{value:,}"
-    if name in _SHARES or name.startswith(("found_", "clean_called_")):
+    if is_share(name):
         return ("-" if value < 0 else sign) + format_share(abs(value), 1)
     return f"{value:{sign}.1f}" if "AP" in name else f"{value:{sign}.3f}"
 
