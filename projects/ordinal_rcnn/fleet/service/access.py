@@ -4,10 +4,13 @@ import hashlib
 import hmac
 import ipaddress
 import logging
+import secrets
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from itsdangerous import TimestampSigner
 from starlette.exceptions import HTTPException
@@ -69,16 +72,21 @@ class Settings:
 
 
 class Access:
-    """Authentication. Paths are denied by default, so a new route cannot be left open."""
+    """Authentication. Paths are denied by default, so a new route cannot be left open.
 
-    def __init__(self, settings: Settings) -> None:
+    Each staff session is an empty file in the data folder. So signing out holds across restarts,
+    for every service that shares the folder, and while the database is down.
+    """
+
+    def __init__(self, settings: Settings, data_folder: Path) -> None:
+        self._sessions = data_folder / "sessions"
         self._token, self._password = settings.token, settings.password
         if self._token and not self._password:
             logger.warning("Staff cannot sign in until %s is set.", PASSWORD_VARIABLE)
         # Changing either secret signs everyone out. The hash is slow, so that the secrets cannot be
         # guessed offline from a cookie.
-        secrets = f"{self._token}\n{self._password}".encode()
-        key = hashlib.scrypt(secrets, salt=COOKIE.encode(), n=2**14, r=8, p=1)
+        both = f"{self._token}\n{self._password}".encode()
+        key = hashlib.scrypt(both, salt=COOKIE.encode(), n=2**14, r=8, p=1)
         self._signer = TimestampSigner(key, digest_method=hashlib.sha256)
         self._failed_logins: deque[tuple[float, str]] = deque()
 
@@ -121,12 +129,31 @@ class Access:
             raise HTTPException(401, "That is not the password.")
         response.set_cookie(
             COOKIE,
-            self._signer.sign("staff").decode(),
+            self._begin_session(),
             max_age=COOKIE_DAYS * 86400,
             secure=request.url.scheme == "https",
             httponly=True,
             samesite="strict",
         )
+
+    def sign_out(self, request: Request, response: Response) -> None:
+        """End the request's session, so that a copy of its cookie is worthless too."""
+        self._session_file(request.cookies.get(COOKIE, "")).unlink(missing_ok=True)
+        response.delete_cookie(COOKIE)
+
+    def _begin_session(self) -> str:
+        """Record a new session and return its cookie. Expired sessions are deleted meanwhile."""
+        self._sessions.mkdir(exist_ok=True)
+        for path in self._sessions.iterdir():
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - COOKIE_DAYS * 86400:
+                    path.unlink()
+        cookie = self._signer.sign(secrets.token_urlsafe()).decode()
+        self._session_file(cookie).touch()
+        return cookie
+
+    def _session_file(self, cookie: str) -> Path:
+        return self._sessions / hashlib.sha256(cookie.encode()).hexdigest()
 
     def _has_token(self, request: Request) -> bool:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -136,7 +163,8 @@ class Access:
 
     def _is_staff(self, request: Request) -> bool:
         cookie = request.cookies.get(COOKIE, "")
-        return bool(self._password) and self._signer.validate(cookie, COOKIE_DAYS * 86400)
+        is_signed = bool(self._password) and self._signer.validate(cookie, COOKIE_DAYS * 86400)
+        return is_signed and self._session_file(cookie).exists()
 
 
 def is_api_path(request: Request) -> bool:

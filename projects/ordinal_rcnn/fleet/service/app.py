@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import UTC, datetime, timedelta
 
 import uvicorn
@@ -19,6 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -26,8 +27,9 @@ from ... import __version__
 from ...report.redaction import classes_to_redact
 from ...structures.errors import ModelError, OrdinalRCNNError
 from ...structures.storage import reason_of
-from . import pages, routes
+from . import health, pages, routes
 from .access import Access, Settings, is_api_path
+from .caching import ETagMiddleware
 from .inspector import Inspector, Metrics
 from .store import NotStoredError, Store
 
@@ -35,11 +37,14 @@ logger = logging.getLogger(__name__)
 
 UPLOAD_PATHS = ("/v1/predict", "/v1/inspections", "/camera")
 UPLOAD_IDLE_SECONDS = 30
-"""An upload that sends nothing for so long loses its place in the queue."""
+"""A request that takes so long over its next `_PROGRESS_BYTES` gets a 408."""
+SLOW_UPLOAD_SECONDS = 5
+"""An upload that took so long to arrive joins even a full queue: it might never get a place."""
 EXPIRY_SECONDS = 600
 SHUTDOWN_SECONDS = 60
 
-_MAX_FORM_BYTES = 16 * 1024
+_MAX_FORM_BYTES = 16_000
+_PROGRESS_BYTES = 1000
 _SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -73,11 +78,15 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
         static_url="/docs/files",
         lifespan=lifespan,
     )
-    access = Access(settings)
+    access = Access(settings, inspector.store.photo_folder.parent)
     app.state.inspector, app.state.settings, app.state.access = inspector, settings, access
     app.state.redact = redact
-    for router in (routes.health, routes.router, pages.router):
+    app.state.watchdog = health.Watchdog(inspector.store.engine)
+    app.state.large_request_lock = asyncio.Lock()
+    for router in (health.router, routes.router, pages.router):
         app.include_router(router)
+    app.add_middleware(ETagMiddleware)
+    app.add_middleware(GZipMiddleware, compresslevel=5)
     app.add_middleware(GuardMiddleware, settings=settings, access=access, metrics=inspector.metrics)
     # Starlette raises an error again after a handler for plain `Exception`, so name the others.
     expected = (HTTPException, RequestValidationError, OrdinalRCNNError, ClientDisconnect)
@@ -122,11 +131,14 @@ def run_server(app: FastAPI, host: str, port: int, on_ready: Callable[[str], Non
 
 
 class GuardMiddleware:
-    """Checks access and limits before the body is read, adds headers, and records metrics."""
+    """Checks access and the body's limits, adds headers, and records metrics.
+
+    An upload joins the queue only once it has arrived, so slow ones keep nobody else out.
+    """
 
     def __init__(self, app: ASGIApp, settings: Settings, access: Access, metrics: Metrics) -> None:
         self.app, self.settings, self.access, self.metrics = app, settings, access, metrics
-        self.uploads = 0
+        self.uploads = self.upload_bytes = 0
         metrics.uploads.set_function(lambda: self.uploads)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -144,7 +156,9 @@ class GuardMiddleware:
             await send(message)
 
         try:
-            await self._admit(request, receive, send_with_headers)
+            self.access.check(request)
+            with closing(_Body(self, request, receive)) as body:
+                await self.app(scope, body.receive, send_with_headers)
         except HTTPException as error:
             await _error_response(request, error)(scope, receive, send_with_headers)
         finally:
@@ -153,39 +167,75 @@ class GuardMiddleware:
             self.metrics.requests.labels(route, status).inc()
             self.metrics.seconds.labels(route).observe(time.perf_counter() - started)
 
-    async def _admit(self, request: Request, receive: Receive, send: Send) -> None:
-        self.access.check(request)
-        is_upload = request.method == "POST" and request.scope["path"] in UPLOAD_PATHS
-        limit = self.settings.max_megabytes * 10**6 if is_upload else _MAX_FORM_BYTES
-        too_large = HTTPException(
-            413, f"The request is larger than {limit / 10**6:g} MB. Send fewer or smaller photos."
-        )
-        if int(request.headers.get("content-length", 0)) > limit:
-            raise too_large
-        if is_upload and self.uploads >= self.settings.max_queue:
-            raise HTTPException(429, "The service is busy. Send it again.", {"Retry-After": "2"})
-        idle_seconds = UPLOAD_IDLE_SECONDS if request.method == "POST" else None
-        received = 0
 
-        async def receive_within_limits() -> Message:
-            nonlocal received
-            try:
-                async with asyncio.timeout(idle_seconds):
-                    message = await receive()
-            except TimeoutError:
-                raise HTTPException(408, "The upload stopped. Send it again.") from None
-            received += len(message.get("body", b""))
-            if received > limit:
-                raise too_large
-            return message
+class _Body:
+    """Receives one request's body within the limits.
 
-        if is_upload:
-            self.uploads += 1
+    They apply once a route reads it, so a wrong address gets its 404 and not a 413.
+    """
+
+    def __init__(self, guard: GuardMiddleware, request: Request, receive: Receive) -> None:
+        self._guard, self._receive = guard, receive
+        self._is_upload = request.method == "POST" and request.scope["path"] in UPLOAD_PATHS
+        self._announced = int(request.headers.get("content-length", 0))
+        self._limit = guard.settings.max_megabytes * 10**6 if self._is_upload else _MAX_FORM_BYTES
+        self._started = self._progressed = time.monotonic()
+        self._size, self._arrived = 0, False
+
+    async def receive(self) -> Message:
+        if self._arrived:
+            return await self._receive()
+        self._check_size(self._announced)
+        if not self._size:
+            self._check_queue()
         try:
-            await self.app(request.scope, receive_within_limits, send)
-        finally:
-            if is_upload:
-                self.uploads -= 1
+            async with asyncio.timeout(self._progressed + UPLOAD_IDLE_SECONDS - time.monotonic()):
+                message = await self._receive()
+        except TimeoutError:
+            raise HTTPException(
+                408, "The upload stopped. Send it again.", {"Connection": "close"}
+            ) from None
+        self._count(len(message.get("body", b"")))
+        if not message.get("more_body"):
+            if time.monotonic() - self._started < SLOW_UPLOAD_SECONDS:
+                self._check_queue()
+            self._arrived = True
+            if self._is_upload:
+                self._guard.uploads += 1
+        return message
+
+    def close(self) -> None:
+        self._guard.upload_bytes -= self._size
+        if self._is_upload and self._arrived:
+            self._guard.uploads -= 1
+
+    def _count(self, size: int) -> None:
+        if (self._size + size) // _PROGRESS_BYTES > self._size // _PROGRESS_BYTES:
+            self._progressed = time.monotonic()
+        self._size += size
+        self._guard.upload_bytes += size
+        self._check_size(self._size)
+        # Uploads lie in temporary files, which must not fill the disk.
+        room = self._guard.settings.max_queue * self._limit
+        if self._is_upload and self._guard.upload_bytes > room:
+            raise _busy()
+
+    def _check_size(self, size: int) -> None:
+        if size <= self._limit:
+            return
+        if self._is_upload:
+            problem = f"{self._limit / 10**6:g} MB. Send fewer or smaller photos"
+        else:
+            problem = f"{self._limit / 1000:g} kB. This address takes no photos"
+        raise HTTPException(413, f"The request is larger than {problem}.")
+
+    def _check_queue(self) -> None:
+        if self._is_upload and self._guard.uploads >= self._guard.settings.max_queue:
+            raise _busy()
+
+
+def _busy() -> HTTPException:
+    return HTTPException(429, "The service is busy. Send it again.", {"Retry-After": "2"})
 
 
 async def _expire_photos_forever(store: Store, days: float) -> None:
