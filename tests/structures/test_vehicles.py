@@ -1,3 +1,5 @@
+import unicodedata
+
 import pytest
 
 from ordinal_rcnn import OrdinalRCNNError
@@ -96,3 +98,13 @@ def test_predicted_photos_keep_their_vehicles_and_columns_unless_the_manifest_ha
     assert found.columns["x\\a.jpg"] == {"site": "north", "view": "front"}
     assert found.columns["y/b.jpg"] == {"site": "south"}
     assert assign_prediction_vehicles(predictions).warnings == []  # r7 is a rental, not a vehicle
+
+
+def test_names_that_differ_in_case_spacing_or_unicode_form_are_one_vehicle(tmp_path):
+    decomposed = unicodedata.normalize("NFD", "12가")
+    folders = ["12가3456", "12가 3456", f"{decomposed}\u00a03456\u200b", "\uff11\uff12가3456"]
+    found = assign_vehicles([f"{each}/{n}.jpg" for n, each in enumerate([*folders, "12가3457"])])
+    assert list(found.vehicles.values()) == [*["12가3456"] * 4, "12가3457"]
+    listed = manifest(tmp_path, "a.jpg,Van 7,\nb.jpg,VAN7,")
+    found = assign_vehicles(["a.jpg", "b.jpg", "van7/c.jpg"], manifest=listed)
+    assert set(found.vehicles.values()) == {"Van 7"}

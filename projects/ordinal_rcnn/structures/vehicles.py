@@ -12,7 +12,7 @@ A photo's vehicle is the first of these that gives one:
 7. the stem before `.rf.`, which Roboflow's augmented copies of one photo share.
 
 Otherwise the photo stands alone, and its own name serves as its vehicle. Vehicle names that differ
-only in letter case or spacing are one vehicle.
+only in letter case, spacing or Unicode form are one vehicle.
 """
 
 import os
@@ -28,6 +28,11 @@ from .predictions import Predictions
 from .storage import PathLike, as_path
 from .tables import fold, read_table, tidy
 from .wording import warnings_of
+
+
+def name_key(name: str) -> str:
+    """Return the key of a vehicle's or a rental's name, under which `Van 7` is `van7`."""
+    return re.sub(r"[\s\u200b-\u200f\u2060\ufeff]", "", fold(name))
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,15 +79,17 @@ def read_manifest(path: PathLike, encoding: str = "utf-8-sig") -> Manifest:
     """Read a manifest. Values that differ only in letter case take their first spelling."""
     table = read_table(path, ["file_name"], encoding)
     name_column, vehicle_column = table.column("file_name") or "", table.column("vehicle") or ""
+    naming = (vehicle_column, table.column("rental"))
     spellings: dict[tuple[str, str], str] = {}
     rows: dict[str, ManifestRow] = {}
     for line, cells in table.rows:
         name = photo_name(cells[name_column])
-        values = {
-            column: spellings.setdefault((column, fold(cells[column])), tidy(cells[column]))
-            for column in table.header
-            if column != name_column
-        }
+        values = {}
+        for column in table.header:
+            if column != name_column:
+                key = name_key if column in naming else fold
+                cell = cells[column]
+                values[column] = spellings.setdefault((column, key(cell)), tidy(cell))
         vehicle = values.pop(vehicle_column, "")
         if not (name or vehicle):
             raise OrdinalRCNNError(f"{path}, line {line}: file_name is empty. Fill it in.")
@@ -230,7 +237,7 @@ class _Rules:
     def add_manifest(self, rows: Mapping[str, ManifestRow], absent: Iterable[ManifestRow]) -> None:
         """Record the vehicles that the manifest gives to photos, present or absent."""
         self._listed = {name: row.vehicle for name, row in rows.items() if row.vehicle}
-        self._spellings = {fold(vehicle): vehicle for vehicle in self._listed.values()}
+        self._spellings = {name_key(vehicle): vehicle for vehicle in self._listed.values()}
         missing = {row.file_name: row.vehicle for row in absent if row.file_name and row.vehicle}
         for name, vehicle in (*self._listed.items(), *missing.items()):
             for neighbourhood in self._neighbourhoods(name):
@@ -251,7 +258,7 @@ class _Rules:
 
     def spelling(self, vehicle: str) -> str:
         """Return the manifest's spelling of a vehicle, or else the first that was met."""
-        return self._spellings.setdefault(fold(vehicle), vehicle)
+        return self._spellings.setdefault(name_key(vehicle), vehicle)
 
     def _of_neighbours(self, name: str) -> str:
         for neighbourhood in self._neighbourhoods(name):
@@ -262,10 +269,10 @@ class _Rules:
     def _neighbourhoods(self, name: str) -> list[str]:
         """Return the keys that a photo shares with its neighbours, the closest first."""
         if vehicle := tidy(self._stated.get(name) or "") or self._of_pattern_or_record(name):
-            return [fold(vehicle)]
+            return [name_key(vehicle)]
         if self._by_folder and "/" in name:
-            return [fold(folder) for folder in _folders_above(name)]
-        return [fold(vehicle_of(name, by_folder=False))]
+            return [name_key(folder) for folder in _folders_above(name)]
+        return [name_key(vehicle_of(name, by_folder=False))]
 
     def _of_pattern_or_record(self, name: str) -> str:
         recorded = tidy(self._recorded.get(name) or "")
