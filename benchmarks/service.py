@@ -64,13 +64,13 @@ def send(port: int, requests: Sequence[_Request], clients: int) -> Counter[int]:
 
 
 @contextmanager
-def serving(weights: Path, folder: Path) -> Iterator[tuple[int, psutil.Process]]:
+def serving(weights: Path, folder: Path, *flags: str) -> Iterator[tuple[int, psutil.Process]]:
     """Run the command with an empty SQLite store, and yield its port and its process."""
     folder.mkdir()
     grade = load_predictor(weights).card.grades[-1]
     policy = folder / "policy.yaml"
     policy.write_text(f"rules: [{{grade_at_least: {grade}, min_score: 0.5}}]", encoding="utf-8")
-    command = [sys.executable, "-m", "ordinal_rcnn", "serve", "--port=0"]
+    command = [sys.executable, "-m", "ordinal_rcnn", "serve", "--port=0", *flags]
     command += [f"--weights={weights}", f"--policy={policy}", f"--data={folder}"]
     variables = {key: value for key, value in os.environ.items() if "ORDINAL_RCNN" not in key}
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, text=True) as process:
