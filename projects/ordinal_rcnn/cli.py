@@ -3,13 +3,16 @@
 import io
 import logging
 import sys
+import traceback
 from collections.abc import Sequence
 from importlib import import_module
+from typing import Any, TextIO
 
 from cyclopts import App, CycloptsError, Parameter
 
 from . import __version__
 from .structures.errors import OrdinalRCNNError, needs_detectron2
+from .structures.wording import escape_controls
 
 COMMANDS = {
     "train": "train:train",
@@ -71,9 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         The exit code: 0 when done, 1 when done but some input failed, and 2 for refused input.
     """
     words = list(sys.argv[1:] if argv is None else argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the console cannot encode is escaped, as it is on stderr.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _protect_terminal()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("ordinal_rcnn").setLevel(logging.INFO)
     try:
@@ -83,16 +84,43 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
             result = command(*arguments.args, **arguments.kwargs)
     except (CycloptsError, OrdinalRCNNError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _show(f"error: {error}", sys.stderr)
         return 2
     except RuntimeError as error:
         if not str(error).startswith("Symlink loop"):  # from `Path.resolve`, before Python 3.13
             raise
-        print(f"error: {error}. Correct the link.", file=sys.stderr)
+        _show(f"error: {error}. Correct the link.", sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        _show("Interrupted.", sys.stderr)
         return 130
     if result is not None and (summary := str(result)):
-        print(summary)
+        _show(summary, sys.stdout)
     return getattr(result, "exit_code", 0)
+
+
+def _protect_terminal() -> None:
+    """Escape what a user's file name could do to the terminal, in logs and tracebacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the console cannot encode is escaped, as it is on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.setLogRecordFactory(_EscapedRecord)  # a formatter would cover one handler only
+    sys.excepthook = lambda _, error, __: _show(_traceback_of(error), sys.stderr)
+
+
+class _EscapedRecord(logging.LogRecord):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.exc_info and (error := self.exc_info[1]):
+            self.exc_text = escape_controls(_traceback_of(error))
+
+    def getMessage(self) -> str:
+        return escape_controls(super().getMessage())
+
+
+def _traceback_of(error: BaseException) -> str:
+    return "".join(traceback.format_exception(error)).rstrip()
+
+
+def _show(text: str, stream: TextIO) -> None:
+    print(escape_controls(text), file=stream)

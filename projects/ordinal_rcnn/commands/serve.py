@@ -12,6 +12,7 @@ from ..fleet.default_policy import save_default_policy
 from ..structures.errors import import_extra
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
 from ..structures.storage import PathLike
+from ..structures.wording import escape_controls
 from .arguments import Device, Integer, Redact, local_path
 from .load_predictor import load_predictor
 
@@ -84,8 +85,8 @@ def serve(
     )
 
     def announce(url: str) -> None:
-        print(f"Serving on {url}\nPhotos are kept in {data} for {keep_days:g} days.")
-        print(inspector.policy.summary, flush=True)
+        kept = f"Photos are kept in {data} for {keep_days:g} days."
+        print(escape_controls(f"Serving on {url}\n{kept}\n{inspector.policy.summary}"), flush=True)
         if open:  # a browser in the terminal would block until it is closed
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 

@@ -1,8 +1,12 @@
 """Formatting counts, lists and percentages in messages."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from .errors import first_few
+
+# Control codes but tab and newline, and the characters that break or reorder a line.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def counted(number: int, noun: str) -> str:
@@ -24,3 +28,8 @@ def format_share(share: float | None, decimals: int = 0) -> str:
     while 1e-9 < share < 1 - 1e-9 and round(100 * share, decimals) in (0, 100):
         decimals += 1
     return f"{share:.{decimals}%}"
+
+
+def escape_controls(text: str) -> str:
+    r"""Write control characters as `\x1b`. Raw, those in a file's name would drive the terminal."""
+    return _CONTROLS.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
