@@ -22,7 +22,8 @@ from ..wash_list import TABS, Line, Picture, count_by_tab, grade_color, render
 from .access import COOKIE
 from .database import Inspection
 from .inspector import MAX_NAME_LENGTH
-from .routes import InspectorDep, LimitedRoute, StoreDep, Upload
+from .limits import LimitedRoute
+from .routes import InspectorDep, StoreDep, Upload
 from .state import VehicleState, inspection_state, photo_state
 from .store import NotStoredError, Store
 
@@ -187,10 +188,10 @@ async def sign_in(request: Request, password: _FormText = "", back: _FormText = 
 
 
 @router.post("/sign-out")
-async def sign_out() -> Response:
-    """Drop this phone's cookie, and the pictures in its cache."""
+async def sign_out(request: Request) -> Response:
+    """End this phone's session, and drop the pictures in its cache."""
     response = _redirect("/")
-    response.delete_cookie(COOKIE)
+    request.app.state.access.sign_out(request, response)
     response.headers["Clear-Site-Data"] = '"cache"'
     return response
 

@@ -1,16 +1,13 @@
 """The JSON API for programs. The docstrings and models here are what `/docs` shows."""
 
-from collections.abc import Callable, Coroutine
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from fastapi import APIRouter, Depends, Form, Header, Query, Request, Response, UploadFile
 from fastapi.responses import JSONResponse
-from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
-from starlette.exceptions import HTTPException
 
 from ...structures.photo_prediction import PhotoPrediction
 from ...structures.tables import tidy
@@ -18,11 +15,9 @@ from ..rentals import RentalChange
 from ..verdicts import Verdict
 from .database import Inspection
 from .inspector import MAX_NAME_LENGTH, Inspector
+from .limits import LimitedRoute
 from .state import inspection_state, stored_decision
 from .store import Store
-
-_MAX_FIELDS = 32
-_MAX_FIELD_BYTES = 4096
 
 
 def _blank_to_none(value: Any) -> Any:
@@ -94,29 +89,6 @@ class VehicleResponse(BaseModel):
     taken_at: datetime
 
 
-class LimitedRoute(APIRoute):
-    """Stops reading a form at the first photo too many. FastAPI alone would take a thousand."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        """Parse the form first; FastAPI then finds it on the request."""
-        handler = super().get_route_handler()
-
-        async def within_limits(request: Request) -> Response:
-            limit = request.app.state.settings.max_photos
-            try:
-                await request.form(
-                    max_files=limit, max_fields=_MAX_FIELDS, max_part_size=_MAX_FIELD_BYTES
-                )
-            except HTTPException as error:
-                # Starlette gives every malformed form a 400, and has no code for this one.
-                if error.detail.startswith("Too many files"):
-                    raise HTTPException(413, f"Too many photos. Send up to {limit}.") from None
-                raise
-            return await handler(request)
-
-        return within_limits if self.body_field else handler
-
-
 # These are coroutines so that FastAPI calls them without a thread.
 async def _inspector(request: Request) -> Inspector:
     return request.app.state.inspector
@@ -129,19 +101,12 @@ async def _store(request: Request) -> Store:
 InspectorDep = Annotated[Inspector, Depends(_inspector)]
 StoreDep = Annotated[Store, Depends(_store)]
 
-health = APIRouter()
 router = APIRouter(
     route_class=LimitedRoute,
     # This only documents the token. `GuardMiddleware` checks it, before the body is read.
     dependencies=[Depends(HTTPBearer(auto_error=False))],
     responses={"4XX": {"model": ErrorResponse}},
 )
-
-
-@health.get("/healthz")
-async def healthz() -> dict[str, str]:
-    """Needs no token. The port opens only once the model has answered."""
-    return {"status": "ok"}
 
 
 @router.post("/v1/predict", response_model=PhotoPrediction)
