@@ -12,6 +12,7 @@ import yaml
 from PIL import Image
 from torch.nn import functional as F
 
+from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.structures import masks
@@ -149,3 +150,13 @@ def test_a_real_sam_runs_at_another_size():
     box = torch.tensor([[[10.0, 10, 100, 100]]])
     traced = resized(torch.zeros(1, 3, 224, 224), input_boxes=box, multimask_output=False)
     assert traced.pred_masks.shape == (1, 1, 1, 56, 56)
+
+
+def test_a_model_whose_files_lack_a_weight_is_refused(tmp_path):
+    from transformers import ResNetConfig, ResNetForImageClassification, ResNetModel
+
+    config = ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
+    ResNetModel(config).save_pretrained(tmp_path)
+    assert not outliner._load(ResNetModel, str(tmp_path)).training
+    with pytest.raises(OrdinalRCNNError, match=r"does not hold a .*lacks classifier"):
+        outliner._load(ResNetForImageClassification, str(tmp_path))

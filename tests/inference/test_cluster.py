@@ -11,6 +11,7 @@ from tests.inference.stub import ONNX, PHOTOS
 
 ON_TWO_NODES = """
 import os, signal, sys, time
+import threading
 from pathlib import Path
 import ray
 from ray.cluster_utils import Cluster
@@ -23,6 +24,7 @@ folder, driver = Path(sys.argv[1]), os.getpid()
 def load(*arguments, **options):
     # Wait until both nodes have work. Then the first worker to get here dies with its task.
     if os.getpid() != driver:
+        assert options["device"] == "cpu"  # and not "auto", which would take the first GPU
         (folder / f"node-{ray.get_runtime_context().get_node_id()}").touch()
         while len(list(folder.glob("node-*"))) < 2:
             time.sleep(0.1)
@@ -33,11 +35,16 @@ def load(*arguments, **options):
             pass
     return load_predictor(*arguments, **options)
 
+def add_node_once_work_has_begun():
+    while not list(folder.glob("node-*")):
+        time.sleep(0.1)
+    cluster.add_node(**node)
+
 predict.load_predictor = load
 node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 * 1024**2}
 cluster = Cluster(True, head_node_args={"include_dashboard": False, **node})
 try:
-    cluster.add_node(**node)
+    threading.Thread(target=add_node_once_work_has_begun, daemon=True).start()
     assert cluster.address.startswith("127.0.0.1:")
     sys.exit(main([*sys.argv[2:], "--ray", cluster.address]))
 finally:
@@ -54,7 +61,7 @@ def results(folder):
     return [re.sub(rb'"predicted_at":"[^"]*"', b"", data) for data in files]
 
 
-def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(tmp_path):
+def test_a_cluster_that_gains_a_node_and_loses_a_worker_writes_what_one_process_does(tmp_path):
     (photos := tmp_path / "photos").mkdir()
     (photos / "van7").symlink_to(PHOTOS)
     (photos / os.fsdecode(b"broken \xc2\xf7.jpg")).touch()
@@ -73,6 +80,7 @@ def test_a_cluster_that_loses_a_worker_writes_what_one_process_does(tmp_path):
         env=os.environ | settings,
         capture_output=True,
         text=True,
+        timeout=200,
     )
     assert "1 of 25 photos could not be read" in done.stderr, done.stderr
     assert (len(list(tmp_path.glob("node-*"))), (tmp_path / "killed").exists()) == (2, True)

@@ -64,6 +64,34 @@ def test_weights_load_from_a_local_file(tmp_path):
     )
 
 
+@pytest.mark.parametrize("fault", ["another network", "one weight short", "not weights"])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("test_vit", {"num_classes": 0}),
+        ("test_resnet", {"features_only": True}),
+        ("test_convnext", {"features_only": True}),
+        ("test_efficientnet", {"features_only": True}),
+    ],
+)
+def test_a_weights_file_must_fill_the_whole_network(tmp_path, name, arguments, fault):
+    weights, file = timm.create_model(name).state_dict(), tmp_path / "model.safetensors"
+    cfg = pretrained_config(name, "MODEL.TIMM.WEIGHTS", file)
+    save_file(weights, file)
+    first = next(iter(weights))
+    assert torch.equal(next(create_timm_model(cfg, **arguments).parameters()), weights[first])
+
+    if fault == "another network":
+        save_file({"other.weight": torch.zeros(3)}, file)
+    elif fault == "one weight short":
+        save_file({key: value for key, value in weights.items() if key != first}, file)
+    else:
+        file.write_text("<html>Sign in</html>", encoding="utf-8")
+    with pytest.raises(OrdinalRCNNError, match=f"does not hold the weights of {name}") as raised:
+        create_timm_model(cfg, **arguments)
+    assert "Download" not in str(raised.value)
+
+
 def test_with_no_network_the_error_tells_of_the_local_file(trained, tmp_path):
     words = train_words(trained.spec, tmp_path, "MODEL.TIMM.PRETRAINED", "True")
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "cache")}
@@ -100,7 +128,7 @@ def test_dinov2s_published_weights_fill_the_whole_network():
         "vit_small_patch14_dinov2.lvd142m", "MODEL.TIMM.WEIGHTS", "hf-hub:facebook/dinov2-small"
     )
     try:
-        network = create_timm_model(cfg, num_classes=0)  # timm loads strictly
+        network = create_timm_model(cfg, num_classes=0)
     except OrdinalRCNNError as error:
         if isinstance(error.__cause__, OSError):
             pytest.skip("the model hub cannot be reached")

@@ -1,8 +1,8 @@
-import pytest
+from types import SimpleNamespace
+
 import timm
 import torch
 
-from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.modeling.vit import ViT
 from ordinal_rcnn.training.feature_cache import FeatureCache
 
@@ -38,7 +38,25 @@ def test_a_damaged_entry_is_computed_again(tmp_path):
     assert torch.equal(vit(images)[0], expected)
 
 
-def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+def test_a_folder_that_cannot_be_made_is_named_and_changes_no_result(tmp_path, caplog):
     (tmp_path / "file").touch()
-    with pytest.raises(OrdinalRCNNError, match=r"FEATURE_CACHE\.DIR"):
-        cached_vit(tmp_path / "file")
+    images = torch.randn(1, 3, 64, 64)
+    expected, _ = cached_vit(tmp_path / "folder")(images)
+    assert torch.equal(cached_vit(tmp_path / "file")(images)[0], expected)
+    assert "FEATURE_CACHE.DIR" in caplog.text
+
+
+def test_on_a_full_disk_stored_features_are_read_and_new_ones_computed(tmp_path, monkeypatch):
+    vit, (old, new) = cached_vit(tmp_path), torch.randn(2, 1, 3, 64, 64)
+    stored, _ = vit(old)
+    expected, _ = cached_vit(tmp_path / "elsewhere")(new)
+    vit.cache._store._sql("PRAGMA query_only = ON")  # any write fails, as on a full disk
+    assert torch.equal(vit(new)[0], expected)
+    monkeypatch.setattr(vit, "_embed", None)  # so that computing anything fails
+    assert torch.equal(vit(old)[0], stored)
+
+
+def test_the_cache_leaves_room_for_checkpoints(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**9))
+    cached_vit(tmp_path)(torch.randn(1, 3, 256, 256))
+    assert not list(tmp_path.rglob("*.val"))

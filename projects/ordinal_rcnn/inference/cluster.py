@@ -8,6 +8,7 @@ import socket
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,7 @@ class _Worker:
 @contextmanager
 def on_cluster(
     address: str,
-    load: Callable[[Path], Predictor],
+    load: Callable[..., Predictor],
     name: str,
     weights: bytes,
     *,
@@ -57,13 +58,16 @@ def on_cluster(
     """Join a Ray cluster, and yield a stream that predicts there.
 
     Args:
-        load: makes a worker's predictor from its copy of the model.
+        load: makes a worker's predictor from its copy of the model and a `device`.
         name: the name of the model's file, whose bytes are `weights`.
         cores, gpus: what each worker is given.
     """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     import_extra("ray.data", "ray")
     import ray.data
+
+    # Ray shows a worker only the GPU that it was given, but shows all to one that was given none.
+    load_on_worker = partial(load, device="cuda" if gpus else "cpu")
 
     def stream(photos: Sequence[Input]) -> Iterator[PhotoPrediction]:
         if not photos:
@@ -80,8 +84,11 @@ def on_cluster(
         tasks = [{"photos": json.dumps(rows[at : at + size])} for at in range(0, len(rows), size)]
         done: Any = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
             _Worker,
-            fn_constructor_args=(load, name, ray.put(weights)),
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+            fn_constructor_args=(load_on_worker, name, ray.put(weights)),
+            # The pool grows if nodes join the cluster.
+            compute=ray.data.ActorPoolStrategy(
+                min_size=1, initial_size=min(workers, len(tasks)), max_size=len(tasks)
+            ),
             num_cpus=cores,
             num_gpus=gpus,
             max_restarts=-1,

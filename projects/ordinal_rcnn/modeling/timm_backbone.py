@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,8 +15,10 @@ from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 from huggingface_hub import hf_hub_download
 from torch import nn
+from torch.nn.modules.module import register_module_module_registration_hook
 
-from ..structures.errors import OrdinalRCNNError, suggest
+from ..structures.errors import OrdinalRCNNError, first_few, suggest
+from ..structures.storage import reason_of
 
 _HUB = "hf-hub:"
 
@@ -137,23 +141,65 @@ def create_timm_model(cfg: CfgNode, **arguments: Any) -> Any:
             f"The weights of {name} need INPUT.FORMAT RGB, MODEL.PIXEL_MEAN {mean} and "
             f"MODEL.PIXEL_STD {std}. Set them, or let register_dataset(dataset, cfg) do it."
         )
-    is_file = bool(source) and not source.startswith(_HUB)
-    if is_file and not Path(source).is_file():
+    if not source:
+        with _downloading(name, f"timm/{name}"):
+            return timm.create_model(name, pretrained=True, **arguments)
+
+    file = source
+    if source.startswith(_HUB):
+        with _downloading(name, source.removeprefix(_HUB)):
+            file = hf_hub_download(source.removeprefix(_HUB), "model.safetensors")
+    elif not Path(source).is_file():
         raise OrdinalRCNNError(f"MODEL.TIMM.WEIGHTS is {source}, which is not a file. Check it.")
-    repository = source.removeprefix(_HUB) if source.startswith(_HUB) else f"timm/{name}"
     try:
-        overlay = None
-        if source:
-            file = source if is_file else hf_hub_download(repository, "model.safetensors")
-            overlay = {"state_dict": _in_timm_layout(timm.models.load_state_dict(file))}
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
-    except Exception as error:  # the hub's client and the file loaders share no narrower type
+        return _create_from_file(name, file, arguments)
+    except Exception as error:  # the file loaders share no narrower type
         raise OrdinalRCNNError(
-            f"Cannot get the weights of {name} from {source if is_file else 'the network'} "
-            f"({type(error).__name__}). Download model.safetensors from "
-            f"https://huggingface.co/{repository} on any machine, and add "
+            f"MODEL.TIMM.WEIGHTS is {source}, which does not hold the weights of {name}: "
+            f"{reason_of(error):.200}. Give that network's weights, or change MODEL.TIMM.NAME."
+        ) from error
+
+
+@contextmanager
+def _downloading(name: str, repository: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the hub's client raises many types
+        raise OrdinalRCNNError(
+            f"Cannot get the weights of {name} from the network ({type(error).__name__}). Download "
+            f"model.safetensors from https://huggingface.co/{repository} on any machine, and add "
             "`MODEL.TIMM.WEIGHTS /path/to/model.safetensors` to the command."
         ) from error
+
+
+def _create_from_file(name: str, file: str, arguments: dict[str, Any]) -> Any:
+    """Create a timm model, and raise ValueError if the file lacks one of its weights.
+
+    Without a classifier timm does not load strictly, and would leave such a weight random. Nor
+    does it return the missing names, so hooks on the new layers collect them.
+    """
+    missing, hooks = set(), []
+
+    def watch(parent: nn.Module, _: str, child: nn.Module | None) -> None:
+        if child is not None:
+            hooks.append(
+                child.register_load_state_dict_post_hook(
+                    lambda _, result: missing.update(result.missing_keys)
+                )
+            )
+
+    overlay = {"state_dict": _in_timm_layout(timm.models.load_state_dict(file))}
+    with register_module_module_registration_hook(watch):
+        model = timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments
+        )
+    for hook in hooks:
+        hook.remove()
+    # A feature extractor drops the unused layers, and renames `stages.0` or prefixes `model.`.
+    kept = {key.removeprefix("model.").replace(".", "_") for key in model.state_dict()}
+    if lacking := sorted(key for key in missing if key.replace(".", "_") in kept):
+        raise ValueError(f"it lacks {first_few(lacking, 3)}")
+    return model
 
 
 def _in_timm_layout(weights: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import shutil
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
@@ -14,9 +15,12 @@ from torch import Tensor, nn
 
 from ..modeling.devices import mixed_precision_type
 from ..modeling.vit import ViT
-from ..structures.errors import OrdinalRCNNError
 
 logger = logging.getLogger(__name__)
+
+_CACHE_ERRORS = (OSError, sqlite3.Error, diskcache.Timeout)
+_MIN_FREE_BYTES = 2 * 10**9
+"""The cache leaves this much of its disk free, for the run's checkpoints."""
 
 
 class FeatureCache:
@@ -24,25 +28,27 @@ class FeatureCache:
 
     The key is a hash of the frozen weights and of the image's pixels, so it covers the photo, its
     size and its view, and nothing can go stale. Each image is computed alone and rounded to half
-    precision whether or not it is then stored, so a run's result does not depend on the cache.
+    precision whether or not it is then stored, so a run's result does not depend on the cache,
+    and a cache that fails only slows it down.
 
     Args:
-        gigabytes: past this size, the least recently used entries are evicted.
+        gigabytes: past this size, the oldest entries are evicted.
         mixed: compute in mixed precision, on a device where that is faster.
     """
 
     def __init__(self, vit: ViT, folder: str, gigabytes: float, mixed: bool = False) -> None:
         self._mixed = mixed
         self._folder, self._writable = Path(folder).expanduser(), gigabytes > 0
+        self._store: diskcache.Cache | None = None
         try:
+            # With the least recently used evicted, every read would write, and fail on a full disk.
             self._store = diskcache.Cache(
-                self._folder, size_limit=int(gigabytes * 1e9), eviction_policy="least-recently-used"
+                self._folder,
+                size_limit=int(gigabytes * 1e9),
+                eviction_policy="least-recently-stored",
             )
-        except (OSError, sqlite3.Error) as error:
-            raise OrdinalRCNNError(
-                f"Cannot keep features in {self._folder} ({error}). Delete that folder, or set "
-                "DATALOADER.FEATURE_CACHE.DIR to another on a local disk."
-            ) from None
+        except _CACHE_ERRORS as error:
+            self._stop_storing(error)
         self._weights_hash = hashlib.sha256(repr((vit.out_blocks, vit.frozen_blocks)).encode())
         for name, parameter in vit.named_parameters():
             if not parameter.requires_grad:
@@ -59,7 +65,7 @@ class FeatureCache:
         digest = self._weights_hash.copy()
         digest.update(repr((image.shape, device, precision)).encode())
         digest.update(image.cpu().contiguous().numpy())
-        if stored := self._store.get(digest.hexdigest()):
+        if stored := self._read(digest.hexdigest()):
             try:
                 return safetensors.torch.load(stored)["features"]
             except safetensors.SafetensorError:
@@ -67,13 +73,37 @@ class FeatureCache:
         limit = torch.finfo(torch.float16).max
         with torch.autocast(device, precision, enabled=precision is not None):
             features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
-        if self._writable:
-            try:
-                self._store[digest.hexdigest()] = safetensors.torch.save({"features": features})
-            except (OSError, sqlite3.Error) as error:
-                self._writable = False
-                logger.warning("No more features are stored in %s: %s.", self._folder, error)
+        self._write(digest.hexdigest(), features)
         return features
+
+    def _read(self, key: str) -> bytes | None:
+        try:
+            return None if self._store is None else self._store.get(key)
+        except _CACHE_ERRORS as error:
+            self._store = None
+            self._stop_storing(error)
+            return None
+
+    def _write(self, key: str, features: Tensor) -> None:
+        if self._store is None or not self._writable:
+            return
+        try:
+            if shutil.disk_usage(self._folder).free < _MIN_FREE_BYTES:
+                self._stop_storing("the disk is nearly full")
+            else:
+                # Assigning would retry for ever on a database that cannot be written.
+                self._store.set(key, safetensors.torch.save({"features": features}))
+        except _CACHE_ERRORS as error:
+            self._stop_storing(error)
+
+    def _stop_storing(self, reason: object) -> None:
+        self._writable = False
+        logger.warning(
+            "No more features are stored in %s (%s), so training will be slower. "
+            "DATALOADER.FEATURE_CACHE.DIR can name another folder on a local disk.",
+            self._folder,
+            reason,
+        )
 
 
 def use_cache(model: nn.Module, cfg: CfgNode) -> None:

@@ -13,9 +13,10 @@ from ..modeling.devices import choose_device
 from ..structures import masks
 from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
-from ..structures.errors import OrdinalRCNNError, import_extra, suggest
+from ..structures.errors import OrdinalRCNNError, first_few, import_extra, suggest
 from ..structures.photo_prediction import MIN_SUBJECT_SHARE
 from ..structures.photos import PhotoError, read_photo
+from ..structures.storage import reason_of
 
 _SCORE_THRESHOLD = 0.7
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -122,13 +123,20 @@ def is_plausible(parts: Sequence[dict[str, Any]], sample: Sample) -> bool:
 
 
 def _load(kind: Any, name: str) -> Any:
+    """Load a `transformers` model. It would leave the weights that its files lack random."""
+    wrong = f"{name} does not hold a {kind.__name__}"
     try:
-        return kind.from_pretrained(name).eval()
-    except (OSError, ValueError) as error:
+        model, loading = kind.from_pretrained(name, output_loading_info=True)
+    except OSError as error:
         raise OrdinalRCNNError(
             f"Cannot load {name}: {str(error).splitlines()[0]} Download it on any machine, and "
             "give its folder instead."
         ) from None
+    except Exception as error:  # a file that does not fit raises many types
+        raise OrdinalRCNNError(f"{wrong}: {reason_of(error):.200}. Give another model.") from None
+    if missing := sorted(loading["missing_keys"]):
+        raise OrdinalRCNNError(f"{wrong}: it lacks {first_few(missing, 3)}. Give another model.")
+    return model.eval()
 
 
 def _resize_sam(sam: Any, size: int) -> Any:
