@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets.synthesis import synthesize
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for tests that import ONNX Runtime themselves
@@ -52,12 +51,16 @@ def open_page():
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
-    """A tiny model that the instant config trained on a synthetic dataset. Leave both unchanged."""
+    """A tiny model that the instant config trained on a synthetic dataset. Leave both unchanged.
+
+    It is as the trainer leaves it: not calibrated, and with no export or report.
+    """
+    from tests.training.builders import fit  # which imports torch
+
     folder = tmp_path_factory.mktemp("trained")
     spec = synthesize(
         folder / "data", counts={"train": 24, "val": 12}, size=(128, 96), classes=["mud", "dust"]
     )
     output = folder / "run"
-    command = ["train", "--config-file", "ordinal_rcnn_instant", "--dataset", str(spec)]
-    assert main([*command, "OUTPUT_DIR", str(output), "SOLVER.MAX_ITER", "40"]) == 0
+    fit(spec, output, "SOLVER.MAX_ITER", 40)
     return SimpleNamespace(spec=spec, output=output, weights=output / "model_final.pth")

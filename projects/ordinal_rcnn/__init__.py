@@ -30,6 +30,7 @@ _MODULES = {
     "OrdinalRCNNError": "structures.errors",
     # For your own Detectron2 code.
     "add_ordinal_rcnn_config": "config",
+    "load_config": "config",
     "register_dataset": "register",
     "OrdinalROIHeads": "roi_heads",
     "OrdinalTrainer": "trainer",

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
+from typing import IO
 
 import yaml
 from detectron2.config import CfgNode as CN
@@ -31,6 +32,8 @@ FREE_KEYS = {
     "TRACKER",
 }
 """The keys that say where and how a run is carried out, and not what it learns."""
+
+_SHIPPED = Path(str(files("ordinal_rcnn.configs")))
 
 PathManager.set_logging(False)  # iopath's telemetry otherwise prints a traceback
 # Detectron2's anchor generator causes this warning.
@@ -169,10 +172,17 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
 
 
 def load_config(config_file: PathLike, overrides: Sequence[object] = ()) -> CN:
-    """Read a config file, or a shipped config by its name, and apply KEY VALUE overrides."""
+    """Read a config file, or a shipped config by its name, and apply KEY VALUE overrides.
+
+    A file's `_BASE_` may be such a name too.
+
+    Example:
+        >>> cfg = load_config("ordinal_rcnn_vehicles", ["SOLVER.MAX_ITER", 500])
+        >>> register_dataset("dataset.yaml", cfg)
+    """
     path = _find_config(Path(config_file))
     try:
-        values = upgrade_config(CN.load_yaml_with_base(str(path)), path)
+        values = upgrade_config(_Loader.load_yaml_with_base(str(path)), path)
     except (yaml.YAMLError, OSError, TypeError, AttributeError) as error:
         if isinstance(error, FileNotFoundError):  # a _BASE_
             _refuse_removed_recipe(Path(error.filename))
@@ -219,15 +229,29 @@ def _defaults() -> CN:
     return cfg
 
 
+def shipped_configs() -> list[str]:
+    """Return the names of the recipes that come with the package."""
+    return sorted(file.stem for file in _SHIPPED.glob("ordinal_rcnn*.yaml"))
+
+
+class _Loader(CN):
+    """Looks among the shipped configs for a `_BASE_` that is not beside its file."""
+
+    @classmethod
+    def _open_cfg(cls, filename: str) -> IO[str]:
+        shipped = _SHIPPED / f"{Path(filename).name.removesuffix('.yaml')}.yaml"
+        is_shipped = not PathManager.isfile(filename) and shipped.is_file()
+        return super()._open_cfg(str(shipped) if is_shipped else filename)
+
+
 def _find_config(path: Path) -> Path:
     if path.is_file():
         return path
     _refuse_removed_recipe(path)
-    shipped = [Path(str(file)) for file in files("ordinal_rcnn.configs").iterdir()]
-    recipes = {file.stem: file for file in shipped if file.name.startswith("ordinal_rcnn")}
+    recipes = shipped_configs()
     if path.stem not in recipes or path.parent.name not in ("", "configs"):
         raise OrdinalRCNNError(f"There is no config file {path}. {suggest(path.stem, recipes)}")
-    return recipes[path.stem]
+    return _SHIPPED / f"{path.stem}.yaml"
 
 
 def _refuse_removed_recipe(path: Path) -> None:

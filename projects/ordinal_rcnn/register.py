@@ -7,7 +7,7 @@ from .structures.storage import PathLike
 from .training.dataset_dicts import add_to_catalog
 from .training.recipe import fit_config
 
-_VALIDATION_SPLITS = ("val", "valid", "validation")
+VALIDATION_SPLITS = ("val", "valid", "validation")
 
 
 def register_dataset(dataset: PathLike, cfg: CfgNode | None = None) -> list[str]:
@@ -38,12 +38,19 @@ def register_dataset(dataset: PathLike, cfg: CfgNode | None = None) -> list[str]
     return names
 
 
+def has_validation(dataset: Dataset) -> bool:
+    """Tell whether a dataset has a validation split that holds a photo."""
+    names = [name for name in VALIDATION_SPLITS if name in dataset.split_names]
+    return bool(names and dataset.split(names[0]).every_photo())
+
+
 def choose_splits(cfg: CfgNode, dataset: Dataset) -> None:
     """Fill in an empty DATASETS.TRAIN and DATASETS.TEST, and `{dataset}` in OUTPUT_DIR.
 
-    A test split is never chosen by default.
+    A test split is never chosen by default, nor a validation split with no photo.
     """
-    for key, wanted in (("TRAIN", ("train",)), ("TEST", _VALIDATION_SPLITS)):
-        found = [f"{dataset.name}_{split}" for split in wanted if split in dataset.split_names]
-        cfg.DATASETS[key] = cfg.DATASETS[key] or tuple(found[:1])
+    for key, wanted in (("TRAIN", ("train",)), ("TEST", VALIDATION_SPLITS)):
+        found = [split for split in wanted if split in dataset.split_names]
+        if not cfg.DATASETS[key] and found and (key == "TRAIN" or has_validation(dataset)):
+            cfg.DATASETS[key] = (f"{dataset.name}_{found[0]}",)
     cfg.OUTPUT_DIR = cfg.OUTPUT_DIR.replace("{dataset}", dataset.name)

@@ -1,7 +1,6 @@
 """The trainer."""
 
 import logging
-import shutil
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -23,7 +22,7 @@ from .evaluator import OrdinalCOCOEvaluator
 from .inference import Predictor
 from .modeling.devices import choose_device
 from .structures.errors import OrdinalRCNNError, first_few
-from .structures.storage import PathLike, atomic_path
+from .structures.storage import PathLike
 from .training.backbone_features import PhotoEncoder, fit_outlier_model
 from .training.checkpoint import (
     OrdinalCheckpointer,
@@ -39,16 +38,17 @@ from .training.feature_cache import drop_cache, use_cache
 from .training.loader import TrainLoader
 from .training.mapper import OrdinalDatasetMapper
 from .training.recipe import fit_config, training_samples
+from .training.run_folder import (
+    FINAL_MODEL,
+    find_moved,
+    guard_folder,
+    move_aside,
+    remove_periodic_checkpoints,
+)
 from .training.solver import SeededTrainer, build_optimizer
 from .training.subject_fit import fit_subject_head
 from .training.torch_backend import TorchBackend
-from .training.tracking import (
-    DeferredWriter,
-    ProgressLogger,
-    guard_record,
-    tracking_hooks,
-    write_record,
-)
+from .training.tracking import DeferredWriter, ProgressLogger, tracking_hooks, write_record
 from .training.validation import Results, ValidationHook, broadcast_buffers, validate
 from .training.warm_start import warm_start
 
@@ -172,15 +172,16 @@ class OrdinalTrainer(DefaultTrainer):
         if resume:
             logger.warning("%s has no checkpoint, so training starts anew.", self.cfg.OUTPUT_DIR)
         if self.cfg.MODEL.WEIGHTS:
-            warm_start(self.checkpointer.model, self.checkpointer.card, self.cfg.MODEL.WEIGHTS)
+            # The same command may have moved these weights aside, and then been killed.
+            weights = find_moved(self.cfg.MODEL.WEIGHTS, Path(self.cfg.OUTPUT_DIR))
+            warm_start(self.checkpointer.model, self.checkpointer.card, weights)
 
     def _resume(self, path: str) -> None:
         checkpoint = read_checkpoint(path)
         if differences := self.checkpointer.differences(checkpoint, path):
             raise OrdinalRCNNError(
                 f"Cannot resume from {path}: {first_few(differences, 3)}. Repeat that run's "
-                f"command, or start a new run from it with `MODEL.WEIGHTS {path}`, another "
-                "OUTPUT_DIR and no --resume."
+                f"command, or start a new run from it with `MODEL.WEIGHTS {path}` and no --resume."
             )
         load_weights(self.checkpointer.model, checkpoint["model"], path)
         self.checkpointer.card.familiar = card_of(checkpoint, path).familiar
@@ -191,28 +192,33 @@ class OrdinalTrainer(DefaultTrainer):
         logger.info("Resuming from %s, after iteration %d.", path, self.start_iter)
 
     def train(self) -> None:
-        """Train, validate, and write the checkpoints and the run's record to OUTPUT_DIR."""
+        """Train, validate, and write the checkpoints and the run's record to OUTPUT_DIR.
+
+        An earlier run there is moved aside, unless this one resumes it.
+        """
         cfg, is_finished = self.cfg, self.start_iter >= self.max_iter
+        folder = Path(cfg.OUTPUT_DIR)
+        use_cache(self.checkpointer.model, cfg)
+        comm.synchronize()  # every process has read MODEL.WEIGHTS, which may be about to move
         if comm.is_main_process():
-            guard_record(cfg.OUTPUT_DIR)
-            if not self.start_iter and self.checkpointer.has_checkpoint():
-                _replace_run(Path(cfg.OUTPUT_DIR))
+            guard_folder(folder)
+            if not self.start_iter:
+                move_aside(folder)
             if not is_finished:
                 write_record(cfg, self.checkpointer.data_hash)
-        if not cfg.DATASETS.TEST:
-            logger.warning("There is no `val` split: no scores and no model_best.pth are written.")
         logger.info(
             "Training for %d iterations of %d photos on %s, at an input size of %d px, into %s",
             *(self.max_iter, cfg.SOLVER.IMS_PER_BATCH, cfg.MODEL.DEVICE),
             *(cfg.INPUT.MIN_SIZE_TEST, cfg.OUTPUT_DIR),
         )
-        use_cache(self.checkpointer.model, cfg)
         if self._teacher and not is_finished:
             # The teacher is fixed, so a resumed run gets the same labels again.
             self.data_loader.dicts = self._teacher.add_pseudo_labels(self.data_loader.dicts, cfg)
         TrainerBase.train(self, self.start_iter, self.max_iter)
-        if comm.is_main_process() and not is_finished:
-            write_record(cfg, self.checkpointer.data_hash, round(self._trainer.seconds, 1))
+        if comm.is_main_process():
+            remove_periodic_checkpoints(folder)
+            if not is_finished:
+                write_record(cfg, self.checkpointer.data_hash, round(self._trainer.seconds, 1))
 
     def _fit_subject_and_outliers(self) -> None:
         """Fit the subject head before each validation, and the outlier model at the end.
@@ -237,7 +243,7 @@ class OrdinalTrainer(DefaultTrainer):
         weights = None
         if final:
             drop_cache(self.checkpointer.model)  # so that the last scores are those of `predict`
-            weights = Path(self.cfg.OUTPUT_DIR, "model_final.pth")
+            weights = Path(self.cfg.OUTPUT_DIR, FINAL_MODEL)
         return self.test_predictor(self.cfg, self.build_predictor(weights))
 
     @classmethod
@@ -256,14 +262,3 @@ class OrdinalTrainer(DefaultTrainer):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict(state_dict)
         self._trainer.load_state_dict(state_dict["step"])
-
-
-def _replace_run(folder: Path) -> None:
-    """Stop the run in `folder` from being resumed, and keep a copy of its finished model."""
-    logger.warning("This run replaces the earlier one in %s.", folder)
-    final, previous = folder / "model_final.pth", folder / "model_previous.pth"
-    if final.is_file():
-        with atomic_path(previous) as temporary:
-            shutil.copyfile(final, temporary)
-        logger.warning("Its final model is kept as %s.", previous)
-    (folder / "last_checkpoint").unlink()

@@ -33,7 +33,7 @@ def test_eval_only_returns_the_checkpoint_that_it_scored(trained, tmp_path):
 def test_overrides_follow_the_flags_and_may_be_negative(trained, tmp_path, capsys):
     flags = ["--config-file", INSTANT, "--dataset", str(trained.spec), "--output", str(tmp_path)]
     assert main(["train", *flags, "SEED", "-1", "SOLVER.MAX_ITER", "1"]) == 0
-    assert f"Wrote {tmp_path}/inference/synthetic_val/scores.json" in capsys.readouterr().out
+    assert f"decide --weights {tmp_path}/model.onnx" in capsys.readouterr().out
     assert "\nSEED: 0\n" not in (tmp_path / "config.yaml").read_text(encoding="utf-8")
 
 

@@ -13,6 +13,7 @@ from detectron2.structures import Boxes, Instances
 from ordinal_rcnn import register_dataset
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.config import load_config
+from ordinal_rcnn.training import runs
 
 TINY_VIT = (
     *("MODEL.TIMM.NAME", "test_vit", "MODEL.TIMM.PRETRAINED", "False"),
@@ -75,6 +76,13 @@ def train_words(spec, output, *words):
 def train(spec, output, *words):
     """Run `train` on the instant config and return its exit code."""
     return main(train_words(spec, output, *words))
+
+
+def fit(spec, output, *overrides, resume=False):
+    """Run the trainer alone on the instant config: no calibration, export or report follows."""
+    Path(output).mkdir(parents=True, exist_ok=True)
+    cfg = runs.set_up("ordinal_rcnn_instant", spec, ["OUTPUT_DIR", output, *overrides])
+    runs.train(cfg, resume)
 
 
 def weights_of(path):

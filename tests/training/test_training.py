@@ -24,6 +24,7 @@ from ordinal_rcnn.training import runs
 from ordinal_rcnn.training.checkpoint import load_model, make_card, write_checkpoint
 from ordinal_rcnn.training.recipe import fit_config
 from tests.training.builders import (
+    fit,
     respec,
     scores_of,
     start,
@@ -79,7 +80,7 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(trained, tmp_path
     process.wait()
     assert not (tmp_path / "model_final.pth").exists()
 
-    assert train(trained.spec, tmp_path, "--resume", *schedule) == 0
+    fit(trained.spec, tmp_path, *schedule, resume=True)
     assert "Resuming from" in (tmp_path / "log.txt").read_text(encoding="utf-8")
     resumed, unbroken = weights_of(tmp_path / "model_final.pth"), weights_of(trained.weights)
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
@@ -107,7 +108,7 @@ def test_training_into_a_finished_run_keeps_its_model(trained, tmp_path):
     final = output / "model_final.pth"
     overrides = ["OUTPUT_DIR", output, "MODEL.WEIGHTS", final, "SOLVER.MAX_ITER", "2"]
     runs.train(runs.set_up("ordinal_rcnn_instant", trained.spec, overrides), resume=False)
-    assert (output / "model_previous.pth").read_bytes() == trained.weights.read_bytes()
+    assert (tmp_path / "run.1/model_final.pth").read_bytes() == trained.weights.read_bytes()
     assert final.read_bytes() != trained.weights.read_bytes()
 
 
@@ -126,7 +127,7 @@ def test_resume_refuses_another_config_or_other_labels(trained, tmp_path, capsys
     relabelled = respec(trained.spec, tmp_path, grades=["heavy", "moderate", "light"])
     assert train(relabelled, output, *schedule) == 2
     assert "training data has changed" in capsys.readouterr().err
-    assert train(trained.spec, output, *schedule) == 0  # a finished run stays as it is
+    fit(trained.spec, output, *schedule[1:], resume=True)  # a finished run stays as it is
     assert (output / "model_final.pth").read_bytes() == trained.weights.read_bytes()
 
 
@@ -215,7 +216,7 @@ def test_a_file_cut_short_is_named(trained, tmp_path):
     ids=lambda overrides: overrides[0],
 )
 def test_variants_train_and_predict_what_they_validated(trained, tmp_path, overrides):
-    assert train(trained.spec, tmp_path, *overrides) == 0
+    fit(trained.spec, tmp_path, *overrides)
     predictor = load_predictor(tmp_path / "model_final.pth")
     predicted = predictor.predict_split(load_split(trained.spec, "val"))
     during = Predictions.load(tmp_path / PREDICTIONS)
@@ -237,7 +238,7 @@ def test_photo_level_labels_train_a_grader_of_whole_photos(tmp_path):
         " splits: {train: {images: train}, val: {images: val}}}",
         encoding="utf-8",
     )
-    assert train(spec, tmp_path / "run", "SOLVER.MAX_ITER", 80, "SOLVER.IMS_PER_BATCH", 6) == 0
+    fit(spec, tmp_path / "run", "SOLVER.MAX_ITER", 80, "SOLVER.IMS_PER_BATCH", 6)
     scores = scores_of(tmp_path / "run")
     assert (scores["AP"], scores["MAE"], scores["recall"]) == (None, 0, 1)
     found = load_predictor(tmp_path / "run/model_best.pth")(tmp_path / "val/high/val0.png")
@@ -264,7 +265,7 @@ def test_the_detector_learns_to_find_boxes(tmp_path):
         "val: {annotations: val.csv, images: val}}}",
         encoding="utf-8",
     )
-    assert train(spec, tmp_path / "run", "SOLVER.MAX_ITER", 120, "SOLVER.IMS_PER_BATCH", 4) == 0
+    fit(spec, tmp_path / "run", "SOLVER.MAX_ITER", 120, "SOLVER.IMS_PER_BATCH", 4)
     assert scores_of(tmp_path / "run")["gAP50"] > 80
 
 

@@ -11,6 +11,8 @@ from ..structures.errors import OrdinalRCNNError
 from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, as_path, is_path
 
+_CONFIG_KEY = re.compile(r"[A-Z][A-Z0-9_]*(\.[A-Z0-9_]+)+|SEED|OUTPUT_DIR|TRACKER")
+
 
 def _last_word(_: type, tokens: Sequence[Token]) -> str:
     return tokens[-1].value
@@ -66,6 +68,16 @@ def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return [value] if is_path(value) else list(value)
+
+
+def take_overrides(values: Any, overrides: list[Any]) -> list[str]:
+    """Return a flag's words, and move any KEY VALUE pairs that it consumed to `overrides`."""
+    words = [str(value) for value in as_list(values)]
+    for position, word in enumerate(words):
+        if _CONFIG_KEY.fullmatch(word):
+            overrides.extend(words[position:])
+            return words[:position]
+    return words
 
 
 def local_path(flag: str, path: PathLike) -> Path:

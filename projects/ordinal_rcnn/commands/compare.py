@@ -1,6 +1,5 @@
 """`compare`: train several methods or settings, and say which differences are significant."""
 
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,14 +9,23 @@ from typing import Annotated, Any
 from cyclopts import Parameter, Token
 
 from ..evaluation.comparison import compare_entries
-from ..report.comparison import format_comparison, write_comparison
+from ..report.comparison import comparison_parts, format_comparison, write_comparison
+from ..structures.display import Displayable
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
 from ..structures.outputs import guard_outputs
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
 from ..structures.storage import PathLike, locked, write_json
-from .arguments import WORDS, Integer, Overrides, Words, as_list, check_range, local_path
+from .arguments import (
+    WORDS,
+    Integer,
+    Overrides,
+    Words,
+    as_list,
+    check_range,
+    local_path,
+    take_overrides,
+)
 
-_CONFIG_KEY = re.compile(r"[A-Z][A-Z0-9_]*(\.[A-Z0-9_]+)+|SEED|OUTPUT_DIR|TRACKER")
 _SWEEP_USAGE = (
     "Give --sweep {} once, followed by its values, as in "
     "`--sweep MODEL.ORDINAL_HEAD.LOSS_WEIGHT 0.5 1 2`."
@@ -40,11 +48,14 @@ Sweep = Annotated[Mapping[str, Sequence[Any]] | None, WORDS, Parameter(converter
 
 
 @dataclass
-class CompareResult:
+class CompareResult(Displayable):
     """A finished comparison in the folder `output`, with the contents of its comparison.json."""
 
     output: Path
     comparison: dict[str, Any] = field(repr=False)
+
+    def _parts(self) -> list[object]:
+        return comparison_parts(self.comparison)
 
     def __str__(self) -> str:
         return (
@@ -132,17 +143,8 @@ def _separate_overrides(
     On the command line, `--methods` and `--sweep` also consume the KEY VALUE pairs that follow.
     """
     overrides = [str(word) for word in as_list(opts)]
-
-    def before_first_key(values: Sequence[Any]) -> list[str]:
-        words = [str(value) for value in as_list(values)]
-        for position, word in enumerate(words):
-            if _CONFIG_KEY.fullmatch(word):
-                overrides.extend(words[position:])
-                return words[:position]
-        return words
-
-    methods = before_first_key(methods)
-    swept = {key: before_first_key(values) for key, values in sweep.items()}
+    methods = take_overrides(methods, overrides)
+    swept = {key: take_overrides(values, overrides) for key, values in sweep.items()}
     for key, values in swept.items():
         if not values:
             raise OrdinalRCNNError(_SWEEP_USAGE.format(key))

@@ -8,13 +8,6 @@ from .arguments import Integer, Overrides, as_list
 from .train import TrainResult, train, with_override
 
 
-class DistillResult(TrainResult):
-    """The student's finished run."""
-
-    def __str__(self) -> str:
-        return f"{super().__str__()}\nThe student is {self.weights}"
-
-
 def distill(
     opts: Overrides = (),
     *,
@@ -24,11 +17,12 @@ def distill(
     config_file: PathLike = "ordinal_rcnn_student",
     resume: bool = False,
     num_gpus: Integer = 1,
-) -> DistillResult:
+) -> TrainResult:
     """Train a small, fast model from a large one.
 
-    The student is an ordinary model with the teacher's classes, grades and input size. It needs a
-    calibration of its own. KEY VALUE pairs after the flags override its config.
+    The student is an ordinary model with the teacher's classes, grades and input size. It is
+    calibrated, exported and scored as by `train`. KEY VALUE pairs after the flags override its
+    config.
 
     Args:
         weights: The teacher: any .pth model of this project.
@@ -43,7 +37,7 @@ def distill(
         raise OrdinalRCNNError(
             f"{output} holds the teacher, whose files the student's would replace. Change --output."
         )
-    run = train(
+    return train(
         with_override(as_list(opts), "MODEL.TEACHER.WEIGHTS", weights, "--weights"),
         config_file=config_file,
         dataset=dataset,
@@ -51,4 +45,3 @@ def distill(
         resume=resume,
         num_gpus=num_gpus,
     )
-    return DistillResult(run.output, run.weights, run.scores_by_dataset)

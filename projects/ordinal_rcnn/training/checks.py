@@ -1,10 +1,8 @@
 """What is refused or warned of before a training starts."""
 
 import logging
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import (
@@ -16,19 +14,18 @@ from detectron2.modeling import (
 
 from ..config import DERIVED, flatten
 from ..datasets import count_table, require_photos
+from ..datasets.leaks import shared_vehicles
 from ..modeling.methods import find_method
 from ..structures.errors import OrdinalRCNNError, first_few, suggest
 from ..structures.grades import DECODERS
 from ..structures.photos import read_photo
-from ..structures.tables import fold
 from .dataset_dicts import catalog_split, unlabelled_photos
-from .recipe import box_sizes, preprocessing_of, training_samples
+from .recipe import preprocessing_of, training_samples
+from .recipe_choice import MAX_TINY_SHARE, TINY_BOX_PIXELS, tiny_share
 
 logger = logging.getLogger(__name__)
 
 _MAX_DECODED_BYTES = 3 * 10**9  # about half a minute
-_TINY_BOX_PIXELS = 4
-_MAX_TINY_SHARE = 0.1
 
 
 def check_config(cfg: CfgNode) -> None:
@@ -133,16 +130,15 @@ def check_data(names: list[str]) -> None:
 
 def warn_about_data(cfg: CfgNode) -> None:
     """Warn of vehicles in two splits, of photos that go unused, and of boxes that are too small."""
-    trained = _vehicles(cfg.DATASETS.TRAIN)
+    samples = training_samples(cfg)
     for name in cfg.DATASETS.TEST:
-        if shared := [vehicle for key, vehicle in _vehicles([name]).items() if key in trained]:
+        if shared := shared_vehicles(samples, catalog_split(name).samples):
             logger.warning(
                 "%s shares %d vehicles with the training photos (%s), so its scores will be too "
                 "good. `ordinal-rcnn dataset split` keeps each vehicle in one split.",
                 *(name, len(shared), first_few(shared)),
             )
 
-    samples = training_samples(cfg)
     if not cfg.MODEL.TEACHER.WEIGHTS:
         unboxed = sum(not sample.boxed for sample in samples)
         if unboxed and not cfg.MODEL.PHOTO_HEAD.ENABLED:
@@ -150,17 +146,10 @@ def warn_about_data(cfg: CfgNode) -> None:
         if count := len(unlabelled_photos(cfg.DATASETS.TRAIN)):
             logger.warning("The %d unlabelled photos are not used, except by `distill`.", count)
 
-    sizes = box_sizes(samples, preprocessing_of(cfg))
-    share = np.mean(sizes < _TINY_BOX_PIXELS) if sizes.size else 0
-    if share > _MAX_TINY_SHARE:
+    share = tiny_share(samples, preprocessing_of(cfg))
+    if share > MAX_TINY_SHARE:
         logger.warning(
             "At an input size of %d px, %.0f%% of the boxes shrink to under %d px and will hardly "
             "be found. Raise INPUT.MIN_SIZE_TEST, or tile the photos with `INPUT.TILE.SIZE 512`.",
-            *(cfg.INPUT.MIN_SIZE_TEST, 100 * share, _TINY_BOX_PIXELS),
+            *(cfg.INPUT.MIN_SIZE_TEST, 100 * share, TINY_BOX_PIXELS),
         )
-
-
-def _vehicles(names: Sequence[str]) -> dict[str, str]:
-    """Return the vehicles of some datasets, by the folded form in which they are compared."""
-    found = (sample.vehicle for name in names for sample in catalog_split(name).samples)
-    return {fold(vehicle): vehicle for vehicle in found if vehicle}

@@ -21,7 +21,7 @@ from ..modeling.methods import METHODS, find_method
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError, first_few, suggest
 from ..structures.predictions import Predictions
-from ..structures.storage import PathLike, read_json, read_text, sha256
+from ..structures.storage import PathLike, locked, read_json, read_text, sha256
 from . import runs
 from .checkpoint import load_model, method_name, read_checkpoint, run_differences
 from .dataset_dicts import catalog_split, data_hash, training_hash
@@ -232,7 +232,8 @@ def run_variants(variants: Sequence[Variant], seeds: Sequence[int], output: Path
     logger.info("%d of %d runs are finished already.", len(planned) - len(pending), len(planned))
     for number, run in enumerate(pending, start=1):
         logger.info("\nRun %d of %d: %s", number, len(pending), run.folder)
-        runs.train(run.cfg, resume=(run.folder / "last_checkpoint").is_file())
+        with locked(run.folder):
+            runs.train(run.cfg, resume=(run.folder / "last_checkpoint").is_file())
 
     entries = []
     for variant in variants:

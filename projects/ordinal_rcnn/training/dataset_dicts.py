@@ -98,6 +98,19 @@ def catalog_split(name: str) -> Split:
     return Split(name, tuple(classes), tuple(grades), root, tuple(samples))
 
 
+def joined_split(names: Sequence[str]) -> Split:
+    """Return several registered datasets as one `Split`."""
+    first, *others = splits = [catalog_split(name) for name in names]
+    if not others:
+        return first
+    root = Path(os.path.commonpath([split.root for split in splits]))
+    samples = {}
+    for sample in (sample for split in splits for sample in split.samples):
+        name = sample.path.relative_to(root).as_posix()
+        samples[name] = replace(sample, file_name=name, group=sample.vehicle or name)
+    return Split("+".join(names), first.classes, first.grades, root, tuple(samples.values()))
+
+
 def _region(box: dict[str, Any], path: Path, classes: list[str], grades: list[str]) -> Region:
     # Detectron2's own range check fails silently, because it uses the removed `np.int`.
     for key, names, lowest in (("category_id", classes, 0), ("grade", grades, UNGRADED)):

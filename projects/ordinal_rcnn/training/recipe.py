@@ -30,7 +30,7 @@ _MIN_MASK_SHARE = 0.5
 """The mask branch is turned on if this share of the boxes has a mask."""
 _SMALL_BOX_PERCENTILE = 25
 _SIZE_RANGE = (192, 512)
-_DENSE_SIZE_RANGE = (256, 384)
+DENSE_SIZE_RANGE = (256, 384)
 """The input sizes of the recipes for vehicles and for their students."""
 _MAX_WINDOW = 256
 _MAX_WINDOW_FILL = 0.9
@@ -266,7 +266,7 @@ def _ideal_size(cfg: CfgNode, samples: list[Sample]) -> float:
     # The geometric mean of a fixed size, which is cheap, and one that keeps the boxes' size fixed.
     size = 144 / math.sqrt(small_box)
     if _is_dense_recipe(cfg):
-        return np.clip(size, *_DENSE_SIZE_RANGE)
+        return np.clip(size, *DENSE_SIZE_RANGE)
     if cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO:
         return 224  # what ImageNet weights have seen
     # A box larger than the window would always be shrunk in training, but not in testing.

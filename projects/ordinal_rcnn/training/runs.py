@@ -10,27 +10,30 @@ import torch
 from detectron2 import engine
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
+from detectron2.engine import hooks
 from detectron2.utils import comm
 from torch import distributed
 
 from ..config import load_config, parse_config
-from ..datasets import load_dataset
+from ..datasets import Dataset, load_dataset
 from ..datasets.builtin import BUILT_IN
 from ..inference import Predictor
 from ..modeling.devices import choose_device
 from ..register import choose_splits
 from ..structures.errors import OrdinalRCNNError
-from ..structures.storage import PathLike, locked
+from ..structures.storage import PathLike
 from ..trainer import OrdinalTrainer
 from .checkpoint import load_model, require_scale
-from .checks import check_config, check_data
+from .checks import check_config
 from .dataset_dicts import add_to_catalog, class_and_grade_names
 from .torch_backend import TorchBackend
 
 logger = logging.getLogger(__name__)
 
 
-def set_up(config_file: PathLike, dataset: PathLike | None, overrides: Sequence[str]) -> CfgNode:
+def set_up(
+    config_file: PathLike, dataset: PathLike | Dataset | None, overrides: Sequence[str]
+) -> CfgNode:
     """Read and check a config, and register its dataset. Derived values are not filled in yet."""
     cfg = load_config(config_file, overrides)
     check_config(cfg)
@@ -47,7 +50,7 @@ def set_up(config_file: PathLike, dataset: PathLike | None, overrides: Sequence[
     return cfg
 
 
-def _register(cfg: CfgNode, source: PathLike) -> None:
+def _register(cfg: CfgNode, source: PathLike | Dataset) -> None:
     loaded = load_dataset(source)
     add_to_catalog(loaded)
     choose_splits(cfg, loaded)
@@ -88,11 +91,22 @@ def launch(
     engine.launch(main, num_gpus, num_machines, machine_rank, dist_url)
 
 
-def train(cfg: CfgNode, resume: bool) -> None:
-    """Train, and score the final model."""
-    with _run_in(cfg.OUTPUT_DIR):
+def train(cfg: CfgNode, resume: bool, on_start: Callable[[], None] = lambda: None) -> None:
+    """Train, and score the final model. The caller locks the folder.
+
+    Args:
+        on_start: called in the main process once any earlier run has been moved aside.
+    """
+    with logging_to(cfg.OUTPUT_DIR) as log:
         trainer = OrdinalTrainer(cfg)
         trainer.resume_or_load(resume)
+
+        def start(_: OrdinalTrainer) -> None:
+            log.start()
+            on_start()
+
+        if comm.is_main_process():
+            trainer.register_hooks([hooks.CallbackHook(before_train=start)])
         trainer.train()
 
 
@@ -115,21 +129,45 @@ def evaluate_checkpoint(weights: Path, cfg: CfgNode, overrides: Sequence[str]) -
     model_cfg = parse_config(card.config)
     for key in ("DATASETS", "DATALOADER", "OUTPUT_DIR"):
         model_cfg[key] = cfg[key]
-    with _run_in(cfg.OUTPUT_DIR):
-        check_data(cfg.DATASETS.TEST)
+    with logging_to(cfg.OUTPUT_DIR) as log:
+        log.start()
         logger.info("Scoring %s, with the config that it holds.", weights)
         threshold = model_cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
         predictor = Predictor(TorchBackend(model, card, weights), threshold)
         OrdinalTrainer.test_predictor(model_cfg, predictor)
 
 
+class RunLog(logging.FileHandler):
+    """A run's `log.txt`. It holds its lines back until `start`, as the file may be an old run's."""
+
+    def __init__(self, folder: PathLike) -> None:
+        super().__init__(Path(folder, "log.txt"), encoding="utf-8", delay=True)
+        self.setFormatter(logging.Formatter("[%(asctime)s] %(message)s"))
+        self._held: list[logging.LogRecord] | None = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._held is None:
+            super().emit(record)
+        else:
+            self._held.append(record)
+
+    def start(self) -> None:
+        held, self._held = self._held or [], None
+        for record in held:
+            self.emit(record)
+
+
 @contextmanager
-def _run_in(folder: PathLike) -> Iterator[None]:
-    """Lock the folder and copy the log to `log.txt`. Other processes report only errors."""
+def logging_to(folder: PathLike) -> Iterator[RunLog]:
+    """Copy the log to `log.txt`; a nested call shares the file. Other processes log only errors."""
     package = logging.getLogger("ordinal_rcnn")
+    if outer := [handler for handler in package.handlers if isinstance(handler, RunLog)]:
+        yield outer[0]
+        return
+    log = RunLog(folder)
     if not comm.is_main_process():
         package.setLevel(logging.ERROR)
-        yield
+        yield log
         return
     # Detectron2's warnings are about NaN metrics, which the scores show as undefined, and its
     # tracebacks repeat the error that is raised.
@@ -137,12 +175,9 @@ def _run_in(folder: PathLike) -> Iterator[None]:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     logging.basicConfig(format="%(message)s")
     package.setLevel(logging.INFO)
-    handler = logging.FileHandler(Path(folder, "log.txt"), encoding="utf-8", delay=True)
-    handler.setFormatter(logging.Formatter("[%(asctime)s] %(message)s"))
-    package.addHandler(handler)
+    package.addHandler(log)
     try:
-        with locked(folder):
-            yield
+        yield log
     finally:
-        package.removeHandler(handler)
-        handler.close()
+        package.removeHandler(log)
+        log.close()

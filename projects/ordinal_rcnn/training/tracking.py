@@ -22,7 +22,6 @@ from detectron2.utils import comm
 from .. import __version__
 from ..config import FREE_KEYS, flatten
 from ..structures.errors import OrdinalRCNNError, import_extra, suggest
-from ..structures.outputs import guard_outputs
 from ..structures.storage import read_json, reason_of, write_json, write_text
 from .dataset_dicts import data_hash
 
@@ -32,11 +31,6 @@ _PROJECT = "ordinal-rcnn"
 _LIBRARIES = ("torch", "torchvision", "detectron2", "timm", "numpy", "pillow", "pycocotools")
 _TRACKER_PERIOD = 20
 _PROGRESS_SECONDS = 10
-
-
-def guard_record(folder: str) -> None:
-    """Refuse a folder in which `write_record` would replace a file of the user's own."""
-    guard_outputs(Path(folder, "config.yaml"), Path(folder, "run.json"))
 
 
 def write_record(cfg: CfgNode, train_hash: str, seconds: float | None = None) -> None:
@@ -95,10 +89,12 @@ class ProgressLogger(HookBase):
         start_time, start_iter = self._recent_logs[0]
         seconds_per_iter = (now - start_time) / max(done - start_iter, 1)
         eta = timedelta(seconds=round(seconds_per_iter * (total - done)))
+        histories = self.trainer.storage.histories()
+        # Detectron2 stores a model's only loss as `total_loss` alone.
+        names = [name for name in histories if name.startswith("loss_")] or ["total_loss"]
         losses = [
-            f"{name.removeprefix('loss_')} {history.median(20):.3f}"
-            for name, history in self.trainer.storage.histories().items()
-            if name.startswith("loss_")
+            f"{name.removeprefix('loss_').removesuffix('_loss')} {histories[name].median(20):.3f}"
+            for name in names
         ]
         logger.info("Iteration %d/%d, %s left.  Losses: %s", done, total, eta, "  ".join(losses))
 

@@ -1,0 +1,306 @@
+"""How `train` gets from an export or a spec to a dataset with `train` and `val` that do not leak.
+
+What it drafts and splits goes into a pending folder first, and replaces the run's `dataset_spec`
+only once training starts. So a refused run leaves the earlier one as it was.
+"""
+
+import hashlib
+import logging
+import re
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import yaml
+
+from ..datasets import Dataset, load_dataset
+from ..datasets.builtin import BUILT_IN
+from ..datasets.draft import Draft, Scale, draft_spec
+from ..datasets.leaks import describe_leaks
+from ..datasets.overview import label_counts
+from ..datasets.readers.yolo import YAML_SUFFIXES, is_ultralytics_yaml
+from ..datasets.spec import SPEC_NAME, Format, value_key
+from ..datasets.splitting import RECORD_NAME, split_dataset
+from ..register import VALIDATION_SPLITS, has_validation
+from ..structures.annotations import Split
+from ..structures.errors import OrdinalRCNNError, first_few
+from ..structures.storage import PathLike, read_json, read_text, write_text
+from ..structures.wording import counted
+from ..training.run_folder import SPEC_FOLDER
+from .dataset.init import _parse_aliases, _read_splits
+
+logger = logging.getLogger(__name__)
+
+_PENDING_FOLDER = f"{SPEC_FOLDER}.new"
+_SPLIT_FOLDER = "split"
+_SHARES = {"train": 80.0, "val": 20.0}
+_DRAFT_HEADER = "# Drafted by `ordinal-rcnn train`, which keeps your edits. Checksum: {}\n"
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """The flags of `train` that say how to read an export."""
+
+    grades: Sequence[str] = ()
+    aliases: Sequence[str] | Mapping[str, str] = ()
+    grade_from: str | None = None
+    format: Format | None = None
+    images: Path | None = None
+    encoding: str | None = None
+    group: Sequence[str] = ()
+
+
+def is_export(dataset: PathLike, options: ExportOptions) -> bool:
+    """Tell labels that have no spec from a spec, a folder with one, and a built-in name."""
+    path = Path(dataset)
+    if path.is_dir():
+        if (path / SPEC_NAME).is_file():
+            return is_ultralytics_yaml(path / SPEC_NAME)
+        return bool(options.grades) or str(dataset) not in BUILT_IN
+    return path.is_file() and (
+        is_ultralytics_yaml(path) or path.suffix.lower() not in YAML_SUFFIXES
+    )
+
+
+def name_of(dataset: PathLike, options: ExportOptions) -> str:
+    """Return the name that stands for `{dataset}` in OUTPUT_DIR."""
+    if not is_export(dataset, options):
+        return load_dataset(dataset).name
+    path = Path(dataset).resolve()
+    return re.sub(r"\W+", "_", (path if path.is_dir() else path.parent).name)
+
+
+def prepare_dataset(
+    dataset: PathLike, options: ExportOptions, folder: Path, *, split: bool, is_trained: bool
+) -> Dataset:
+    """Return the dataset to train on. Any spec or split that it needs is written as pending.
+
+    Args:
+        folder: the run's folder.
+        split: whether to make a `val` split if there is none.
+        is_trained: the run in `folder` is to be resumed or scored, so it gets no new split.
+    """
+    current, pending = folder / SPEC_FOLDER, folder / _PENDING_FOLDER
+    _guard_spec_folder(current)
+    if Path(dataset).resolve().is_relative_to(pending.resolve()):
+        raise OrdinalRCNNError(f"{dataset} is replaced by each run. Copy it, or give the export.")
+    drop_pending(folder)
+    is_own = Path(dataset).resolve().is_relative_to(current.resolve())
+    if is_own:
+        shutil.copytree(current, pending)
+    if is_export(dataset, options):
+        data = _draft(Path(dataset), options, folder)
+    else:
+        data = load_dataset(dataset)
+        _refuse_unused_options(data, dataset, options)
+
+    earlier_split = current / _SPLIT_FOLDER
+    if is_trained and not earlier_split.is_dir():
+        return data
+    if not split or has_validation(data):
+        return data
+    record = earlier_split / RECORD_NAME
+    if record.is_file() and read_json(record)["dataset"] == data.name:
+        shutil.copytree(earlier_split, pending / _SPLIT_FOLDER, dirs_exist_ok=True)
+    return _split(data, pending / _SPLIT_FOLDER)
+
+
+def keep_pending(folder: Path) -> None:
+    """Make the pending spec and split the run's own."""
+    shutil.rmtree(folder / SPEC_FOLDER, ignore_errors=True)
+    if (folder / _PENDING_FOLDER).is_dir():
+        (folder / _PENDING_FOLDER).rename(folder / SPEC_FOLDER)
+
+
+def drop_pending(folder: Path) -> None:
+    """Delete the pending spec and split."""
+    shutil.rmtree(folder / _PENDING_FOLDER, ignore_errors=True)
+
+
+def kept_path(dataset: PathLike, folder: Path) -> PathLike:
+    """Return where a spec lies after `keep_pending`. Any other spec or name is unchanged."""
+    pending = folder / _PENDING_FOLDER
+    if not Path(dataset).is_relative_to(pending):
+        return dataset
+    return folder / SPEC_FOLDER / Path(dataset).relative_to(pending)
+
+
+def _guard_spec_folder(folder: Path) -> None:
+    names = {path.name for path in folder.glob("*")}
+    spec = folder / SPEC_NAME
+    is_foreign = spec.is_file() and "`ordinal-rcnn train`" not in read_text(spec)
+    if is_foreign or names - {SPEC_NAME, _SPLIT_FOLDER}:
+        raise OrdinalRCNNError(
+            f"{folder} holds files that `train` did not write, and they would be lost. Move them "
+            "away, or change --output."
+        )
+
+
+def _refuse_unused_options(data: Dataset, dataset: PathLike, options: ExportOptions) -> None:
+    if options.grades and not _same_grades(options.grades, data.grades):
+        raise OrdinalRCNNError(
+            f"--grades is {shlex.join(options.grades)}, but {data.path or dataset} has the grades "
+            f"{shlex.join(data.grades)}. Leave out --grades, or change the spec."
+        )
+    given = [each.name for each in fields(options) if getattr(options, each.name)]
+    if flags := [f"--{name.replace('_', '-')}" for name in given if name != "grades"]:
+        raise OrdinalRCNNError(
+            f"{data.path or dataset} says how its labels are read. Leave out {first_few(flags)}, "
+            "which is for an export with no spec."
+        )
+
+
+def _same_grades(one: Sequence[str], other: Sequence[str]) -> bool:
+    return list(map(value_key, one)) == list(map(value_key, other))
+
+
+def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
+    """Write an export's spec: a new draft, unless the run's folder has one that is to be kept."""
+    if folder.resolve() == (export if export.is_dir() else export.parent).resolve():
+        raise OrdinalRCNNError(f"--output is {folder}, the export's own folder. Give a new one.")
+    earlier, path = folder / SPEC_FOLDER / SPEC_NAME, folder / _PENDING_FOLDER / SPEC_NAME
+    if earlier.is_file() and _is_reusable(earlier, export, options):
+        logger.info("The labels are read as %s says.", earlier)
+        write_text(path, read_text(earlier))
+        return load_dataset(path)
+
+    draft = draft_spec(
+        export,
+        path,
+        Scale(options.grades, (), _parse_aliases(options.aliases)),
+        grade_from=options.grade_from,
+        format_=options.format,
+        images=options.images,
+        encoding=options.encoding or "utf-8-sig",
+    )
+    logger.info("%s\n", "\n".join(draft.findings))
+    if not options.grades:
+        raise _ask_for_grades(export, draft)
+    if options.group:
+        group = yaml.safe_dump({"group": list(options.group)}, allow_unicode=True)
+        draft = replace(draft, text=draft.text + group)
+    _read_splits(draft, path)
+    write_text(path, _header(draft.text) + draft.text)
+    return load_dataset(path)
+
+
+def _is_reusable(spec: Path, export: Path, options: ExportOptions) -> bool:
+    """Tell whether an earlier draft of this export stands.
+
+    One that nobody edited is drafted again if `--grades` allows, to take in new label files.
+    """
+    data, export = load_dataset(spec), export.resolve()
+    if data.spec.root != (export if export.is_dir() else export.parent):
+        return False
+    if options == ExportOptions():
+        return True
+    header, _, text = read_text(spec).partition("\n")
+    is_edited = f"{header}\n" != _header(text)
+    return is_edited and _same_grades(options.grades, data.grades)
+
+
+def _header(text: str) -> str:
+    return _DRAFT_HEADER.format(hashlib.sha256(text.encode()).hexdigest()[:12])
+
+
+def _ask_for_grades(export: Path, draft: Draft) -> OrdinalRCNNError:
+    # Not as a flag to paste: the order found may be wrong, and would then pass dirty vehicles.
+    values = first_few(list(map(repr, draft.scale.grades)), 12)
+    return OrdinalRCNNError(
+        f"{export} has no spec, and only you know the order of its grades. Its labels have "
+        f"{values}, {draft.scale.order}. Give them after --grades, lowest first."
+    )
+
+
+def _split(data: Dataset, output: Path) -> Dataset:
+    """Hold a part of `train` out as `val`. If the photos are too few, return `data` as it is."""
+    names = [name for name in data.split_names if name not in VALIDATION_SPLITS]
+    if "train" not in names and len(names) != 1:
+        return data  # which is refused: only the user knows which split to train on
+    keep = [name for name in names if name != "train" and len(names) > 1]
+    (pool,) = (data.split(name) for name in names if name not in keep)
+    reason = "they show one vehicle"
+    if len({sample.group for sample in pool.samples}) > 1:
+        try:
+            result = split_dataset(data, output, _SHARES, (), keep, seed=0)
+        except OrdinalRCNNError as error:
+            if "No vehicle is left" not in str(error):
+                raise
+        else:
+            for line in (*result.notes[:-1], *result.problems):
+                logger.warning("%s", line)
+            divided = load_dataset(result.spec)
+            reason = "a grade or a class would be missing from training"
+            if (_labels_present(divided.split("train")) >= _labels_present(pool)).all():
+                _log_split(divided)
+                return divided
+    logger.warning("No photos are held out for validation: %s.\n", reason)
+    shutil.rmtree(output, ignore_errors=True)
+    return data
+
+
+def _labels_present(split: Split) -> np.ndarray:
+    """Return a mask of the levels, the grades and the classes that a split has."""
+    counts = label_counts(split)
+    return np.concatenate([split.level_counts()[:-1], counts.sum(0)[:-1], counts.sum(1)]) > 0
+
+
+def _log_split(data: Dataset) -> None:
+    training = data.split("train").samples
+    held_out = data.split("val").samples if "val" in data.split_names else ()
+    logger.info(
+        "There is no `val` split, so %d of %s are held out, each with its vehicle and its copies.",
+        *(len(held_out), counted(len(training) + len(held_out), "photo")),
+    )
+    if not any(sample.vehicle for sample in training):
+        logger.info(
+            "Nothing names a vehicle, so each photo counts as one. If the photos' names do, add "
+            "a pattern, such as --group '^(van[0-9]+)_', or `group` in a spec."
+        )
+
+
+def refuse_leaks(
+    training: Sequence[Split], held_out: Sequence[Split], data: Dataset | None, folder: Path
+) -> None:
+    """Refuse copies and vehicles on both sides, and give the command that divides them anew."""
+    if not held_out:
+        return
+    others = _other_splits(data, [*training, *held_out]) if data else {}
+    if not (leaks := describe_leaks(training, held_out, list(others.values()))):
+        return
+    names = [first_few([split.name for split in side]) for side in (training, held_out)]
+    fault = (
+        f"{names[0]} and {names[1]} share {' and '.join(leaks)}. The model would be scored and "
+        "calibrated on what it has learnt by heart."
+    )
+    if {split.name for split in training} & {split.name for split in held_out}:
+        raise OrdinalRCNNError(f"{fault} Name another split in DATASETS.TEST.")
+    if data is None:
+        raise OrdinalRCNNError(f"{fault} Divide the photos with `ordinal-rcnn dataset split`.")
+    base = folder.resolve()
+    outputs = (base.with_name(f"{base.name}_split{n if n > 1 else ''}") for n in count(1))
+    output = next(path for path in outputs if not path.exists())
+    spec = data.path.resolve() if data.path else data.name
+    words = ["ordinal-rcnn", "dataset", "split", str(spec), "--output", str(output), "--shares"]
+    words += [f"{name}={share:g}" for name, share in _SHARES.items()]
+    if others:
+        words += ["--keep", *others]
+    raise OrdinalRCNNError(
+        f"{fault} Divide the photos anew, which changes none of your files:\n"
+        f"  {shlex.join(words)}\n"
+        f"Then train with --dataset {shlex.quote(str(output / SPEC_NAME))}"
+    )
+
+
+def _other_splits(data: Dataset, used: Sequence[Split]) -> dict[str, Split]:
+    """Return the splits that are on this machine and that the run does not use."""
+    names = {split.name for split in used}
+    return {
+        name: data.split(name)
+        for name, sources in data.sources.items()
+        if f"{data.name}_{name}" not in names and all(x.annotations.exists() for x in sources)
+    }

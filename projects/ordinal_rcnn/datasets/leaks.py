@@ -1,0 +1,57 @@
+"""The check before a training: no copy of a photo and no vehicle is on both sides of the split."""
+
+from collections.abc import Sequence
+
+from ..structures.annotations import Sample, Split
+from ..structures.errors import first_few
+from ..structures.photos import PhotoError
+from ..structures.tables import fold
+from ..structures.wording import counted
+from .duplicates import find_duplicates, read_fingerprints
+
+
+def describe_leaks(
+    training: Sequence[Split], held_out: Sequence[Split], others: Sequence[Split] = ()
+) -> list[str]:
+    """Return a phrase for the vehicles, and one for the photos, that both sides have.
+
+    Args:
+        others: the dataset's other splits. With them, the search for copies is that of
+            `dataset split`, and so finds none in what that command wrote.
+    """
+    leaks = []
+    sides = ([x for split in side for x in split.samples] for side in (training, held_out))
+    if vehicles := shared_vehicles(*sides):
+        leaks.append(f"{counted(len(vehicles), 'vehicle')} ({first_few(vehicles, 3)})")
+    if copies := _copies(training, held_out, others):
+        examples = [f"{name} is {original}" for name, original in copies.items()]
+        leaks.append(f"copies of {counted(len(copies), 'photo')} ({first_few(examples, 3)})")
+    return leaks
+
+
+def shared_vehicles(training: Sequence[Sample], held_out: Sequence[Sample]) -> list[str]:
+    """Return the held-out vehicles that training photos show too."""
+    trained = {fold(sample.vehicle) for sample in training if sample.vehicle}
+    vehicles = {fold(sample.vehicle): sample.vehicle for sample in held_out if sample.vehicle}
+    return [vehicle for key, vehicle in vehicles.items() if key in trained]
+
+
+def _copies(
+    training: Sequence[Split], held_out: Sequence[Split], others: Sequence[Split]
+) -> dict[str, str]:
+    """Map the name of each held-out photo that copies a training photo to that photo's name."""
+    splits = [*training, *held_out, *others]
+    photos = [(number, x) for number, split in enumerate(splits) for x in split.samples]
+    results = read_fingerprints([sample.path for _, sample in photos])
+    numbers, names, fingerprints = [], [], []
+    for (number, sample), result in zip(photos, results, strict=True):
+        if not isinstance(result, PhotoError):  # which is refused later, with its reason
+            numbers.append(number)
+            names.append(sample.file_name)
+            fingerprints.append(result)
+    held_out_numbers = range(len(training), len(training) + len(held_out))
+    return {
+        names[match.second]: names[match.first]
+        for match in find_duplicates(fingerprints, numbers)
+        if numbers[match.first] < len(training) and numbers[match.second] in held_out_numbers
+    }
