@@ -16,7 +16,7 @@ from ordinal_rcnn.modeling.crops import crop_dense_maps
 from ordinal_rcnn.structures import masks
 from ordinal_rcnn.training.dataset_dicts import as_record
 from ordinal_rcnn.training.mapper import OrdinalDatasetMapper
-from tests.training.builders import instant_config, photo, scores_of, train, weights_of
+from tests.training.builders import fit, instant_config, photo, scores_of, weights_of
 from tests.training.test_mixed_labels import trainer_of
 
 
@@ -32,7 +32,7 @@ def run(request, spec, tmp_path_factory):
     if request.param == "vit":
         trainer_of(spec, output, output / "cache", "SOLVER.MAX_ITER", 8).train()
     else:
-        assert train(spec, output, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0) == 0
+        fit(spec, output, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0)
     return output
 
 
@@ -71,7 +71,7 @@ def test_the_onnx_file_gives_all_of_it(spec, run, tmp_path):
 def test_the_outline_changes_no_other_weight(spec, tmp_path):
     for name, enabled in (("with", 1), ("without", 0)):
         keys = ("MODEL.SUBJECT.ENABLED", enabled, "SOLVER.MAX_ITER", 2, "DATASETS.TEST", "()")
-        assert train(spec, tmp_path / name, *keys) == 0
+        fit(spec, tmp_path / name, *keys)
     first, second = (
         weights_of(tmp_path / name / "model_final.pth") for name in ("with", "without")
     )

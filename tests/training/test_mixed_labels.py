@@ -13,7 +13,7 @@ from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.modeling.vit import ViT
 from ordinal_rcnn.training import runs
-from tests.training.builders import TINY_VIT, scores_of, train, weights_of
+from tests.training.builders import TINY_VIT, fit, scores_of, weights_of
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,7 @@ def test_the_last_block_is_tuned_on_the_cached_ones(spec, run, tmp_path):
 
 
 def test_a_convolutional_recipe_takes_the_mixture_too(spec, tmp_path, caplog):
-    assert train(spec, tmp_path) == 0
+    fit(spec, tmp_path)
     assert "4 unlabelled photos are not used" in caplog.text
     assert scores_of(tmp_path)["overall"]["photos"] == 8
     weights = tmp_path / "model_final.pth"

@@ -12,7 +12,7 @@ from ordinal_rcnn.datasets.synthesis import synthesize
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.training import tracking
 from ordinal_rcnn.training.tracking import TrackerHook
-from tests.training.builders import scores_of, train
+from tests.training.builders import fit, scores_of
 
 
 class FakeTrainer(TrainerBase):
@@ -70,7 +70,7 @@ def test_a_crashed_run_is_resumed_in_mlflow(tmp_path):
 def test_a_real_training_logs_its_config_losses_and_scores(tmp_path):
     client = pytest.importorskip("mlflow").MlflowClient()
     spec = synthesize(tmp_path / "data", counts={"train": 4, "val": 4}, size=(128, 96))
-    assert train(spec, tmp_path / "run", "TRACKER", "mlflow", "SOLVER.MAX_ITER", 2) == 0
+    fit(spec, tmp_path / "run", "TRACKER", "mlflow", "SOLVER.MAX_ITER", 2)
     run = client.get_run(json.loads((tmp_path / "run/tracking.json").read_bytes())["mlflow"])
     assert (run.info.status, run.data.params["SOLVER.MAX_ITER"]) == ("FINISHED", "2")
     assert run.data.metrics["total_loss"] > 0
