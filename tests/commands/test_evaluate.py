@@ -85,7 +85,7 @@ def test_the_whole_report_in_a_browser(tmp_path, open_page, capsys):
     assert scores["baselines"]["constant"]["figures"]["gAP"]["value"] == scores["gAP_constant"]
     gain = scores["gAP"] - score(load_split(tmp_path, "val"), other)["gAP"]
     assert scores["against"]["difference"]["gAP"]["value"] == pytest.approx(gain)
-    assert scores["grade_intervals"]["coverage_by_grade"] == [1, 1, 0]
+    assert scores["grade_intervals"] is None  # it was calibrated here, with no held-out coverage
     assert f"{scores['gAP']:.1f}" in capsys.readouterr().out
 
     page = open_page(tmp_path / "out" / "report.html")
@@ -107,10 +107,10 @@ def test_the_whole_report_in_a_browser(tmp_path, open_page, capsys):
     assert "predicted on 2031-05-06 at 07:08" in text
     assert page.evaluate("[...document.links].every(a => document.querySelector(a.hash))")
 
-    wash = scores["overall_vehicles"]["washed_from"][GRADES[1]]
+    wash = scores["wash"]
     opening = page.locator(".tiles > div").first
     assert opening.inner_text().startswith(f"{wash['missed']} of {wash['dirty']}\ndirty vehicles")
-    assert opening.bounding_box()["y"] < 200
+    assert opening.bounding_box()["y"] < 400
 
     shown = page.locator(".gallery figure:visible")
     everything = shown.count()

@@ -1,30 +1,34 @@
 """`evaluate`: score predictions against a split, and write scores.json and report.html."""
 
 import logging
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from ..datasets import Dataset, load_dataset
-from ..evaluation.analysis import analyse
+from ..evaluation.analysis import analyse, use_held_out_coverage
 from ..evaluation.bootstrap import RESAMPLES, Bootstrap
 from ..evaluation.coco_results import read_coco_results
 from ..evaluation.matching import Matches, match
 from ..evaluation.model_checks import grade_gt_boxes, latency, measure_robustness
 from ..evaluation.pairing import pair_classes
+from ..evaluation.wash import compare_outcomes, rate_model, recommend, wash_scores
+from ..fleet.policy_check import default_outcomes
 from ..inference import Predictor
 from ..report.evaluation_text import evaluation_parts, summarise
 from ..report.galleries import Pictures
+from ..report.notebook import mistake_figures
 from ..report.redaction import classes_to_redact
 from ..structures.annotations import Split
-from ..structures.display import Displayable
+from ..structures.display import Displayable, Figure
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
 from ..structures.predictions import FILE_NAME, ModelInfo, Predictions
 from ..structures.storage import PathLike, as_path, locked, read_json, sha256, write_json
-from ..structures.wording import format_share
 from .arguments import (
     REQUIRED,
     Device,
@@ -54,6 +58,7 @@ class EvaluateResult(Displayable, dict[str, Any]):
 
     files: Sequence[Path] = ()
     exit_code: int = 0
+    _draw_mistakes: Callable[[], list[Figure]] | None = None
 
     @property
     def verdict(self) -> str:
@@ -61,11 +66,19 @@ class EvaluateResult(Displayable, dict[str, Any]):
         return self["summary"][0]
 
     def _parts(self) -> list[object]:
-        wrote = [f"Wrote {', '.join(map(str, self.files))}"] if self.files else []
-        return [*evaluation_parts(self), *wrote]
+        return [*self["summary"], *self["warnings"], *evaluation_parts(self)]
+
+    def _figures(self) -> list[Figure]:
+        return self._draw_mistakes() if self._draw_mistakes else []
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self._parts()))
+        parts = evaluation_parts(self)
+        if self.files:
+            parts.append(f"Wrote {', '.join(map(str, self.files))}")
+        parts += [textwrap.fill(paragraph, 100) for paragraph in self["summary"]]
+        if self["against"]:
+            parts[-1] = self["summary"][-1]  # the recommendation stays on one line
+        return "\n\n".join(map(str, parts))
 
 
 def evaluate(
@@ -95,7 +108,8 @@ def evaluate(
         split: The split to score against, such as val.
         predictions: A predictions file, its folder, all the parts of a run, or COCO results.
         output: The folder for scores.json and report.html.
-        against: Another model's predictions. Adds paired differences, and the photos that changed.
+        against: The predictions of the model in service. Adds paired differences, the photos that
+            changed, and whether to replace that model.
         weights: A .pth or .onnx model. Adds its grades of the ground-truth boxes, its robustness
             and its speed. Without `--predictions` it predicts too, and the exit code is 1 if a
             photo could not be read.
@@ -142,10 +156,8 @@ def evaluate(
     other = None if theirs is None else match(labelled, theirs, grade_tolerance)
     training = _training_split(data, split, warnings)
     scores = analyse(matches, bootstrap, other=other, training=training, threshold=score_threshold)
-    scores |= {"model": _describe(ours), "true_box_grades": None, "robustness": None, "cost": None}
-    warnings += _split_warnings(labelled, split, bootstrap) + _calibration_warnings(ours, labelled)
-    if theirs is not None and other is not None:
-        scores["against"]["model"] = _describe(theirs)
+    warnings += _judge(scores, labelled, bootstrap, ours, theirs, trained_on=split == "train")
+    if other is not None:
         warnings += _against_warnings(matches, other)
     if predictor:
         scores |= _check_model(predictor, matches, scores["model"]["sha256"], warnings)
@@ -168,18 +180,25 @@ def evaluate(
         logger.warning("warning: %s", warning)
     result = EvaluateResult(scores)
     result.files = files
+    if hidden is None:
+        result._draw_mistakes = partial(mistake_figures, matches.levels, ours)
     if not predictions and scores["failed_photos"]:
         result.exit_code = 1
     return result
 
 
 def write_training_report(
-    path: Path, labelled: Split, predictions: Predictions, training: Split | None = None
+    path: Path,
+    labelled: Split,
+    predictions: Predictions,
+    training: Split | None = None,
+    *,
+    trained_on: bool = False,
 ) -> EvaluateResult:
     """Score a model that has just been trained, and write its report.html to `path`.
 
     Args:
-        labelled: photos that the model was not trained on.
+        labelled: photos that the model was not trained on, unless `trained_on`.
         training: the split to fit the size-only baseline on.
     """
     from ..report.evaluation_page import write_report  # matplotlib is slow to import
@@ -187,13 +206,54 @@ def write_training_report(
     bootstrap, matches = Bootstrap(labelled), match(labelled, predictions)
     has_graded_boxes = training is not None and training.counts()[:, :-1].any()
     scores = analyse(matches, bootstrap, training=training if has_graded_boxes else None)
-    scores |= {"model": _describe(predictions), "true_box_grades": None}
-    scores |= {"robustness": None, "cost": None}
-    scores |= {"warnings": _split_warnings(labelled, "", bootstrap), "summary": summarise(scores)}
+    warnings = _judge(scores, labelled, bootstrap, predictions, None, trained_on)
+    scores |= {"warnings": warnings, "summary": summarise(scores)}
     write_report(path, scores, matches, None, Pictures(matches, predictions.root))
     result = EvaluateResult(scores)
     result.files = [path]
+    result._draw_mistakes = partial(mistake_figures, matches.levels, predictions)
     return result
+
+
+def _judge(
+    scores: dict[str, Any],
+    labelled: Split,
+    bootstrap: Bootstrap,
+    ours: Predictions,
+    theirs: Predictions | None,
+    trained_on: bool,
+) -> list[str]:
+    """Add the model, its verdicts and its rating to what `analyse` gave. Return warnings."""
+    warnings = _split_warnings(labelled, trained_on, bootstrap)
+    scores |= dict.fromkeys(("true_box_grades", "robustness", "cost", "wash"))
+    scores["model"] = _describe(ours)
+    if calibration := ours.model.calibration if ours.model else None:
+        share = calibration.fitted_on.share_in(labelled) if calibration.fitted_on else 0
+        if share or trained_on:
+            use_held_out_coverage(scores, calibration)
+        if share:
+            warnings.append(
+                "The model was calibrated on some of these photos, so its probabilities and its "
+                "`review` verdicts may do a little worse on new ones."
+            )
+
+    if theirs is not None:
+        scores["against"] |= {"model": _describe(theirs), "wash": None}
+    try:
+        outcomes = default_outcomes(labelled, ours)
+        scores["wash"] = wash_scores(outcomes, bootstrap)
+        if theirs is not None:
+            other = default_outcomes(labelled, theirs)
+            scores["against"]["wash"] = compare_outcomes(outcomes, other, bootstrap)
+    except OrdinalRCNNError as error:  # such as predictions that were saved without low scores
+        warnings.append(f"The verdicts could not be counted. {error}")
+
+    scores["rating"] = rate_model(scores)
+    if trained_on and scores["rating"] in ("good", "unproven"):
+        scores["rating"] = "trained_on"
+    if theirs is not None:
+        scores["against"]["recommendation"], _ = recommend(scores["against"])
+    return warnings
 
 
 def _read(
@@ -238,9 +298,9 @@ def _describe(predictions: Predictions) -> dict[str, Any]:
     }
 
 
-def _split_warnings(labelled: Split, split: str, bootstrap: Bootstrap) -> list[str]:
+def _split_warnings(labelled: Split, trained_on: bool, bootstrap: Bootstrap) -> list[str]:
     warnings = list(labelled.notes)
-    if split == "train":
+    if trained_on:
         warnings.append("This is the training split, so the metrics flatter the model.")
     if bootstrap.vehicles == 1:
         warnings.append("The split holds one vehicle, so there are no intervals.")
@@ -252,20 +312,6 @@ def _split_warnings(labelled: Split, split: str, bootstrap: Bootstrap) -> list[s
             "intervals are too narrow: set `group` or `manifest` in the dataset spec."
         )
     return warnings
-
-
-def _calibration_warnings(predictions: Predictions, labelled: Split) -> list[str]:
-    calibration = predictions.model.calibration if predictions.model else None
-    if calibration is None or calibration.fitted_on is None:
-        return []
-    share = calibration.fitted_on.share_in(labelled)
-    if not share:
-        return []
-    return [
-        f"The model was calibrated on {calibration.fitted_on.split}, and about "
-        f"{format_share(share)} of those photos are scored here. Probabilities and interval "
-        "coverage look better than they will on new photos."
-    ]
 
 
 def _against_warnings(ours: Matches, theirs: Matches) -> list[str]:

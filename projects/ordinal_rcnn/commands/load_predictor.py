@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, overload
 
 from ..inference.backends import Backend, OnnxBackend, check_backend
-from ..inference.predictor import Predictor, name_photo
-from ..report.notebook import PhotoResult
+from ..inference.inputs import Inputs
+from ..inference.predictor import Predictor, Transform, name_photo
+from ..report.notebook import PhotoResult, PredictionsResult
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
 from ..structures.photos import PhotoLike
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
@@ -46,6 +47,12 @@ class NotebookPredictor(Predictor):
         prediction = self._predict(self.backend, read, name_photo(photo, name))
         source = as_path(photo).absolute() if is_path(photo) else read.image
         return PhotoResult.of(prediction, self.card, source, self.redact)
+
+    def predict_inputs(
+        self, inputs: Inputs, transform: Transform | None = None
+    ) -> PredictionsResult:
+        """Predict the photos that `find_inputs` or `split_inputs` listed."""
+        return PredictionsResult.of(super().predict_inputs(inputs, transform), self.redact)
 
 
 def load_predictor(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,11 +16,12 @@ from ..inference.inputs import find_inputs, split_inputs
 from ..report import drawing
 from ..report.redaction import classes_to_redact
 from ..structures.annotations import Sample, Split
-from ..structures.errors import OrdinalRCNNError
+from ..structures.display import MAX_FIGURES, Displayable, Figure
+from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.names import photo_name
 from ..structures.outputs import guard_pictures
 from ..structures.photo_prediction import PhotoPrediction
-from ..structures.photos import PhotoError, locate_photo
+from ..structures.photos import PhotoError, locate_photo, read_photo
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD, Predictions
 from ..structures.storage import PathLike, as_path, atomic_path, locked
 from ..structures.wording import counted
@@ -43,7 +45,7 @@ _MIN_SIDE = 640
 
 
 @dataclass
-class VisualizeResult:
+class VisualizeResult(Displayable):
     """The pictures that were written to `output`, and the photos that could not be drawn."""
 
     output: Path
@@ -54,6 +56,18 @@ class VisualizeResult:
     def exit_code(self) -> int:
         """1 if some photos could not be drawn."""
         return 1 if self.failed else 0
+
+    def _parts(self) -> list[object]:
+        return [str(self), f"Not drawn: {first_few(self.failed)}" if self.failed else ""]
+
+    def _figures(self) -> list[Figure]:
+        figures = []
+        for path in self.pictures[:MAX_FIGURES]:
+            with suppress(PhotoError):
+                picture = read_photo(path).image
+                picture.thumbnail((_MIN_SIDE, _MIN_SIDE))
+                figures.append(Figure(drawing.to_jpeg(picture), str(path.relative_to(self.output))))
+        return figures
 
     def __str__(self) -> str:
         photos = counted(len(self.pictures) + len(self.failed), "photo")

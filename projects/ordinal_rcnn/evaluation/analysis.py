@@ -7,6 +7,7 @@ import numpy as np
 
 from ..ordinal.metrics import confusion_metrics, safe_divide
 from ..structures.annotations import Split
+from ..structures.calibration import Calibration
 from ..structures.grades import CLEAN, CLEAN_NAME, UNGRADED
 from ..structures.tables import fold
 from .baselines import box_baselines, level_baselines
@@ -76,6 +77,21 @@ def analyse(
     return to_plain(scores)
 
 
+def use_held_out_coverage(scores: dict[str, Any], calibration: Calibration) -> None:
+    """Replace the grade intervals' coverage with the calibration's own, which is cross-validated.
+
+    Measured on the photos that the intervals were fitted on, it would only repeat their target.
+    """
+    for part, fitted in (
+        (scores, calibration),
+        (scores["overall_calibration"], calibration.overall),
+    ):
+        if part["grade_intervals"] and fitted and fitted.held_out:
+            part["grade_intervals"] = {**fitted.held_out.model_dump(), "cross_validated": True}
+        else:
+            part["grade_intervals"] = None
+
+
 def sweep_thresholds(matches: Matches) -> dict[str, Any]:
     """Return the metrics at thresholds 0.01 apart, and the `recommended` one, with the best F1."""
     points: list[dict[str, Any]] = []
@@ -124,7 +140,7 @@ def worst_box_scores(matches: Matches, threshold: float) -> dict[str, Any]:
 
 
 def _vehicle_scores(levels: PhotoLevels, bootstrap: Bootstrap) -> dict[str, Any]:
-    """Return the vehicles' metrics, and what washing from each grade up would get wrong."""
+    """Return the vehicles' metrics, and what washing from each predicted grade up gets wrong."""
     grades = levels.split.grades
     # If the lowest grade is itself named clean, it counts as the clean level.
     clean_level = 1 if fold(grades[0]) == CLEAN_NAME and len(grades) > 1 else CLEAN
@@ -132,6 +148,9 @@ def _vehicle_scores(levels: PhotoLevels, bootstrap: Bootstrap) -> dict[str, Any]
     predicted = np.where(levels.predicted == clean_level, CLEAN, levels.predicted)
     confusions = replace(levels, gt=gt, predicted=predicted).confusions(by_vehicle=True)
     confusion = confusions.sum(0)
+    # The metrics hold an unread photo against the model, but nobody washes a vehicle for one.
+    read = replace(levels, gt=gt, predicted=np.where(predicted == UNREAD, CLEAN, predicted))
+    washed = read.confusions(by_vehicle=True).sum(0)
     return {
         "vehicles": confusion.sum(),
         "clean": confusion[CLEAN].sum(),
@@ -141,7 +160,7 @@ def _vehicle_scores(levels: PhotoLevels, bootstrap: Bootstrap) -> dict[str, Any]
                 "dirty": confusion[level:].sum(),
                 "missed": confusion[level:, :level].sum(),
                 "called_clean": confusion[level:, CLEAN].sum(),
-                "clean_washed": confusion[CLEAN, level:].sum(),
+                "clean_washed": washed[CLEAN, level:].sum(),
                 "lighter": confusion[1:level].sum(),
                 "lighter_washed": confusion[1:level, level:].sum(),
             }

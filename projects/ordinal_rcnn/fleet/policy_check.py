@@ -7,26 +7,24 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 from markupsafe import Markup
 
 from ..evaluation.pairing import pair_classes, pair_photos
-from ..report.metric_text import Table
+from ..evaluation.wash import NO_VERDICT, Outcomes
 from ..structures.annotations import Region, Sample, Split
+from ..structures.display import Table
 from ..structures.grades import CLEAN, UNGRADED
 from ..structures.masks import covered_share
 from ..structures.predictions import Predictions
-from ..structures.tables import fold
+from ..structures.vehicles import name_key
 from ..structures.wording import format_share, warnings_of
-from .policy import Policy
+from .policy import Policy, load_policy
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, area_share
 from .thresholds import estimate_costs, score_vehicles, thresholds_for_recall
-from .vehicles import Vehicle
+from .vehicles import Vehicle, group_vehicles
 from .verdicts import VERDICTS, decide_vehicle
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 Status = Literal["dirty", "clean", "unknown"]
-
-NO_VERDICT = "no verdict"
-"""Stands for the verdict of a labelled vehicle none of whose photos was predicted."""
 
 _COST_OPTIONS = {
     "policy": "this policy",
@@ -64,15 +62,15 @@ def label_vehicles(
         if photo is None or photo.file_name in owners
     ]
     # A photo that was not predicted counts for the vehicle of its group's other photos.
-    by_group = {fold(vehicle.name): vehicle.name for vehicle in vehicles}
-    by_group |= {fold(sample.group): owner for sample, owner in pairs if owner}
+    by_group = {name_key(vehicle.name): vehicle.name for vehicle in vehicles}
+    by_group |= {name_key(sample.group): owner for sample, owner in pairs if owner}
 
     paired = {photo.file_name for photo in photos if photo}
     unlabelled = [file_name for file_name in owners if file_name not in paired]
     undecided = {owners[file_name] for file_name in unlabelled}
     covering_rules: dict[str, set[int]] = defaultdict(set)
     for sample, owner in pairs:
-        name = owner or by_group.get(fold(sample.group), sample.group)
+        name = owner or by_group.get(name_key(sample.group), sample.group)
         answers = [covers_sample(rule, sample, classes, policy.header) for rule in policy.rules]
         covering_rules[name].update(index for index, answer in enumerate(answers) if answer)
         if None in answers:
@@ -154,6 +152,23 @@ def _covers_enough(
     if uses_outline and not subject:  # a share of the vehicle cannot be measured
         return None
     return None if covered_share(possible, size, subject) >= rule.min_coverage else False
+
+
+def default_outcomes(split: Split, predictions: Predictions) -> Outcomes:
+    """Apply the default policy to a split's photos, with the vehicles that the split names."""
+    pairs = list(zip(split.samples, pair_photos(split, predictions), strict=True))
+    photos = [photo.model_copy(update={"group": sample.group}) for sample, photo in pairs if photo]
+    run = predictions.model_copy(update={"images": photos, "passed_over": []})
+    policy = load_policy(None, run)
+    vehicles, _ = group_vehicles(run)
+    labels, _ = label_vehicles(vehicles, policy, split, run)
+    verdicts = {vehicle.name: decide_vehicle(vehicle, policy).verdict for vehicle in vehicles}
+    return Outcomes(
+        {name: label.status for name, label in labels.items()},
+        {name: verdicts.get(name, NO_VERDICT) for name in labels},
+        {sample.group for sample, photo in pairs if photo is None},
+        {"policy": policy.summary, **count_verdicts(vehicles, policy, labels)},
+    )
 
 
 def check_policy(

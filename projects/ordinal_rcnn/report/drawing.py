@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
 
+from ..datasets.interpret import DEFAULT_CLASS
 from ..structures import masks
 from ..structures.annotations import Box, Region, Sample
 from ..structures.grades import UNGRADED, level_names
@@ -155,7 +156,8 @@ def detection_marks(
     for each in sorted(detections, key=lambda each: each.score):  # the best is drawn on top
         if each.score >= (class_thresholds or {}).get(each.class_name, min_score):
             grade, word = (UNGRADED, "") if each.grade is None else (each.grade, grades[each.grade])
-            name = f"{each.class_name} {word}".strip()
+            is_made_up = each.class_name == DEFAULT_CLASS and word
+            name = word if is_made_up else f"{each.class_name} {word}".strip()
             label = f"{name} {format_share(each.score)}"
             marks.append(Mark(each.bbox, grade, label, each.segmentation))
     return marks

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from ..evaluation.box_metrics import RECALLS, pr_curves, unit_weights
 from ..evaluation.matching import Matches
 from ..evaluation.model_checks import CORRUPTIONS
-from . import evaluation_text, metric_text
+from . import evaluation_text, metric_text, wash_text
 from .charts import MUTED, chart, shorten
 from .galleries import COLORS, Pictures, make_galleries
 from .metric_text import Scores
@@ -37,6 +37,7 @@ def write_report(
         galleries=make_galleries(matches, scores["score_threshold"]),
         pictures=pictures,
         text=evaluation_text,
+        wash_text=wash_text,
         tables=metric_text,
         pr_charts=(_pr_chart(matches, class_id) for class_id in sorted(commonest)),
         sweep_chart=_sweep_chart,

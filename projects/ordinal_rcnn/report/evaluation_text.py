@@ -1,11 +1,11 @@
 """An evaluation in tables and in plain sentences, for the terminal and for report.html."""
 
-import textwrap
 from collections.abc import Sequence
 
 from ..evaluation.box_metrics import GRADE_METRICS
 from ..evaluation.photo_metrics import PHOTO_PREFIX
 from ..structures.wording import format_share
+from . import wash_text
 from .metric_text import (
     Scores,
     Table,
@@ -32,33 +32,38 @@ _MISTAKE_PHRASES = {
 
 
 def evaluation_parts(scores: Scores) -> list[object]:
-    """Return the tables and paragraphs of what `evaluate` returned."""
+    """Return the tables of what `evaluate` returned."""
     parts = score_parts(scores)
     if scores["overall"]["photos"]:
-        parts += [wash_table(scores), photo_recall_table(scores)]
+        parts.append(photo_recall_table(scores))
     for column, rows in scores["overall_slices"].items():
         parts.append(metric_table(column, rows, ("photos", "dirty", "QWK", "dirty_QWK")))
     for key, lay_out in (
-        ("against", against_table),
         ("true_box_grades", gt_box_grade_table),
         ("robustness", robustness_table),
         ("cost", format_cost),
+        ("wash", wash_text.wash_table),
+        ("against", against_table),
     ):
         if scores[key]:
             parts.append(lay_out(scores))
-    return parts + [textwrap.fill(paragraph, 100) for paragraph in scores["summary"]]
+    if scores["against"] and scores["against"]["wash"]:
+        parts.append(wash_text.wash_comparison_table(scores))
+    return parts
 
 
 def summarise(scores: Scores) -> list[str]:
     """Return the paragraphs that open a report: what it means for a depot, then the metrics.
 
-    Each claim of a difference rests on a paired interval.
+    With another model, the last says which to use. Each claim of a difference rests on a paired
+    interval.
     """
     paragraphs = (
-        _vehicle_sentences(scores),
+        [wash_text.headline(scores), *wash_text.wash_sentences(scores)],
         _photo_sentences(scores),
         _box_sentences(scores),
         _against_sentences(scores),
+        [wash_text.recommendation_sentence(scores)] if scores["against"] else [],
     )
     return [" ".join(sentences) for sentences in paragraphs if sentences]
 
@@ -69,28 +74,12 @@ def baseline_name(key: str) -> str:
     return _BASELINE_NAMES.get(key, f"one level for each {column}")
 
 
-def wash_grade(scores: Scores) -> str:
-    """Return the grade from which the summary washes: the middle one, if a vehicle reaches it."""
+def _middle_grade(scores: Scores) -> str:
+    """Return the middle grade, or the highest below it that a vehicle reaches."""
     rows = scores["overall_vehicles"]["washed_from"]
     lower_half = list(rows)[: (len(rows) + 1) // 2]
     reached = [grade for grade in lower_half if rows[grade]["dirty"]]
     return reached[-1] if reached else lower_half[0]
-
-
-def wash_table(scores: Scores) -> Table:
-    """Tabulate what washing from each grade up would do to the vehicles."""
-    vehicles = scores["overall_vehicles"]
-    rows = [
-        [
-            f"{grade} or worse",
-            f"{row['missed']:,} of {row['dirty']:,}",
-            f"{row['clean_washed']:,} of {vehicles['clean']:,}",
-            f"{row['lighter_washed']:,} of {row['lighter']:,}" if row["lighter"] else "-",
-        ]
-        for grade, row in vehicles["washed_from"].items()
-    ]
-    header = ["if you wash", "dirty ones missed", "clean ones washed", "less dirty ones washed"]
-    return Table(header, rows)
 
 
 def photo_recall_table(scores: Scores) -> Table:
@@ -163,7 +152,7 @@ def format_cost(scores: Scores) -> str:
 
 
 def _photo_headings(scores: Scores) -> dict[str, str]:
-    grade = wash_grade(scores)
+    grade = _middle_grade(scores)
     return {
         "QWK": "QWK",
         "MAE": "MAE",
@@ -172,45 +161,6 @@ def _photo_headings(scores: Scores) -> dict[str, str]:
         f"found_{grade}": f"{grade} or worse found",
         f"clean_called_{grade}": "clean called so",
     }
-
-
-def _vehicle_sentences(scores: Scores) -> list[str]:
-    vehicles, grade = scores["overall_vehicles"], wash_grade(scores)
-    if not vehicles["vehicles"]:
-        return ["No vehicle has a known grade, so the labels cannot say who would be missed."]
-    wash = vehicles["washed_from"][grade]
-    sentences = [f"Say that you wash every vehicle that the model calls {grade} or worse."]
-    if wash["dirty"]:
-        called_clean = (
-            f", and calls {wash['called_clean']:,} of those clean" if wash["missed"] else ""
-        )
-        sentences.append(
-            f"Of the {wash['dirty']:,} that really are, it misses {wash['missed']:,}{called_clean}."
-        )
-    if vehicles["clean"]:
-        sentences.append(
-            f"Of the {vehicles['clean']:,} clean ones, it washes {wash['clean_washed']:,} for "
-            "nothing."
-        )
-    else:
-        sentences.append("No vehicle here is clean, so needless washes cannot be counted.")
-
-    expected = []
-    found, washed = (vehicles["figures"][f"{name}_{grade}"] for name in ("found", "clean_called"))
-    if found["low"] is not None:
-        low, high = format_share(1 - found["high"]), format_share(1 - found["low"])
-        expected.append(f"miss {low} to {high} of the dirty ones")
-    if washed["low"] is not None:
-        low, high = format_share(washed["low"]), format_share(washed["high"])
-        expected.append(f"wash {low} to {high} of the clean ones")
-    if expected:
-        sentences.append(f"On more vehicles like these, expect to {' and to '.join(expected)}.")
-    if vehicles["unread"]:
-        sentences.append(
-            f"A photo was not read for {vehicles['unread']:,} of the vehicles, which counts "
-            "against the model."
-        )
-    return sentences
 
 
 def _photo_sentences(scores: Scores) -> list[str]:

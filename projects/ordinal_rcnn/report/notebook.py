@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 from pydantic import PrivateAttr
 
+from ..evaluation.photo_metrics import PhotoLevels
 from ..structures import masks
 from ..structures.card import ModelCard
 from ..structures.detections import RawDetections
@@ -57,6 +58,34 @@ def photo_figures(
             )
             figures.append(Figure(to_jpeg(picture.image), caption))
     return figures
+
+
+def mistake_figures(levels: PhotoLevels, run: Predictions) -> list[Figure]:
+    """Draw the photos whose level is furthest off, those that are graded too low first."""
+    errors = np.where(levels.paired, levels.gt - levels.predicted, 0)
+    worst_first = np.lexsort((-np.abs(errors), errors < 0))
+    photos = (
+        (levels.photos[n], f"{levels.split.samples[n].file_name}: labelled {levels.names[level]}")
+        for n, level in zip(worst_first, levels.gt[worst_first], strict=True)
+        if errors[n]
+    )
+    return photo_figures(run, photos)
+
+
+class PredictionsResult(Predictions):
+    """Predictions that show their first photos in a notebook."""
+
+    _redact: Sequence[str] | None = PrivateAttr(None)
+
+    @classmethod
+    def of(cls, run: Predictions, redact: Sequence[str] | None) -> Self:
+        """Wrap a predictor's result, whose pictures are to be redacted as the predictor says."""
+        result = cls.model_construct(run.model_fields_set, **dict(run))
+        result._redact = redact
+        return result
+
+    def _figures(self) -> list[Figure]:
+        return photo_figures(self, redact=classes_to_redact(self._redact, self.classes))
 
 
 class PhotoResult(PhotoPrediction):
