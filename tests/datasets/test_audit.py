@@ -107,6 +107,15 @@ def test_grades_on_a_mirrored_copy_are_compared_where_the_boxes_went(tmp_path, g
     assert len(cases["copy_of_other_vehicle"]) == 1
 
 
+@pytest.mark.parametrize("levels", [("clean", "heavy"), ("heavy", "clean")])
+def test_conflicting_levels_are_named_in_the_order_of_their_photos(tmp_path, levels):
+    boxes = {"clean": [], "heavy": [("mud", "heavy", (10, 10, 40, 30))]}
+    photos = [photo(f"{n}.jpg", texture(0), boxes[level]) for n, level in enumerate(levels)]
+    assert found(write_dataset(tmp_path, {"train": photos}))["conflicting_grades"] == [
+        "train: 0.jpg and train: 1.jpg: one is labelled {} and the other is {}".format(*levels)
+    ]
+
+
 def test_rare_cells_and_a_default_grade(tmp_path):
     boxes = grid(["light"] * 60 + ["heavy"] * 3 + [None] * 2)
     dataset = load_dataset(write_dataset(tmp_path, {"train": [photo("a.jpg", boxes=boxes)]}))
@@ -147,7 +156,7 @@ def test_the_advised_command_runs_as_printed_and_mends_the_leak(
     val += [photo("van1-b.jpg")] if kind == "vehicle_leak" else []
     folder = tmp_path / "it's a {fleet}"
     spec = write_dataset(
-        folder, {"train": train, "val": val}, group=r"^(van\d)", unlabelled="spare"
+        folder, {"train": train, "val-1": val}, group=r"^(van\d)", unlabelled="spare"
     )
     (folder / "spare").mkdir()
     texture(1).save(folder / "spare/harmless.jpg")
@@ -162,7 +171,7 @@ def test_the_advised_command_runs_as_printed_and_mends_the_leak(
     monkeypatch.chdir(tmp_path)
     assert main(shlex.split(command)[1:]) == 0
     mended = load_dataset(folder / "output/fleet_split")
-    assert mended.split_names == ("train", "val") and audit(mended).errors == 0
+    assert mended.split_names == ("train", "val-1") and audit(mended).errors == 0
     assert [path.name for path in mended.unlabelled()] == ["harmless.jpg"]
 
 

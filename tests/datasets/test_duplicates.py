@@ -103,3 +103,11 @@ def test_the_digest_that_split_json_stores_never_changes():
 
 def test_no_photo_and_one_photo_have_no_match():
     assert duplicate_pairs([]) == duplicate_pairs([texture(0)]) == []
+
+
+def test_the_matches_do_not_depend_on_the_photos_order():
+    images = [edit(texture(n)) for n in range(2) for edit in list(EDITS.values())[1:11]]
+    prints, groups = [fingerprint(each) for each in images], [n % 3 for n in range(20)]
+    forwards = {(x.first, x.second, x.agreement) for x in find_matches(prints, groups)}
+    backwards = find_matches(prints[::-1], groups[::-1])
+    assert forwards == {(19 - x.second, 19 - x.first, x.agreement) for x in backwards}

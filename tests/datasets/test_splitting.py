@@ -1,5 +1,6 @@
 import shutil
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +8,7 @@ from PIL import ImageOps
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.dataset.split import split as split_command
-from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.datasets import duplicates, load_dataset
 from ordinal_rcnn.datasets.audit import audit
 from ordinal_rcnn.datasets.pool import Constraint, assign_splits
 from ordinal_rcnn.datasets.synthesis import synthesize
@@ -68,6 +69,72 @@ def test_copies_under_other_names_stay_together(split):
     _, assigned = split(originals + copies)
     assert all(assigned[f"a{n}.jpg"] == assigned[f"b{n}.jpg"] for n in range(8))
     assert set(assigned.values()) == set(SHARES)
+
+
+EDITS = [
+    lambda image: image,
+    lambda image: image.rotate(8),
+    lambda image: ImageOps.mirror(image).rotate(-6),
+    lambda image: image.rotate(90, expand=True),
+]
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_many_close_copies_do_not_hide_the_turned_ones(split, tmp_path, exact):
+    photos = [
+        photo(f"{n}-{k}-{copy}.png", edit(texture(n)).point(lambda x, c=copy: x + c * (not exact)))
+        for n in range(5)
+        for k, edit in enumerate(EDITS)
+        for copy in range(6)
+    ]
+    code, assigned = split(photos)
+    assert code == 0 and len(assigned) == len(photos)
+    assert len({(name[0], side) for name, side in assigned.items()}) == 5
+    assert audit(load_dataset(tmp_path / "out")).errors == 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_check_finds_no_leak_after_any_split(tmp_path, monkeypatch, seed):
+    """A search that picks its few neighbours badly finds other pairs under each grouping."""
+    monkeypatch.setattr(duplicates, "_NEIGHBOURS", 1)
+    monkeypatch.setattr(duplicates, "_descriptors", lambda spectra: np.abs(spectra[:, 0, :2]))
+    rng = np.random.default_rng(seed)
+
+    def copy():
+        return EDITS[rng.integers(4)](texture(rng.integers(14)))
+
+    (tmp_path / "spare").mkdir()
+    for number in range(12):
+        copy().save(tmp_path / f"spare/{number}.jpg")
+    pixels, before = [copy() for _ in range(36)], {}
+    for count in (24, 36):  # the second run has more photos, and knows more vehicles
+        photos = [photo(f"{n}.jpg", pixels[n]) for n in range(count)]
+        for index in rng.choice(count, count // 6):
+            photos[index][3]["vehicle"] = f"van{rng.integers(3)}"
+        spec = write_dataset(tmp_path, {"all": photos}, unlabelled="spare")
+        result = split_command(spec, output=tmp_path / "out", seed=seed)
+        checked = audit(load_dataset(result.spec))
+        assert checked.errors == 0
+        after = {x.file_name: name for name, side in checked.splits.items() for x in side.samples}
+        assert all(after.get(name, side) == side for name, side in before.items())
+        left_out = {name for name, *_ in photos} - after.keys()
+        assert all(f"all/{name}" in "".join(result.problems) for name in left_out)
+        assert before or not left_out
+        before = after
+
+
+def test_old_photos_that_turn_out_to_leak_leave_the_held_out_side(split, tmp_path, caplog):
+    photos = fleet(range(8))
+    _, before = split(photos)
+    trained, held_out = (next(x for x in photos if before[x[0]] == y) for y in ("train", "val"))
+    held_out[3]["vehicle"] = trained[3]["vehicle"]
+    del before[held_out[0]]
+    assert split(photos) == split(photos) == (1, before)
+    assert f"{held_out[0]} (val)" in caplog.text and "a new --output folder" in caplog.text
+    assert audit(load_dataset(tmp_path / "out")).errors == 0
+    afresh = split_command(tmp_path / "data", output=tmp_path / "new")
+    checked = audit(load_dataset(afresh.spec))
+    assert (afresh.exit_code, checked.errors, checked.num_photos) == (0, 0, 16)
 
 
 def test_no_old_photo_moves_even_if_renamed_or_away_for_a_run(split):

@@ -57,8 +57,12 @@ def agreement(first: DetailPyramid, second: DetailPyramid, angle: float, mirrore
     # Once freely aligned, any two photos of one lone edge or box would agree.
     if score >= DUPLICATE_AGREEMENT or not (first.is_textured and second.is_textured):
         return score
-    warp = _align(first, second, _rotation(angle, mirrored))
-    return score if warp is None else max(score, _compare(first, second, warp))
+    # A cropped copy may align in only one direction, and neither photo is known to be the original.
+    start = _rotation(angle, mirrored)
+    for one, other, estimate in ((first, second, start), (second, first, start.T)):
+        if score < DUPLICATE_AGREEMENT and (warp := _align(one, other, estimate)) is not None:
+            score = max(score, _compare(one, other, warp))
+    return score
 
 
 def _rotation(angle: float, mirrored: bool) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The checks of `dataset check`: on photos, on labels, and for leaks between splits."""
 
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,7 +87,7 @@ def _advised_commands(
     output = next(folder for folder in folders if not folder.exists())
     spec = dataset.path.resolve() if dataset.path else dataset.name
     names = [name for name, split in splits.items() if split.samples]
-    shares = [f"{name}={len(splits[name].samples)}" for name in names if re.fullmatch(r"\w+", name)]
+    shares = [f"{name}={len(splits[name].samples)}" for name in names]
     words = ["ordinal-rcnn", "dataset", "split", str(spec), "--output", str(output)]
     if shares:
         words += ["--shares", *shares]
@@ -247,9 +246,8 @@ def _check_duplicate_grades(
     a, b = first.sample, second.sample
     regions_a, regions_b = (tuple(r for r in x.regions if not r.crowd) for x in (a, b))
     if _levels_conflict(a, b):
-        names = [*level_names(dataset.grades), "not"]  # the last is for UNGRADED
-        one, other = (b.level, a.level) if b.level == CLEAN else (a.level, b.level)
-        detail = f"one is labelled {names[one]} and the other is {names[other]}"
+        names = [*level_names(dataset.grades), "ungraded"]  # the last is for UNGRADED
+        detail = f"one is labelled {names[a.level]} and the other is {names[b.level]}"
         photos = first._replace(regions=regions_a), second._replace(regions=regions_b)
         yield Case("conflicting_grades", detail, photos)
         return

@@ -155,7 +155,7 @@ def dataset_files(
     for name, samples in splits.items():
         for number, (folder, photos) in enumerate(_by_folder(known_folders, samples).items(), 1):
             part = Split(name, classes, source.grades, folder, photos)
-            stem = name if number == 1 else f"{name}.{number}"
+            stem = name if number == 1 else f"{name}+{number}"  # no split has a + in its name
             documents = [x for x in (_box_document(part), _photo_document(part)) if x["images"]]
             for suffix, document in zip((".json", ".photos.json"), documents, strict=False):
                 texts[stem + suffix] = json.dumps(document, ensure_ascii=False) + "\n"

@@ -22,6 +22,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+from scipy.cluster.hierarchy import DisjointSet
 from tqdm import tqdm
 
 from ..structures.photos import PhotoError, read_photo
@@ -147,49 +148,87 @@ def find_duplicates(fingerprints: Sequence[Fingerprint], groups: Sequence[Hashab
     return [match for match in find_matches(fingerprints, groups) if match.is_duplicate]
 
 
-def find_matches(fingerprints: Sequence[Fingerprint], groups: Sequence[Hashable]) -> list[Match]:
+def find_matches(
+    fingerprints: Sequence[Fingerprint],
+    groups: Sequence[Hashable],
+    scores: dict[tuple[bytes, bytes], float] | None = None,
+) -> list[Match]:
     """Find the pairs of photos that are duplicates or look-alikes.
 
     Each photo is compared with only a few nearest neighbours, so many duplicates of one photo give
-    a connected set of pairs rather than every pair.
+    a connected set of pairs rather than every pair. The sets do not depend on the photos' order.
 
     Args:
         groups: each photo's split or vehicle. Neighbours are searched inside and outside its group
-            separately, so that many duplicates within a group cannot hide one in another.
+            separately, so that many look-alikes within a group cannot hide a duplicate in another.
+        scores: a cache of agreements by pair of digests, for searching the same photos again.
     """
-    # Exact duplicates match by digest. Only one of them in each group enters the search.
+    # Exact duplicates match by digest, and only the first of them enters the search.
     matches = []
-    distinct: dict[tuple[bytes, Hashable], int] = {}
     earliest: dict[bytes, int] = {}
+    group_of: dict[bytes, Hashable] = {}
     for index, (photo, group) in enumerate(zip(fingerprints, groups, strict=True)):
-        distinct.setdefault((photo.digest, group), index)
         original = earliest.setdefault(photo.digest, index)
         if original != index:
             matches.append(Match(original, index, 1.0))
-    indices = list(distinct.values())
-    if len(indices) < 2:
+        if group_of.setdefault(photo.digest, group) != group:
+            group_of[photo.digest] = photo.digest  # it is in several groups, so it forms its own
+    if len(earliest) < 2:
         return matches
 
-    spectra = np.stack([fingerprints[index].spectrum for index in indices])
-    group_ids = {group: number for number, group in enumerate(dict.fromkeys(groups))}
-    pairs = _nearest_pairs(_descriptors(spectra), np.array([group_ids[groups[i]] for i in indices]))
+    digests = sorted(earliest)
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(group_of.values()))}
+    distinct = [fingerprints[earliest[digest]] for digest in digests]
+    group_ids = np.array([numbers[group_of[digest]] for digest in digests])
+    for match in _search(distinct, group_ids, {} if scores is None else scores):
+        first, second = earliest[digests[match.first]], earliest[digests[match.second]]
+        angle = match.angle
+        if first > second and not match.mirrored:  # a mirroring is its own inverse
+            angle = -angle
+        matches.append(Match(*sorted((first, second)), match.agreement, angle, match.mirrored))
+    return sorted(matches, key=lambda match: (match.first, match.second))
+
+
+def _search(
+    photos: Sequence[Fingerprint], groups: np.ndarray, scores: dict[tuple[bytes, bytes], float]
+) -> Iterator[Match]:
+    """Yield the matches among photos that all differ in their pixels.
+
+    A photo's closest duplicates may take up all its neighbours, and hide one that is turned. So
+    whenever a set of duplicates grows, its photos search again, among the photos outside the set.
+    """
 
     @lru_cache(maxsize=256)
     def pyramid(index: int) -> DetailPyramid:
-        thumbnail = Image.open(io.BytesIO(fingerprints[index].thumbnail()))
+        thumbnail = Image.open(io.BytesIO(photos[index].thumbnail()))
         return DetailPyramid(np.asarray(thumbnail, dtype=np.float32))
 
-    for row, column, angle, mirrored in _estimate_poses(spectra, pairs):
-        first, second = indices[row], indices[column]
-        if fingerprints[first].digest == fingerprints[second].digest:
-            continue
-        score = agreement(pyramid(first), pyramid(second), angle, mirrored)
-        if score >= _LOOK_ALIKE_AGREEMENT:
-            # A flip top to bottom equals a flip left to right and a rotation by 180 degrees.
-            degrees = np.degrees(angle) + (180 if mirrored else 0)
-            degrees = (degrees + 179) % 360 - 179
-            matches.append(Match(first, second, score, round(float(degrees), 1), mirrored))
-    return sorted(matches, key=lambda match: (match.first, match.second))
+    spectra = np.stack([photo.spectrum for photo in photos])
+    vectors = _descriptors(spectra)
+    duplicate_sets = DisjointSet(range(len(photos)))
+    searching = set_ids = np.arange(len(photos))
+    compared = set()
+    while len(searching):
+        is_first_round, merged = not compared, []
+        pairs = _nearest_pairs(vectors, searching, groups, set_ids)
+        for first, second, angle, mirrored in _estimate_poses(spectra, pairs):
+            if (first, second) in compared:
+                continue
+            compared.add((first, second))
+            if not is_first_round and duplicate_sets.connected(first, second):
+                continue
+            key = photos[first].digest, photos[second].digest
+            if key not in scores:
+                scores[key] = agreement(pyramid(first), pyramid(second), angle, mirrored)
+            if scores[key] >= DUPLICATE_AGREEMENT and duplicate_sets.merge(first, second):
+                merged.append(first)
+            if scores[key] >= _LOOK_ALIKE_AGREEMENT:
+                # A flip top to bottom equals a flip left to right and a rotation by 180 degrees.
+                degrees = np.degrees(angle) + (180 if mirrored else 0)
+                degrees = (degrees + 179) % 360 - 179
+                yield Match(first, second, scores[key], round(float(degrees), 1), mirrored)
+        set_ids = np.array([duplicate_sets[index] for index in range(len(photos))])
+        searching = np.flatnonzero(np.isin(set_ids, set_ids[merged]))
 
 
 def _descriptors(spectra: np.ndarray) -> np.ndarray:
@@ -200,22 +239,29 @@ def _descriptors(spectra: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)
 
 
-def _nearest_pairs(vectors: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Return (P, 2) distinct, sorted pairs: each row with its nearest, in and out of its group."""
+def _nearest_pairs(
+    vectors: np.ndarray, searching: np.ndarray, groups: np.ndarray, set_ids: np.ndarray
+) -> np.ndarray:
+    """Pair the rows in `searching` with their nearest of other sets, in and out of their group.
+
+    Returns:
+        (P, 2) distinct, sorted pairs.
+    """
     found, block_rows = [], max(1, _BLOCK_CELLS // len(vectors))
-    for start in tqdm(range(0, len(vectors), block_rows), "Searching", leave=False, disable=None):
-        rows = np.arange(start, min(start + block_rows, len(vectors)))
+    for start in tqdm(range(0, len(searching), block_rows), "Searching", leave=False, disable=None):
+        rows = searching[start : start + block_rows]
+        places = np.arange(len(rows))
         similarity = vectors[rows] @ vectors.T
-        similarity[rows - start, rows] = -np.inf
+        similarity[set_ids[rows, None] == set_ids] = -np.inf
         same_group = groups[rows, None] == groups
         within_group = np.where(same_group, similarity, -np.inf)
         np.putmask(similarity, same_group, -np.inf)
         for table in (within_group, similarity):
             for _ in range(_NEIGHBOURS):
                 nearest = table.argmax(axis=1)
-                exists = np.isfinite(table[rows - start, nearest])
+                exists = np.isfinite(table[places, nearest])
                 found.append(np.column_stack([rows, nearest])[exists])
-                table[rows - start, nearest] = -np.inf
+                table[places, nearest] = -np.inf
     return np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
 
 
@@ -233,5 +279,5 @@ def _estimate_poses(
         best, peaks = table.argmax(axis=1), table.max(axis=1)
         for index in np.flatnonzero(peaks >= _MIN_EDGE_CORRELATION):
             mirrored, angle_bin = divmod(int(best[index]), _SEARCH_ANGLES)
-            row, column = block[index]
+            row, column = block[index].tolist()
             yield row, column, 2 * np.pi * angle_bin / _SEARCH_ANGLES, bool(mirrored)

@@ -23,15 +23,20 @@ class FindingKind(NamedTuple):
     is_error: bool = False
 
 
+_SPLIT_AGAIN = (
+    "Scores will be too high. Split again, and from then on check and train on the dataset that "
+    "this writes: `{split}`"
+)
+
 FINDING_KINDS = {
     "vehicle_leak": FindingKind(
         "Vehicles in more than one split",
-        "Scores will be too high. Split again: `{split}`",
+        _SPLIT_AGAIN,
         is_error=True,
     ),
     "copy_leak": FindingKind(
         "Copies of one photo in two splits",
-        "Scores will be too high. Split again: `{split}`",
+        _SPLIT_AGAIN,
         is_error=True,
     ),
     "unlabelled_leak": FindingKind(

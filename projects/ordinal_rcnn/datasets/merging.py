@@ -15,13 +15,13 @@ from ..structures.wording import counted
 from .audit import DecodedPhoto
 from .coco_writer import dataset_files
 from .dataset import Dataset
-from .duplicates import find_duplicates
 from .interpret import PHOTO_GRADE
 from .labels import BLANK_VALUES, Labels, PhotoLabels, Shape
 from .pool import (
     Constraint,
     NewDatasetResult,
     assign_splits,
+    assign_without_leaks,
     decode_samples,
     pool_samples,
     usable_unlabelled,
@@ -137,9 +137,11 @@ def merge_corrections(
         Constraint(fold(photo.sample.vehicle or "") or index, photo.split or None)
         for index, photo in enumerate(photos)
     ]
-    duplicates = find_duplicates([x.fingerprint for x in photos], [x.split for x in photos])
-    pairs = [(match.first, match.second) for match in duplicates]
-    assigned = assign_splits(constraints, pairs, {split: 1}).splits
+    assigned = assign_without_leaks(
+        photos,
+        [photo.split for photo in photos],
+        lambda duplicates: assign_splits(constraints, duplicates, {split: 1}),
+    ).splits
 
     splits: dict[str, list[Sample]] = {name: [] for name in dataset.split_names}
     added: Counter[str] = Counter()

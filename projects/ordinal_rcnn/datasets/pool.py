@@ -1,7 +1,7 @@
 """What `dataset split` and `dataset merge` share: pooling photos, and assigning them to splits."""
 
 import shlex
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
@@ -17,7 +17,7 @@ from ..structures.wording import counted
 from . import load_dataset
 from .audit import DecodedPhoto, check_unlabelled
 from .dataset import Dataset
-from .duplicates import read_fingerprints
+from .duplicates import find_matches, read_fingerprints
 from .findings import UNLABELLED
 from .overview import count_table
 
@@ -31,7 +31,7 @@ class NewDatasetResult:
 
     Attributes:
         notes: what was done.
-        problems: the photos that were left out, and the leaks that could not be avoided.
+        problems: the photos that were left out, and the splits that stayed empty.
     """
 
     spec: Path
@@ -104,13 +104,18 @@ def usable_unlabelled(
     samples = [(UNLABELLED, x) for x in dataset.unlabelled_samples if x.path not in labelled]
     unlabelled = decode_samples(dataset, samples, result)
     assigned = [x._replace(split=split) for x, split in zip(photos, splits, strict=True) if split]
-    leaks = [case.photos[1].sample for case in check_unlabelled(assigned, unlabelled)]
+    leaks: list[Sample] = []
+    # The photos that remain have new neighbours, so repeat until `dataset check` would find none.
+    while found := [case.photos[1].sample for case in check_unlabelled(assigned, unlabelled)]:
+        leaks += found
+        paths = {sample.path for sample in found}
+        unlabelled = [photo for photo in unlabelled if photo.sample.path not in paths]
     if leaks:
         result.notes.append(
             "Unlabelled photos left out because they copy a held-out photo or show its vehicle: "
             f"{len(leaks):,} ({first_few([sample.file_name for sample in leaks], 3)})"
         )
-    return {photo.sample.path for photo in unlabelled} - {sample.path for sample in leaks}
+    return {photo.sample.path for photo in unlabelled}
 
 
 class Constraint(NamedTuple):
@@ -138,6 +143,37 @@ class Assignment(NamedTuple):
     splits: list[str | None]
     conflicts: list[list[int]]
     num_groups: int
+
+
+def assign_without_leaks(
+    photos: Sequence[DecodedPhoto],
+    groups: Sequence[Hashable],
+    assign: Callable[[list[tuple[int, int]]], Assignment],
+) -> Assignment:
+    """Assign photos to splits, until the search of `dataset check` finds no new leak in them.
+
+    What the duplicate search finds depends on the splits. So each assignment is searched exactly
+    as `dataset check` will search it, and is made again if that joins photos of two splits.
+
+    Args:
+        groups: for the first search, as in `find_matches`.
+        assign: makes an assignment from the pairs of duplicates that are known so far.
+    """
+    scores: dict[tuple[bytes, bytes], float] = {}
+
+    def search(indices: Sequence[int], sides: Sequence[Hashable]) -> set[tuple[int, int]]:
+        fingerprints = [photos[index].fingerprint for index in indices]
+        matches = find_matches(fingerprints, [sides[index] for index in indices], scores)
+        return {(indices[x.first], indices[x.second]) for x in matches if x.is_duplicate}
+
+    known = search(range(len(photos)), groups)
+    while True:
+        assignment = assign(sorted(known))
+        splits = assignment.splits
+        new = search([index for index, split in enumerate(splits) if split], splits) - known
+        if all(splits[first] == splits[second] for first, second in new):
+            return assignment
+        known |= new
 
 
 def assign_splits(

@@ -12,6 +12,7 @@ from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
+from scipy.cluster.hierarchy import DisjointSet
 
 from ..structures.annotations import Sample
 from ..structures.errors import OrdinalRCNNError, first_few, suggest, validating
@@ -23,11 +24,12 @@ from ..structures.wording import counted
 from .audit import DecodedPhoto
 from .coco_writer import dataset_files
 from .dataset import Dataset
-from .duplicates import find_duplicates
 from .pool import (
+    Assignment,
     Constraint,
     NewDatasetResult,
     assign_splits,
+    assign_without_leaks,
     decode_samples,
     pool_samples,
     usable_unlabelled,
@@ -37,6 +39,8 @@ from .spec import SPEC_NAME
 RECORD_NAME = "split.json"
 DEFAULT_SHARES = {"train": 70.0, "val": 15.0, "test": 15.0}
 HELD_OUT_SPLIT = "test"
+
+_AFRESH = "To start afresh, give a new --output folder and no --keep."
 
 
 class PhotoRecord(BaseModel):
@@ -89,18 +93,27 @@ def split_dataset(
         )
     paths = [dataset.name_of(photo.sample.path) for photo in photos]
     constraints = _constraints(paths, photos, record, keep)
-    duplicates = find_duplicates([x.fingerprint for x in photos], [x.vehicle for x in constraints])
     earlier_splits: dict[Hashable, set[str]] = {}
     for old in record.photos:
         earlier_splits.setdefault(fold(old.vehicle or ""), set()).add(old.split)
-    assigned, conflicts, num_groups = assign_splits(
-        constraints,
-        [(match.first, match.second) for match in duplicates],
-        open_shares,
-        strata=_strata([photo.sample for photo in photos], dataset),
-        earlier_splits=earlier_splits,
-        seed=seed,
-    )
+    strata = _strata([photo.sample for photo in photos], dataset)
+
+    def assign(duplicates: list[tuple[int, int]]) -> Assignment:
+        leaking = _leaking_old_photos(constraints, duplicates, record.shares)
+        assignment = assign_splits(
+            [x._replace(current=None) if i in leaking else x for i, x in enumerate(constraints)],
+            duplicates,
+            open_shares,
+            strata=strata,
+            earlier_splits=earlier_splits,
+            seed=seed,
+        )
+        for index in leaking:
+            assignment.splits[index] = None
+        return assignment
+
+    vehicles = [constraint.vehicle for constraint in constraints]
+    assigned, conflicts, num_groups = assign_without_leaks(photos, vehicles, assign)
 
     splits: dict[str, list[Sample]] = {name: [] for name in open_shares}
     recorded = {(old.path, old.pixels): old for old in record.photos}
@@ -112,15 +125,20 @@ def split_dataset(
                 path=path, pixels=pixels, vehicle=sample.vehicle, split=split
             )
     record.photos = sorted(recorded.values(), key=lambda photo: photo.path)
-    num_kept = sum(constraint.current is not None for constraint in constraints)
+    num_kept = sum(
+        bool(x.current and split) for x, split in zip(constraints, assigned, strict=True)
+    )
     if empty := [name for name, members in splits.items() if not members]:
         fault = (
             f"No vehicle is left for {first_few(empty)}: the {counted(len(photos), 'photo')} form "
             f"{counted(num_groups, 'group')} of vehicles and copies."
         )
         if not num_kept:
-            raise OrdinalRCNNError(f"{fault} Give fewer --shares, or check `group` in the spec.")
-        result.problems.append(f"{fault} Old photos never move; a new folder starts afresh.")
+            raise OrdinalRCNNError(
+                f"{fault} Label more vehicles, or name fewer splits in --shares. If there are more "
+                "vehicles than that, correct `group`, `manifest` or `vehicle_folders` in the spec."
+            )
+        result.problems.append(f"{fault} Old photos never move. {_AFRESH}")
 
     texts = dataset_files(
         dataset,
@@ -133,12 +151,11 @@ def split_dataset(
     with locked(output):
         _write_files(output, texts, record)
 
-    result.problems += [_describe_conflict(x, paths, constraints, assigned) for x in conflicts]
+    result.problems += _describe_left_out(conflicts, paths, constraints, assigned)
     num_new = sum(map(len, splits.values())) - num_kept
     result.notes.append(
         f"Placed {counted(num_new, 'new photo')} and kept {num_kept:,} where they were. Vehicles "
-        f"and {counted(len(duplicates), 'pair')} of copies join them into "
-        f"{counted(num_groups, 'group')}."
+        f"and copies join them into {counted(num_groups, 'group')}."
     )
     followers = sum(
         split == HELD_OUT_SPLIT and not constraint.required
@@ -155,7 +172,7 @@ def split_dataset(
 def _open_shares(record: SplitRecord) -> dict[str, float]:
     """Check the shares, and return those of the splits that any vehicle may go to."""
     for name, share in record.shares.items():
-        is_plain = re.fullmatch(r"\w+", name) and f"{name.lower()}.json" != RECORD_NAME
+        is_plain = re.fullmatch(r"\w[\w. -]*", name) and f"{name.lower()}.json" != RECORD_NAME
         if not (is_plain and 0 < share < math.inf):
             raise OrdinalRCNNError(
                 f"Cannot use the share {name}={share:g}. Give a plain word other than `split` "
@@ -199,11 +216,40 @@ def _constraints(
         if is_held_out and current not in (None, HELD_OUT_SPLIT):
             raise OrdinalRCNNError(
                 f"Cannot hold out {path}: it is in {current} already, and old photos never move. "
-                "Start afresh, with a new --output folder and no --keep."
+                f"{_AFRESH}"
             )
         vehicle = fold(sample.vehicle or "") or index
         constraints.append(Constraint(vehicle, current, HELD_OUT_SPLIT if is_held_out else None))
     return constraints
+
+
+def _leaking_old_photos(
+    constraints: Sequence[Constraint],
+    duplicates: Sequence[tuple[int, int]],
+    shares: Mapping[str, float],
+) -> set[int]:
+    """Return the photos to leave out, where a vehicle or its duplicates are in two splits already.
+
+    Training keeps its side and `test` gives way first, because a model may have seen the photos.
+    """
+    duplicate_sets = DisjointSet(range(len(constraints)))
+    for first, second in duplicates:
+        duplicate_sets.merge(first, second)
+
+    def precedence(index: int) -> tuple[bool, bool, float, str]:
+        split = constraints[index].current or ""
+        return not split.startswith("train"), split == HELD_OUT_SPLIT, -shares.get(split, 0), split
+
+    leaking = set()
+    owners: dict[Hashable, str | None] = {}
+    for index in sorted((i for i, x in enumerate(constraints) if x.current), key=precedence):
+        vehicle, split, _ = constraints[index]
+        keys = ("vehicle", vehicle), ("duplicates", duplicate_sets[index])
+        if any(owners.get(key, split) != split for key in keys):
+            leaking.add(index)
+        else:
+            owners |= dict.fromkeys(keys, split)
+    return leaking
 
 
 def _strata(samples: Sequence[Sample], dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
@@ -228,28 +274,33 @@ def _strata(samples: Sequence[Sample], dataset: Dataset) -> tuple[np.ndarray, np
     return np.column_stack(counts), np.array(weights)
 
 
-def _describe_conflict(
-    group: Sequence[int],
+def _describe_left_out(
+    conflicts: Sequence[Sequence[int]],
     paths: Sequence[str],
     constraints: Sequence[Constraint],
     splits: Sequence[str | None],
-) -> str:
-    examples = {
-        constraints[index].current or "held out": paths[index]
-        for index in group
-        if constraints[index].current or constraints[index].required
-    }
-    shown = " and ".join(f"{path} ({split})" for split, path in examples.items())
-    text = (
-        f"Vehicles or copies tie photos to more than one split: {shown or paths[group[0]]}. "
-        "No old photo was moved, so a leak may remain; a new --output folder starts afresh."
-    )
-    if left_out := [paths[index] for index in group if splits[index] is None]:
-        text += (
-            f" Left out {counted(len(left_out), 'new photo')} that would leak: "
-            f"{first_few(left_out, 20)}."
+) -> list[str]:
+    problems = []
+    old = [
+        f"{path} ({constraint.current})"
+        for path, constraint, split in zip(paths, constraints, splits, strict=True)
+        if constraint.current and not split
+    ]
+    if old:
+        problems.append(
+            f"Left out {counted(len(old), 'old photo')} whose vehicles or copies are in another "
+            f"split too: {first_few(old, 20)}. No old photo was moved. {_AFRESH}"
         )
-    return text
+    for group in conflicts:
+        if new := [paths[i] for i in group if not (splits[i] or constraints[i].current)]:
+            examples = {splits[index]: paths[index] for index in group if splits[index]}
+            shown = " and ".join(f"{path} ({split})" for split, path in examples.items())
+            problems.append(
+                f"Left out {counted(len(new), 'new photo')} whose vehicles or copies would tie "
+                f"{shown or 'two splits'} together: {first_few(new, 20)}. No old photo was moved. "
+                f"{_AFRESH}"
+            )
+    return problems
 
 
 def _read_record(output: Path, dataset: Dataset) -> SplitRecord:

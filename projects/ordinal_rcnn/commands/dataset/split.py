@@ -30,7 +30,7 @@ def split(
 
     It pools all the splits, and writes a new spec and COCO labels that point at your photos. Run
     it again with the same `--output` when photos arrive: no old photo moves. The exit code is 1 if
-    photos were left out, or a leak could not be avoided.
+    photos were left out, because they are broken or would leak.
 
     Args:
         output: A new folder, or that of an earlier run; by default `output/NAME_split`.
