@@ -4,12 +4,14 @@ import base64
 import csv
 import io
 import re
+import shlex
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.datasets import load_split
 from tests.datasets.textures import GRADES, photo, texture, write_dataset
 
 BOX = (80, 8, 72, 64)
@@ -56,6 +58,26 @@ def test_the_wrong_grade_comes_first(tmp_path, caplog):
     details = [np.abs(np.diff(x[90:], axis=1)).mean() for x in (plain[0], *pictures(output))]
     assert details[1] < details[0] / 2
     assert run(spec, output, "--split", "train") == 0
+
+
+def test_the_page_ends_with_a_command_that_merges_the_corrections(tmp_path, open_page):
+    spec, output = dataset(tmp_path / "it's", 21, "corrections"), tmp_path / "out"
+    run(spec, output, "--max-pictures", 2)
+    page = open_page(output / "suspects.html")
+    picture = page.locator("#box img").first
+    assert 480 < picture.bounding_box()["width"] < 640
+    picture.click()
+    assert picture.bounding_box()["width"] == 1280
+
+    table = output / "suspects.csv"
+    edited = table.read_bytes().replace(b",light,heavy,", b",heavy,heavy,", 1).replace(b",", b";")
+    table.write_bytes(edited)
+    assert main(shlex.split(page.inner_text("#correct .command"))[1:]) == 0
+    corrected = tmp_path / "corrections_corrected"
+    assert [each.level for each in load_split(corrected, "val").samples] == [3, 1]
+
+    assert run(spec, output, "--max-pictures", 0) == 1
+    assert (output / "suspects.1.csv").read_bytes() == edited
 
 
 @pytest.mark.parametrize(

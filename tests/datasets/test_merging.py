@@ -155,3 +155,45 @@ def test_a_photos_own_grade_stays_unless_new_boxes_contradict_it(tmp_path, grade
     merge(dataset, one_box(tmp_path, "a.jpg", grade), images="images")
     (sample,) = load_split(tmp_path / "merged", "train").samples
     assert (sample.stated_level, len(sample.regions)) == (stated_level, 1)
+
+
+def test_every_box_that_an_export_removes_is_named(tmp_path, capsys):
+    near, far = ("mud", "light", (1, 1, 8, 9)), ("mud", "light", (50, 50, 20, 20))
+    photos = [photo("a.jpg", boxes=[near, near, far]), photo("b.jpg", boxes=[near])]
+    dataset = write_dataset(tmp_path, {"train": [*photos, photo("c.jpg", boxes=[far])]})
+    rows = "a.jpg,mud,heavy,1,1,8,8\nb.jpg,mud,heavy,1,1,8,8\nc.jpg"
+    table = write(tmp_path / "a.csv", f"file_name,class,grade,x,y,width,height\n{rows}")
+    merge(dataset, table, "--all-reviewed", images="train")
+    text = capsys.readouterr().out
+    assert "Removed 3 boxes from 2 photos" in text and "b.jpg" not in text
+    assert "train/a.jpg: 2 boxes" in text and "train/c.jpg: 1 box" in text
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"), [("van{}-{}.jpg", {"group": r"^(van\d)"}), ("van{}/{}.jpg", {})]
+)
+def test_the_next_round_still_knows_the_vehicles(tmp_path, name, rule):
+    def row(folder, vehicle, view):
+        path = tmp_path / folder / name.format(vehicle, view)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        texture([vehicle, ord(view)]).save(path)
+        return f"{name.format(vehicle, view)},light\n"
+
+    for folder, vehicles, view in (
+        ("train", (1, 2), "a"),
+        ("val", (3, 4), "a"),
+        ("b", (1, 5), "b"),
+        ("c", (3, 6), "c"),
+    ):
+        rows = "".join(row(folder, vehicle, view) for vehicle in vehicles)
+        write(tmp_path / f"{folder}.csv", f"file_name,grade\n{rows}")
+    splits = {each: {"annotations": f"{each}.csv", "images": each} for each in ("train", "val")}
+    merge(
+        spec(tmp_path, "csv", splits=splits, grade_from=None, **rule),
+        tmp_path / "b.csv",
+        images="b",
+    )
+    second = (tmp_path / "merged").rename(tmp_path / "second")
+    merge(second, tmp_path / "c.csv", images="c")
+    val = load_split(tmp_path / "merged", "val").samples
+    assert sorted(each.vehicle for each in val) == ["van3", "van3", "van4"]

@@ -77,3 +77,19 @@ def test_a_photo_of_the_wrong_size_is_not_shown_redacted(tmp_path, redact, pictu
     spec = write_dataset(tmp_path, splits, ("mud", "plate"))
     html = check(spec, output=tmp_path / "check", redact=redact).page.read_text(encoding="utf-8")
     assert 'id="size_mismatch"' in html and html.count("<img") == pictures
+
+
+def test_pictures_are_large_and_fill_the_window_when_clicked(tmp_path, open_page):
+    image, heavy = texture(0, (1600, 1200)), [("mud", "heavy", (40, 30, 30, 60))]
+    train = [photo("a.jpg", image, ()), photo("b.jpg", image, heavy)]
+    page = open_page(check(write_dataset(tmp_path, {"train": train}), output=tmp_path / "c").page)
+    words = re.findall("clean|heavy", page.inner_text("#conflicting_grades figure"))
+    assert words == ["clean", "heavy"] * 2
+    picture = page.locator("#conflicting_grades img").last
+    before = picture.bounding_box()["width"]
+    assert before > 480 and picture.evaluate("image => image.naturalWidth") == 1280
+    for close in (picture.click, lambda: page.keyboard.press("Escape")):
+        picture.click()
+        assert picture.bounding_box() == {"x": 0, "y": 0, "width": 1280, "height": 800}
+        close()
+        assert picture.bounding_box()["width"] == before

@@ -14,7 +14,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from ..structures.annotations import Box, Region, Sample, Split
 from ..structures.grades import CLEAN, UNGRADED, level_names
 from ..structures.photos import PhotoError
-from ..structures.tables import fold
+from ..structures.vehicles import name_key
 from ..structures.wording import counted
 from .dataset import Dataset
 from .duplicates import Fingerprint, Match, find_duplicates, find_matches, read_fingerprints
@@ -79,12 +79,17 @@ def audit(dataset: Dataset, output_parent: Path = Path("output")) -> Audit:
     return Audit(dataset.name, splits, findings, len(photos) + num_unlabelled, num_unlabelled)
 
 
+def unused_folder(folder: Path) -> Path:
+    """Return a folder's absolute path, with a number after it if something is there already."""
+    folders = (Path(f"{folder.resolve()}{number if number > 1 else ''}") for number in count(1))
+    return next(each for each in folders if not each.exists())
+
+
 def _advised_commands(
     dataset: Dataset, splits: Mapping[str, Split], parent: Path
 ) -> dict[str, str]:
     """Return `dataset split` commands that run from any folder and keep the splits' sizes."""
-    folders = (parent.resolve() / f"{dataset.name}_split{n if n > 1 else ''}" for n in count(1))
-    output = next(folder for folder in folders if not folder.exists())
+    output = unused_folder(parent / f"{dataset.name}_split")
     spec = dataset.path.resolve() if dataset.path else dataset.name
     names = [name for name, split in splits.items() if split.samples]
     shares = [f"{name}={len(splits[name].samples)}" for name in names]
@@ -141,7 +146,7 @@ def _check_boxes(name: str, split: Split) -> Iterator[Case]:
         if len(regions) < 2:
             continue
         boxes, classes = [r.bbox for r in regions], np.array([r.class_id for r in regions])
-        doubled = (_iou(boxes, boxes) >= _DOUBLED_BOX_IOU) & (classes[:, None] == classes)
+        doubled = (box_iou(boxes, boxes) >= _DOUBLED_BOX_IOU) & (classes[:, None] == classes)
         doubled = np.tril(doubled, -1)
         for later in np.flatnonzero(doubled.any(axis=1)):
             pair = regions[doubled[later].argmax()], regions[later]
@@ -208,7 +213,7 @@ def _check_vehicles(photos: Sequence[CasePhoto]) -> Iterator[Case]:
     by_vehicle: dict[str, dict[str, list[CasePhoto]]] = defaultdict(lambda: defaultdict(list))
     for photo in photos:
         if photo.sample.vehicle:
-            by_vehicle[fold(photo.sample.vehicle)][photo.split].append(photo)
+            by_vehicle[name_key(photo.sample.vehicle)][photo.split].append(photo)
     for by_split in by_vehicle.values():
         if len(by_split) > 1:
             counts = ", ".join(f"{len(members)} in {name}" for name, members in by_split.items())
@@ -252,7 +257,7 @@ def _check_duplicate_grades(
         yield Case("conflicting_grades", detail, photos)
         return
     transformed = [_transform_box(region.bbox, a, b, match) for region in regions_a]
-    ious = _iou(transformed, [region.bbox for region in regions_b])
+    ious = box_iou(transformed, [region.bbox for region in regions_b])
     for region, row in zip(regions_a, ious, strict=True):
         same = [
             candidate
@@ -295,14 +300,14 @@ def check_unlabelled(
         if is_held_out[match.first]:
             direct_matches[match.second] = match
     by_set = {duplicate_sets[index]: photo for index, photo in enumerate(held_out)}
-    by_vehicle = {fold(x.sample.vehicle): x for x in held_out if x.sample.vehicle}
+    by_vehicle = {name_key(x.sample.vehicle): x for x in held_out if x.sample.vehicle}
     for index, photo in enumerate(unlabelled, len(held_out)):
         if direct := direct_matches.get(index):
             pair = _case_photos(photos[direct.first], photo, direct)
             yield Case("unlabelled_leak", _describe_match(direct), pair)
         elif other := by_set.get(duplicate_sets[index]):
             yield Case("unlabelled_leak", "a copy of its copy", _case_photos(other, photo))
-        elif other := by_vehicle.get(fold(photo.sample.vehicle or "")):
+        elif other := by_vehicle.get(name_key(photo.sample.vehicle or "")):
             detail = f"photos of the vehicle {other.sample.vehicle!r}"
             yield Case("unlabelled_leak", detail, _case_photos(other, photo))
 
@@ -334,7 +339,7 @@ def _grades_differ(first: Region, second: Region) -> bool:
     return first.grade != second.grade and UNGRADED not in (first.grade, second.grade)
 
 
-def _iou(first: Sequence[Box], second: Sequence[Box]) -> np.ndarray:
+def box_iou(first: Sequence[Box], second: Sequence[Box]) -> np.ndarray:
     """Return the (len(first), len(second)) pairwise IoU. Either side may be empty."""
     boxes = (np.array(side, dtype=float).reshape(-1, 4) for side in (first, second))
     return np.reshape(coco_mask.iou(*boxes, [0] * len(second)), (len(first), len(second)))

@@ -170,6 +170,8 @@ def dataset_files(
         spec["clean"] = [CLEAN_NAME]
     # The labels name every vehicle, so none is to be guessed from a folder.
     spec |= {"classes": list(classes), "vehicle_folders": False, "splits": entries}
+    if source.spec.group:  # for the photos that are merged in later
+        spec["group"] = list(source.spec.group)
     if source.spec.subject:
         spec["subject"] = _subject_entries(source, output)
     if folders := source.unlabelled_folders:

@@ -25,6 +25,7 @@ from scipy import ndimage
 from scipy.cluster.hierarchy import DisjointSet
 from tqdm import tqdm
 
+from ..structures.cores import usable_cores
 from ..structures.photos import PhotoError, read_photo
 from .alignment import DUPLICATE_AGREEMENT, SIDE, DetailPyramid, agreement
 
@@ -133,7 +134,7 @@ def read_fingerprints(paths: Sequence[Path]) -> list[Fingerprint | PhotoError]:
 
     spool, results = Spool(), []
     with (
-        ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+        ThreadPoolExecutor(min(8, usable_cores())) as pool,
         tqdm(desc="Reading photos", total=len(paths), leave=False, disable=None) as progress,
     ):
         for start in range(0, len(paths), _READ_BATCH):

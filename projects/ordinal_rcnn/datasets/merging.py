@@ -5,16 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from scipy.optimize import linear_sum_assignment
+
 from ..structures.annotations import Sample, Split
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.grades import CLEAN, CLEAN_NAME, UNGRADED
 from ..structures.outputs import require_new
 from ..structures.storage import locked, read_json, write_text
-from ..structures.tables import fold
+from ..structures.tables import TABLE_SUFFIXES, fold
+from ..structures.vehicles import name_key
 from ..structures.wording import counted
-from .audit import DecodedPhoto
+from .audit import DecodedPhoto, box_iou
 from .coco_writer import dataset_files
 from .dataset import Dataset
+from .duplicates import find_duplicates
+from .gathering import Originals, gathered_name, is_shown
 from .interpret import PHOTO_GRADE
 from .labels import BLANK_VALUES, Labels, PhotoLabels, Shape
 from .pool import (
@@ -30,29 +35,34 @@ from .preannotations import CONFIRMED, GRADE
 from .readers import read_source
 from .spec import SPEC_NAME, Format, GradeFrom, Source, SourceSpec, value_key
 
+COMMENT = "From `ordinal-rcnn dataset merge`."
+
+_SAME_BOX_IOU = 0.5
 _EXPORT_SPLIT = "corrections"
 _NEW = ""
 """The `split` of a photo that is not in the dataset yet."""
 
 
 def read_corrections(
-    dataset: Dataset, labels: Path, images: Path, format_: Format | None, all_reviewed: bool
+    dataset: Dataset, labels: Path, originals: Originals, format_: Format | None, all_reviewed: bool
 ) -> Split:
     """Read an export with the dataset's grades, aliases and rules for vehicles.
 
     Args:
         all_reviewed: take every photo in it. Otherwise those that may be untouched are left out.
     """
-    if not labels.exists():
-        raise OrdinalRCNNError(f"The export {labels} is not there. Check the path.")
-    if not images.is_dir():
-        raise OrdinalRCNNError(f"The folder {images} is not there. Check the path.")
     format_ = format_ or _guess_format(labels)
-    entry = SourceSpec(annotations=labels.resolve(), images=images.resolve(), format=format_)
+    entry = SourceSpec(annotations=labels.resolve(), images=originals.folder, format=format_)
+    if format_ in ("cvat", "label_studio"):  # they write UTF-8, whatever the dataset's tables use
+        entry = entry.model_copy(update={"encoding": "utf-8-sig"})
     changes: dict[str, object] = {
         "splits": {_EXPORT_SPLIT: (entry,)},
         "unlabelled": (entry.images,),  # the folder's other photos are not labelled yet
     }
+    # `split` and `merge` write `vehicle_folders: false`, which holds only for the photos they list.
+    samples = (sample for name in dataset.split_names for sample in dataset.split(name).samples)
+    if dataset.spec.vehicle_folders is False and any(map(_is_in_vehicle_folder, samples)):
+        changes["vehicle_folders"] = None
     spec = dataset.spec.model_copy(update=changes)
     # Pre-annotations and the depot's export say `grade`, whatever the dataset's own labels do.
     preview = read_source(replace(spec.sources(_EXPORT_SPLIT)[0], grade_from=GradeFrom()))
@@ -69,7 +79,7 @@ def read_corrections(
         for photo in export.photos:
             if all_reviewed or _was_reviewed(photo, format_):
                 shapes = [shape for shape in photo.shapes if not _is_blank_tag(shape)]
-                reviewed.append(replace(photo, shapes=shapes))
+                reviewed.append(originals.rename(replace(photo, shapes=shapes)))
             else:
                 export.notes.add(
                     "Photos left out because nothing shows that they were looked at "
@@ -82,11 +92,15 @@ def read_corrections(
     return Dataset(spec, dataset.path, read_reviewed).split(_EXPORT_SPLIT)
 
 
+def _is_in_vehicle_folder(sample: Sample) -> bool:
+    return sample.vehicle in sample.file_name.split("/")[:-1]
+
+
 def _guess_format(labels: Path) -> Format:
     match labels.suffix.lower():
         case ".xml":
             return "cvat"
-        case ".csv":
+        case suffix if suffix in TABLE_SUFFIXES:
             return "csv"
         case ".json":
             return "label_studio" if isinstance(read_json(labels), list) else "coco"
@@ -134,7 +148,7 @@ def merge_corrections(
     photos = _apply_corrections(dataset, old, new, result)
 
     constraints = [
-        Constraint(fold(photo.sample.vehicle or "") or index, photo.split or None)
+        Constraint(name_key(photo.sample.vehicle or "") or index, photo.split or None)
         for index, photo in enumerate(photos)
     ]
     assigned = assign_without_leaks(
@@ -167,14 +181,41 @@ def merge_corrections(
         splits=splits,
         classes=classes,
         unlabelled=usable_unlabelled(dataset, photos, assigned, result),
-        comment="From `ordinal-rcnn dataset merge`.",
+        comment=COMMENT,
         extra_folders=[images.resolve()],
     )
+    write_new_dataset(output, texts)
+    return result
+
+
+def write_new_dataset(output: Path, texts: Mapping[str, str]) -> None:
+    """Write the files from `dataset_files` into a new or empty folder."""
     with locked(output):
         require_new(output)  # another run may have filled it meanwhile
         for file_name, text in texts.items():
             write_text(output / file_name, text)
-    return result
+
+
+def describe_removed_boxes(
+    dataset: Dataset, changes: Sequence[tuple[Sample, Sample]], reason: str
+) -> list[str]:
+    """Name every photo that loses a box, given pairs of a photo's old and new labels.
+
+    A box that was only adjusted, regraded or given another class is not lost.
+    """
+    removed: Counter[str] = Counter()
+    for old, new in changes:
+        before, after = ([*(r.bbox for r in x.regions), *x.ignored] for x in (old, new))
+        is_same = box_iou(before, after) >= _SAME_BOX_IOU
+        if lost := len(before) - int(is_same[linear_sum_assignment(is_same, maximize=True)].sum()):
+            removed[dataset.name_of(old.path)] += lost
+    if not removed:
+        return []
+    heading = (
+        f"Removed {counted(removed.total(), 'box')} from {counted(len(removed), 'photo')}, "
+        f"{reason}:"
+    )
+    return [heading, *(f"  {name}: {counted(n, 'box')}" for name, n in removed.items())]
 
 
 def _unify_classes(
@@ -223,18 +264,32 @@ def _apply_corrections(
     """Return the old photos, corrected, and then those that match none by path or by pixels."""
     photos = list(old)
     by_name = {dataset.name_of(photo.sample.path): [index] for index, photo in enumerate(old)}
-    by_pixels = defaultdict(list)
-    for index, (_, _, fingerprint) in enumerate(old):
+    by_pixels, by_converted_name = defaultdict(list), defaultdict(list)
+    for index, (_, sample, fingerprint) in enumerate(old):
         by_pixels[fingerprint.digest, fingerprint.size].append(index)
+        if not is_shown(sample.path.name):
+            by_converted_name[gathered_name(sample.path.name), fingerprint.size].append(index)
+    changes = []
     for photo in new:
-        same_pixels = by_pixels[photo.fingerprint.digest, photo.fingerprint.size]
+        # A JPEG that `--gather` made of a photo has nearly its pixels, and tells its name.
+        same_pixels = by_pixels[photo.fingerprint.digest, photo.fingerprint.size] or [
+            index
+            for index in by_converted_name[photo.sample.path.name, photo.fingerprint.size]
+            if find_duplicates([old[index].fingerprint, photo.fingerprint], [0, 1])
+        ]
         matches = by_name.get(dataset.name_of(photo.sample.path), same_pixels)
         for index in matches:
-            photos[index] = old[index]._replace(sample=_correct(old[index].sample, photo.sample))
+            # An export may hold one photo twice, under two names. The second corrects the first.
+            before = photos[index].sample
+            photos[index] = old[index]._replace(sample=_correct(before, photo.sample))
+            changes.append((before, photos[index].sample))
         if not matches:
             photos.append(photo)
     changed = Counter(a.split for a, b in zip(old, photos, strict=False) if a.sample != b.sample)
     result.notes += [f"Corrected {counted(n, 'photo')} of {name}." for name, n in changed.items()]
+    result.notes += describe_removed_boxes(
+        dataset, changes, "as the export replaces all of a photo's boxes, and lacks these"
+    )
     return photos
 
 
@@ -255,11 +310,13 @@ def _correct(old: Sample, new: Sample) -> Sample:
 def _classes_missing_from_val(
     classes: Sequence[str], splits: Mapping[str, Sequence[Sample]]
 ) -> list[str]:
+    if "val" not in splits:  # training makes one
+        return []
     boxed = {
         name: {region.class_id for x in samples for region in x.regions if not region.crowd}
         for name, samples in splits.items()
     }
-    missing = set().union(*boxed.values()) - boxed.get("val", set())
+    missing = set().union(*boxed.values()) - boxed["val"]
     return [
         f"Warning: val has no box of {classes[class_id]!r}, so nothing will score it. Label "
         "some on other vehicles, and merge them with --split val."

@@ -3,8 +3,6 @@
 import json
 import os
 import shlex
-import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -17,9 +15,8 @@ from ..structures.grades import CLEAN_NAME, level_names
 from ..structures.masks import one_polygon
 from ..structures.names import is_outside, photo_name
 from ..structures.photo_prediction import Detection, PhotoPrediction
-from ..structures.photos import MAX_PHOTO_BYTES, locate_photo
 from ..structures.predictions import Predictions
-from ..structures.storage import is_remote, read_bytes
+from ..structures.storage import is_remote
 from .interpret import PHOTO_GRADE
 
 DEFAULT_SCORE_THRESHOLD = 0.3
@@ -104,30 +101,6 @@ def _make_task(photo: PhotoPrediction, run: Predictions, score_threshold: float 
         certainties.append(overall.probs[overall.level or 0])
     certainty = min(certainties, default=1.0)
     return Task(photo.file_name, photo.width, photo.height, drawn, certainty, level)
-
-
-def gathered_name(name: str) -> str:
-    """Return a photo's name without the parts that would lead out of a folder."""
-    parts = name.split("://")[-1].split("/")
-    return "/".join(part for part in parts if part not in ("", ".", ".."))
-
-
-def gather_photos(names: Sequence[str], root: Path, folder: Path) -> None:
-    """Copy the photos into a new folder, each under its `gathered_name`: all of them or none."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as temporary:
-        staging = Path(temporary, "photos")
-        staging.mkdir()
-        for name in names:
-            source, target = locate_photo(root, name), staging / gathered_name(name)
-            if target.exists():
-                raise OrdinalRCNNError(
-                    f"{source} and another photo would both be {folder / gathered_name(name)}. "
-                    "Predict on a folder that holds both, or leave --gather out."
-                )
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(read_bytes(source, MAX_PHOTO_BYTES))
-        staging.replace(folder)
 
 
 def cvat_files(path: Path, tasks: list[Task], predictions: Predictions) -> list[OutputFile]:

@@ -20,6 +20,7 @@ from ..structures.grades import CLEAN
 from ..structures.outputs import require_new
 from ..structures.storage import locked, read_json, read_text, write_json, write_text
 from ..structures.tables import fold
+from ..structures.vehicles import name_key
 from ..structures.wording import counted
 from .audit import DecodedPhoto
 from .coco_writer import dataset_files
@@ -95,7 +96,7 @@ def split_dataset(
     constraints = _constraints(paths, photos, record, keep)
     earlier_splits: dict[Hashable, set[str]] = {}
     for old in record.photos:
-        earlier_splits.setdefault(fold(old.vehicle or ""), set()).add(old.split)
+        earlier_splits.setdefault(name_key(old.vehicle or ""), set()).add(old.split)
     strata = _strata([photo.sample for photo in photos], dataset)
 
     def assign(duplicates: list[tuple[int, int]]) -> Assignment:
@@ -218,7 +219,7 @@ def _constraints(
                 f"Cannot hold out {path}: it is in {current} already, and old photos never move. "
                 f"{_AFRESH}"
             )
-        vehicle = fold(sample.vehicle or "") or index
+        vehicle = name_key(sample.vehicle or "") or index
         constraints.append(Constraint(vehicle, current, HELD_OUT_SPLIT if is_held_out else None))
     return constraints
 

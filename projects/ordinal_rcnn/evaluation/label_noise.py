@@ -11,7 +11,7 @@ from sklearn.utils import gen_batches
 
 from ..structures.annotations import Region, Sample
 from ..structures.grades import CLEAN, UNGRADED
-from ..structures.tables import fold
+from ..structures.vehicles import name_key
 
 MIN_GRADES = 20
 MIN_VEHICLES = 3
@@ -141,7 +141,7 @@ def rank_box_grades(photos: Sequence[PhotoFeatures], num_grades: int) -> Ranking
 
 
 def _rank(labels: list[Label], features: list[np.ndarray], low: int, high: int) -> list[Suspect]:
-    vehicles = [fold(x.sample.vehicle or "") or str(x.sample.path) for x in labels]
+    vehicles = [name_key(x.sample.vehicle or "") or str(x.sample.path) for x in labels]
     if len(labels) < MIN_GRADES or len(set(vehicles)) < MIN_VEHICLES:
         return []
     values = np.array([label.value for label in labels])

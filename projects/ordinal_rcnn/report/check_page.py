@@ -20,7 +20,7 @@ from . import drawing
 from .charts import chart, shorten
 from .page import image_uri, write_page
 
-_PICTURE_SIDE = 320
+_MIN_PICTURE_SIDE, _MAX_PICTURE_SIDE = 320, 1280
 _MAX_LEGEND_ENTRIES = 12
 _MAX_COLUMN_VALUES = 12
 
@@ -41,6 +41,7 @@ def write_check_page(path: PathLike, audit: Audit, redact: Collection[str] | Non
         counts=counts,
         is_graded=is_graded,
         levels=level_names(grades) if any(map(has_own_levels, audit.splits.values())) else [],
+        level_names=[*level_names(grades), "ungraded"],
         charts=charts,
         columns=_column_counts(audit.splits),
         picture=lambda photo: _picture(photo, classes, grades, redact),
@@ -65,8 +66,8 @@ def _picture(
             classes=classes,
             redact=redact,
             sharp=boxes,
-            max_side=_PICTURE_SIDE,
-            min_side=_PICTURE_SIDE,
+            max_side=_MAX_PICTURE_SIDE,
+            min_side=_MIN_PICTURE_SIDE,
         )
     except PhotoError:
         return None
@@ -86,7 +87,7 @@ def _picture(
     if abs(remainder) > MIN_NOTICEABLE_ANGLE:
         angle = -remainder if shown.mirrored else remainder
         picture = picture.rotate(angle, Image.Resampling.BICUBIC, fillcolor="white")
-    return image_uri(picture)
+    return image_uri(picture, 70)
 
 
 def _column_counts(splits: Mapping[str, Split]) -> dict[str, dict[str, list[int]]]:

@@ -1,12 +1,13 @@
 """`dataset export`: a split as COCO with grades, or predictions as pre-annotations."""
 
 import logging
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from ...datasets import Dataset, count_table, load_dataset, preannotations
+from ...datasets import Dataset, count_table, gathering, load_dataset, preannotations
 from ...datasets.coco_writer import coco_document, write_photo_grades
 from ...datasets.overview import has_own_levels
 from ...evaluation.active_learning import select_photos
@@ -72,7 +73,8 @@ def export(
         limit: Keep this many photos. Unusable photos and duplicates are then left out; with no
             limit they come last.
         gather: Copy the photos, with their subfolders, into this new folder, and refer to them
-            there. For CVAT, upload a zip of its contents.
+            there. HEIC and other formats that browsers cannot show become upright JPEGs. For CVAT,
+            upload a zip of its contents.
         labelled: Leave out the photos that this dataset has labels for, known by their paths.
         policy: Take the limits of a usable photo from this policy, in place of the default ones.
         url_prefix: What Label Studio needs before a file name to show the photo. By default its
@@ -119,7 +121,7 @@ def export(
     tasks, set_aside = select_photos(run, limit, score_threshold=score_threshold, unusable=unusable)
     names = [task.file_name for task in tasks]
     if batch:
-        tasks = [replace(x, file_name=preannotations.gathered_name(x.file_name)) for x in tasks]
+        tasks = [replace(x, file_name=gathering.gathered_name(x.file_name)) for x in tasks]
         run.root = batch.resolve()
     if format == "cvat":
         files = preannotations.cvat_files(output, tasks, run)
@@ -132,13 +134,25 @@ def export(
             _guard_side_file(file.path, output, [*sources, policy])
     purposes = {file.path: file.purpose for file in files}
     if batch:
-        preannotations.gather_photos(names, root, batch.resolve())
+        gathering.gather_photos(names, root, batch.resolve())
         purposes = {batch: "copies of the photos, to upload"} | purposes
+        purposes[gathering.record_path(batch)] = "keep it there; it leads back to the originals"
+    elif not_shown := [name for name in names if not gathering.is_shown(name)]:
+        notes.append(
+            f"Labelling tools cannot show {first_few(not_shown, 3)}. Add --gather FOLDER, which "
+            "converts such photos to JPEG."
+        )
     for file in files:
         write_text(file.path, file.text)
 
     verb = "Left out" if limit else "Put last"
     notes += [f"{verb}, as {reason}: {first_few(some)}." for reason, some in set_aside.items()]
+    if run.root and not is_remote(run.root):
+        words = [labelled or "DATASET", "EXPORT", "--images", run.root, "--output", "NEW_FOLDER"]
+        notes.append(
+            "When people have corrected them, merge the tool's export:\n"
+            f"  ordinal-rcnn dataset merge {shlex.join(map(str, words))}"
+        )
     unreadable = [photo.file_name for photo in run.images if photo.error is not None]
     if unreadable:
         logger.warning("Left out because they could not be read: %s", first_few(unreadable))
@@ -161,6 +175,7 @@ def unusable_photos(run: Predictions, policy_file: PathLike | None = None) -> di
 def _gather_folder(gather: PathLike, root: Path) -> Path:
     folder = local_path("--gather", gather)
     require_new(folder)
+    guard_outputs(gathering.record_path(folder))
     if not is_remote(root) and folder.resolve().is_relative_to(root):
         raise OrdinalRCNNError(
             f"--gather {folder} is inside {root}, where the copies would count as new photos. "

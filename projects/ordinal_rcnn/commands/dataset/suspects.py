@@ -1,8 +1,10 @@
 """`dataset suspects`: list the grades that are most likely wrong."""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,8 @@ from cyclopts import Parameter
 from tqdm import tqdm
 
 from ...datasets import load_dataset
+from ...datasets.audit import unused_folder
+from ...datasets.regrading import corrected_rows, read_suspects
 from ...evaluation.label_noise import (
     MIN_GRADES,
     MIN_VEHICLES,
@@ -35,12 +39,17 @@ DEFAULT_CONFIG = "ordinal_rcnn_vehicles"
 
 @dataclass(frozen=True)
 class SuspectsResult:
-    """The `rankings` of "photo" and "box" grades, and the paths of suspects.html and .csv."""
+    """The `rankings` of "photo" and "box" grades, and the paths of suspects.html and .csv.
+
+    Attributes:
+        command: merges the table, once it is corrected.
+    """
 
     rankings: dict[str, Ranking]
     unreadable: list[Path]
     page: Path
     table: Path
+    command: str
 
     @property
     def exit_code(self) -> int:
@@ -48,7 +57,12 @@ class SuspectsResult:
 
     def __str__(self) -> str:
         lines = [summarize(kind, ranking) for kind, ranking in self.rankings.items()]
-        return "\n".join([*lines, f"Pictures are in {self.page}, and every grade in {self.table}."])
+        lines += [
+            f"Pictures are in {self.page}, and every grade in {self.table}.",
+            "Correct the wrong ones in its column `grade`, and run:",
+            f"  {self.command}",
+        ]
+        return "\n".join(lines)
 
 
 def suspects(
@@ -84,7 +98,12 @@ def suspects(
     hidden = classes_to_redact(redact, loaded.classes)
     folder = local_path("--output", output or Path("output", f"{loaded.name}_suspects"))
     page, table = folder / "suspects.html", folder / "suspects.csv"
-    guard_outputs(page, table, inputs=loaded.files())
+    is_edited = _may_hold_corrections(table)
+    guard_outputs(*([page] if is_edited else [page, table]), inputs=loaded.files())
+    spec = loaded.path.resolve() if loaded.path else loaded.name
+    corrected = unused_folder(folder.resolve().parent / f"{loaded.name}_corrected")
+    words = [spec, table.resolve(), "--output", corrected]
+    command = f"ordinal-rcnn dataset merge {shlex.join(map(str, words))}"
 
     with locked(folder):
         opts = [word for pair in overrides for word in pair]
@@ -99,11 +118,20 @@ def suspects(
                 f"{rankings['box'].num_labels} box grades on photos that can be read. To judge "
                 f"either kind takes {MIN_GRADES}, on {MIN_VEHICLES} vehicles or more. Label more."
             )
+        if is_edited:
+            places = (folder / f"suspects.{number}.csv" for number in count(1))
+            kept = table.rename(next(place for place in places if not place.exists()))
+            logger.warning("The earlier table may hold corrections, and is kept as %s.", kept)
         write_suspects_table(table, rankings, loaded)
-        write_suspects_page(page, rankings, loaded, unreadable, max_pictures, hidden)
+        write_suspects_page(page, rankings, loaded, unreadable, max_pictures, hidden, command)
     if unreadable:
         logger.warning("Left out because they could not be read: %s", first_few(unreadable))
-    return SuspectsResult(rankings, unreadable, page, table)
+    return SuspectsResult(rankings, unreadable, page, table, command)
+
+
+def _may_hold_corrections(path: Path) -> bool:
+    table = read_suspects(path)
+    return bool(table and corrected_rows(table))
 
 
 def _extract_features(
