@@ -28,6 +28,7 @@ COMMANDS = {
     "serve": "serve:serve",
     "depot load": "depot:load",
     "depot export": "depot:export",
+    "depot backup": "backup:backup",
     "dataset init": "dataset.init:init",
     "dataset check": "dataset.check:check",
     "dataset split": "dataset.split:split",
@@ -41,7 +42,7 @@ COMMANDS = {
 """Each command's `module:function` in the `commands` package."""
 
 _GROUPS = {
-    "depot": "Load a run into the depot's list, or export what staff graded.",
+    "depot": "Load a run into the depot's list, export what staff graded, or back up the store.",
     "dataset": "Describe, check, split, export or make a dataset.",
 }
 

@@ -1,0 +1,145 @@
+"""Copies a store, which may be in use, to a folder with an SQLite file."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.util import CommandError
+from sqlalchemy import (
+    JSON,
+    URL,
+    Connection,
+    MetaData,
+    NullPool,
+    Table,
+    Text,
+    cast,
+    create_engine,
+    select,
+    text,
+)
+from sqlalchemy.exc import DBAPIError
+from tqdm import tqdm
+
+from ...structures.errors import OrdinalRCNNError
+from ...structures.storage import reason_of
+from ..default_policy import POLICY_NAME
+from .database import SQLITE_NAME, _parse_url
+
+_OTHER_FILES = ("store.id", POLICY_NAME)
+_BATCH_ROWS = 500
+
+
+def copy_store(source: Path, url: str | None, target: Path) -> tuple[int, int]:
+    """Fill an empty folder with the store as it was at one moment, and leave the store as it is.
+
+    Returns:
+        The numbers of inspections and of photos.
+    """
+    address = _parse_url(url) if url else URL.create("sqlite", database=str(source / SQLITE_NAME))
+    is_sqlite = address.drivername == "sqlite"
+    if not (source / "photos").is_dir() or (
+        is_sqlite and not Path(address.database or "").exists()
+    ):
+        raise OrdinalRCNNError(
+            f"{source} holds no store. Give the --data and --database of `serve`."
+        )
+    engine = create_engine(address, poolclass=NullPool, hide_parameters=True)
+    try:
+        with engine.connect() as connection:  # to refuse a wrong database before the long part
+            _revision(connection)
+        # Most photos are copied first, so that few can expire between the snapshot and their copy.
+        _copy_new_files(source / "photos", target / "photos")
+        _drop_deleted_files(source / "photos", target / "photos")
+        with engine.connect() as connection:
+            inspections = _copy_database(connection, target / SQLITE_NAME)
+    except (DBAPIError, CommandError) as error:
+        reason = reason_of(getattr(error, "orig", error))
+        raise OrdinalRCNNError(
+            f"Cannot copy the database {address}: {reason}. Check --database, the free space at "
+            "--output, and that the service is of this release or an earlier one."
+        ) from None
+    # A photo is written before its row, so this brings all that the snapshot names.
+    _copy_new_files(source / "photos", target / "photos")
+    for name in _OTHER_FILES:
+        _copy_file(source / name, target / name)
+    return inspections, sum(len(names) for _, _, names in os.walk(target / "photos"))
+
+
+def _revision(connection: Connection) -> str:
+    if revision := MigrationContext.configure(connection).get_current_revision():
+        return revision
+    raise OrdinalRCNNError(
+        f"The database {connection.engine.url} holds no store. Give the --database of `serve`."
+    )
+
+
+def _copy_database(source: Connection, path: Path) -> int:
+    """Copy every table in one read transaction, and return the number of inspections.
+
+    The copy has the source's revision, so an earlier release's service can be backed up too.
+    """
+    if source.dialect.name == "sqlite":
+        source.exec_driver_sql("BEGIN")  # its driver begins none for reading
+    else:
+        source.execution_options(isolation_level="REPEATABLE READ")
+    address = URL.create("sqlite", database=str(path))
+    with create_engine(address, poolclass=NullPool).begin() as target:
+        config = Config()
+        config.set_main_option("script_location", f"{__package__}:migrations")
+        config.attributes["connection"] = target
+        command.upgrade(config, _revision(source))
+        tables = MetaData()
+        tables.reflect(target)
+        for table in tables.tables.values():
+            _copy_table(table, source, target)
+        return target.execute(text("SELECT count(*) FROM inspections")).scalar_one()
+
+
+def _copy_table(table: Table, source: Connection, target: Connection) -> None:
+    for column in table.columns:
+        if isinstance(column.type, JSON):  # as text, `null` and NULL stay apart
+            column.type = Text()
+    columns = [cast(each, Text) if isinstance(each.type, Text) else each for each in table.columns]
+    target.execute(table.delete())
+    for rows in source.execute(
+        select(*columns).execution_options(yield_per=_BATCH_ROWS)
+    ).partitions():
+        target.execute(
+            table.insert(), [dict(zip(table.c.keys(), row, strict=True)) for row in rows]
+        )
+
+
+def _copy_new_files(source: Path, target: Path) -> None:
+    """Copy the files that the target lacks, or that were still being written at their copy."""
+
+    def fail_unless_deleted(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            raise error
+
+    target.mkdir(exist_ok=True)
+    folders = os.walk(source, onerror=fail_unless_deleted, followlinks=True)
+    paths = (Path(folder, name) for folder, _, names in folders for name in names)
+    for path in tqdm(paths, unit="photo", leave=False, disable=None):
+        _copy_file(path, target / path.relative_to(source))
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    with suppress(FileNotFoundError):  # it has expired, or its vehicle was deleted
+        size = source.stat().st_size
+        if not target.exists() or target.stat().st_size != size:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+            with target.open("r+b") as file:
+                os.fsync(file.fileno())
+
+
+def _drop_deleted_files(source: Path, target: Path) -> None:
+    for folder, _, names in os.walk(target):
+        for path in (Path(folder, name) for name in names):
+            if not (source / path.relative_to(target)).exists():
+                path.unlink()
