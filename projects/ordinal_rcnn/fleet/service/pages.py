@@ -3,7 +3,6 @@
 import re
 import threading
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
@@ -76,7 +75,6 @@ def wash_list(
         search=q,
         back=f"/?{urlencode(query)}",
         everything=f"/?{urlencode({**query, 'limit': 10**6})}",
-        now=datetime.now(UTC),
         signed_in=COOKIE in request.cookies,
     )
 

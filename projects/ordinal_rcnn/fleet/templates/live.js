@@ -3,6 +3,7 @@ const toast = document.getElementById("toast");
 const lastSeen = new Map();
 let turn = 0;
 let marking = 0;
+let tag = ""; /* the ETag of what is shown: while it holds, a refresh gets an empty 304 */
 
 function say(text, undo) {
   toast.replaceChildren(Object.assign(document.createElement("span"), { textContent: text }));
@@ -12,13 +13,27 @@ function say(text, undo) {
   say.timer = setTimeout(() => (toast.hidden = true), 12000);
 }
 
+/* The time is not in the page, which would then change at every refresh. */
+function showAge() {
+  const age = document.getElementById("age");
+  if (!age) return;
+  const time = Object.assign(document.createElement("time"), { dateTime: new Date().toISOString() });
+  age.replaceChildren("As of ", time);
+  showTimes(age);
+}
+
 async function update(address, options) {
   const mine = ++turn;
-  const response = await fetch(address, { headers: { Accept: "text/html" }, ...options });
+  const headers = { Accept: "text/html" };
+  if (tag && !options) headers["If-None-Match"] = tag;
+  const response = await fetch(address, { headers, ...options });
   if (response.status === 401) return location.reload();
+  if (response.status === 304) return showAge();
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) throw new Error(page.getElementById("problem")?.textContent ?? "");
   if (mine !== turn) return; /* a later answer is on its way */
+  tag = response.headers.get("ETag");
+  showAge();
   for (const fresh of page.querySelectorAll("[data-live]")) {
     if (lastSeen.get(fresh.id) === fresh.innerHTML) continue;
     lastSeen.set(fresh.id, fresh.innerHTML);
@@ -60,6 +75,7 @@ document.addEventListener("submit", async (event) => {
   }
 });
 
+showAge();
 setInterval(() => document.hidden || viewer.open || marking || refresh(), 15000);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 addEventListener("pageshow", ({ persisted }) => persisted && refresh());
