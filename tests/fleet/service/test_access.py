@@ -106,3 +106,16 @@ def test_without_a_token_other_sites_are_still_kept_out(start):
             assert service.http.post(path, headers=headers).status_code == 403
     assert service.states() == {"van7": "act"}
     assert "frame-ancestors 'none'" in service.http.get("/").headers["Content-Security-Policy"]
+
+
+def test_signing_out_ends_that_session_alone_and_for_good(start):
+    service = start(token=TOKEN, password=PASSWORD)
+    with client(service.url) as phone, client(service.url) as other:
+        for each in (phone, other):
+            each.post("/sign-in", data={"password": PASSWORD})
+        ended, kept = dict(phone.cookies), dict(other.cookies)
+        assert phone.post("/sign-out").status_code == 303
+    for url in (service.url, start(token=TOKEN, password=PASSWORD).url):
+        for cookies, status in ((ended, 401), (kept, 200)):
+            with client(url, cookies=cookies) as copy:
+                assert copy.get("/").status_code == status

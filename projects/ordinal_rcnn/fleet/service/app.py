@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 
 import uvicorn
@@ -146,10 +146,12 @@ class GuardMiddleware:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         request, started, status = Request(scope), time.perf_counter(), 500
+        body = _Body(self, request, receive)
 
         async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
+                body.release()  # the client's next upload may follow the answer at once
                 status, headers = message["status"], MutableHeaders(scope=message)
                 for name, value in _SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
@@ -157,11 +159,11 @@ class GuardMiddleware:
 
         try:
             self.access.check(request)
-            with closing(_Body(self, request, receive)) as body:
-                await self.app(scope, body.receive, send_with_headers)
+            await self.app(scope, body.receive, send_with_headers)
         except HTTPException as error:
             await _error_response(request, error)(scope, receive, send_with_headers)
         finally:
+            body.release()
             route = getattr(scope.get("route"), "path", None)
             route = route or (scope["path"] if scope["path"] in UPLOAD_PATHS else "other")
             self.metrics.requests.labels(route, status).inc()
@@ -180,7 +182,7 @@ class _Body:
         self._announced = int(request.headers.get("content-length", 0))
         self._limit = guard.settings.max_megabytes * 10**6 if self._is_upload else _MAX_FORM_BYTES
         self._started = self._progressed = time.monotonic()
-        self._size, self._arrived = 0, False
+        self._size, self._arrived, self._is_queued = 0, False, False
 
     async def receive(self) -> Message:
         if self._arrived:
@@ -199,15 +201,17 @@ class _Body:
         if not message.get("more_body"):
             if time.monotonic() - self._started < SLOW_UPLOAD_SECONDS:
                 self._check_queue()
-            self._arrived = True
-            if self._is_upload:
+            self._arrived, self._is_queued = True, self._is_upload
+            if self._is_queued:
                 self._guard.uploads += 1
         return message
 
-    def close(self) -> None:
+    def release(self) -> None:
+        """Give up the place in the queue, and the room on the disk. It may be called again."""
         self._guard.upload_bytes -= self._size
-        if self._is_upload and self._arrived:
+        if self._is_queued:
             self._guard.uploads -= 1
+        self._size, self._is_queued = 0, False
 
     def _count(self, size: int) -> None:
         if (self._size + size) // _PROGRESS_BYTES > self._size // _PROGRESS_BYTES:
