@@ -188,7 +188,9 @@ def test_a_score_is_a_grade_unless_it_is_a_confidence(tmp_path, scores, place):
     assert init(tmp_path)["grade_from"] == place
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.zip", "zip archive"), ("a.xlsx", "Excel workbook")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.zip", "zip archive"), ("a.parquet", "Parquet table")]
+)
 def test_a_packed_export_is_named_as_what_it_is(tmp_path, capsys, name, kind):
     for path in (write(tmp_path / name, "PK"), tmp_path):
         assert main(["dataset", "init", str(path)]) == 2

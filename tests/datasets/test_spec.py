@@ -66,7 +66,8 @@ def test_the_example_specs_are_valid(path):
 
 
 def test_every_key_is_documented():
-    page = (REPOSITORY / "docs/datasets.md").read_text(encoding="utf-8")
+    pages = (REPOSITORY / f"docs/{name}.md" for name in ("datasets", "formats"))
+    page = "".join(path.read_text(encoding="utf-8") for path in pages)
     assert EXAMPLES
     assert not [
         key for key in Spec.model_fields | SourceSpec.model_fields if f"`{key}`" not in page

@@ -31,7 +31,7 @@ from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.storage import PathLike, read_json, read_text, write_text
 from ..structures.wording import counted
 from ..training.run_folder import SPEC_FOLDER
-from .dataset.init import _parse_aliases, _read_splits
+from .dataset.init import parse_aliases, read_splits
 
 logger = logging.getLogger(__name__)
 
@@ -171,7 +171,7 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
     draft = draft_spec(
         export,
         path,
-        Scale(options.grades, (), _parse_aliases(options.aliases)),
+        Scale(options.grades, (), parse_aliases(options.aliases)),
         grade_from=options.grade_from,
         format_=options.format,
         images=options.images,
@@ -183,7 +183,7 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
     if options.group:
         group = yaml.safe_dump({"group": list(options.group)}, allow_unicode=True)
         draft = replace(draft, text=draft.text + group)
-    _read_splits(draft, path)
+    read_splits(draft, path)
     write_text(path, _header(draft.text) + draft.text)
     return load_dataset(path)
 

@@ -4,7 +4,7 @@
 
 1. `spec`: where each source of labels is, and what its values mean;
 2. `readers`: one module for each format, which gives raw `labels` and interprets nothing;
-3. `interpret`: the class and grade of each raw label;
+3. `interpret`: the class and grade of each raw label, with `tags` for those on whole photos;
 4. `assemble`: each photo's file on disk, and one `Sample` from all its labels;
 5. `vehicles`: each sample's vehicle and columns.
 

@@ -15,10 +15,11 @@ from ..structures.names import is_outside, photo_name
 from ..structures.photos import PhotoError, photo_size
 from ..structures.tables import fold
 from .interpret import DEFAULT_CLASS, MARKED_CLEAN, Annotation, InterpretedSource
-from .labels import Notes, PhotoLabels
+from .labels import Notes, PhotoLabels, Shape
 from .photo_folder import PhotoFolder
 from .readers import read_source
 from .spec import Spec
+from .tags import tag_names
 
 
 class SourceEntry(NamedTuple):
@@ -175,7 +176,8 @@ class SampleBuilder:
                     levels.add(grade + 1)
                 elif self._has_boxes:
                     lost_label |= fold(name) in ("", DEFAULT_CLASS, *self._class_ids)
-                    self._notes.add("Labels on whole photos that give no grade", labels.name)
+                    reason = "Labels on whole photos that give no grade (see `aliases`)"
+                    self._notes.add(reason, f"{labels.name}: {_describe(shape)}")
                 elif name:
                     class_grades.append((self._class_id(name, labels), grade))
                     if grade != UNGRADED:
@@ -230,6 +232,11 @@ class SampleBuilder:
                 "`classes` or `ignore_classes`."
             )
         return self._class_ids[fold(name)]
+
+
+def _describe(tag: Shape) -> str:
+    values = [value for name in tag.attribute_names() for value in tag.values(name)]
+    return repr(" ".join(dict.fromkeys([*tag_names(tag), *values]))[:40])
 
 
 def _box_in_pixels(box: Box, labels: PhotoLabels, size: tuple[int, int]) -> Box:

@@ -12,7 +12,7 @@ from ..structures.names import photo_name
 from ..structures.storage import read_text
 from ..structures.tables import fold
 from .assemble import SampleBuilder, folder_prefix, join_sources, read_subjects, with_subject
-from .interpret import DEFAULT_CLASS, MARKED_CLEAN, InterpretedSource, interpret
+from .interpret import DEFAULT_CLASS, MARKED_CLEAN, InterpretedSource, interpret, refuse_lookalikes
 from .labels import Labels, Notes, PhotoLabels
 from .photo_folder import PhotoFolder, are_nested
 from .readers import read_source
@@ -97,6 +97,7 @@ class Dataset:
             spellings.setdefault(fold(name), name)
         for name in self.spec.ignore_classes:
             spellings.pop(fold(name), None)
+        refuse_lookalikes(spellings.values(), self.path or self.name)
         return tuple(sorted(spellings.values())) or (DEFAULT_CLASS,)
 
     def unlabelled(self) -> list[Path]:

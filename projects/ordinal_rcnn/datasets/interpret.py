@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -11,7 +11,8 @@ from ..structures.errors import OrdinalRCNNError, first_few, suggest
 from ..structures.grades import CLEAN_NAME, UNGRADED
 from ..structures.tables import fold, tidy
 from .labels import BLANK_VALUES, Labels, PhotoLabels, Shape
-from .spec import GradeFrom, Source, Spec, value_key
+from .spec import Source, Spec, value_key
+from .tags import TagGrades
 
 DEFAULT_CLASS = "object"
 
@@ -41,6 +42,8 @@ class InterpretedSource:
     annotations: list[list[Annotation]]
     default_grade: int | None
     """The grade that the labelling tool fills in by itself, if the export says."""
+    has_grades: bool
+    """Whether `grade_from` finds a grade or a clean value, or the boxes have none to find."""
 
     def all_annotations(self) -> Iterator[Annotation]:
         """Yield the annotations of all the photos."""
@@ -52,11 +55,6 @@ class InterpretedSource:
         return self.labels.has_boxes
 
     @cached_property
-    def has_grades(self) -> bool:
-        """Whether any annotation is graded or marked clean."""
-        return any(annotation.grade != UNGRADED for annotation in self.all_annotations())
-
-    @cached_property
     def is_photo_level(self) -> bool:
         """Whether it labels only whole photos, so that a photo with no box need not be clean."""
         return not self.has_boxes and any(self.annotations)
@@ -64,9 +62,25 @@ class InterpretedSource:
 
 def interpret(spec: Spec, source: Source, labels: Labels) -> InterpretedSource:
     """Give every shape of a source its class and grade. A value that the spec lacks is refused."""
-    rules = _Interpreter(spec, source.grade_from, labels)
+    rules = _Interpreter(spec, source, labels)
     annotations = [rules.annotations(photo) for photo in labels.photos]
-    return InterpretedSource(source, labels, annotations, rules.default_grade())
+    graded = [one for own in annotations for one in own if one.grade != UNGRADED]
+    has_grades = any(one.shape.bbox for one in graded) or (
+        bool(graded) and not rules.misses_grades()
+    )
+    return InterpretedSource(source, labels, annotations, rules.default_grade(), has_grades)
+
+
+def refuse_lookalikes(classes: Iterable[str], source: object) -> None:
+    """Refuse two classes that differ only in punctuation, since one is surely a slip."""
+    seen: dict[str, str] = {}
+    for name in classes:
+        first = seen.setdefault(re.sub(r"""[\s_.,;:!?*'"`]|\b-\b""", "", fold(name)), name)
+        if first != name:
+            raise OrdinalRCNNError(
+                f"{source} has the classes {first!r} and {name!r}. Correct the one that is "
+                "mistyped, or, if they do differ, list both in the spec's `classes`."
+            )
 
 
 def template_pattern(template: str, grade: str) -> re.Pattern[str]:
@@ -83,37 +97,85 @@ class _UnknownValueError(Exception):
 class _Interpreter:
     """A spec's rules, applied to the labels of one source."""
 
-    def __init__(self, spec: Spec, grade_from: GradeFrom, labels: Labels) -> None:
-        self._spec, self._grade_from, self._labels = spec, grade_from, labels
-        grades = {value_key(name): grade for grade, name in enumerate(spec.grades)}
+    def __init__(self, spec: Spec, source: Source, labels: Labels) -> None:
+        self._spec, self._grade_from, self._labels = spec, source.grade_from, labels
+        grades = dict.fromkeys(BLANK_VALUES, UNGRADED)
+        grades |= {value_key(name): grade for grade, name in enumerate(spec.grades)}
         grades |= {value_key(name): MARKED_CLEAN for name in spec.clean}
         # The spec has checked that an alias stands for a grade or else for clean.
         grades |= {
             value_key(alias): grades.get(value_key(target), MARKED_CLEAN)
             for alias, target in spec.aliases.items()
         }
-        grades |= {value_key(name): UNGRADED for name in (*spec.ungraded, *BLANK_VALUES)}
+        grades |= {value_key(name): UNGRADED for name in spec.ungraded}
         self._grades = grades
         self._default_class = spec.classes[0] if spec.classes else DEFAULT_CLASS
         self._cached_class_and_grade = cache(self._class_and_grade)
+        self._has_boxes = labels.has_boxes
+        self._tags = None
+        if self._has_boxes or source.format not in ("csv", "folders"):
+            scale = {CLEAN_NAME: MARKED_CLEAN} | grades
+            self._tags = TagGrades(
+                labels, scale, source.grade_from.attribute, spec.photo_grade_from
+            )
 
     def annotations(self, photo: PhotoLabels) -> list[Annotation]:
         """Interpret a photo's shapes."""
         annotations = []
         for number, shape in enumerate(photo.shapes, 1):
             try:
-                annotations.append(self._annotation(shape))
+                if shape.bbox or self._tags is None:
+                    annotations.append(self._annotation(shape))
+                elif annotation := self._tag_annotation(shape, self._tags):
+                    annotations.append(annotation)
             except _UnknownValueError as error:
-                # Beside boxes, a tag may be about anything, such as the weather.
-                if shape.bbox is None and self._labels.has_boxes:
-                    annotations.append(Annotation(shape, "", UNGRADED))
-                    continue
                 fault, fix = error.args
                 raise OrdinalRCNNError(
                     f"{photo.origin}: label {number} of {photo.name} {fault}.\n"
                     f"Values seen: {self._values_seen()}.\n{fix}"
                 ) from None
+        if photo.fields and self._tags:
+            record = Shape(None, None, photo.fields)
+            if (grade := self._tags.grade(record)) != UNGRADED:
+                annotations.append(Annotation(record, self._default_class, grade))
+            elif self._tags.may_mean_dirt(record) and not annotations:
+                annotations.append(Annotation(record, "", UNGRADED))
         return annotations
+
+    def misses_grades(self) -> bool:
+        """Tell whether boxes that got no grade have one in some other attribute."""
+        boxes = [shape for shape in self._labels.shapes() if shape.bbox][:1000]
+        values = {x for box in boxes for name in box.attribute_names() for x in box.values(name)}
+        return any(self._grades.get(value_key(x), -1) >= 0 and not x.isdecimal() for x in values)
+
+    def _tag_annotation(self, tag: Shape, tags: TagGrades) -> Annotation | None:
+        """Interpret a label on a whole photo. With no class, its photo cannot be clean."""
+        grade = tags.grade(tag)
+        try:
+            plain = self._annotation(tag)
+        except _UnknownValueError:
+            # With no box, the tags are all that there is, so a grade that is unknown is refused.
+            if not self._has_boxes and tag.values(self._grade_from.attribute):
+                raise
+            if not self._has_boxes and grade == UNGRADED:
+                if tags.may_mean_dirt(tag):
+                    raise
+                return None
+            plain = Annotation(tag, tag.label or "", UNGRADED)
+        is_named_for_grade = self._grades.get(value_key(tag.label or ""), UNGRADED) >= 0
+        is_overruled = is_named_for_grade or self._spec.photo_grade_from
+        if grade != UNGRADED and (plain.grade == UNGRADED or is_overruled):
+            name = self._default_class if is_named_for_grade else plain.class_name
+            return Annotation(tag, name or self._default_class, grade)
+        is_ignored = fold(plain.class_name) in map(fold, self._spec.ignore_classes)
+        if (
+            plain.grade == UNGRADED
+            and self._has_boxes
+            and not is_ignored
+            and tags.may_mean_dirt(tag)
+        ):
+            return Annotation(tag, "", UNGRADED)
+        return plain
 
     def default_grade(self) -> int | None:
         """Return the grade that the default value of the grade's attribute stands for."""

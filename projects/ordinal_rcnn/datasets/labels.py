@@ -10,7 +10,12 @@ from ..structures.annotations import Box
 from ..structures.errors import first_few
 from ..structures.tables import fold
 
-BLANK_VALUES = ("", "__undefined__")  # the second is CVAT's blank
+NO_LABEL = ("__undefined__", "no_label", "_unlabeled", "unlabeled", "unlabelled")
+"""How CVAT's attributes and folders, FiftyOne and Roboflow say that nobody gave a label."""
+BLANK_VALUES = ("", *NO_LABEL)
+
+FLAGS = "flags"
+"""The attribute that holds ticked names: LabelMe's flags, or a table's columns of 0 and 1."""
 
 # COCO and LabelMe records are passed on whole as attributes. These fields are the formats' own.
 _FORMAT_FIELDS = frozenset(
@@ -29,6 +34,8 @@ class Shape(NamedTuple):
     crowd: bool = False
     segmentation: Any = None
     """COCO polygons or RLE."""
+    z_order: int = 0
+    """Its layer. A hole is cut in the shapes beneath it."""
 
     def attribute(self, name: str) -> Any:
         """Return an attribute's raw value, or None. A dotted name is a path into nested ones."""
@@ -92,6 +99,13 @@ class PhotoLabels:
     """The split that the export puts it in, if it says."""
     vehicle: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """What else the photo's own record holds, which may include its grade."""
+
+    def tags(self) -> list[Shape]:
+        """Return the labels on the whole photo, and its `fields` as one more."""
+        tags = [shape for shape in self.shapes if not shape.bbox]
+        return [*tags, Shape(None, None, self.fields)] if self.fields else tags
 
 
 class Notes:

@@ -11,6 +11,7 @@ from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN, UNGRADED, level_names
 from ..structures.photos import PhotoError, photo_size
 from ..structures.wording import counted
+from .interpret import DEFAULT_CLASS
 
 _FAULTS_SHOWN = 5
 _FEW_VALUES = 12
@@ -43,7 +44,9 @@ def count_table(split: Split) -> str:
         title += f", {counted(crowds, 'crowd region')} not counted"
 
     counts = label_counts(split)
-    rows = [[name, *row, row.sum()] for name, row in zip(split.classes, counts, strict=True)]
+    is_classless = split.classes == (DEFAULT_CLASS,) and not split.has_boxes
+    names = ["photos"] if is_classless else split.classes
+    rows = [[name, *row, row.sum()] for name, row in zip(names, counts, strict=True)]
     if len(rows) > 1:
         rows.append(["total", *counts.sum(0), counts.sum()])
     tables = [_table(["class", *split.grades], rows)] if counts.any() else []

@@ -116,13 +116,14 @@ SpecGradeFrom = Annotated[GradeFrom, BeforeValidator(lambda v: {} if v == "none"
 
 
 class SourceSpec(_Section):
-    """One export in a split. Its `format`, `grade_from` and `encoding` replace the spec's."""
+    """One export in a split. Those of its keys that the spec has too replace the spec's."""
 
     annotations: SpecPath | None = None
     images: SpecPath | None = None
     format: SpecFormat | None = None
     grade_from: SpecGradeFrom | None = None
     encoding: Encoding | None = None
+    columns: dict[Column, Name] | None = None
     subset: Name | None = None
     only: SpecPath | None = None
     names: SpecPath | None = None
@@ -169,6 +170,7 @@ class Spec(_Section):
     ignore_classes: Names = ()
     class_from: Name | None = None
     grade_from: SpecGradeFrom | None = None
+    photo_grade_from: Name | None = None
     clean: Names = ()
     aliases: dict[Name, Name] = {}
     ungraded: Names = ()
@@ -244,7 +246,7 @@ class Spec(_Section):
             root=self.root,
             grade_from=grade_from,
             encoding=source.encoding or self.encoding,
-            columns=dict(self.columns.items()),
+            columns=dict((source.columns or self.columns).items()),
             subset=source.subset,
             only=self._absolute(source.only),
             names=self._absolute(source.names),

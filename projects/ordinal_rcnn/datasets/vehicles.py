@@ -13,7 +13,7 @@ from statistics import median
 
 from ..structures.annotations import Sample
 from ..structures.tables import fold
-from ..structures.vehicles import assign_vehicles, read_manifest, vehicle_of
+from ..structures.vehicles import assign_vehicles, name_key, read_manifest, vehicle_of
 from .assemble import JoinedPhoto
 from .labels import Notes
 from .photo_folder import PhotoFolder
@@ -141,7 +141,7 @@ def _stated_in_labels(
         stated, own = [], columns.setdefault(name, {})
         for _, labels, _ in photo.entries:
             if labels.vehicle:
-                stated.append(spellings.setdefault(("", fold(labels.vehicle)), labels.vehicle))
+                stated.append(spellings.setdefault(("", name_key(labels.vehicle)), labels.vehicle))
             for column, cell in labels.columns.items():
                 if not own.get(column):
                     own[column] = spellings.setdefault((column, fold(cell)), cell)

@@ -49,6 +49,13 @@ def intersection(first: RLE, second: RLE) -> RLE:
     return _as_text(coco_mask.merge([first, second], intersect=True))
 
 
+def difference(first: RLE, second: RLE) -> RLE:
+    """Return the pixels of one mask that another of the same size lacks."""
+    height, width = second["size"]
+    # Runs alternate from a run of background, so one more at the start inverts the mask.
+    return intersection(first, _from_columns([0, *_decompress(second["counts"])], (width, height)))
+
+
 def box_outline(box: Box) -> list[list[float]]:
     """Return a box as COCO polygons."""
     x, y, width, height = box

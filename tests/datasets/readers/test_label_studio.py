@@ -177,3 +177,19 @@ def test_a_target_storage_gives_each_tasks_latest_annotation(tmp_path):
     write(tmp_path / "labels/11.json", stored | {"id": 11, "result": [], "was_cancelled": True})
     first = stored | {"id": 9, "result": graded("light")}
     assert as_scene(split_of(tmp_path, "label_studio", "labels/9", first)) == {"a.jpg": HEAVY}
+
+
+@pytest.mark.parametrize("items", [["a.jpg", "b.jpg"], [{"url": "a.jpg"}, {"url": "b.jpg"}]])
+def test_a_repeater_numbers_its_tags(tmp_path, items):
+    results = [
+        result | {"from_name": f"{result['from_name']}_{number}"}
+        for number, grade in enumerate(["light", "heavy"])
+        for result in on(grade, to_name=f"view_{number}")
+    ]
+    split = several(tmp_path, {"views": items}, *results)
+    assert as_scene(split) == {"a.jpg": LIGHT, "b.jpg": HEAVY}
+
+
+def test_tags_that_may_count_from_one_are_refused(tmp_path):
+    with pytest.raises(OrdinalRCNNError, match="item_index"):
+        several(tmp_path, {"views": ["a.jpg", "b.jpg"]}, *on("heavy", to_name="view_1"))

@@ -68,8 +68,8 @@ def init(
         clean: Values that mean nothing to find. Words such as `clean` and `no dirt` are found
             without it.
         aliases: VALUE=GRADE for each value of another scale, as in `1=clean 2=light`.
-        grade_from: The attribute that holds the grade, or a pattern of class names such as
-            `'{grade}-{class}'`.
+        grade_from: The attribute or column that holds the grade, or a pattern of class names such
+            as `'{grade}-{class}'`, or `none` for boxes with no grades.
         format: The labels to take, if the folder holds several formats.
         images: The photos' folder, if it is elsewhere.
         encoding: The label files' text encoding, such as cp949.
@@ -85,12 +85,12 @@ def init(
     with validating("--encoding"):
         encoding = TypeAdapter(Encoding).validate_python(encoding)
 
-    scale = Scale(as_list(grades), as_list(clean), _parse_aliases(aliases))
+    scale = Scale(as_list(grades), as_list(clean), parse_aliases(aliases))
     draft = draft_spec(
         export, spec, scale, grade_from=grade_from, format_=format, images=photos, encoding=encoding
     )
     try:
-        splits = _read_splits(draft, spec) if grades else ()
+        splits = read_splits(draft, spec) if grades else ()
     except OrdinalRCNNError as error:
         raise OrdinalRCNNError(
             f"{error}\n{spec} was not written. Leave out --grades to get a draft to edit."
@@ -99,7 +99,8 @@ def init(
     return InitResult(spec, draft.findings, splits)
 
 
-def _parse_aliases(aliases: Sequence[str] | Mapping[str, str]) -> Mapping[str, str]:
+def parse_aliases(aliases: Sequence[str] | Mapping[str, str]) -> Mapping[str, str]:
+    """Read `--aliases`."""
     if isinstance(aliases, Mapping):
         return aliases
     parsed = {}
@@ -111,7 +112,7 @@ def _parse_aliases(aliases: Sequence[str] | Mapping[str, str]) -> Mapping[str, s
     return parsed
 
 
-def _read_splits(draft: Draft, path: Path) -> tuple[Split, ...]:
+def read_splits(draft: Draft, path: Path) -> tuple[Split, ...]:
     """Read the dataset as the spec describes it, so that only a spec that loads is written."""
     if unmapped := draft.scale.unmapped:
         guesses = (f"{value}={draft.scale.aliases[value]}" for value in unmapped[:12])

@@ -1,8 +1,8 @@
 """Drafting the spec of an export that has none.
 
-`draft_spec` finds the label files (`discovery`), divides them into splits (`splits`), and finds
-where the grades are (`grade_fields`) and what they are (`scale`). It says what it chose and what it
-passed over.
+`draft_spec` finds the label files (`discovery`, `tables`), divides them into splits (`splits`),
+and finds where the grades are (`grade_fields`) and what they are (`scale`). It says what it chose
+and what it passed over.
 """
 
 import math
@@ -21,8 +21,11 @@ from ..photo_folder import PhotoFolder
 from ..readers.yolo import YAML_SUFFIXES, dataset_folder
 from ..spec import DEFAULT_ENCODING, FORMAT_VERSION, SPEC_NAME, GradeFrom, Source
 from .discovery import Export, find_export, photo_folders, unlabelled_folders
-from .scale import UNKNOWN, Grading, Scale, draft_grading
+from .grade_fields import Scale
+from .scale import UNKNOWN, Grading, draft_grading
 from .splits import DraftSource, SplitFinder, relative
+
+__all__ = ["Draft", "Scale", "draft_spec"]
 
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 _PASSED_OVER_SHOWN = 5
@@ -56,8 +59,9 @@ def draft_spec(
     path, names = path.resolve(), None
     if path.is_file() and path.suffix.lower() in YAML_SUFFIXES:
         path, names, format_ = dataset_folder(path), path, "yolo"
-    export = find_export(path, format_, grade_from, encoding)
-    folders = [PhotoFolder(images.resolve())] if images else photo_folders(export.root)
+    root = path if path.is_dir() else path.parent
+    folders = [PhotoFolder(images.resolve())] if images else photo_folders(root)
+    export = find_export(path, folders[0], given, format_, grade_from, encoding)
     finder = SplitFinder(export, folders, encoding, names)
     labels = finder.divide(export.format, export.labels)
     tables = finder.divide("csv", export.grade_tables)
@@ -138,8 +142,10 @@ def _spec_text(
     if grading.classes:
         lines.append(_line("classes", grading.classes))
     lines.append(_line("grade_from", _grade_from(main.grade_from)))
-    if export.manifest:
-        lines.append(_line("manifest", relative(export.manifest, root)))
+    if grading.photo_grade_from:
+        lines.append(_line("photo_grade_from", grading.photo_grade_from))
+    if export.tables.manifest:
+        lines.append(_line("manifest", relative(export.tables.manifest, root)))
     elif not any(photo.vehicle for one in sources for photo in one.labels.photos):
         lines.append("# Say which photos show one vehicle, by a pattern in their names or a table:")
         lines += ["# group: '^([^_]+)_'", "# manifest: photos.csv"]
@@ -185,6 +191,8 @@ def _source_entry(source: Source, main: Source) -> dict[str, Any]:
             entry[key] = relative(path, source.root)
     if source.subset:
         entry["subset"] = source.subset
+    if source.columns:
+        entry["columns"] = source.columns
     if source.grade_from != main.grade_from:
         entry["grade_from"] = _grade_from(source.grade_from)
     return entry

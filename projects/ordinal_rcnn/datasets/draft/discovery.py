@@ -3,28 +3,27 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...structures.errors import OrdinalRCNNError, first_few
 from ...structures.folders import files_below, list_folder
 from ...structures.photos import PHOTO_SUFFIXES
-from ...structures.storage import read_json, read_text
-from ...structures.tables import read_table
+from ...structures.storage import LOCK_NAME, read_json, read_text
+from ...structures.tables import TABLE_SUFFIXES
 from ..photo_folder import PhotoFolder, are_nested
-from ..readers import read_source
 from ..readers.coco import is_for_another_task
-from ..readers.files import NAME_COLUMNS, read_xml
+from ..readers.files import read_xml
 from ..readers.subsets import split_folder, split_in
 from ..readers.yolo import NOT_LABELS
-from ..spec import Source
-from .grade_fields import has_grades
+from .grade_fields import Scale
+from .tables import Tables, sort_tables
 
 _STORAGE = "label_studio storage"
 _FILE_PER_PHOTO = ("yolo", "voc", "labelme", _STORAGE)
 _FILES_TRIED_PER_FOLDER = 20
-_SUFFIXES = (".json", ".xml", ".txt", ".csv", ".tsv", ".zip", ".gz", ".tgz", ".xlsx", ".xls")
+_SUFFIXES = (".json", ".xml", ".txt", ".parquet", ".zip", ".gz", ".tgz")
 _NOT_PHOTOS = re.compile(
     r"mask|segment|annot|(?<!un)label|^gt|truth|visual|^viz|^vis$|preview|thumb|crop|output|runs"
     r"|predict"
@@ -41,20 +40,30 @@ class Export:
     """Files, or folders with a file for each photo."""
     grade_tables: list[Path] = field(default_factory=list)
     """Tables that grade whole photos, beside those labels."""
-    manifest: Path | None = None
-    split_table: Path | None = None
-    """A table with a column that gives each photo's split."""
+    tables: Tables = field(default_factory=Tables)
     passed_over: list[str] = field(default_factory=list)
     """Why each file that might have held labels was not used."""
 
 
-def find_export(path: Path, wanted: str | None, grade_from: str | None, encoding: str) -> Export:
+def find_export(
+    path: Path,
+    photos: PhotoFolder,
+    scale: Scale,
+    wanted: str | None,
+    grade_from: str | None,
+    encoding: str,
+) -> Export:
     """Find the labels in a folder, or take one label file. `wanted` is `--format`."""
     export = Export(path if path.is_dir() else path.parent)
     found = _labels_by_format(path, export, encoding)
-    tables = _classify_tables(found.pop("csv", []), export, grade_from, encoding)
-    if tables["boxes"]:
-        found["csv"] = tables["boxes"]
+    export.tables = tables = sort_tables(found.pop("csv", []), photos, scale, grade_from, encoding)
+    # Without its table of grades, a dirty photo with no box would be learnt as clean.
+    if tables.faults and wanted in (None, "csv"):
+        hint = " If it holds no labels, choose the others with --format." if found else ""
+        raise OrdinalRCNNError(tables.faults[0] + hint)
+    export.passed_over += tables.faults + tables.passed_over
+    if tables.boxes:
+        found["csv"] = tables.boxes
     if wanted is None and len(found) > 1:
         examples = [
             f"{name} ({paths[0].relative_to(export.root)})" for name, paths in found.items()
@@ -65,35 +74,60 @@ def find_export(path: Path, wanted: str | None, grade_from: str | None, encoding
         )
     export.format = wanted or next(iter(found), "")
     if export.format in found:
-        export.labels, export.grade_tables = found[export.format], tables["grades"]
-    elif wanted in (None, "csv") and (tables["grades"] or tables["unknown"]):
-        export.format, export.labels = "csv", tables["grades"] or tables["unknown"]
-    elif wanted == "folders" or not (wanted or export.passed_over):
+        export.labels, export.grade_tables = found[export.format], tables.grades
+    elif wanted in (None, "csv") and tables.grades:
+        export.format, export.labels = "csv", tables.grades
+    elif wanted == "folders" or (not wanted and _has_grade_folders(photos, scale)):
+        export.format, export.labels = "folders", _grade_folders(path)
+    elif wanted in (None, "csv") and (tables.numbers or tables.unknown):
+        export.format, export.labels = "csv", list(tables.numbers) or tables.unknown
+    elif not (wanted or export.passed_over):
         export.format, export.labels = "folders", _grade_folders(path)
     if not export.labels and export.passed_over:
         raise OrdinalRCNNError(export.passed_over[0])
     if not export.labels:
         raise OrdinalRCNNError(
             f"{path} holds no {wanted or 'known'} labels. Name the folder of an unpacked export: "
-            "COCO, YOLO, VOC, CVAT XML, Label Studio JSON, LabelMe, a CSV with a file_name "
-            "column, or a folder of photos for each grade."
+            "COCO, YOLO, VOC, CVAT XML, Label Studio JSON, LabelMe, a table of photos, or a "
+            "folder of photos for each grade."
         )
-    for table in tables["unknown"]:
-        if table not in export.labels:
-            export.passed_over.append(f"{table.name} has no column that looks like grades.")
+    for table in (*tables.numbers, *tables.unknown):
+        if table in export.labels:
+            continue
+        if table in tables.numbers and scale.grades and not (wanted or tables.grades):
+            raise OrdinalRCNNError(
+                f"The numbers in {tables.numbers[table].name!r} of {table} could be grades. If "
+                f"they are, give that name as --grade-from; if not, give --format {export.format}."
+            )
+        export.passed_over.append(f"{table.name} has no column that looks like grades.")
     return export
+
+
+def _has_grade_folders(photos: PhotoFolder, scale: Scale) -> bool:
+    """Tell whether most photos lie in a folder that is named for one of the user's grades."""
+    graded = sum(any(map(scale.knows, name.split("/")[:-1])) for name in photos.files)
+    return bool(scale.grades) and graded > len(photos.files) / 2
+
+
+def _own_files(root: Path, names: Iterable[str]) -> list[str]:
+    """Leave out what lies in an output of Ordinal R-CNN below the export, such as a run."""
+    locks = root.glob(f"*/**/{LOCK_NAME}")
+    outputs = tuple(f"{lock.parent.relative_to(root).as_posix()}/" for lock in locks)
+    return [name for name in names if not name.startswith(outputs)]
 
 
 def _labels_by_format(path: Path, export: Export, encoding: str) -> dict[str, list[Path]]:
     """Return the label files of each format, or their folders where there is one for each photo."""
     files = [path]
     if path.is_dir():
-        files = [path / entry.name for entry in list_folder(path) if not entry.skipped]
-    by_folder = defaultdict(list)
+        names = (entry.name for entry in list_folder(path) if not entry.skipped)
+        files = [path / name for name in _own_files(path, names)]
+    found, by_folder = defaultdict(list), defaultdict(list)
     for file in files:
-        if file.suffix.lower() in _SUFFIXES or file.name.isdecimal():
+        if file.suffix.lower() in TABLE_SUFFIXES and not file.name.startswith("~$"):  # Excel's lock
+            found["csv"].append(file)
+        elif file.suffix.lower() in _SUFFIXES or file.name.isdecimal():
             by_folder[file.parent, file.suffix.lower()].append(file)
-    found = defaultdict(list)
     for (folder, suffix), files in by_folder.items():
         if suffix == ".txt":  # try clean photos' empty files last, as they tell nothing
             files.sort(key=lambda file: not (file.is_file() and file.stat().st_size))
@@ -142,40 +176,11 @@ def _format_of(file: Path, encoding: str) -> str | None:
         case ".txt" if file.name.lower() not in NOT_LABELS:
             is_row = re.match(r"\s*\d+(\.0*)?([ \t]+[-+.\de]+){4}", read_text(file, encoding))
             return "yolo" if is_row else None
-        case ".csv" | ".tsv":
-            read_table(file, [NAME_COLUMNS], encoding)
-            return "csv"
-        case ".xls" | ".xlsx":
-            raise OrdinalRCNNError(f"{file} is an Excel workbook. Save its sheet as CSV.")
+        case ".parquet":
+            raise OrdinalRCNNError(f"{file} is a Parquet table. Save it as CSV.")
         case ".zip" | ".gz" | ".tgz" as suffix:
             raise OrdinalRCNNError(f"{file} is a {suffix[1:]} archive. Unpack it.")
     return None
-
-
-def _classify_tables(
-    paths: list[Path], export: Export, grade_from: str | None, encoding: str
-) -> dict[str, list[Path]]:
-    """Sort tables into "boxes", "grades" and "unknown", and note any manifest or split table."""
-    tables = defaultdict(list)
-    for path in paths:
-        try:
-            labels = read_source(Source("csv", path, path, export.root, encoding=encoding))
-        except OrdinalRCNNError as error:
-            export.passed_over.insert(0, str(error))
-            continue
-        has_vehicles = any(photo.vehicle for photo in labels.photos)
-        has_splits = any(split_in(photo.subset) for photo in labels.photos)
-        if labels.has_boxes:
-            tables["boxes"].append(path)
-        elif has_grades(labels.shapes(), grade_from):
-            tables["grades"].append(path)
-        elif has_vehicles and not export.manifest:
-            export.manifest = path
-        else:
-            tables["unknown"].append(path)
-        if has_splits and not export.split_table:
-            export.split_table = path
-    return tables
 
 
 def _grade_folders(path: Path) -> list[Path]:
@@ -189,7 +194,7 @@ def _grade_folders(path: Path) -> list[Path]:
 
 def photo_folders(root: Path) -> list[PhotoFolder]:
     """Return the folders that may hold an export's photos, those with the most photos first."""
-    names = files_below(root, PHOTO_SUFFIXES)
+    names = _own_files(root, files_below(root, PHOTO_SUFFIXES))
     folders = {root / parent for name in names for parent in Path(name).parents}
     if not folders:
         folders = {root.parent / name for name in ("images", "photos", "JPEGImages")}

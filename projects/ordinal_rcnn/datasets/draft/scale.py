@@ -3,7 +3,6 @@
 The order of the grades is only ever proposed. The user gives or confirms it.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,31 +11,27 @@ from pathlib import Path
 from ...structures.errors import OrdinalRCNNError, first_few
 from ...structures.grades import CLEAN_NAME
 from ...structures.tables import fold
-from ..labels import BLANK_VALUES, Shape
+from ..interpret import refuse_lookalikes
+from ..labels import BLANK_VALUES, Labels, Shape
 from ..photo_folder import PhotoFolder
 from ..spec import GradeFrom, value_key
-from .grade_fields import GradeField, chosen_field, likely_fields, read_field
+from ..tags import GRADE_NAME, TagGrades, tag_names
+from .grade_fields import (
+    CLEAN_WORD,
+    MAYBE_CLEAN_WORDS,
+    GradeField,
+    Scale,
+    chosen_field,
+    has_grade_words,
+    merge_spellings,
+    only_fit,
+    possible_fields,
+    read_field,
+)
 from .splits import DraftSource
 
 UNKNOWN = "?"
 """The alias of a value for which no grade can be proposed."""
-
-_CLEAN_WORD = re.compile(r"clean|spotless|(no|not)[ _-]?(dirty?|damage)|깨끗함?")
-# On a box, one of these may as well mean that nobody graded it.
-_CLEAN_PHOTO_WORDS = ("ok", "none", "정상")
-
-
-@dataclass(frozen=True)
-class Scale:
-    """The spec's `grades`, `clean` and `aliases`."""
-
-    grades: Sequence[str]
-    clean: Sequence[str]
-    aliases: Mapping[str, str]
-    order: str = ""
-    """How the grades were ordered, in words, if the user did not give them."""
-    unmapped: Sequence[str] = ()
-    """Values in the labels that are neither grades nor clean. Their aliases are only proposed."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +41,7 @@ class Grading:
     sources: list[DraftSource]
     scale: Scale
     classes: list[str]
+    photo_grade_from: str | None
     findings: list[str]
 
 
@@ -63,58 +59,106 @@ def draft_grading(
         shapes = table.labels.shapes()
         by_columns[frozenset(shapes[0].attributes if shapes else ())].append(table)
     groups = [labels, *by_columns.values()]
-    candidates = _candidate_fields(groups, grade_from)
+    shapes = [_graded_shapes(labels, given), *map(_shapes, groups[1:])]
+    tags = [tag for one in labels for photo in one.labels.photos for tag in photo.tags()]
+    chosen = [chosen_field(own, grade_from or "none", given) for own in (*shapes, tags)]
+    if grade_from not in (None, "none") and not any(field.values for field in chosen):
+        raise _no_grade(labels, shapes[0], given)
+    photo_grade_from = grade_from if chosen[-1].values and not chosen[0].values else None
+
+    candidates = []
+    for group, own, field in zip(groups, shapes, chosen, strict=False):
+        found = [field] if grade_from and field.values else possible_fields(own, given)
+        fit = only_fit(found, given, _files(group))
+        candidates.append([fit] if fit else found)
+    # Beside grades of whole photos, the boxes may well have none.
+    first = next(iter(candidates[0]), None)
+    tag_field = _tag_field(labels, tags, first, photo_grade_from, given)
+    is_sure = first and (
+        first is chosen[0] or first.fits(given) or first.is_named or has_grade_words(first)
+    )
+    if grade_from == "none" or (not is_sure and (tables or tag_field.values)):
+        candidates[0].insert(0, read_field(shapes[0], GradeFrom(), given))
+    for group, own, found in zip(groups, shapes, candidates, strict=True):
+        if not found:
+            raise _no_grade(group, own, given)
     fields = [found[0] for found in candidates]
 
-    # A tag beside boxes may be about anything, so only a value that means clean is taken from it.
-    tags = [shape for shape in _shapes(labels) if fields[0].on_boxes and not shape.bbox]
-    tag_field = read_field(tags, fields[0].grade_from)
-    tag_field = replace(tag_field, classes=tag_field.classes + tag_field.values, values=Counter())
     options = {name: values for one in labels for name, values in one.labels.options.items()}
     scale = _complete_scale(given, [*fields, tag_field], options)
     if scale.unmapped:
-        proposed = _propose_aliases(scale.unmapped, labels, tables, fields)
+        proposed = _propose_aliases(scale.unmapped, labels, tables, fields, given)
         scale = replace(scale, aliases={**scale.aliases, **proposed})
-
     classes = sorted(_without(fields[0].classes, scale.clean))
-    sources = [
-        replace(one, source=replace(one.source, grade_from=field.grade_from))
-        for group, field in zip(groups, fields, strict=True)
-        for one in group
-    ]
-    return Grading(sources, scale, classes, _findings(candidates, scale, classes, grade_from))
+    if given.grades:
+        refuse_lookalikes(classes, _files(labels))
+    if tag_field.values:
+        candidates.append([tag_field])
+    findings = _findings(candidates, scale, classes, grade_from)
+
+    sources = []
+    for group, field in zip(groups, fields, strict=True):
+        for one in group:
+            is_table = one.source.format == "csv" and not field.on_boxes
+            if is_table and not read_field(_shapes([one]), field.grade_from, given).values:
+                findings.append(f"Passed over: {one.source.annotations.name} has no grade in it.")
+            else:
+                sources.append(
+                    replace(one, source=replace(one.source, grade_from=field.grade_from))
+                )
+    if not sources:
+        raise _no_grade(labels, shapes[0], given)
+    return Grading(sources, scale, classes, photo_grade_from, findings)
 
 
-def _candidate_fields(
-    groups: list[list[DraftSource]], grade_from: str | None
-) -> list[list[GradeField]]:
-    """Return each group's possible fields, best first. The first group is the export's labels."""
-    shapes = [_shapes(group) for group in groups]
-    is_found = not grade_from or any(chosen_field(each, grade_from).values for each in shapes)
-    shapes[0] = [shape for shape in shapes[0] if shape.bbox] or shapes[0]
-    if not is_found:
-        raise _no_grade(groups[0], shapes[0])
-    candidates = []
-    for group, own in zip(groups, shapes, strict=True):
-        if grade_from and (chosen := chosen_field(own, grade_from)).values:
-            fields = [chosen]
-        else:
-            fields = [field for field in likely_fields(own) if field.values]
-        # Beside tables of grades, the boxes may well have none.
-        if group is groups[0] and groups[1:] and not (fields and fields[0].is_plausible):
-            fields.insert(0, read_field(own, GradeFrom()))
-        if not fields:
-            raise _no_grade(group, _shapes(group))
-        candidates.append(fields)
-    return candidates
+def _graded_shapes(labels: list[DraftSource], given: Scale) -> list[Shape]:
+    """Return the boxes or, with none, the tags but for those that stand beside a grade's tag."""
+    if boxes := [shape for shape in _shapes(labels) if shape.bbox]:
+        return boxes
+    others = set()
+    for one in labels:
+        for photo in one.labels.photos if one.source.format != "csv" else ():
+            names = {shape.label or "" for shape in photo.shapes}
+            if known := set(filter(given.knows, names)):
+                others |= names - known
+    return [shape for shape in _shapes(labels) if shape.label not in others]
 
 
-def _no_grade(sources: list[DraftSource], shapes: list[Shape]) -> OrdinalRCNNError:
-    known = first_few([repr(field.name) for field in likely_fields(shapes)])
-    files = first_few(list(dict.fromkeys(one.source.annotations for one in sources)), 2)
+def _tag_field(
+    labels: list[DraftSource],
+    tags: list[Shape],
+    main: GradeField | None,
+    chosen: str | None,
+    given: Scale,
+) -> GradeField:
+    """Return the grades of whole photos that an export keeps beside its boxes."""
+    if main and not main.on_boxes:  # the tags are its labels
+        tags = []
+    answers = {
+        value for tag in tags for name in tag.attribute_names() for value in tag.values(name)
+    }
+    known = {key: rank for rank, key in enumerate(_keys(filter(given.knows, answers)))}
+    whole = Labels([photo for one in labels for photo in one.labels.photos if tags])
+    attribute = TagGrades(
+        whole, known, main.grade_from.attribute if main else None, chosen
+    ).attribute
+    by_name = Counter(name for tag in tags for name in tag_names(tag) if given.knows(name))
+    if not (attribute or by_name):  # it may be on another scale, which then needs aliases
+        asked = (name for tag in whole.shapes() if not tag.bbox for name in tag.attribute_names())
+        attribute = next((name for name in asked if GRADE_NAME.search(fold(name))), None)
+    field = read_field(tags, GradeFrom(attribute=attribute), given)
+    return replace(field, classes=Counter(), values=merge_spellings(field.values + by_name))
+
+
+def _files(sources: list[DraftSource]) -> str:
+    return first_few(list(dict.fromkeys(one.source.annotations for one in sources)), 2)
+
+
+def _no_grade(sources: list[DraftSource], shapes: list[Shape], given: Scale) -> OrdinalRCNNError:
+    known = first_few([repr(field.name) for field in possible_fields(shapes, given)])
     fix = f"Try --grade-from with {known}." if known else "Grade some, and export again."
     return OrdinalRCNNError(
-        f"No grade was found among the {len(shapes):,} labels of {files}. {fix}"
+        f"No grade was found among the {len(shapes):,} labels of {_files(sources)}. {fix}"
     )
 
 
@@ -133,7 +177,7 @@ def _complete_scale(
         grades, order = _sort_values(_distinct(found))
         for attribute, offered in options.items():
             offered = _without(offered, [*BLANK_VALUES, *not_grades])
-            if fold(attribute) == fold(graded[0].name) and not _without(found, offered):
+            if graded and fold(attribute) == fold(graded[0].name) and not _without(found, offered):
                 grades, order = offered, "in the order that the export lists them"
                 break
     unmapped, _ = _sort_values(_without(values, [*not_grades, *grades]))
@@ -152,7 +196,7 @@ def _guess_clean(given: Scale, fields: Sequence[GradeField], values: list[str]) 
     clean = []
     for name in _without(names, [*given.grades, *given.clean, *given.aliases]):
         key = value_key(name)
-        if _CLEAN_WORD.fullmatch(key) or (key in _CLEAN_PHOTO_WORDS and key not in on_boxes):
+        if CLEAN_WORD.fullmatch(key) or (key in MAYBE_CLEAN_WORDS and key not in on_boxes):
             clean.append(name)
     # A scale needs two grades, so of "clean" and "dirty" alone both stay grades.
     return clean if given.grades or len(_without(values, clean)) >= 2 else []
@@ -175,6 +219,7 @@ def _propose_aliases(
     labels: list[DraftSource],
     tables: list[DraftSource],
     fields: Sequence[GradeField],
+    given: Scale,
 ) -> dict[str, str]:
     """Map each whole-photo value to the grade that the boxes of its photos most often have."""
     boxes, rows = _shapes_by_file(labels), _shapes_by_file(tables)
@@ -182,9 +227,11 @@ def _propose_aliases(
     for file in sorted(boxes.keys() & rows.keys()):
         grades = [CLEAN_NAME]
         if boxes[file]:
-            grades = list(read_field(boxes[file], fields[0].grade_from).values)
+            grades = list(read_field(boxes[file], fields[0].grade_from, given).values)
         if len(grades) == 1:
-            stated = (read_field(rows[file], field.grade_from).values for field in fields[1:])
+            stated = (
+                read_field(rows[file], field.grade_from, given).values for field in fields[1:]
+            )
             for value in set().union(*stated):
                 votes[value_key(value)].update(grades)
     winners = {key: counts.most_common(1)[0][0] for key, counts in votes.items()}
@@ -202,10 +249,9 @@ def _findings(
     for field, *others in candidates:
         values = sorted(field.values, key=lambda value: ranks.get(value_key(value), -1))
         title = "Grades" if field is main else "Whole photos' grades"
-        lines.append(
-            f"{title}, from {field.name!r}: {_with_counts(values, field.values) or 'none'}"
-        )
-        for other in others:
+        place = "tags" if field is not main and field.name == "none" else repr(field.name)
+        lines.append(f"{title}, from {place}: {_with_counts(values, field.values) or 'none'}")
+        for other in others[:3]:
             gives = first_few(sorted(other.values))
             lines.append(f"  If those are not grades, --grade-from {other.name!r} gives {gives}")
     if main.name == "{grade}" and main.on_boxes and not grade_from:

@@ -67,7 +67,8 @@ class SplitFinder:
         self, export: Export, folders: list[PhotoFolder], encoding: str, names: Path | None
     ) -> None:
         self.findings: list[str] = []
-        self._root, self._split_table = export.root, export.split_table
+        self._root, self._split_table = export.root, export.tables.splits
+        self._photo_columns = export.tables.photo_columns
         self._folders, self._encoding, self._names = folders, encoding, names
 
     def divide(self, format_: str, paths: list[Path]) -> list[DraftSource]:
@@ -89,6 +90,8 @@ class SplitFinder:
         # subset.
         images = path if format_ == "cvat" else self._root
         source = Source(format_, path, images, self._root, encoding=self._encoding)
+        if path in self._photo_columns:
+            return replace(source, columns={"file_name": self._photo_columns[path]})
         if format_ != "yolo":
             return source
         source = replace(source, names=self._names, background=False)

@@ -1,12 +1,13 @@
 """One module for each label format. Its `read(source)` returns raw `Labels`.
 
 They share `files` (finding and parsing label files), `geometry` (from shapes to boxes) and
-`subsets` (reading a part of an export).
+`subsets` (reading a part of an export). `reserved` takes out the names that are never classes.
 """
 
 from ..labels import Labels
 from ..spec import Source
 from . import coco, csv, cvat, folders, label_studio, labelme, voc, yolo
+from .reserved import take_out_reserved
 from .subsets import select
 
 _READERS = {
@@ -23,4 +24,4 @@ _READERS = {
 
 def read_source(source: Source) -> Labels:
     """Read a source with its format's reader, and apply its `subset` and `only`."""
-    return select(_READERS[source.format](source), source)
+    return select(take_out_reserved(_READERS[source.format](source)), source)

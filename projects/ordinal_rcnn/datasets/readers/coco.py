@@ -1,18 +1,23 @@
 """COCO, as CVAT, Roboflow and `dataset export` write it: one file, or a folder of them."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ...structures.masks import box_around, from_coco
 from ...structures.storage import read_json
-from ..labels import Labels, PhotoLabels, Shape
+from ..labels import FLAGS, Labels, PhotoLabels, Shape
 from ..spec import Source
-from .files import PARSE_ERRORS, label_files, parse_error, parsing
+from .files import PARSE_ERRORS, label_files, own_fields, parse_error, parsing
 from .geometry import polygons, rotated_box, size_of, sized_box
 from .subsets import stated_subset
 
 _OTHER_TASK = re.compile(r"(?:captions|person_keypoints|stuff|panoptic|labels|image_info)(_.*)")
+_IMAGE_FIELDS = {
+    *("id", "file_name", "width", "height", "license", "date_captured", "coco_url", "flickr_url"),
+    *("vehicle", "columns", "ignored", "incomplete", "tags", "extra"),
+}
 
 
 def read(source: Source, categories: Any = None) -> Labels:
@@ -80,6 +85,21 @@ def _read_file(path: Path, document: Any, labels: Labels) -> None:
         else:
             photo.shapes.append(shape)
     labels.photos += photos.values()
+    if path.name.startswith("instances_"):
+        _add_tags(path.with_name(path.name.replace("instances", "labels", 1)), photos.values())
+
+
+def _add_tags(path: Path, photos: Iterable[PhotoLabels]) -> None:
+    """Add the labels on whole photos that Datumaro writes to a file beside the instances."""
+    if not path.is_file():
+        return
+    document, by_name = read_json(path), {photo.name: photo for photo in photos}
+    with parsing(path, "the file", "COCO"):
+        files = {_id(image["id"]): image["file_name"] for image in document["images"]}
+        names = {_id(one["id"]): str(one["name"]) for one in document["categories"]}
+        for tag in document["annotations"]:
+            if photo := by_name.get(_find(files, tag, "image_id")):
+                photo.shapes.append(Shape(_find(names, tag, "category_id"), None, tag))
 
 
 def _records(section: Any) -> list[Any]:
@@ -106,6 +126,12 @@ def _photo(path: Path, image: dict[str, Any]) -> PhotoLabels:
     if not isinstance(name, str) or not name.strip():
         raise ValueError(f"image {image['id']!r} has the file_name {name!r}")
     ignored = image.get("ignored")
+    fields = own_fields(image, _IMAGE_FIELDS)
+    match image:
+        case {"tags": list(tags)} | {
+            "extra": {"user_tags": list(tags)}
+        }:  # the second is Roboflow's
+            fields[FLAGS] = tags
     return PhotoLabels(
         name,
         path,
@@ -115,6 +141,7 @@ def _photo(path: Path, image: dict[str, Any]) -> PhotoLabels:
         subset=stated_subset(image),
         vehicle=str(image.get("vehicle") or ""),
         columns={column: str(cell) for column, cell in columns.items()},
+        fields=fields,
     )
 
 

@@ -1,15 +1,15 @@
-"""CSV: a row for each box or, in a table with no box columns, for each photo."""
+"""Tables: a row for each box or, in a table with no box columns, for each photo."""
 
 import json
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from ...structures.errors import OrdinalRCNNError, first_few
 from ...structures.names import photo_name
-from ...structures.tables import Table, column_key, fold, read_table, tidy
-from ..labels import Labels, PhotoLabels, Shape
-from ..spec import Source
+from ...structures.tables import TABLE_SUFFIXES, Table, column_key, fold, read_table, tidy
+from ..labels import BLANK_VALUES, FLAGS, Labels, PhotoLabels, Shape
+from ..spec import Source, value_key
 from .files import NAME_COLUMNS, label_files, parsing
 from .geometry import Outline, corner_box, polygons, size_of, sized_box
 from .subsets import stated_subset
@@ -26,6 +26,9 @@ _CENTRES = "xcenter,ycenter centerx,centery xcentre,ycentre centrex,centrey cx,c
 _SIZES = "w,h width,height"
 _VERTICES = " ".join(f"x{n},y{n}" for n in range(20))
 
+_TICKED = {"1", "true", "yes", "y", "x", "✓", "✔"}
+_UNTICKED = {"0", "false", "no", "n", ""}
+
 _BOX_LIKE = re.compile(r"x|x0|x1|xtl|left|[xy]m(in|ax)|cx|xcenter|(b|bounding)?boxx?")
 _GEOMETRY_LIKE = re.compile(r"box|coord|geom|region|rect|shape|mask|rle|pixels|label|annot|point")
 _PATH_OR_TIME = re.compile(r"/|\d[-:]\d")
@@ -38,12 +41,10 @@ def read(source: Source) -> Labels:
         source.columns.get("file_name", NAME_COLUMNS),
         *source.columns.values(),
     ]
-    if source.grade_from.class_name:
-        required.append(source.columns.get("class", _CLASS_COLUMNS))
-    if source.grade_from.attribute:
+    if source.grade_from.attribute and fold(source.grade_from.attribute) != FLAGS:
         required.append(source.grade_from.attribute)
     labels = Labels()
-    for path in label_files(source, ".csv"):
+    for path in label_files(source, *TABLE_SUFFIXES):
         table = read_table(path, list(dict.fromkeys(required)), source.encoding)
         labels.photos += _TableReader(table, source).photos()
     return labels
@@ -66,7 +67,29 @@ class _TableReader:
         self._not_attributes = {self._name, *self._size, *(self._box.columns if self._box else ())}
         # The other columns of a table of whole photos act as a manifest's do.
         known = (self._name, self._class, self._grade, self._vehicle)
-        self._extra = [] if self._box else [name for name in table.header if name not in known]
+        others = [name for name in table.header if name not in known]
+        self._extra = [] if self._box else others
+        self._flags = [name for name in self._extra if _holds_ticks(table, name)]
+        # A one-hot table, such as Roboflow's `_classes.csv`, has its labels in its header.
+        self._flags_are_labels = bool(source.grade_from.class_name and not self._class)
+        self._flags_are_grades = (
+            fold(source.grade_from.attribute or "") == FLAGS and not self._grade
+        )
+        if self._flags_are_labels or self._flags_are_grades:
+            if not self._flags:
+                raise OrdinalRCNNError(
+                    f"{table.path} has neither a `class` column nor a column of 0 and 1 for each "
+                    "label. Name its column of grades in the spec: `grade_from: {attribute: NAME}`."
+                )
+            self._extra = [name for name in others if name not in self._flags]
+        # Among boxes, a column that is filled in where there is no box describes the photo.
+        boxless = [cells for _, cells in table.rows if self._box and not self._geometries(cells)]
+        self._has_boxes = bool(self._box) and len(boxless) < len(table.rows)
+        self._of_photo = [
+            name
+            for name in others
+            if name not in self._not_attributes and any(cells[name] for cells in boxless)
+        ]
 
     def photos(self) -> list[PhotoLabels]:
         table = self._table
@@ -85,39 +108,67 @@ class _TableReader:
                 photo.vehicle = tidy(cells[self._vehicle])
             earlier = {column: cell for column, cell in photo.columns.items() if cell}
             photo.columns = {fold(column): tidy(cells[column]) for column in self._extra} | earlier
-            if shape := self._shape(name, line, cells):
-                photo.shapes.append(shape)
+            photo.fields = {key: cells[key] for key in self._of_photo if cells[key]} | {
+                **photo.fields
+            }
+            photo.shapes += self._shapes(line, cells)
 
         if self._box:
-            _require_pixels(table, [shape for photo in photos.values() for shape in photo.shapes])
+            self._refuse_lost_boxes(photos)
+            _require_pixels(table, [x for one in photos.values() for x in one.shapes if x.bbox])
         else:
             for photo in photos.values():
                 photo.incomplete = not photo.shapes  # a blank grade does not mean clean
         return list(photos.values())
 
-    def _shape(self, name: str, line: int, cells: dict[str, str]) -> Shape | None:
+    def _shapes(self, line: int, cells: dict[str, str]) -> list[Shape]:
         label = cells[self._class] if self._class else None
-        attributes = {key: cell for key, cell in cells.items() if key not in self._not_attributes}
-        is_labelled = bool(label or (self._grade and cells[self._grade]))
-        if self._box is None:
-            # With neither column, as when a spec is drafted, any cell may hold the grade.
-            has_label_column = self._class or self._grade
-            return Shape(label, None, attributes) if is_labelled or not has_label_column else None
+        attributes: dict[str, Any] = {
+            key: cell for key, cell in cells.items() if key not in self._not_attributes
+        }
+        if geometries := self._geometries(cells):
+            with parsing(self._table.path, f"line {line}", "CSV"):
+                outlines = [geometry.outline(self._table, line, cells) for geometry in geometries]
+            # Where a row has both, the box columns give the box.
+            return [Shape(label, outlines[0][0], attributes, segmentation=outlines[-1][1])]
 
-        outlines = []
-        with parsing(self._table.path, f"line {line}", "CSV"):
-            for geometry in dict.fromkeys((self._box, self._polygon)):
-                if geometry and any(cells[column].strip("[]") for column in geometry.columns):
-                    outlines.append(geometry.outline(self._table, line, cells))
-        if outlines:  # where a row has both, the box columns give the box
-            return Shape(label, outlines[0][0], attributes, segmentation=outlines[-1][1])
-        if is_labelled:
-            raise OrdinalRCNNError(
-                f"{self._table.path}, line {line}: {name} has a label but no box. Fill in "
-                f"{', '.join(self._box.columns)}, or, for a clean photo, leave all but its name "
-                "empty."
+        flags = {name: value_key(cells[name]) in _TICKED for name in self._flags}
+        ticked = [name for name in flags if flags[name] and fold(name) not in BLANK_VALUES]
+        if flags:
+            attributes.setdefault(FLAGS, flags)
+        if self._flags_are_labels:
+            return [Shape(name, None, attributes) for name in ticked]
+        if self._flags_are_grades:
+            is_labelled = bool(ticked)
+        elif self._box or self._class or self._grade:
+            is_labelled = bool(
+                label or (self._grade and fold(cells[self._grade]) not in BLANK_VALUES)
             )
-        return None
+        else:  # as when a spec is drafted: any cell may hold the grade
+            is_labelled = True
+        return [Shape(label, None, attributes)] if is_labelled else []
+
+    def _geometries(self, cells: dict[str, str]) -> list["_Geometry"]:
+        """Return those of the box and the polygon that a row fills in."""
+        both = filter(None, dict.fromkeys((self._box, self._polygon)))
+        return [one for one in both if any(cells[column].strip("[]") for column in one.columns)]
+
+    def _refuse_lost_boxes(self, photos: dict[str, PhotoLabels]) -> None:
+        """A row with no box grades its photo, unless it looks like one of that photo's boxes."""
+        assert self._box is not None
+        classes = {fold(x.label or "") for one in photos.values() for x in one.shapes if x.bbox}
+        for line, cells in self._table.rows:
+            if self._geometries(cells) or not self._shapes(line, cells):
+                continue
+            photo = photos[photo_name(cells[self._name])]
+            label = fold(cells[self._class]) if self._class else ""
+            is_among_boxes = label and label in classes and any(x.bbox for x in photo.shapes)
+            if is_among_boxes or not self._has_boxes:
+                raise OrdinalRCNNError(
+                    f"{self._table.path}, line {line}: {photo.name} has a label but no box. Fill "
+                    f"in {', '.join(self._box.columns)}, or, for a clean photo, leave all but its "
+                    "name empty."
+                )
 
     def _guess_class(self) -> str | None:
         """Return a column such as `label`, if it is filled in and does not hold the grades."""
@@ -144,6 +195,11 @@ class _TableReader:
         if not (self._size and all(cells[column] for column in self._size)):
             return None
         return size_of(*(self._table.number(line, column, cells[column]) for column in self._size))
+
+
+def _holds_ticks(table: Table, column: str) -> bool:
+    values = set(map(value_key, {cells[column] for _, cells in table.rows}))
+    return any(values) and values <= _TICKED | _UNTICKED
 
 
 def _require_pixels(table: Table, shapes: list[Shape]) -> None:

@@ -95,7 +95,8 @@ def _photo(path: Path, image: Element, subset: str, source: Source, labels: Labe
             boxless.append(element)
             continue
         attributes = {one.attrib["name"]: one.text or "" for one in element.findall("attribute")}
-        photo.shapes.append(Shape(element.attrib["label"], box, attributes, False, outline))
+        layer = int(element.get("z_order") or 0)
+        photo.shapes.append(Shape(element.attrib["label"], box, attributes, False, outline, layer))
         groups.append(element.get("group_id") if element.get("group_id") in region_groups else None)
     join_groups(photo, groups, source, labels)
     for element in boxless:

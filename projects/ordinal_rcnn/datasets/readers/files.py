@@ -1,8 +1,9 @@
 """Finding and parsing label files, and refusing a malformed record by its file and name."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
+from typing import Any
 from xml.etree import ElementTree
 
 import defusedxml.ElementTree
@@ -43,15 +44,20 @@ def parsing(path: Path, record: str, format_: str) -> Iterator[None]:
         raise parse_error(path, record, format_, error) from None
 
 
-def label_files(source: Source, suffix: str) -> list[Path]:
+def own_fields(record: Mapping[str, Any], of_format: Container[str]) -> dict[str, Any]:
+    """Return the fields that a user or a tool added to a photo's record."""
+    return {key: value for key, value in record.items() if key not in of_format and value != ""}
+
+
+def label_files(source: Source, *suffixes: str) -> list[Path]:
     """Return the source's one file, or the files of one kind below its folder."""
     folder = source.annotations
     if not folder.is_dir():
         return [folder]
-    if files := [folder / name for name in files_below(folder, {suffix})]:
+    if files := [folder / name for name in files_below(folder, suffixes)]:
         return files
     raise OrdinalRCNNError(
-        f"{folder} holds no {suffix} file. Check `annotations` and `format` in the spec."
+        f"{folder} holds no {suffixes[0]} file. Check `annotations` and `format` in the spec."
     )
 
 

@@ -8,7 +8,7 @@ import io
 import re
 from base64 import urlsafe_b64decode
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import pairwise
@@ -78,10 +78,10 @@ class _Task:
         return [result for result in chosen["result"] if result.get("type") != "relation"]
 
     def photos(self) -> dict[str, list[PhotoLabels]]:
-        """Return the photos under each key of the data, which holds one URL or a list."""
+        """Return the photos under each key of the data, which holds one item or a list."""
         names = {}
         for key, value in self.data.items():
-            urls = value if isinstance(value, list) else [value]
+            urls = list(map(_url_in, value if isinstance(value, list) else [value]))
             if urls and all(isinstance(url, str) and url for url in urls):
                 names[key] = [_path_in(url) for url in urls]
         drawn_on = {result.get("to_name") for result in self.results() if _is_region(result)}
@@ -136,6 +136,14 @@ def _task_files(source: Source) -> list[Path]:
 def _priority(annotation: Record) -> tuple[bool, str, int]:
     time, id_ = annotation.get("updated_at") or annotation.get("created_at"), annotation.get("id")
     return bool(annotation.get("ground_truth")), str(time or ""), int(id_ or 0)
+
+
+def _url_in(item: Any) -> Any:
+    """Return an item of a task's data or, of one such as `{"url": ...}`, its only photo."""
+    if not isinstance(item, dict):
+        return item
+    urls = [url for url in item.values() if isinstance(url, str) and is_photo(Path(_path_in(url)))]
+    return urls[0] if len(urls) == 1 else None
 
 
 def _path_in(url: str) -> str:
@@ -206,6 +214,9 @@ def _results_by_photo(
     has_task_answer = False
     for result in task.results():
         key, index = keys[_image_tag(result)], result.get("item_index")
+        if key and index is None and (number := _repeat_number(task, key, result, keys)):
+            index = int(number)
+            result = result | {"from_name": re.sub(rf"[_-]?{number}$", "", result["from_name"])}
         if key and len(photos[key]) == 1:
             results[key, 0].append(result)
         elif key and index in range(len(photos[key])):
@@ -221,6 +232,15 @@ def _results_by_photo(
                 "key of `data` the name of the <Image> that shows it."
             )
     return results, has_task_answer
+
+
+def _repeat_number(task: _Task, key: str, result: Record, image_tags: Container[str]) -> str:
+    """Return the place in a list of photos that a <Repeater> put after the names of its tags."""
+    items, match = task.data[key], re.fullmatch(r"(.*?)(\d+)", _image_tag(result))
+    if not (match and isinstance(items, list)):
+        return ""
+    # A <Repeater> counts from 0, but names that were typed by hand may count from 1.
+    return match[2] if f"{match[1]}0" in image_tags or isinstance(items[0], dict) else ""
 
 
 def _add_shapes(

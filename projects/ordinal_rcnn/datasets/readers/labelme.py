@@ -9,10 +9,20 @@ from ...structures.masks import box_around, from_patch
 from ...structures.names import photo_name
 from ...structures.storage import read_json
 from ...structures.tables import fold
-from ..labels import Labels, PhotoLabels, Shape
+from ..labels import FLAGS, Labels, PhotoLabels, Shape
 from ..spec import Source
-from .files import label_files, parsing, photo_of_file
+from .files import label_files, own_fields, parsing, photo_of_file
 from .geometry import Outline, ellipse, enclosing_box, join_groups, png_mask, polygons, size_of
+
+_FORMAT_FIELDS = {
+    "version",
+    "flags",
+    "shapes",
+    "imagePath",
+    "imageData",
+    "imageWidth",
+    "imageHeight",
+}
 
 
 def read(source: Source) -> Labels:
@@ -24,8 +34,12 @@ def read(source: Source) -> Labels:
             records = list(document["shapes"])
             photo = _photo(path, document, source)
             _add_shapes(photo, records, source, labels)
-            if any((document.get("flags") or {}).values()):
-                photo.shapes.insert(0, Shape(None, None, {"flags": document["flags"]}))
+            flags = dict(document.get("flags") or {})
+            if flags.pop("__ignore__", False):
+                photo.shapes, photo.incomplete = [], True
+            elif any(flags.values()):
+                photo.shapes.insert(0, Shape(None, None, {FLAGS: flags}))
+            photo.fields = own_fields(document, _FORMAT_FIELDS)
         labels.photos.append(photo)
     return labels
 
@@ -46,19 +60,14 @@ def _add_shapes(photo: PhotoLabels, records: list[Any], source: Source, labels: 
             kind = record.get("shape_type") or "polygon"
             label = "" if record["label"] is None else str(record["label"])
             points = [float(value) for x, y in record.pop("points") for value in (x, y)]
-            if label == "_background_":
-                labels.notes.add("Shapes left out because they mark the background", photo.name)
-            elif kind in ("point", "points"):
+            if kind in ("point", "points"):
                 boxless.append((kind, points))
-            elif label == "__ignore__":
-                photo.ignored.append(_outline(kind, points)[0])
-                labels.notes.add("Areas marked __ignore__, neither found nor missed", photo.name)
             else:
                 if kind == "mask" and record.get("mask"):
                     box, segmentation = _mask(record.pop("mask"), points, photo, labels)
                 else:
                     box, segmentation = _outline(kind, points)
-                photo.shapes.append(Shape(label, box, record, False, segmentation))
+                photo.shapes.append(Shape(label, box, record, False, segmentation, number))
                 group = record.get("group_id")
                 groups.append(None if group is None else str(group))
     if fold(source.grade_from.attribute or "") != "group_id":

@@ -10,7 +10,7 @@ from typing import Any
 from ...structures.errors import OrdinalRCNNError, suggest
 from ...structures.names import photo_name
 from ...structures.storage import read_text
-from ...structures.tables import fold, read_table, tidy
+from ...structures.tables import TABLE_SUFFIXES, fold, read_table, tidy
 from ..labels import Labels, Notes, PhotoLabels
 from ..photo_folder import PhotoFolder
 from ..spec import Source
@@ -96,7 +96,7 @@ def listed_photos(path: Path, encoding: str) -> list[PhotoLabels]:
     """Read a folder, a list with a photo on each line, or a table that may give their subsets."""
     if path.is_dir():
         return [PhotoLabels(f"{path.name}/{name}", path) for name in PhotoFolder(path).files]
-    if path.suffix.lower() not in (".csv", ".tsv"):
+    if path.suffix.lower() not in TABLE_SUFFIXES:
         lines = read_text(path, encoding).splitlines()
         return [PhotoLabels(photo_name(line), path) for line in lines if line.strip()]
     table = read_table(path, [NAME_COLUMNS], encoding)

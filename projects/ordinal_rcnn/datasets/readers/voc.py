@@ -1,6 +1,7 @@
 """Pascal VOC: an XML file for each photo, with attributes as CVAT writes them or as tags."""
 
 import math
+import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
@@ -8,12 +9,14 @@ import numpy as np
 from PIL import Image
 
 from ...structures.masks import box_around, from_patch
+from ...structures.storage import read_text
 from ..labels import Labels, PhotoLabels, Shape
 from ..spec import Source
-from .files import label_files, parsing, photo_of_file, read_xml
+from .files import label_files, own_fields, parsing, photo_of_file, read_xml, stem_below
 from .geometry import PNG_ERRORS, Outline, corner_box, polygons, rotated_box, size_of, sized_box
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_FORMAT_FIELDS = {"folder", "filename", "path", "source", "owner", "size", "segmented", "object"}
 _MASK_SLACK = 5  # pixels; VOC draws a void border of this width around each object
 
 
@@ -28,11 +31,31 @@ def read(source: Source) -> Labels:
             photo = photo_of_file(source, path, root.findtext("filename") or "")
             photo.size = size_of(_text(root, "size/width"), _text(root, "size/height"))
         photo.shapes = _shapes(path, root)
+        photo.fields = own_fields(_attributes(root), _FORMAT_FIELDS)
         if _text(root, "segmented") == "1":
             masks = path.parent.with_name("SegmentationObject") / f"{path.stem}.png"
             _add_masks(masks, photo, labels)
         labels.photos.append(photo)
+    _add_tags(source, labels)
     return labels
+
+
+def _add_tags(source: Source, labels: Labels) -> None:
+    """Add the tags that CVAT writes as `ImageSets/Main/LABEL_SUBSET.txt`, with 1 after a photo."""
+    lists = sorted(source.annotations.parent.glob("ImageSets/Main/*.txt"))
+    photos = {stem_below(source, photo.origin): photo for photo in labels.photos}
+    for path in lists:
+        subsets = [one.stem for one in lists if path.stem.endswith(f"_{one.stem}")]
+        if not subsets:
+            continue
+        label = path.stem.removesuffix(f"_{min(subsets, key=len)}")
+        for stem in re.findall(r"^(.*\S)[ \t]+1[ \t]*$", read_text(path, source.encoding), re.M):
+            if stem not in photos:  # a photo with no box may have no file
+                photos[stem] = PhotoLabels(stem, path)
+                labels.photos.append(photos[stem])
+            # In VOC itself, these lists only repeat the classes of a photo's boxes.
+            if all(shape.label != label for shape in photos[stem].shapes):
+                photos[stem].shapes.append(Shape(label, None))
 
 
 def _text(element: Element, path: str) -> str:
@@ -48,13 +71,18 @@ def _shapes(path: Path, root: Element) -> list[Shape]:
     return shapes
 
 
-def _shape(element: Element) -> Shape:
+def _attributes(element: Element) -> dict[str, str]:
     attributes: dict[str, str] = {}
     for child in element:
         if child.tag == "attributes":
             attributes |= {_text(one, "name"): _text(one, "value") for one in child}
         elif child.tag not in ("bndbox", "robndbox", "polygon"):
             attributes.setdefault(child.tag, child.text or "")
+    return attributes
+
+
+def _shape(element: Element) -> Shape:
+    attributes = _attributes(element)
     attributes.pop("name", None)
     box, outline = _outline(element, float(attributes.get("rotation") or 0))
     return Shape(_text(element, "name"), box, attributes, False, outline)

@@ -1,0 +1,128 @@
+"""A whole photo's own grade, wherever a labelling tool keeps it beside the boxes.
+
+A *tag* is any label on a whole photo: CVAT's tag, Label Studio's choice, LabelMe's flags, or the
+fields of a photo's record. Tags are also about other things, such as the weather, so the scale
+decides which of them are grades.
+"""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import combinations
+
+from ..structures.errors import OrdinalRCNNError
+from ..structures.grades import UNGRADED
+from ..structures.tables import fold
+from .labels import BLANK_VALUES, FLAGS, Labels, Shape
+from .spec import value_key
+
+GRADE_NAME = re.compile(r"grad|sever|level|degree|rating|stage|overall|심각|등급|정도")
+"""Found in the name of an attribute or a column that says that it holds grades."""
+
+DIRT_WORD = re.compile(r"dirt|soil|filth|mud|dust|wash|damage|오염|더러")
+
+
+def tag_names(tag: Shape) -> list[str]:
+    """Return what a tag says by name alone: its label, and its flags or checkboxes that are set."""
+    ticked = [name for name in tag.attribute_names() if _answer(tag, name) == ["true"]]
+    return [name for name in (tag.label, *tag.values(FLAGS), *ticked) if name]
+
+
+class TagGrades:
+    """Finds the grades among one source's tags.
+
+    Args:
+        scale: the grade of each `value_key`; a clean value has a negative one, but not UNGRADED.
+        attribute: the boxes' attribute of grades, which the tags may have too.
+        chosen: the spec's `photo_grade_from`.
+
+    Attributes:
+        attribute: the attribute that holds the photos' grades, if one does.
+    """
+
+    def __init__(
+        self, labels: Labels, scale: Mapping[str, int], attribute: str | None, chosen: str | None
+    ) -> None:
+        self._labels, self._scale = labels, scale
+        tags = [tag for photo in labels.photos for tag in photo.tags()]
+        if attribute and not chosen and any(_answer(tag, attribute) for tag in tags):
+            chosen = attribute
+        self.attribute = chosen or self._find_attribute(tags)
+        # A photo has one grade, so the names that stand beside one are about something else.
+        self._beside_grades: set[str] = set()
+        for photo in labels.photos:
+            if any(self.grade(tag) != UNGRADED for tag in photo.tags()):
+                self._beside_grades.update(name for tag in photo.tags() for name in tag_names(tag))
+
+    def grade(self, tag: Shape) -> int:
+        """Return the worst grade among a tag's name, its ticked flags and its answer."""
+        values = [*tag_names(tag), *tag.values(self.attribute)]
+        return max(self._grades(values), default=UNGRADED)
+
+    def may_mean_dirt(self, tag: Shape) -> bool:
+        """Tell whether a tag that gives no grade could be one that is blank or off the scale."""
+        if self.attribute and tag.attribute(self.attribute) is not None:
+            return True
+        names = tag_names(tag)
+        if any(DIRT_WORD.search(fold(name)) for name in names):
+            return True
+        new = [fold(name) for name in names if name not in self._beside_grades]
+        if (new and self._beside_grades) or any(map(self._is_like_grade, new)):
+            return True
+        # Any answer on a tag may be a grade; of a record's many fields, only one named so.
+        return not self.attribute and any(
+            set(_answer(tag, name)) - {"0", "no", "none"}
+            for name in tag.attribute_names()
+            if (tag.label and new) or GRADE_NAME.search(fold(name)) or DIRT_WORD.match(fold(name))
+        )
+
+    def _is_like_grade(self, name: str) -> bool:
+        words = re.split(r"[\W_]+", name)
+        is_near = any(difflib.get_close_matches(word, self._scale, cutoff=0.85) for word in words)
+        return is_near or bool(GRADE_NAME.search(name) or re.search(r"\d", name))
+
+    def _grades(self, values: Iterable[str]) -> list[int]:
+        grades = (self._scale.get(value_key(value), UNGRADED) for value in values)
+        return [grade for grade in grades if grade != UNGRADED]
+
+    def _find_attribute(self, tags: list[Shape]) -> str | None:
+        """Return the one attribute most of whose answers are on the scale."""
+        known: dict[str, set[str]] = defaultdict(set)
+        unknown: dict[str, set[str]] = defaultdict(set)
+        for tag in tags:
+            for name in tag.attribute_names():
+                answer = _answer(tag, name)
+                if on_scale := self._scale.keys() & answer:
+                    known[name] |= on_scale
+                else:
+                    unknown[name].update(answer[:1])
+        drawn = (shape for shape in self._labels.shapes() if not shape.bbox)
+        asked = {name for tag in drawn for name in tag.attribute_names()}
+        fitting = [
+            name
+            for name, values in known.items()
+            if name != FLAGS and len(values) > len(unknown[name])
+            # A record has many numbers that nobody chose, such as its camera's.
+            if name in asked or GRADE_NAME.search(fold(name)) or not "".join(values).isdecimal()
+        ]
+        fitting = [name for name in fitting if len(known[name]) > 1] or fitting
+        for one, other in combinations(fitting, 2):
+            for photo in self._labels.photos:
+                first, second = (
+                    self._grades(value for tag in photo.tags() for value in tag.values(name))
+                    for name in (one, other)
+                )
+                if first != second:
+                    raise OrdinalRCNNError(
+                        f"{photo.origin}: both {one!r} and {other!r} could be a whole photo's "
+                        f"grade, and they differ on {photo.name}. Name the right one as the "
+                        "spec's `photo_grade_from`, or with --grade-from."
+                    )
+        return fitting[0] if fitting else None
+
+
+def _answer(tag: Shape, attribute: str | None) -> list[str]:
+    """Return an attribute's values as `value_key`s, without blanks and boxes left unticked."""
+    keys = map(value_key, tag.values(attribute))
+    return [key for key in keys if key not in (*BLANK_VALUES, "false")]
