@@ -76,8 +76,7 @@ def test_with_labels(command, tmp_path, capsys):
     assert (scores["missed"], scores["needless"], scores["review_share"]) == (1, 1, 0.25)
     assert scores["costs"]["policy"]["cost"]["value"] == (12 + 60 + 12) / 3
     for text in capsys.readouterr().out, (tmp_path / "out/decisions.html").read_text("utf-8"):
-        assert "No thresholds reach a recall of 0.9" in text
-        assert "no less than to wash all" in text
+        assert "Washing all vehicles is cheaper" in text
     assert "Dirty vehicles missed against needless washes" in text
 
 

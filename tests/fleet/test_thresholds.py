@@ -1,9 +1,11 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
 
 from ordinal_rcnn.fleet import thresholds
+from ordinal_rcnn.fleet.check_text import tabulate_check
 from ordinal_rcnn.fleet.policy import Costs, Policy
 from ordinal_rcnn.fleet.policy_check import check_policy, count_verdicts
 from ordinal_rcnn.fleet.rules import OverallRule, RegionRule
@@ -78,3 +80,31 @@ def test_calibrated_scores_give_the_threshold_of_decision_theory():
     assert 0.1 < threshold["low"] <= COSTS.wash / COSTS.missed <= threshold["high"] < 0.3
     assert cheapest["cost"]["low"] < 10.8 < cheapest["cost"]["high"]
     assert cheapest["unseen_cost"] > cheapest["cost"]["value"]
+
+
+@pytest.mark.parametrize(
+    ("dirty_scores", "clean_scores", "opening"),
+    [
+        ([0.9, 0.3], [0.1, 0.1], "Set min_score to 0.21 for"),
+        ([0.9, 0.9], [0.1, 0.1], "Keep this policy: at 6.00 a vehicle, it saves 6.00"),
+        ([0.9, 0.01], [0.9, 0.01], "Washing all vehicles is cheaper"),
+    ],
+)
+def test_the_recommendation_is_the_cheapest_option(
+    dirty_scores, clean_scores, opening, monkeypatch
+):
+    monkeypatch.setattr(thresholds, "RESAMPLES", 20)
+    cases = [(DIRTY, score) for score in dirty_scores] + [([], score) for score in clean_scores]
+    cases = {str(n): case for n, case in enumerate(cases * 10)}
+    split = make_split({name: gt for name, (gt, _) in cases.items()})
+    run = predicted(*(photo(name, mud(2, score, top=2)) for name, (_, score) in cases.items()))
+    policy = priced(RegionRule(1, 0.5))
+    vehicles, labels = label(split, run, policy)
+    check = check_policy(vehicles, policy, labels, 0.9) | {"split": "val"}
+    assert check["recommendation"].startswith(opening)
+    assert "recall" not in str(tabulate_check(check, policy))  # those thresholds may cost more
+    if opening.startswith("Set"):
+        followed = cost_by_deciding(vehicles, policy.with_scores([0.21]), labels)
+        saving = cost_by_deciding(vehicles, policy, labels) - followed
+        stated = float(re.search(r"saves about ([\d.]+)", check["recommendation"])[1])
+        assert 0.9 * saving < stated <= saving

@@ -195,7 +195,9 @@ def test_predictions_and_the_policy_give_the_same_verdicts(release, model):
 def test_predictions_score_the_same(release, model):
     scores = evaluate(spec(model), "val", results(model) / "predictions.json", resamples=0)
     name = "figures.json" if release == FIRST else "scores.json"
-    assert_holds(scores, read_json(results(model) / name), 1e-6)
+    # The sentences have changed, and coverage is no longer measured on the calibration's photos.
+    changed = {*OF_THE_RUN, "summary", "warnings", "grade_intervals"}
+    assert_holds(scores, read_json(results(model) / name), 1e-6, changed)
 
 
 def exported_labels(dataset):

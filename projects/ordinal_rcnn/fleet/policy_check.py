@@ -2,36 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
-
-from markupsafe import Markup
+from typing import Any, Literal, NamedTuple, get_args
 
 from ..evaluation.pairing import pair_classes, pair_photos
 from ..evaluation.wash import NO_VERDICT, Outcomes
 from ..structures.annotations import Region, Sample, Split
-from ..structures.display import Table
 from ..structures.grades import CLEAN, UNGRADED
 from ..structures.masks import covered_share
 from ..structures.predictions import Predictions
 from ..structures.vehicles import name_key
-from ..structures.wording import format_share, warnings_of
+from ..structures.wording import warnings_of
+from .check_text import plot_costs, recommend, tabulate_check  # noqa: F401
 from .policy import Policy, load_policy
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, area_share
 from .thresholds import estimate_costs, score_vehicles, thresholds_for_recall
 from .vehicles import Vehicle, group_vehicles
 from .verdicts import VERDICTS, decide_vehicle
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
 Status = Literal["dirty", "clean", "unknown"]
-
-_COST_OPTIONS = {
-    "policy": "this policy",
-    "cheapest": "cheapest thresholds",
-    "wash_all": "wash all",
-    "wash_none": "wash none",
-}
 
 
 class VehicleLabel(NamedTuple):
@@ -186,6 +174,7 @@ def check_policy(
     check["suggested"] = {"target_recall": recall, **count_verdicts(vehicles, suggested, labels)}
     if policy.costs:
         check["costs"] = estimate_costs(scores, policy, policy.costs)
+    check["recommendation"] = recommend(check, policy)
     return check
 
 
@@ -212,88 +201,3 @@ def count_verdicts(
         "review_share": reviewed / len(vehicles) if vehicles else None,
         "table": table,
     }
-
-
-def tabulate_check(check: Mapping[str, Any], policy: Policy) -> list[tuple[Table, str]]:
-    """Lay out the metrics as tables, each with a remark, for the terminal and the page."""
-    counts = Table(
-        [f"Labels of {check['split']}", *check["table"]["dirty"]],
-        [[status, *row.values()] for status, row in check["table"].items()],
-    )
-    rules = [f"min_score: {rule.describe(policy.grades)}" for rule in policy.rules]
-    tables = [(counts, ""), _tabulate_suggestion(check, rules)]
-    if check.get("costs"):
-        tables += _tabulate_costs(check["costs"], rules)
-    return tables
-
-
-def _tabulate_suggestion(check: Mapping[str, Any], rules: Sequence[str]) -> tuple[Table, str]:
-    suggested = check["suggested"]
-    target = suggested["target_recall"]
-    columns = [
-        [
-            f"{each['missed']} of {each['dirty']}",
-            format_share(each["recall"], 1),
-            f"{each['needless']} of {each['clean']}",
-            f"{each['reviewed']} of {each['vehicles']} ({format_share(each['review_share'], 1)})",
-            *(f"{score:g}" for score in each["min_scores"]),
-        ]
-        for each in (check, suggested)
-    ]
-    remark = "The suggestion is fitted to these vehicles, and will do less well on others."
-    if suggested["recall"] is None:
-        remark = "No vehicle is dirty by these rules, so no thresholds can be suggested."
-    elif suggested["recall"] < target - 1e-9:
-        remark = (
-            f"No thresholds reach a recall of {target:g}; the suggested ones come closest. "
-            "Calibrate with a higher --coverage, or improve the model."
-        )
-    names = ["dirty vehicles missed", "recall", "needless washes", "sent to review", *rules]
-    header = ["", "this policy", f"suggested for recall {target:g}"]
-    return Table(header, list(zip(names, *columns, strict=True))), remark
-
-
-def _tabulate_costs(costs: Mapping[str, Any], rules: Sequence[str]) -> list[tuple[Table, str]]:
-    with_interval = "{value:,.2f} ({low:,.2f} to {high:,.2f})".format_map
-    counts = ("missed", "needless", "looked_at")
-    rows = [
-        [label, with_interval(costs[name]["cost"]), *(costs[name][key] for key in counts)]
-        for name, label in _COST_OPTIONS.items()
-    ]
-    header = ["", "cost a vehicle (95% interval)", "missed", "needless", "looked at"]
-    prices = "A wash costs {wash:,g}, a missed vehicle {missed:,g} and a look {review:,g}."
-
-    unseen = costs["cheapest"]["unseen_cost"]
-    baseline = min(("wash_all", "wash_none"), key=lambda name: costs[name]["cost"]["value"])
-    saving = costs[baseline]["cost"]["value"] - unseen
-    remark = (
-        f"On vehicles left out of the fit, the cheapest thresholds cost {unseen:,.2f} each: "
-        f"{f'{saving:,.2f}' if saving > 0 else 'no'} less than to {_COST_OPTIONS[baseline]}."
-    )
-    thresholds = list(zip(rules, map(with_interval, costs["cheapest"]["min_scores"]), strict=True))
-    return [
-        (Table(header, rows), prices.format_map(costs["prices"])),
-        (Table(["", "cheapest (95% interval)"], thresholds), remark),
-    ]
-
-
-def plot_costs(costs: Mapping[str, Any]) -> Markup:
-    """Plot missed vehicles against needless washes as the threshold moves."""
-    from ..report.charts import COLORS, MUTED, chart  # matplotlib is slow to load
-
-    def draw(axes: "Axes") -> None:
-        needless = [point["needless"] for point in costs["curve"]]
-        missed = [point["missed"] for point in costs["curve"]]
-        axes.plot(needless, missed, color=MUTED, label="one min_score for all rules")
-        for (name, label), color, marker in zip(
-            _COST_OPTIONS.items(), COLORS, "o*s^", strict=False
-        ):
-            option = costs[name]
-            label = f"{label}: {option['cost']['value']:,.2f} a vehicle"
-            point = option["needless"], option["missed"]
-            axes.plot(*point, marker, color=color, markersize=9, label=label)
-        axes.set(xlabel="needless washes", ylabel="dirty vehicles missed")
-        axes.locator_params(integer=True)
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)
-
-    return chart(draw, "Dirty vehicles missed against needless washes", (6.4, 4.4))
