@@ -88,7 +88,9 @@ def test_a_coverage_that_cannot_be_measured_is_taken_to_be_enough():
     assert decide_photo(COVERAGE, unsized)[0].verdict == "act"
 
 
-@pytest.mark.parametrize(("off_subject", "verdict"), [("ignore", "ok"), ("review", "review")])
+@pytest.mark.parametrize(
+    ("off_subject", "verdict"), [("ignore", "ok"), ("Review", "review"), ("", "review")]
+)
 @pytest.mark.parametrize("by_boxes", [True, False])
 def test_what_lies_off_the_subject_never_acts_and_is_always_reported(
     off_subject, verdict, by_boxes
@@ -99,7 +101,8 @@ def test_what_lies_off_the_subject_never_acts_and_is_always_reported(
     )
     entry = graded("a.jpg", 1, 0, 0, 0, subject=subject)
     rules = HEAVY if by_boxes else {"rules": [{"overall_at_least": "heavy", "min_score": 0.5}]}
-    decision, notes = decide_photo(keys := rules | {"off_subject": off_subject}, entry)
+    keys = rules | {"off_subject": off_subject} if off_subject else rules
+    decision, notes = decide_photo(keys, entry)
     assert (decision.verdict, decision.words) == (verdict, "Heavy mud, but off the vehicle")
     assert ("are `ok` only because" in notes) == (verdict == "ok")
     scores = score_vehicles([decision.vehicle], load_policy(keys, predicted(entry)), {"a.jpg": [0]})
@@ -111,7 +114,9 @@ def test_an_unfamiliar_photo_is_a_retake(unfamiliar, verdict):
     run = predicted(photo("v/a.jpg", unfamiliar=0), photo("v/b.jpg", unfamiliar=unfamiliar))
     (decision,), _ = decide_batch(run, load_policy(HEAVY | {"max_unfamiliar": 0.99}, run))
     assert decision.verdict == verdict and bool(decision.advice) == (verdict == "retake")
-    assert decide_batch(run, load_policy(HEAVY, run))[0][0].verdict == "ok"
+    by_default = decide_batch(run, load_policy(HEAVY, run))[0][0].verdict
+    assert by_default == ("retake" if unfamiliar == 1 else "ok")
+    assert decide_batch(run, load_policy(HEAVY | {"max_unfamiliar": 1}, run))[0][0].verdict == "ok"
 
 
 def test_max_unfamiliar_needs_a_model_that_gives_it():

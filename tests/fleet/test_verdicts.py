@@ -2,12 +2,11 @@ import pytest
 
 from ordinal_rcnn.fleet.policy import find_blind_spots
 from ordinal_rcnn.fleet.verdicts import decide_batch
-from ordinal_rcnn.structures.calibration import Calibration
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
 from ordinal_rcnn.structures.predictions import ModelInfo, PassedOver
 from ordinal_rcnn.structures.vehicles import read_manifest
-from tests.evaluation.builders import SIDE, found, square
+from tests.evaluation.builders import SIDE, square
 from tests.fleet.builders import BOX, OVERALL, RULE, graded, mud, photo, policy_for, predicted
 
 CLEAN = photo("v/clean.jpg")
@@ -145,11 +144,13 @@ def test_a_manifest_that_could_misplace_a_photo_is_refused(run, rows, message):
 @pytest.mark.parametrize(
     ("photos", "expected"),
     [
-        ([photo("a", mud(0))], []),
-        ([photo("a", found(BOX, 0))], ["not calibrated, so it gives no grade intervals"]),
-        ([photo("a")], ["not calibrated"]),
-        ([photo("a", mud(0), found(BOX, 0))], ["no grade interval, 1 region"]),
-        ([photo("a", mud(0), brightness=None)], ["cannot be found too dark (1): a"]),
+        ([photo("a", mud(0), unfamiliar=0)], []),
+        ([photo("a")], ["a photo of something else can pass"]),
+        (
+            [photo("a", Detection(bbox=BOX, class_name="mud", score=1, grade=0), unfamiliar=0)],
+            ["1 region cannot be found doubtful"],
+        ),
+        ([photo("a", brightness=None, unfamiliar=0)], ["cannot be found too dark (1): a"]),
     ],
 )
 def test_blind_spots(tmp_path, photos, expected):
@@ -169,9 +170,16 @@ GRADING = {"model": ModelInfo(grades_photos=True)}
         (graded("v/a", 0.1, 0.1, 0.7, 0.1, boxes=[mud(1, 0.4)]), "act", "Moderate mud"),
         # No one level is likely, but moderate or above is.
         (graded("v/a", 0.4, 0.1, 0.25, 0.25), "act", "Possibly moderate overall"),
-        (graded("v/a", 0.4, 0.11, 0.25, 0.24), "ok", "Nothing found"),
+        (graded("v/a", 0.4, 0.11, 0.25, 0.24), "review", "Possibly heavy overall"),
+        (graded("v/a", 0.9, 0, 0.1, 0), "review", "Possibly moderate overall"),
+        (graded("v/a", 0.91, 0, 0.09, 0), "ok", "No dirt found in 1 photo"),
+        (graded("v/a", 0.1, 0.9, 0, 0), "ok", "Nothing worse than light dirt in 1 photo"),
         (graded("v/a", 0.1, 0.6, 0.3, 0, interval=(1, 2)), "review", "Possibly moderate overall"),
-        (graded("v/a", 0.7, 0.3, 0, 0, interval=(0, 1), boxes=[mud(2)]), "ok", "Nothing found"),
+        (
+            graded("v/a", 0.7, 0.3, 0, 0, interval=(0, 1), boxes=[mud(2)]),
+            "ok",
+            "Nothing to act on in 1 photo",
+        ),
     ],
 )
 def test_an_overall_rule_reads_the_chance_of_at_least_its_level(run, entry, verdict, words):
@@ -181,7 +189,13 @@ def test_an_overall_rule_reads_the_chance_of_at_least_its_level(run, entry, verd
 
 @pytest.mark.parametrize(
     ("box", "verdict"),
-    [(mud(1), "act"), (mud(0), "ok"), (mud(0, top=1), "review"), (mud(2, 0.4), "ok")],
+    [
+        (mud(1), "act"),
+        (mud(0), "ok"),
+        (mud(0, top=1), "review"),
+        (mud(2, 0.4), "review"),
+        (mud(2, 0.09), "ok"),
+    ],
 )
 def test_an_overall_rule_serves_a_model_that_has_only_boxes(run, box, verdict):
     assert run(photo("v/a", box), policy=OVERALL)["v"].verdict == verdict
@@ -193,7 +207,7 @@ def test_whole_photo_findings_that_share_their_score_do_not_clear_a_vehicle(run,
     boxes = [mud(2, 0.46, bbox=square(0, SIDE), name=name) for name in classes]
     policy = f"rules: [{{{key}: heavy, min_score: 0.5}}]"
     decisions = run(photo("v/a", *boxes), photo("w/a", boxes[0]), policy=policy, classes=classes)
-    assert verdicts(decisions) == {"v": "act", "w": "ok"}
+    assert verdicts(decisions) == {"v": "act", "w": "review" if key == "overall_at_least" else "ok"}
 
 
 @pytest.mark.parametrize(
@@ -235,15 +249,55 @@ def test_the_worst_box_is_drawn_no_lighter_than_the_words_say(run, probs, boxes,
     assert (decision.words, [grade for _, grade in decision.boxes]) == (words, drawn)
 
 
-def test_a_photo_grade_that_no_rule_reads_is_a_blind_spot(run):
-    run(graded("v/a", 0, 0, 0, 1), **GRADING)
-    assert any("Add a rule with `overall_at_least`" in note for note in run.notes)
+@pytest.mark.parametrize(
+    "rule", ["grade_at_least: moderate", "class: mud", "class: mud, min_coverage: 0.5"]
+)
+@pytest.mark.parametrize(
+    ("entry", "keys", "verdict"),
+    [
+        (graded("v/a", 0, 0, 0, 1), "", "review"),
+        (graded("v/a", 0, 0, 0, 1, boxes=[mud(2, 0.3)]), "", "review"),
+        (graded("v/a", 0, 0, 0, 1), "review_probability: 1\n", "ok"),
+        (graded("v/a", 0, 1, 0, 0), "", "ok"),
+        # The box accounts for the photo's grade, and the policy lets so small a one pass.
+        (graded("v/a", 0, 0, 0, 1, boxes=[mud(2)]), "", "ok"),
+    ],
+)
+def test_a_dirty_photo_with_no_box_is_doubted_by_rules_on_boxes(run, rule, entry, keys, verdict):
+    policy = f"{keys}rules: [{{{rule}, min_score: 0.5, min_area: 0.2}}]"
+    assert run(entry, policy=policy, **GRADING)["v"].verdict == verdict
 
 
-def test_overall_grades_that_were_left_uncalibrated_are_warned_of(tmp_path):
-    boxes = Calibration(temperature=1, coverage=0.9, cutoffs=[0.1] * 3)
-    for overall, expected in ((None, [True]), (boxes, [])):
-        calibration = boxes.model_copy(update={"overall": overall})
-        run = predicted(model=ModelInfo(grades_photos=True, calibration=calibration))
-        notes = find_blind_spots(policy_for(tmp_path, run, "off_subject: Review\n" + OVERALL))
-        assert ["overall grades are not calibrated" in note for note in notes] == expected
+@pytest.mark.parametrize(("probs", "verdict"), [([0.8, 0.2, 0], "review"), ([0.95, 0.05, 0], "ok")])
+def test_a_box_with_no_interval_is_doubted_by_its_probabilities(run, probs, verdict):
+    box = Detection(bbox=BOX, class_name="mud", score=0.9, grade=0, grade_probs=probs)
+    assert run(photo("v/a", box))["v"].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("probs", "reason"),
+    [
+        ((0, 0, 0.48, 0.52), "heavy overall (probability 0.52)"),
+        ((0.1, 0.1, 0.5, 0.3), "moderate overall (probability 0.80 of moderate or worse)"),
+    ],
+)
+def test_a_probability_is_that_of_the_grade_beside_it(run, probs, reason):
+    assert run(graded("v/a", *probs), policy=OVERALL, **GRADING)["v"].reason == reason
+
+
+@pytest.mark.parametrize("policy", [OVERALL, "rules: [{grade_at_least: heavy, min_score: 0.5}]"])
+def test_a_dataset_with_no_classes_finds_dirt_and_not_objects(run, policy):
+    dirty = graded("v/a", 0, 0, 0, 1, boxes=[mud(2, name="object")])
+    decision = run(dirty, policy=policy, classes=["object"], **GRADING)["v"]
+    assert decision.words == "Heavy dirt" and "object" not in decision.reason
+
+
+@pytest.mark.parametrize(
+    ("measure", "off"),
+    [({"unfamiliar": 1}, "max_unfamiliar: 1"), ({"resolution": 0.2}, "min_resolution: 0")],
+)
+def test_nothing_counts_in_a_photo_that_the_model_cannot_judge(run, measure, off):
+    photos = photo("v/a", mud(2), **measure), photo("w/a", **measure)
+    assert verdicts(run(*photos)) == {"v": "retake", "w": "retake"}
+    assert verdicts(run(*photos, policy=f"{off}\n{RULE}")) == {"v": "act", "w": "ok"}
+    assert run(photos[0], photo("v/b", mud(1)))["v"].words == "Moderate mud"

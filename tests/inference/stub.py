@@ -72,7 +72,7 @@ class StubBackend:
 
     def grade(self, rgb, boxes, classes):
         grades = (self._centres(rgb, boxes)[:, 1] / 100).round().astype(int).clip(0, 2)
-        return 0.1 + 0.7 * np.eye(3, dtype=np.float32)[grades]
+        return 0.04 + 0.88 * np.eye(3, dtype=np.float32)[grades]
 
     def _centres(self, rgb, boxes):
         x, y = ((boxes[:, :2] + boxes[:, 2:]) // 2).astype(int).T

@@ -28,7 +28,7 @@ class Killed(StubBackend):
         return super().detect(*arguments)
 
 if how == "full":
-    resource.setrlimit(resource.RLIMIT_FSIZE, (2500, 2500))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
 run_with(Killed(path=folder / "model"), folder / "out", folder / "photos")
 """
 

@@ -1,5 +1,8 @@
 """What each release stored opens whole, and gives what it gave then.
 
+Verdicts may only become stricter: an `ok` may turn into a `review` or a `retake`, by checks that a
+policy can turn off.
+
 make.py made the files of ffd7e59, and make_386ab2a.py those of 386ab2a. Each test works in a copy
 of a release's folder, and uses only what the documentation promises.
 """
@@ -101,6 +104,20 @@ def verdicts(folder):
     return {row["vehicle"]: row["verdict"] for row in read_rows(Path(folder, "decisions.csv"))}
 
 
+def assert_no_laxer(now, then):
+    assert now.keys() == then.keys()
+    changes = {(then[name], now[name]) for name in then if then[name] != now[name]}
+    assert changes <= {("ok", "review"), ("ok", "retake")}
+
+
+def without_new_checks(path):
+    """Return a copy of a policy that turns off what was off by default when it was written."""
+    off = {"review_probability": 1, "max_unfamiliar": 1, "off_subject": "ignore"}
+    keys = off | yaml.safe_load(Path(path).read_bytes())
+    Path("lax.yaml").write_text(yaml.safe_dump(keys), encoding="utf-8")
+    return "lax.yaml"
+
+
 def card(path):
     return json.loads(torch.load(path, weights_only=True)["ordinal_rcnn"])
 
@@ -120,12 +137,12 @@ def stored_config(model):
 
 
 @every_model
-def test_a_model_gives_the_same_predictions_and_verdicts(model):
+def test_a_model_gives_the_same_predictions_and_no_laxer_verdicts(model):
     images = read_json(results(model) / "predictions.json")["images"]
     assert sum(bool(image["detections"]) for image in images) > len(images) / 2
     predict(model, model)
     assert_same_predictions("now", results(model))
-    assert verdicts("now") == verdicts(results(model))
+    assert_no_laxer(verdicts("now"), verdicts(results(model)))
 
 
 @every_checkpoint
@@ -133,7 +150,7 @@ def test_a_checkpoint_exports_to_the_same_results(model):
     run(f"export --weights {model} --output again.onnx")
     predict("again.onnx", model)
     assert_same_predictions("now", results(model), (*OF_THE_RUN, "file", "sha256"))
-    assert verdicts("now") == verdicts(results(model))
+    assert_no_laxer(verdicts("now"), verdicts(results(model)))
 
 
 @every_checkpoint
@@ -177,11 +194,14 @@ def test_predictions_open_whole(model):
 
 
 @every_model
-def test_predictions_and_the_policy_give_the_same_verdicts(release, model):
+def test_stored_verdicts_only_become_stricter_and_only_by_the_new_checks(release, model):
     then = results(model)
     assert len(set(verdicts(then).values())) > 1
     labels = f"--dataset {spec(model)} --split val" * (release != FIRST)
-    run(f"decide --predictions {then} --policy {policy(model)} {labels} --output now")
+    run(f"decide --predictions {then} --policy {policy(model)} --output now")
+    assert_no_laxer(verdicts("now"), verdicts(then))
+    lax = without_new_checks(policy(model))
+    run(f"decide --predictions {then} --policy {lax} {labels} --output now")
     assert verdicts("now") == verdicts(then)
     if release != FIRST:
         assert_same_rows("now/decisions.csv", then / "decisions.csv")

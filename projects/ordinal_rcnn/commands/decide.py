@@ -15,8 +15,11 @@ from ..fleet.rentals import RentalChange, compare_rental
 from ..fleet.verdicts import VERDICTS, Decision, Verdict, decide_batch
 from ..fleet.wash_list import write_decisions_csv, write_decisions_page, write_rentals_csv
 from ..inference.inputs import find_inputs
+from ..inference.measures import with_measures
+from ..report.notebook import photo_figures
 from ..report.redaction import classes_to_redact
 from ..structures.calibration import DEFAULT_TARGET_RECALL
+from ..structures.display import Displayable, Figure, Table
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
 from ..structures.predictions import Predictions
@@ -44,7 +47,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass
-class DecideResult:
+class DecideResult(Displayable):
     """The verdicts of one run."""
 
     decisions: list[Decision]
@@ -54,6 +57,8 @@ class DecideResult:
     """Warnings: what the verdicts assume, or cannot take into account."""
     rentals: dict[tuple[str, str], RentalChange]
     """By vehicle and rental."""
+    predictions: Predictions = field(repr=False)
+    redact: frozenset[str] | None = field(default=None, repr=False)
     labels: dict[str, str] | None = None
     """With a dataset: whether each vehicle is `dirty`, `clean` or `unknown`."""
     check: dict[str, Any] | None = None
@@ -64,6 +69,14 @@ class DecideResult:
     def verdicts(self) -> dict[str, Verdict]:
         """Each vehicle's verdict, the most urgent first."""
         return {each.vehicle.name: each.verdict for each in self.decisions}
+
+    def _parts(self) -> list[object]:
+        rows = [[each.vehicle.name, each.verdict, each.words] for each in self.decisions]
+        return [str(self), Table(["vehicle", "verdict", "why"], rows), *self.notes]
+
+    def _figures(self) -> list[Figure]:
+        shown = ((each.photo, f"{each.vehicle.name}: {each.words}") for each in self.decisions)
+        return photo_figures(self.predictions, shown, self.redact)
 
     def __str__(self) -> str:
         lines = [summarize_verdicts(Counter(self.verdicts.values())), self.policy.summary]
@@ -143,7 +156,7 @@ def decide(
         predictions = _predict(weights, as_list(input), dataset, split, as_list(group), output)
     assert predictions is not None
 
-    run = open_predictions(predictions, images)
+    run = with_measures(open_predictions(predictions, images))
     hidden = classes_to_redact(redact, run.classes)
     resolved = load_policy(policy, run)
     decisions, notes = decide_batch(run, resolved, expected, as_list(group))
@@ -155,7 +168,7 @@ def decide(
         for each in decisions
         for rental in each.vehicle.rentals
     }
-    result = DecideResult(decisions, resolved, notes, rentals)
+    result = DecideResult(decisions, resolved, notes, rentals, run, hidden)
     if dataset and split:
         _check_against_labels(result, run, dataset, split, target_recall or DEFAULT_TARGET_RECALL)
     for note in result.notes:
@@ -164,7 +177,7 @@ def decide(
     if output is not None:
         inputs = [*paths_of(predictions), manifest, None if isinstance(policy, Mapping) else policy]
         with locked(as_path(output)):
-            result.files = _write(as_path(output), result, run, inputs, max_pictures, hidden)
+            result.files = _write(as_path(output), result, inputs, max_pictures)
             if policy is None:
                 result.files.append(save_default_policy(output, run))
     return result
@@ -223,12 +236,7 @@ def _check_against_labels(
 
 
 def _write(
-    folder: Path,
-    result: DecideResult,
-    run: Predictions,
-    inputs: list[PathLike | None],
-    max_pictures: int,
-    redact: frozenset[str] | None,
+    folder: Path, result: DecideResult, inputs: list[PathLike | None], max_pictures: int
 ) -> list[Path]:
     table, page = folder / "decisions.csv", folder / "decisions.html"
     rentals, scores = folder / "rentals.csv", folder / "decision_scores.json"
@@ -243,12 +251,12 @@ def _write(
     write_decisions_page(
         page,
         result.decisions,
-        run,
+        result.predictions,
         result.policy,
         notes=result.notes,
         check=result.check,
         max_pictures=max_pictures,
-        redact=redact,
+        redact=result.redact,
     )
     write_decisions_csv(table, result.decisions, result.labels)
     if result.rentals:

@@ -13,6 +13,8 @@ from ..datasets import load_split
 from ..inference.cluster import on_cluster
 from ..inference.inputs import Input, Inputs, find_inputs, split_inputs
 from ..inference.long_run import CSV_NAME, Part, RunSummary, Stream, begin_run, predict_to_folder
+from ..report.notebook import photo_figures
+from ..structures.display import Displayable, Figure, prediction_parts
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.grades import level_names
 from ..structures.names import photo_name
@@ -28,7 +30,7 @@ _ERRORS_SHOWN = 10
 
 
 @dataclass
-class PredictResult:
+class PredictResult(Displayable):
     """A finished run in the folder `output`."""
 
     output: Path
@@ -43,6 +45,12 @@ class PredictResult:
     def exit_code(self) -> int:
         """1 if some photos could not be read."""
         return 1 if self.summary.errors else 0
+
+    def _parts(self) -> list[object]:
+        return [*prediction_parts(self.predictions), f"Wrote {self.output / FILE_NAME}"]
+
+    def _figures(self) -> list[Figure]:
+        return photo_figures(self.predictions)
 
     def __str__(self) -> str:
         summary, header = self.summary, self.summary.header

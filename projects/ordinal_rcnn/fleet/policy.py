@@ -14,8 +14,16 @@ from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, read_yaml
 from ..structures.tables import fold
 from ..structures.wording import counted, warnings_of
-from .default_policy import default_policy
-from .rules import CoverageRule, OverallRule, RegionRule, Rule, grades_photos, grades_regions
+from .default_policy import action_grade, default_policy
+from .rules import (
+    DEFAULT_REVIEW_PROBABILITY,
+    CoverageRule,
+    OverallRule,
+    RegionRule,
+    Rule,
+    grades_photos,
+    grades_regions,
+)
 
 
 class _Strict(BaseModel):
@@ -55,9 +63,11 @@ class _PolicyFile(_Strict):
     min_sharpness: float | None = Field(default=None, ge=0)
     min_crispness: float | None = Field(default=None, ge=0)
     max_unfamiliar: float | None = Field(default=None, gt=0, le=1)
+    min_resolution: float | None = Field(default=None, ge=0)
+    review_probability: float = Field(default=DEFAULT_REVIEW_PROBABILITY, gt=0, le=1)
     off_subject: Annotated[
         Literal["ignore", "review"], BeforeValidator(lambda value: fold(str(value)))
-    ] = "ignore"
+    ] = "review"
     rules: list[_RuleEntry] = Field(min_length=1)
     costs: Costs | None = None
 
@@ -82,12 +92,16 @@ class PhotoLimit(NamedTuple):
 
 
 DEFAULT_LIMITS = (
+    PhotoLimit("min", "resolution", 0.33, "small", "small"),
     PhotoLimit("min", "brightness", 30, "dark", "dark"),
     PhotoLimit("max", "overexposure", 0.3, "overexposed", "overexposed"),
     PhotoLimit("max", "glare", 0.5, "glare", "veiled by glare"),
     PhotoLimit("min", "sharpness", 10, "blurred", "blurred"),
     PhotoLimit("min", "crispness", 0.34, "blurred", "blurred"),
+    PhotoLimit("max", "unfamiliar", 0.99, "unfamiliar", "unfamiliar"),
 )
+_MODEL_MEASURES = ("resolution", "unfamiliar")
+"""These compare a photo with what the model learned from, so the photo alone cannot give them."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +114,7 @@ class Policy:
     min_photos: int = 1
     photo_limits: tuple[PhotoLimit, ...] = DEFAULT_LIMITS
     costs: Costs | None = None
-    review_off_subject: bool = False
+    review_off_subject: bool = True
     """Give `review` where a rule would fire on something outside the vehicle's outline."""
     source: str = "The policy"
     """What messages call it."""
@@ -127,6 +141,14 @@ class Policy:
         unused = "crispness" if photo.crispness is None else "sharpness"
         limits = [each for each in self.photo_limits if each.explicit or each.measure != unused]
         return [(limit, getattr(photo, limit.measure)) for limit in limits]
+
+    def can_judge(self, photo: PhotoPrediction) -> bool:
+        """Tell whether what is found in a photo counts. A model grades a tomato too, at random."""
+        return all(
+            value is None or limit.allows(value)
+            for limit, value in self.measurements(photo)
+            if limit.measure in _MODEL_MEASURES
+        )
 
     def with_scores(self, scores: Sequence[float]) -> Self:
         """Return the policy with another `min_score` for each rule."""
@@ -156,9 +178,14 @@ def load_policy(source: PathLike | Mapping[str, Any] | None, predictions: Predic
         file = _PolicyFile.model_validate(dict(content))
     header = predictions.model_copy(update={"images": [], "passed_over": []})
     rules = tuple(
-        _build_rule(entry, header, f"{where}, rule {number}")
+        replace(
+            _build_rule(entry, header, f"{where}, rule {number}"),
+            review_probability=file.review_probability,
+        )
         for number, entry in enumerate(file.rules, 1)
     )
+    if grades_photos(header) and file.review_probability < 1:
+        rules = _with_fallbacks(rules, header)
     limits = _build_limits(file, predictions, where)
     review_off_subject = file.off_subject == "review"
     return Policy(header, rules, file.min_photos, limits, file.costs, review_off_subject, where)
@@ -206,6 +233,21 @@ def _build_rule(entry: _RuleEntry, header: Predictions, where: str) -> Rule:
     return RegionRule(grade, entry.min_score, class_name, entry.min_area)
 
 
+def _with_fallbacks(rules: tuple[Rule, ...], header: Predictions) -> tuple[Rule, ...]:
+    """Where no rule reads the photo's own grade, let it raise doubt: a detector misses dirt."""
+    on_regions = [rule for rule in rules if isinstance(rule, RegionRule)]
+    if len(on_regions) < len(rules):
+        return rules
+    guarded = []
+    for rule in on_regions:
+        grade = rule.grade
+        if grade == UNGRADED:
+            grade = action_grade(header.grades)
+        fallback = OverallRule(grade, rule.min_score, rule.review_probability)
+        guarded.append(replace(rule, fallback=fallback))
+    return tuple(guarded)
+
+
 def _index_of(name: str, choices: Sequence[str], what: str, where: str) -> int:
     """Find a class or a grade by its exact name, or else whatever its letter case."""
     if name in choices:
@@ -234,63 +276,60 @@ def _build_limits(
         if threshold is None:
             limits.append(limit)
         elif threshold != turned_off:
-            if none_has(limit.measure):
+            if limit.measure == "unfamiliar":
+                _require_outlier_scores(predictions, none_has("unfamiliar"), where)
+            elif none_has(limit.measure):
                 raise OrdinalRCNNError(
                     f"{where} sets {key}, but the predictions give no photo's {limit.measure}. "
                     "Make them with `ordinal-rcnn predict`, or remove the key."
                 )
             limits.append(limit._replace(threshold=threshold, explicit=True))
-
-    if file.max_unfamiliar is not None and file.max_unfamiliar < 1:
-        # The service starts with no photos, so only the calibration shows whether they are scored.
-        calibration = predictions.model.calibration if predictions.model else None
-        is_fitted = calibration is not None and bool(calibration.distances)
-        if none_has("unfamiliar") or not (predictions.images or is_fitted):
-            raise OrdinalRCNNError(
-                f"{where} sets max_unfamiliar, but the model gives no `unfamiliar`. Run "
-                "`ordinal-rcnn calibrate` on its checkpoint and use the result, or remove the key."
-            )
-        limits.append(
-            PhotoLimit("max", "unfamiliar", file.max_unfamiliar, "unfamiliar", "unfamiliar", True)
-        )
     return tuple(limits)
 
 
-def find_blind_spots(policy: Policy, photos: Sequence[PhotoPrediction] = ()) -> list[str]:
-    """Return a warning for each way in which dirt could pass this policy and model unnoticed."""
-    header = policy.header
+def _require_outlier_scores(predictions: Predictions, none_scored: bool, where: object) -> None:
+    # The service starts with no photos, so only the calibration shows whether they are scored.
+    if none_scored or not (predictions.images or _scores_outliers(predictions)):
+        raise OrdinalRCNNError(
+            f"{where} sets max_unfamiliar, but the model gives no `unfamiliar`. Run "
+            "`ordinal-rcnn calibrate` on its checkpoint and use the result, or remove the key."
+        )
+
+
+def _scores_outliers(header: Predictions) -> bool:
     calibration = header.model.calibration if header.model else None
+    return calibration is not None and bool(calibration.distances)
+
+
+def find_blind_spots(policy: Policy, photos: Sequence[PhotoPrediction] = ()) -> list[str]:
+    """Return a warning for each check that this model, or these predictions, cannot support."""
+    header = policy.header
     photos = [photo for photo in photos if photo.error is None]
-    graded = [each for photo in photos for each in photo.detections if each.grade is not None]
-    no_interval = sum(region.grade_interval is None for region in graded)
     reads_overall = any(isinstance(rule, OverallRule) for rule in policy.rules)
 
     notes = []
-    if no_interval == len(graded) and not calibration:
+    checks_outliers = any(limit.measure == "unfamiliar" for limit in policy.photo_limits)
+    is_scored = _scores_outliers(header) or any(each.unfamiliar is not None for each in photos)
+    if checks_outliers and not is_scored:
         notes.append(
-            "The model is not calibrated, so it gives no grade intervals, and a doubtful grade can "
-            "pass as `ok` with no `review`. Run `ordinal-rcnn calibrate` and predict again."
+            "The model is not calibrated to know unfamiliar photos, so a photo of something else "
+            "can pass as `ok`. Run `ordinal-rcnn calibrate` and predict again."
         )
-    elif no_interval:
-        regions = counted(no_interval, "region")
-        notes.append(f"With no grade interval, {regions} cannot be found doubtful.")
-    if grades_photos(header) and not reads_overall:
-        notes.append(
-            "The model grades whole photos, but no rule reads that grade, so a dirty photo can "
-            "pass as `ok`. Add a rule with `overall_at_least`."
-        )
-    elif grades_photos(header) and calibration and not calibration.overall:
-        notes.append(
-            "The model's overall grades are not calibrated, so a doubtful one can pass as `ok` "
-            "with no `review`. Calibrate it on more photos."
-        )
+    certain = sum(
+        region.grade is not None and not (region.grade_interval or region.grade_probs)
+        for photo in photos
+        for region in photo.detections
+    )
+    if certain:
+        regions = counted(certain, "region")
+        notes.append(f"With no grade interval or grade_probs, {regions} cannot be found doubtful.")
 
     listed = defaultdict(list)
     for photo in photos:
         skipped = " or ".join(
             limit.fault
             for limit, value in policy.measurements(photo)
-            if value is None and not limit.explicit
+            if value is None and not limit.explicit and limit.measure not in _MODEL_MEASURES
         )
         if skipped:
             heading = f"Photos that lack their measures cannot be found too {skipped}"

@@ -1,16 +1,21 @@
 """The reasons for a verdict, and all the words in which people read them."""
 
+import math
 from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from ..datasets.interpret import DEFAULT_CLASS
 from ..structures.grades import CLEAN_NAME, UNGRADED
 from ..structures.photo_prediction import Detection, PhotoPrediction
+from ..structures.predictions import Predictions
 from ..structures.wording import counted, format_share
-from .rules import Match, area_share
+from .rules import NEVER, Match, area_share
 
 _MIN_SUPPORTING_SCORE = 0.3
 """A detection that scores less is not shown as the reason for a photo's overall grade."""
+_MIN_TOLERATED_SCORE = 0.5
+"""A detection that scores less is more likely no dirt, so an `ok` does not mention it."""
 
 # The `words` and the `advice` of each kind of fault.
 _FAULTS = {
@@ -18,6 +23,9 @@ _FAULTS = {
     "unchecked": ("Photo was not checked", "Send it again."),
     "missing": ("Photo is missing", "Take the missing photo."),
     "too_few": ("Too few photos", "Photograph every side of the vehicle."),
+    "reused": ("Photo was sent before", "Take a new photo of this vehicle."),
+    "several": ("File holds several pictures", "Send each picture as a photo of its own."),
+    "small": ("Photo is too small", "Send the photo at its full size."),
     "no_end": ("No photos since the rental began", "Photograph the vehicle on its return."),
     "dark": ("Photo is too dark", "Move into the light, or turn on the flash."),
     "overexposed": (
@@ -37,7 +45,7 @@ class Reason(BaseModel, frozen=True):
     """A finding, which is dirt that a rule covers, or a fault, which makes photos unusable."""
 
     kind: str
-    """`region`, `overall`, `coverage` or `outside` for a finding; else a fault, such as `dark`."""
+    """`region`, `overall`, `coverage`, `outside` or `tolerated`; else a fault, such as `dark`."""
     words: str
     """For staff and customers, such as `Heavy mud`: no score and no file name."""
     detail: str
@@ -64,11 +72,50 @@ def describe_fault(kind: str, detail: str, file_name: str | None = None) -> Reas
     return Reason(kind=kind, words=words, advice=advice, detail=detail, file_name=file_name)
 
 
+def describe_too_few(num_distinct: int, num_photos: int, needed: int) -> Reason:
+    """Word the fault of a vehicle with fewer different photos than the policy needs."""
+    detail = f"only {num_distinct} of the {needed} photos needed"
+    if num_distinct < num_photos:
+        detail += f" ({num_photos} were given, but copies count once)"
+    return describe_fault("too_few", detail)
+
+
+def describe_tolerated(photo: PhotoPrediction, header: Predictions) -> list[Reason]:
+    """Word the dirt in a photo on which no rule fires, so that `ok` does not deny it."""
+    grades = {region.grade for region in photo.detections if region.score >= _MIN_TOLERATED_SCORE}
+    overall = header.overall_of(photo)
+    if overall and overall.level:
+        grades.add(overall.level - 1)
+    reasons = []
+    for grade in sorted(grades, key=lambda grade: UNGRADED if grade is None else grade):
+        if grade is None or grade == len(header.grades) - 1:
+            words = "Nothing to act on"
+        else:
+            words = f"Nothing worse than {header.grades[grade]} dirt"
+        reasons.append(Reason(kind="tolerated", words=words, detail=words, grade=grade))
+    return reasons
+
+
+def describe_ok(tolerated: Sequence[Reason], num_photos: int) -> str:
+    """Say what an `ok` rests on."""
+    photos = counted(num_photos, "photo")
+    if not tolerated:
+        return f"No dirt found in {photos}"
+    worst = max(tolerated, key=lambda reason: math.inf if reason.grade is None else reason.grade)
+    return f"{worst.words} in {photos}"
+
+
+def shown_class(name: str) -> str:
+    """Return a class's name for people. A dataset with no classes was given a made-up one."""
+    return "dirt" if name == DEFAULT_CLASS else name
+
+
 def describe_finding(match: Match, grade: int, grades: Sequence[str]) -> Reason:
     """Word a rule's match. It counts at `grade`, which may be above the predicted one."""
     is_doubtful = match.grade < grade
 
     def name(what: str) -> str:
+        what = shown_class(what)
         text = what if grade == UNGRADED else f"{grades[grade]} {what}"
         return f"possibly {text}" if is_doubtful else text
 
@@ -76,7 +123,7 @@ def describe_finding(match: Match, grade: int, grades: Sequence[str]) -> Reason:
         if not is_doubtful:
             return f"{name(what)} ({numbers})"
         predicted = CLEAN_NAME if match.grade == UNGRADED else grades[match.grade]
-        return f"{what} looks {predicted} but could be {grades[grade]} ({numbers})"
+        return f"{shown_class(what)} looks {predicted} but could be {grades[grade]} ({numbers})"
 
     if match.coverage is not None:
         kind, regions = "coverage", match.covering
@@ -95,9 +142,14 @@ def describe_finding(match: Match, grade: int, grades: Sequence[str]) -> Reason:
         words, detail = name(class_name), explain(class_name, numbers)
     else:
         kind, regions, score = "overall", _supporting_regions(match.photo), match.act_score
+        if score == NEVER:  # no rule acts on the photo's grade
+            score = match.tails[grade]
         class_name = regions[0].class_name if regions else None
         words = name(class_name or "overall")
-        detail = explain("overall", f"probability {score:.2f}")
+        numbers = f"probability {match.tails[grade]:.2f}"
+        if grade < len(grades) - 1:
+            numbers += f" of {grades[grade]} or worse"
+        detail = explain("overall", numbers)
 
     return Reason(
         kind=kind,

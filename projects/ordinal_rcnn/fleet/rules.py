@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,8 @@ from ..structures.predictions import Predictions
 
 NEVER = -1.0
 """A score below every threshold."""
+DEFAULT_REVIEW_PROBABILITY = 0.1
+"""Where there is no grade interval, a grade is in doubt if it, or a higher one, is this likely."""
 
 
 class Match(NamedTuple):
@@ -36,6 +38,8 @@ class Match(NamedTuple):
     coverage: float | None = None
     """For a coverage rule: the share of the vehicle, or of the photo, under `covering`."""
     covering: tuple[Detection, ...] = ()
+    tails: tuple[float, ...] = ()
+    """For the whole photo: P(grade >= k) for each k."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,9 @@ class RegionRule:
     min_score: float
     class_name: str | None = None
     min_area: float = 0.0
+    review_probability: float = field(default=DEFAULT_REVIEW_PROBABILITY, kw_only=True)
+    fallback: "OverallRule | None" = field(default=None, kw_only=True)
+    """Gives `review` to a photo that is graded dirty, but has no box that accounts for it."""
 
     def covers(self, class_name: str, grade: int, area: float | None) -> bool:
         """Tell whether a region qualifies, its score aside. An unknown area is large enough."""
@@ -69,7 +76,7 @@ class RegionRule:
                 review_score=_noisy_or([each.review_score for each in whole]),
             )
             matches.append(pooled)
-        return matches
+        return matches + self._match_unboxed(photo, header)
 
     def describe(self, grades: Sequence[str]) -> str:
         """Say what the rule covers, such as `mud, moderate or above`."""
@@ -80,11 +87,28 @@ class RegionRule:
             parts.append(f"at least {100 * self.min_area:g}% of the photo")
         return ", ".join(parts)
 
+    def _match_unboxed(self, photo: PhotoPrediction, header: Predictions) -> list[Match]:
+        if self.fallback is None:
+            return []
+        for region in photo.detections:
+            is_as_dirty = region.grade is None or region.grade >= self.fallback.grade
+            if is_as_dirty and region.score >= self.min_score:
+                return []
+        return [each._replace(act_score=NEVER) for each in self.fallback.match(photo, header)]
+
+    def _max_grade(self, region: Detection) -> int:
+        if region.grade is None:
+            return UNGRADED
+        if region.grade_interval:
+            return max(region.grade, region.grade_interval[1])
+        tails = at_least(np.array(region.grade_probs or []))
+        return max(region.grade, _max_plausible(tails.tolist(), self.review_probability))
+
     def _match_each(self, photo: PhotoPrediction) -> list[Match]:
         matches = []
         for region in photo.detections:
             grade = UNGRADED if region.grade is None else region.grade
-            max_grade = max(grade, region.grade_interval[1]) if region.grade_interval else grade
+            max_grade = self._max_grade(region)
             if self.covers(region.class_name, max_grade, area_share(photo, region)):
                 act_score = region.score if grade >= self.grade else NEVER
                 matches.append(Match(photo, region, grade, max_grade, act_score, region.score))
@@ -118,11 +142,11 @@ class CoverageRule(RegionRule):
 
         review_score = max(act_score, self._covering_score(photo, possible))
         if review_score == NEVER:
-            return []
+            return self._match_unboxed(photo, header)
         grade = self.grade if act_score >= self.min_score else max(self.grade - 1, UNGRADED)
         region = covering[0] if covering else None
         match = Match(photo, region, grade, self.grade, act_score, review_score, coverage, covering)
-        return [match]
+        return [match, *self._match_unboxed(photo, header)]
 
     def describe(self, grades: Sequence[str]) -> str:
         """Say what the rule covers, such as `mud, moderate or above, covering 20% or more`."""
@@ -144,24 +168,26 @@ class OverallRule:
 
     grade: int
     min_score: float
+    review_probability: float = DEFAULT_REVIEW_PROBABILITY
 
     def match(self, photo: PhotoPrediction, header: Predictions) -> list[Match]:
         """Return the whole photo and, if it has no grade interval, the regions that raise doubt."""
         overall = header.overall_of(photo)
         if overall is None or overall.level is None:
             return []
-        probability = float(at_least(np.array(overall.probs))[self.grade + 1])
-        probability = round(min(1, probability), 6)
-        grade = overall.level - 1
-        top = overall.grade_interval[1] - 1 if overall.grade_interval else UNGRADED
+        tails = tuple(at_least(np.array(overall.probs))[1:].clip(max=1).round(6).tolist())
+        probability, grade = tails[self.grade], overall.level - 1
+        if overall.grade_interval:
+            top = overall.grade_interval[1] - 1
+        else:
+            top = _max_plausible(tails, self.review_probability)
         # An interval that reaches the rule's grade gives `review` at any threshold.
         review_score = math.inf if top >= self.grade else probability
-        matches = [
-            Match(photo, None, grade, max(grade, top, self.grade), probability, review_score)
-        ]
+        max_grade = max(grade, top, self.grade)
+        matches = [Match(photo, None, grade, max_grade, probability, review_score, tails=tails)]
         if overall.grade_interval is None and not grades_photos(header):
-            regions = RegionRule(self.grade, self.min_score).match(photo, header)
-            matches += [each._replace(act_score=NEVER) for each in regions]
+            rule = RegionRule(self.grade, self.min_score, review_probability=1)
+            matches += [each._replace(act_score=NEVER) for each in rule.match(photo, header)]
         return matches
 
     def describe(self, grades: Sequence[str]) -> str:
@@ -195,6 +221,13 @@ def _coverage(photo: PhotoPrediction, regions: Sequence[Detection]) -> float:
         # It cannot be measured, so any region is taken to cover enough: doubt goes against `ok`.
         return 1.0 if regions else 0.0
     return covered_share(regions, size, photo.outline)
+
+
+def _max_plausible(tails: Sequence[float], probability: float) -> int:
+    """Return the highest k whose P(grade >= k) reaches `probability`. A probability of 1 is off."""
+    if probability >= 1:
+        return UNGRADED
+    return max((k for k, tail in enumerate(tails) if tail >= probability), default=UNGRADED)
 
 
 def _noisy_or(probabilities: Sequence[float]) -> float:

@@ -54,7 +54,7 @@ def score_vehicles(
         if name not in by_name:  # none of its photos was predicted, so it is missed
             continue
         for column, rule in enumerate(policy.rules):
-            for photo in by_name[name].photos:
+            for photo in filter(policy.can_judge, by_name[name].photos):
                 for match in rule.match(photo, policy.header):
                     act[row, column] = max(act[row, column], match.act_score)
                     not_ok[row, column] = max(not_ok[row, column], match.review_score)

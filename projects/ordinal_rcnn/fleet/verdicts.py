@@ -5,16 +5,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, get_args
 
 from ..structures.annotations import Box
+from ..structures.copies import distinct
 from ..structures.photo_prediction import PhotoPrediction
 from ..structures.predictions import Predictions
 from ..structures.tables import fold
 from ..structures.vehicles import Manifest
 from ..structures.wording import warnings_of
 from .policy import Policy, find_blind_spots
-from .reasons import Reason, describe_fault, describe_finding, describe_off_subject, join_details
+from .reasons import (
+    Reason,
+    describe_fault,
+    describe_finding,
+    describe_off_subject,
+    describe_ok,
+    describe_tolerated,
+    describe_too_few,
+    join_details,
+)
 from .rules import OverallRule
 from .vehicles import Vehicle, group_vehicles
 
@@ -52,7 +63,12 @@ def decide_vehicle(vehicle: Vehicle, policy: Policy) -> "Decision":
     # The vehicle's outline may be wrong, so dirt outside it is always reported.
     unmasked = [photo.with_outside() for photo in vehicle.photos if photo.subject]
     outside = tuple(map(describe_off_subject, _apply_rules(unmasked, policy, "act")))
-    return Decision(vehicle, "review" if outside and policy.review_off_subject else "ok", outside)
+    if outside and policy.review_off_subject:
+        return Decision(vehicle, "review", outside)
+    tolerated = [
+        each for photo in vehicle.photos for each in describe_tolerated(photo, policy.header)
+    ]
+    return Decision(vehicle, "ok", outside, tuple(tolerated))
 
 
 def vehicle_faults(vehicle: Vehicle, policy: Policy) -> list[Reason]:
@@ -70,15 +86,16 @@ def photo_set_faults(photos: Sequence[PhotoPrediction], policy: Policy) -> list[
     if not photos:
         return [describe_fault("missing", "no photos")]
     faults = [fault for photo in photos if (fault := photo_fault(photo, policy))]
-    if len(photos) < policy.min_photos:
-        detail = f"only {len(photos)} of the {policy.min_photos} photos needed"
-        faults.append(describe_fault("too_few", detail))
+    if policy.min_photos > 1 and (count := len(distinct(photos))) < policy.min_photos:
+        faults.append(describe_too_few(count, len(photos), policy.min_photos))
     return faults
 
 
 def photo_fault(photo: PhotoPrediction, policy: Policy) -> Reason | None:
     """Return why a photo is not usable, or None if it is."""
     name = photo.file_name
+    if photo.error_code == "several":
+        return describe_fault("several", f"was not judged ({photo.error})", name)
     if photo.error is not None:
         kind = "missing" if photo.error_code == "missing" else "unreadable"
         return describe_fault(kind, f"is {kind} ({photo.error or 'no reason given'})", name)
@@ -111,7 +128,7 @@ def _apply_rules(
     # A region or photo that fires several rules is one finding, under the highest grade's rule.
     findings: dict[int, Reason] = {}
     for rule in sorted(policy.rules, key=lambda rule: rule.grade):
-        for photo in photos:
+        for photo in filter(policy.can_judge, photos):
             for match in rule.match(photo, policy.header):
                 if verdict == "act":
                     score, grade = match.act_score, max(match.grade, rule.grade)
@@ -131,16 +148,26 @@ class Decision:
     verdict: Verdict
     reasons: tuple[Reason, ...] = ()
     """Findings, the worst first, and then the faults of the photos."""
+    tolerated: tuple[Reason, ...] = ()
+    """For `ok`: the dirt that was found, but that no rule acts on."""
 
     @property
     def words(self) -> str:
         """The main reason for staff and customers, such as `Heavy mud`."""
-        return self.reasons[0].words if self.reasons else "Nothing found"
+        if self.reasons:
+            return self.reasons[0].words
+        if not self.vehicle.photos:  # a stored decision, which was read without its photos
+            return "Nothing found"
+        return describe_ok(self.tolerated, self._num_photos)
 
     @property
     def reason(self) -> str:
         """The reasons in one line for engineers, with scores and file names."""
-        return join_details(self.reasons, len(self.vehicle.photos))
+        return join_details(self.reasons, 0 if self.reasons else self._num_photos)
+
+    @cached_property
+    def _num_photos(self) -> int:
+        return len(distinct(self.vehicle.photos))
 
     @property
     def advice(self) -> str:

@@ -29,6 +29,7 @@ from ..structures.storage import (
     is_remote,
     locked,
     reaching,
+    reason_of,
     write_csv,
     write_json,
 )
@@ -135,7 +136,7 @@ def predict_to_folder(
             write_predictions(output / FILE_NAME, header, map(journal.get, photos))
     except OSError as error:
         raise OrdinalRCNNError(
-            f"Cannot write to {output}: {error.strerror}. The results so far are kept there: "
+            f"Cannot write to {output}: {reason_of(error)}. The results so far are kept there: "
             "make room, then run the same command with --resume."
         ) from None
     return summary

@@ -191,11 +191,11 @@ class Predictor:
         # Much of an ONNX graph runs on one core, so another can measure the quality meanwhile.
         has_spare_core = isinstance(backend, OnnxBackend) and backend.threads > 1
         with ThreadPoolExecutor(1) as pool:
-            quality = pool.submit(lambda: photo.quality) if has_spare_core else None
+            measures = pool.submit(lambda: photo.measures) if has_spare_core else None
             output = detect_in_tiles(np.array(photo.image), detect, self.card.preprocessing)
         result = postprocess(output, photo, self.card, file_name, self.score_threshold)
-        result.sha256 = photo.sha256
-        return result.model_copy(update=quality.result() if quality else photo.quality)
+        result.resolution = round(max(photo.width, photo.height) / max(photo.image.size), 3)
+        return result.model_copy(update=measures.result() if measures else photo.measures)
 
 
 def _failed(file_name: str, error: PhotoError) -> PhotoPrediction:

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from .annotations import Box
+from .copies import FINGERPRINT_PATTERN
 from .errors import import_extra, suggest
 from .grades import at_least, level_names, worst_of_tails
 from .masks import RLE, from_coco
@@ -46,7 +47,7 @@ _OMITTED: Any = Field(default=None, exclude_if=lambda value: value is None)
 """The default of a key that only some models give. It is not written as null."""
 _Mask = Annotated[RLE, AfterValidator(_validate_mask)]
 _Grade = Annotated[int, BeforeValidator(_refuse_non_number)]
-ErrorCode = Literal["missing"]
+ErrorCode = Literal["missing", "several"]
 Name = Annotated[str, AfterValidator(nfc)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -109,9 +110,13 @@ class PhotoPrediction(StoredModel):
     height: int | None = Field(default=None, ge=0)
     error: str | None = None
     error_code: ErrorCode | None = _OMITTED
-    """Set where the photo is not there at all. Any other `error` means that it is unreadable."""
+    """The photo is not there, or its file holds several. With neither, it is unreadable."""
     sha256: str | None = _OMITTED
     """Of the photo's file. An image or an array in memory has none."""
+    fingerprint: Annotated[str, Field(pattern=FINGERPRINT_PATTERN)] | None = _OMITTED
+    """Recognises a copy that was re-saved or resized. See `copies`."""
+    resolution: float | None = _OMITTED
+    """The photo's longer side, divided by that of the model's input. Below 1 it was enlarged."""
     brightness: float | None = None
     sharpness: float | None = None
     crispness: float | None = None

@@ -19,7 +19,7 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from . import quality
+from . import copies, quality
 from .errors import OrdinalRCNNError
 from .storage import PathLike, as_path, is_path, is_remote, reason_of
 
@@ -88,6 +88,13 @@ class Photo:
     def quality(self) -> dict[str, float]:
         """The quality measures. They are computed at each call."""
         return {} if self.grey is None else quality.measure(self.grey)
+
+    @property
+    def measures(self) -> dict[str, Any]:
+        """What a `PhotoPrediction` holds of the photo itself: its quality and its identity."""
+        if self.grey is None:
+            return {}
+        return {**self.quality, "sha256": self.sha256, "fingerprint": copies.fingerprint(self.grey)}
 
 
 def is_photo(path: Path) -> bool:

@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 
 from .calibration import Calibration
 from .card import ModelCard
+from .display import Displayable, prediction_parts
 from .errors import OrdinalRCNNError, first_few, suggest, validating
 from .grades import decode, level_names
 from .migrate import FORMAT_VERSION, upgrade_predictions
@@ -76,7 +77,7 @@ class Shard(StoredModel):
     """A hash of the names and sizes of the photos of the whole run, which all its parts share."""
 
 
-class Predictions(StoredModel):
+class Predictions(Displayable, StoredModel):
     """Results for a set of photos. In memory `root` is absolute; on disk it is relative."""
 
     format_version: int = FORMAT_VERSION
@@ -147,6 +148,9 @@ class Predictions(StoredModel):
     def save(self, path: PathLike) -> None:
         """Write a `predictions.json`, atomically."""
         write_predictions(path, self, self.images)
+
+    def _parts(self) -> list[object]:
+        return prediction_parts(self)
 
     @classmethod
     def _read(cls, path: Path) -> Self:
