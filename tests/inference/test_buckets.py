@@ -147,3 +147,60 @@ def test_an_empty_folder_is_accounted_for(bucket):
     found = find_inputs([f"{bucket}/photos"])
     assert len(found.photos) == 12
     assert [(x.file_name, x.code) for x in found.passed_over] == [("van9/", "empty_folder")]
+
+
+@pytest.mark.parametrize("folder", ["site [2]", "a*b", "what?"])
+def test_a_path_in_a_bucket_is_never_read_as_a_pattern(bucket, tmp_path, folder):
+    s3 = fsspec.filesystem("s3")
+    for photo in (tmp_path / "photos").glob("*/*"):
+        s3.pipe_file(f"{bucket}/{folder}/in/{photo.parent.name}/{photo.name}", photo.read_bytes())
+    photos, night = f"{bucket}/{folder}/in", f"{bucket}/{folder}/out"
+    for resume, calls in ((False, 6), (True, 0), (False, 6)):
+        for part in "12":
+            backend = StubBackend()
+            run_with(backend, f"{night}/{part}", photos, shard=f"{part}/2", resume=resume)
+            assert backend.calls == calls
+    found = Predictions.load(night)
+    assert [photo.error for photo in found.images] == [None] * 12
+    assert str(found.root) == photos
+
+
+SIGNATURE = "X-Amz-Credential=key%2F20260101%2Fs3&X-Amz-Signature=a%2Bb%3D%7E"
+
+
+@pytest.fixture
+def signed(tmp_path):
+    """Sign the URL of a file below tmp_path, for a server that answers only that very GET."""
+
+    def app(request, respond):
+        if request["REQUEST_METHOD"] != "GET" or request["QUERY_STRING"] != SIGNATURE:
+            respond("403 Forbidden", [])
+            return []
+        content = (tmp_path / request["PATH_INFO"].lstrip("/")).read_bytes()
+        respond("200 OK", [("Content-Length", str(len(content)))])
+        return [content]
+
+    http = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=http.serve_forever).start()
+    yield lambda name: f"http://127.0.0.1:{http.port}/{name}?{SIGNATURE}"
+    http.shutdown()
+
+
+@pytest.mark.parametrize("source", ["photos", "manifest", "signed manifest"])
+def test_a_model_photos_and_a_manifest_may_be_signed_urls(signed, tmp_path, source):
+    write_photos(tmp_path / "my photos", 2)
+    (tmp_path / "model.onnx").symlink_to(ONNX)
+    urls = [signed(f"my photos/van0/0{number}.png") for number in range(2)]
+    rows = "".join(f"{url},van0\n" for url in urls)
+    (tmp_path / "list.csv").write_text(f"file_name,vehicle\n{rows}", encoding="utf-8")
+    given = {
+        "photos": urls,
+        "manifest": [str(tmp_path / "list.csv")],
+        "signed manifest": [signed("list.csv")],
+    }
+    words = ["--weights", signed("model.onnx"), "--output", str(tmp_path / "out")]
+    assert main(["predict", *words, "--input", *given[source]]) == 0
+    found = Predictions.load(tmp_path / "out")
+    assert [photo.width for photo in found.images] == [80, 80]
+    assert found.model.file == "model.onnx"
+    assert main(["visualize", f"--predictions={tmp_path}/out", f"--output={tmp_path}/drawn"]) == 0

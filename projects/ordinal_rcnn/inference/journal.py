@@ -14,6 +14,7 @@ from ..structures.photo_prediction import PhotoPrediction
 from ..structures.predictions import Predictions
 from ..structures.storage import is_remote, reaching
 from .inputs import Input
+from .predictor import REMOTE_READERS, in_threads
 
 UPLOAD_SECONDS = 5
 """How often a journal in a bucket is uploaded, and so the most work that a kill loses."""
@@ -90,13 +91,12 @@ class _RemoteJournal(Journal):
         self._path, self._fs = path, path.fs
         with reaching(path):
             self._pieces = sorted(each.path for each in path.parent.glob(f"{path.name}*"))
-            for start in range(0, len(self._pieces) if resume else 0, 100):
-                batch = self._pieces[start : start + 100]
-                file.writelines(map(self._fs.cat(batch).__getitem__, batch))
+            if resume:  # `cat` and `rm` would read the paths as patterns
+                file.writelines(in_threads(self._fs.cat_file, self._pieces, REMOTE_READERS))
         super().__init__(file, header, path.parent)
         if not self._offsets and self._pieces:
             with reaching(path, "write"):
-                self._fs.rm(self._pieces)
+                list(in_threads(self._fs.rm_file, self._pieces, REMOTE_READERS))
             self._pieces = []
         self._sent = file.seek(0, os.SEEK_END) if self._pieces else 0
         self._sent_at = time.monotonic()

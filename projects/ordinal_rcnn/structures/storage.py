@@ -41,15 +41,14 @@ def as_path(path: PathLike) -> Path:
         return Path(path) if isinstance(path, os.PathLike) else path
     if not _URL.match(path):
         return Path(path)
-    from upath import UPath
+    from .remote import open_url
 
     try:
-        remote = UPath(path)
-        remote.fs  # noqa: B018 - imports the protocol's package
+        remote = open_url(path)
     except (ImportError, ValueError) as error:
         raise OrdinalRCNNError(
             f"Cannot open {path}: {str(error).rstrip('.')}. Check the URL, and install its "
-            'protocol\'s package: for S3, `pip install ".[s3]"`.'
+            'protocol\'s package: for S3 and HTTP, `pip install ".[s3]"`.'
         ) from None
     return Path(remote) if isinstance(remote, os.PathLike) else cast(Path, remote)
 
