@@ -5,10 +5,12 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import venv
 import zipfile
 from pathlib import Path
 
+import httpx
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
@@ -76,13 +78,21 @@ def install(tmp_path_factory):
     venv.create(folder, symlinks=True)
     pip = [*PIP, "--python", folder / "bin" / "python"]
 
-    def install(requirement):
+    def install(*requirements):
         run(*pip, "uninstall", "--yes", "ordinal-rcnn", cwd=folder)
-        run(*pip, "install", "--no-compile", requirement, cwd=folder)
+        run(*pip, "install", "--no-compile", *requirements, cwd=folder)
         assert not list(folder.glob("lib/*/site-packages/torch"))
         return folder / "bin" / "ordinal-rcnn"
 
     return install
+
+
+def lowest_versions(extra=None):
+    """Pin each requirement of the plain install, or of an extra, to its lower bound."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    requirements = project["optional-dependencies"][extra] if extra else project["dependencies"]
+    assert all(">=" in requirement for requirement in requirements)
+    return [requirement.replace(">=", "==") for requirement in requirements]
 
 
 def test_the_wheel_holds_every_file_of_the_package_and_nothing_else(source, wheel):
@@ -99,9 +109,12 @@ def test_the_wheel_trains_from_a_packaged_config(work):
     assert list(work.glob("run/inference/*/scores.json"))
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["git", "lowest"])
 def test_a_plain_install_goes_from_photos_to_verdicts(source, wheel, work, install, origin):
-    program = install(wheel if origin == "wheel" else f"git+{source.as_uri()}")
+    if origin == "git":
+        program = install(f"git+{source.as_uri()}")
+    else:
+        program = install(wheel, *lowest_versions())
     policy = "rules:\n  - {grade_at_least: moderate, min_score: 0.5}\n"
     (work / "policy.yaml").write_text(policy, encoding="utf-8")
     split, found = "--dataset data/dataset.yaml --split val", f"{origin}/predictions.json"
@@ -118,9 +131,30 @@ def test_a_plain_install_goes_from_photos_to_verdicts(source, wheel, work, insta
     assert (work / origin / "report.html").exists()
     assert (work / origin / "decisions.csv").exists()
 
+    # The protocol's package is missing, so the URL must be refused and not taken for a folder.
+    in_bucket = "predict --weights model.onnx --input data/val --output s3://fleet/today"
+    assert "[s3]" in run(program, *in_bucket.split(), cwd=work, code=2)
+
     for command in (
         "predict --weights run/model_final.pth --input data/val --output refused",
         "export --weights run/model_final.pth --output refused.onnx",
         "train --config-file ordinal_rcnn_instant --dataset data/dataset.yaml",
     ):
         assert "make env" in run(program, *command.split(), cwd=work, code=2)
+
+
+def test_the_service_runs_at_its_lowest_versions(wheel, work, install):
+    program = install(f"{wheel}[serve]", *lowest_versions(), *lowest_versions("serve"))
+    command = [program, "serve", "--weights", "model.onnx", "--data", "depot", "--port", "0"]
+    with subprocess.Popen(command, cwd=work, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(line.split()[-1] for line in server.stdout if "Serving on" in line)
+            photos = [("photos", path.read_bytes()) for path in work.glob("data/val/*.jpg")]
+            with httpx.Client(base_url=address, trust_env=False, timeout=60) as http:
+                answer = http.post("/v1/inspections", data={"vehicle": "van7"}, files=photos)
+                assert len(answer.raise_for_status().json()["photos"]) == 4
+                assert [each["vehicle"] for each in http.get("/v1/vehicles").json()] == ["van7"]
+                for page in ("/", f"/inspections/{answer.json()['id']}", "/docs", "/healthz"):
+                    http.get(page).raise_for_status()
+        finally:
+            server.terminate()
