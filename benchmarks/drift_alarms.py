@@ -2,7 +2,8 @@
 
     python benchmarks/drift_alarms.py --predictions P [--trials 200]
 
-It also compares the photos of each common manifest value with the rest, where an alarm is expected.
+An alarm is expected in two more trials: where a quarter of one half's vehicles has 0.3 of its
+brightness, and between the photos of each common manifest value and the rest.
 """
 
 import argparse
@@ -39,6 +40,20 @@ def alarm_share(run: Predictions, trials: int) -> float:
     return sum(drifts(run, half) for half in halvings) / trials
 
 
+def darkening_share(run: Predictions, trials: int) -> float:
+    """Return the share of alarms when a quarter of the new half goes dark, with no manifest."""
+    names, vehicle_ids = np.unique(list(map(vehicle, run.images)), return_inverse=True)
+    rng, alarms = np.random.default_rng(1), 0
+    for _ in range(trials):
+        eighths = rng.permutation(len(names))[vehicle_ids] % 8
+        photos = [photo.model_copy(update={"columns": {}}) for photo in run.images]
+        for photo, eighth in zip(photos, eighths, strict=True):
+            if eighth == 1 and photo.brightness is not None:
+                photo.brightness *= 0.3
+        alarms += drifts(run.model_copy(update={"images": photos}), eighths % 2 == 1)
+    return alarms / trials
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--predictions", required=True)
@@ -46,6 +61,7 @@ def main() -> None:
     args = parser.parse_args()
     run = Predictions.load(args.predictions)
     print(f"Random halves: an alarm in {alarm_share(run, args.trials):.1%} of {args.trials} trials")
+    print(f"A quarter gone dark: an alarm in {darkening_share(run, args.trials):.1%}")
     values = Counter(pair for photo in run.images for pair in photo.columns.items())
     for (column, value), count in values.most_common(10):
         if count < len(run.images):

@@ -1,13 +1,17 @@
 """`drift`: compare a batch of predictions with an earlier one, with no labels."""
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..evaluation.drift import MIN_SHIFT, Batch, compare_batches
-from ..report.drift_page import headline, measure_table, write_drift_page
+from ..report.drift_page import headline, lead_table, write_drift_page
+from ..report.notebook import photo_figures
 from ..report.redaction import classes_to_redact
+from ..structures.display import Displayable, Figure
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
 from ..structures.storage import PathLike, as_path, locked, write_json
@@ -26,20 +30,27 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class DriftResult:
+class DriftResult(Displayable):
     """The `contents` of drift.json, and the `files` that were written."""
 
     contents: dict[str, Any]
     files: tuple[Path, Path]
+    _draw_changed: Callable[[], list[Figure]] = field(repr=False, compare=False)
 
     @property
     def drifted(self) -> bool:
         """Whether a measure has drifted, in the whole batch or in a slice."""
         return self.contents["drifted"]
 
-    def __str__(self) -> str:
+    def _parts(self) -> list[object]:
         wrote = f"Wrote {self.files[0]} and {self.files[1]}"
-        return f"{measure_table(self.contents)}\n\n{headline(self.contents)}\n\n{wrote}"
+        return [headline(self.contents), lead_table(self.contents), wrote]
+
+    def _figures(self) -> list[Figure]:
+        return self._draw_changed()
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, self._parts()))
 
 
 def drift(
@@ -93,4 +104,8 @@ def drift(
         write_drift_page(page_path, contents, runs, hidden)
     for warning in contents["warnings"]:
         logger.warning("warning: %s", warning)
-    return DriftResult(contents, (json_path, page_path))
+    by_name = {photo.file_name: photo for photo in new.predictions.images}
+    examples = contents["changes"][0]["photos"]["changed"] if contents["drifted"] else []
+    changed = [(by_name[each["file_name"]], each["file_name"]) for each in examples]
+    draw = partial(photo_figures, new.predictions, changed, hidden[1])
+    return DriftResult(contents, (json_path, page_path), draw)

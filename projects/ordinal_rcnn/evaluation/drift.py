@@ -7,11 +7,11 @@ It is NaN where a photo has none.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.stats import ks_2samp
+from scipy.stats import ks_2samp, mannwhitneyu
 
 from ..structures.photo_prediction import PhotoPrediction
 from ..structures.predictions import Predictions
@@ -26,7 +26,11 @@ _MIN_PERMUTATIONS = 1999
 _CHUNK_CELLS = 4_000_000
 _QUANTILES = (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)
 _QUALITY = ("brightness", "sharpness", "crispness", "overexposure", "glare")
-_MEASURES_SHOWN, _PHOTOS_SHOWN = 3, 6
+_CHANGES_SHOWN, _PHOTOS_SHOWN = 3, 6
+_DARK = 0.6
+"""A photo is dark if its brightness is under this share of the earlier batch's median."""
+_DARK_ALPHA = 0.01
+_MIN_DARK_VEHICLES = 3
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,20 @@ class Batch:
     predictions: Predictions
     vehicles: Sequence[str]
     columns: Sequence[Mapping[str, str]]
+
+
+class _Change(NamedTuple):
+    """A slice that has drifted or, with no column, the whole batch."""
+
+    column: str | None
+    value: str | None
+    rows: np.ndarray
+    results: Mapping[str, Mapping[str, Any]]
+
+    @property
+    def lead(self) -> tuple[str, Mapping[str, Any]]:
+        """The measure that describes it best, and that measure's result."""
+        return next(iter(self.results.items()))
 
 
 def compare_batches(new: Batch, old: Batch, min_shift: float = MIN_SHIFT) -> dict[str, Any]:
@@ -56,13 +74,18 @@ def compare_batches(new: Batch, old: Batch, min_shift: float = MIN_SHIFT) -> dic
     def count_vehicles(rows: np.ndarray) -> list[int]:
         return [len(set(vehicle[rows & side])) for side in (~is_new, is_new)]
 
-    def test(rows: np.ndarray, alpha: float) -> dict[str, Any]:
+    def test(rows: np.ndarray, alpha: float, for_darkening: bool) -> dict[str, Any]:
         subset = {name: values[rows] for name, values in measures.items()}
-        results = _test_measures(subset, vehicle[rows], is_new[rows], alpha, min_shift)
+        batches = vehicle[rows], is_new[rows]
+        results = _test_measures(subset, *batches, alpha, min_shift)
+        for_darkening |= any(result["drifted"] for result in results.values())
+        if for_darkening and "brightness" in results:
+            _test_darkening(results["brightness"], subset["brightness"], *batches, min_shift)
         drifted = any(result["drifted"] for result in results.values())
-        return {"drifted": drifted, "vehicles": count_vehicles(rows), "measures": results}
+        return {"drifted": drifted, "vehicles": count_vehicles(rows), "measures": _ranked(results)}
 
-    whole = test(np.ones(len(photos), bool), _ALPHA)
+    everything = np.ones(len(photos), bool)
+    whole = test(everything, _ALPHA, for_darkening=True)
     if min(whole["vehicles"]) < _MIN_VEHICLES:
         warnings.append(f"With under {_MIN_VEHICLES} vehicles in a batch, a change can go unseen.")
     slices = [
@@ -71,24 +94,44 @@ def compare_batches(new: Batch, old: Batch, min_shift: float = MIN_SHIFT) -> dic
         for value, rows in list(masks.items())[:MAX_VALUES]
         if min(count_vehicles(rows)) >= _MIN_VEHICLES and not rows.all()
     ]
-    drifted = whole["drifted"]
     columns: dict[str, dict[str, Any]] = {}
+    changes = []
+    # A slice is tested for darkening only to explain an alarm, so that adds no false ones.
+    darkened = "dark_share" in whole["measures"].get("brightness", ())
     for column, value, rows in slices:
-        result = test(rows, _ALPHA / len(slices))  # Bonferroni's correction
+        result = test(rows, _ALPHA / len(slices), darkened)  # Bonferroni's correction
         columns.setdefault(column, {})[value] = result
-        drifted |= result["drifted"]
+        if result["drifted"]:
+            changes.append(_Change(column, value, rows, result["measures"]))
+    changes.sort(key=lambda change: -change.lead[1]["shift"])
+    if whole["drifted"] and not _is_confined(changes, measures, is_new):
+        changes.insert(0, _Change(None, None, everything, whole["measures"]))
 
-    shown = [name for name in whole["measures"] if name != "unread"][:_MEASURES_SHOWN]
+    def examples(change: _Change, name: str) -> dict[str, list[dict[str, Any]]]:
+        values = measures[name].copy()
+        values[~change.rows] = np.nan
+        rose = change.results[name]["direction"] == "up"
+        return _example_photos(values, photos, vehicle, is_new, rose)
+
+    first = changes[0] if changes else _Change(None, None, everything, whole["measures"])
+    shown = [name for name in first.results if name != "unread"][:_CHANGES_SHOWN]
     return {
         "format_version": FORMAT_VERSION,
         **whole,
-        "drifted": drifted,
+        "drifted": bool(changes),
         "photos": [len(old.vehicles), len(new.vehicles)],
         "min_shift": min_shift,
         "columns": columns,
-        "most_changed": {
-            name: _example_photos(measures[name], photos, vehicle, is_new) for name in shown
-        },
+        "changes": [
+            {
+                "column": change.column,
+                "value": change.value,
+                "measure": change.lead[0],
+                "photos": examples(change, change.lead[0]) if rank < _CHANGES_SHOWN else None,
+            }
+            for rank, change in enumerate(changes)
+        ],
+        "most_changed": {name: examples(first, name) for name in shown},
         "warnings": warnings,
     }
 
@@ -175,7 +218,7 @@ def _test_measures(
     alpha: float,
     min_shift: float,
 ) -> dict[str, dict[str, Any]]:
-    """Test each measure that both batches have. Those that drifted come first, then by shift."""
+    """Test each measure that both batches have."""
     results, tested = {}, []
     for name, values in measures.items():
         known = ~np.isnan(values.reshape(len(values), -1)[:, 0])
@@ -186,6 +229,7 @@ def _test_measures(
         results[name] = {
             "before": float(before.mean()),
             "after": float(after.mean()),
+            "direction": _direction(before, after),
             "shift": float(ks_2samp(before, after, method="asymp").statistic),
         }
         if values.ndim == 2:
@@ -198,10 +242,72 @@ def _test_measures(
     p_values = permutation_p_values(tested, vehicle, is_new, permutations).tolist()
     for result, p in zip(results.values(), p_values, strict=True):
         result.update(p=p, drifted=p <= alpha and result["shift"] >= min_shift)
-    order = sorted(
-        results, key=lambda name: (not results[name]["drifted"], -results[name]["shift"])
-    )
-    return {name: results[name] for name in order}
+    return results
+
+
+def _test_darkening(
+    result: dict[str, Any],
+    brightness: np.ndarray,
+    vehicle: np.ndarray,
+    is_new: np.ndarray,
+    min_shift: float,
+) -> None:
+    """Test whether more vehicles have dark photos, and update the brightness's `result`.
+
+    A failed lamp darkens only a part of a batch, which hardly moves the bulk of any measure. It is
+    the commonest fault, so it gets a one-sided test of its own.
+    """
+    known = ~np.isnan(brightness)
+    brightness, is_new = brightness[known], is_new[known]
+    is_dark = brightness < _DARK * np.median(brightness[~is_new])
+    _, first_photo, index = np.unique(vehicle[known], return_index=True, return_inverse=True)
+    shares = np.bincount(index, is_dark) / np.bincount(index)
+    before, after = shares[~is_new[first_photo]], shares[is_new[first_photo]]
+    if np.count_nonzero(after) < _MIN_DARK_VEHICLES or after.mean() - before.mean() <= min_shift:
+        return
+    p = mannwhitneyu(after, before, False, alternative="greater", method="asymptotic").pvalue
+    if p <= _DARK_ALPHA:
+        result.update(p=min(result["p"], float(p)), drifted=True, direction="down")
+        result["dark_share"] = [float(is_dark[side].mean()) for side in (~is_new, is_new)]
+
+
+def _direction(before: np.ndarray, after: np.ndarray) -> str:
+    """Say whether a measure went `up` or `down`, or changed mostly in its `spread`."""
+    if abs(after.mean() - before.mean()) < abs(after.std() - before.std()) / 4:
+        return "spread"
+    return "up" if after.mean() >= before.mean() else "down"
+
+
+def _ranked(results: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Put the measures that drifted first, and then the largest shifts.
+
+    Dark photos also lose glare and sharpness, and mislead the model. So brightness comes before
+    those, unless it has moved far less.
+    """
+
+    def key(name: str) -> tuple[bool, float]:
+        result = results[name]
+        if name == "brightness" and result["drifted"]:
+            return False, -math.inf if "dark_share" in result else -2 * result["shift"]
+        return not result["drifted"], -result["shift"]
+
+    return {name: results[name] for name in sorted(results, key=key)}
+
+
+def _is_confined(
+    changes: Sequence[_Change], measures: Mapping[str, np.ndarray], is_new: np.ndarray
+) -> bool:
+    """Tell whether the first change leaves its column's other values much as they were."""
+    if not changes:
+        return False
+    name, result = changes[0].lead
+    inside = np.any([each.rows for each in changes if each.column == changes[0].column], 0)
+    scalars = _to_scalars(measures[name], is_new)
+    others = ~inside & ~np.isnan(scalars)
+    before, after = scalars[others & ~is_new], scalars[others & is_new]
+    if not (len(before) and len(after)):
+        return False
+    return ks_2samp(before, after, method="asymp").statistic < result["shift"] / 2
 
 
 def _to_scalars(values: np.ndarray, is_new: np.ndarray) -> np.ndarray:
@@ -213,11 +319,17 @@ def _to_scalars(values: np.ndarray, is_new: np.ndarray) -> np.ndarray:
 
 
 def _example_photos(
-    values: np.ndarray, photos: Sequence[PhotoPrediction], vehicle: np.ndarray, is_new: np.ndarray
+    values: np.ndarray,
+    photos: Sequence[PhotoPrediction],
+    vehicle: np.ndarray,
+    is_new: np.ndarray,
+    rose: bool,
 ) -> dict[str, list[dict[str, Any]]]:
     """Return `usual` photos of the old batch, and the new batch's most `changed` ones."""
     scalars = _to_scalars(values, is_new)
-    rose = np.nanmean(scalars[is_new]) >= np.nanmean(scalars[~is_new])
+    rank = -scalars if rose else scalars
+    # Where few photos have changed, the list must not be filled up with ordinary ones.
+    unusual = is_new & (rank < np.nanquantile(rank[~is_new], 0.05))
 
     def lowest(batch: np.ndarray, key: np.ndarray) -> list[dict[str, Any]]:
         rows = np.flatnonzero(batch & ~np.isnan(scalars))
@@ -230,5 +342,5 @@ def _example_photos(
 
     return {
         "usual": lowest(~is_new, np.abs(scalars - np.nanmedian(scalars[~is_new]))),
-        "changed": lowest(is_new, -scalars if rose else scalars),
+        "changed": lowest(unusual if unusual.any() else is_new, rank),
     }

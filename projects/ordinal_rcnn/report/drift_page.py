@@ -11,23 +11,57 @@ from .metric_text import Scores, Table
 from .page import image_uri, write_page
 
 _PICTURE_SIDE = 320
+_MEANINGS = {  # of a rise, and of a fall
+    "brightness": ("the photos are brighter", "the photos are darker"),
+    "sharpness": ("the photos have more fine detail", "the photos have less fine detail"),
+    "crispness": ("the photos are crisper", "the photos are more blurred"),
+    "overexposure": ("more is overexposed", "less is overexposed"),
+    "glare": ("the photos have more glare", "the photos have less glare"),
+    "megapixels": ("the photos are larger", "the photos are smaller"),
+    "unread": ("more photos cannot be read", "fewer photos cannot be read"),
+    "level": ("the model finds the vehicles dirtier", "the model finds the vehicles cleaner"),
+    "unfamiliar": ("the photos are less like those of training", "the photos are more familiar"),
+}
+_DIRECTIONS = {"up": "rose", "down": "fell", "spread": "in spread"}
+_CHANGES_NAMED = 5
 
 
 def headline(drift: Scores) -> str:
-    """Say whether the batches differ, and in what."""
+    """Say where the batches differ, in what, and in which direction."""
     if not drift["drifted"]:
         return "No drift: the new batch is not clearly different from the earlier one."
-    sentences = ["The new batch has drifted."]
-    if _drifted_measures(drift):
-        sentences.append(f"In the whole batch: {_drifted_measures(drift)}.")
-    for column, slices in drift["columns"].items():
-        for value, result in slices.items():
-            if result["drifted"]:
-                sentences.append(f"Where {column} is {value}: {_drifted_measures(result)}.")
-    return " ".join(sentences)
+    first, *others = drift["changes"]
+    if first["column"] is None:  # its slices would only repeat it
+        others = [change for change in others if change["measure"] != first["measure"]]
+    return " ".join(describe_change(drift, each) for each in [first, *others][:_CHANGES_NAMED])
 
 
-def measure_table(drift: Scores) -> Table:
+def describe_change(drift: Scores, change: Scores) -> str:
+    """Write one of the `changes`, such as `Where site is north: brightness fell from ...`."""
+    name = change["measure"]
+    result = _tested_part(drift, change)["measures"][name]
+    if shares := result.get("dark_share"):
+        before, after = map(format_share, shares)
+        words = f"brightness fell, so that {after} of the photos are dark, against {before} before"
+    elif name == "features":
+        words = "the photos look different to the model"
+    elif result["direction"] == "spread":
+        words = f"{name} has changed in its spread"
+    else:
+        fell = result["direction"] == "down"
+        verb = _DIRECTIONS[result["direction"]]
+        words = f"{name} {verb} from {result['before']:.3g} to {result['after']:.3g} on average"
+        if name in _MEANINGS:
+            words += f", so {_MEANINGS[name][fell]}"
+    return f"{_place(change)}: {words}."
+
+
+def lead_table(drift: Scores) -> Table:
+    """Tabulate the measures where the main change lies, or else those of the whole batch."""
+    return _measure_table(_tested_part(drift, drift["changes"][0]) if drift["changes"] else drift)
+
+
+def _measure_table(part: Scores) -> Table:
     """Tabulate each measure's mean in both batches, and how far it moved."""
     rows = [
         [
@@ -36,11 +70,11 @@ def measure_table(drift: Scores) -> Table:
             f"{result['after']:.4g}",
             format_share(result["shift"]),
             f"{result['p']:.3f}",
-            "drifted" if result["drifted"] else "",
+            _DIRECTIONS[result["direction"]] if result["drifted"] else "",
         ]
-        for name, result in drift["measures"].items()
+        for name, result in part["measures"].items()
     ]
-    return Table(["measure", "mean before", "mean now", "shift", "p", ""], rows)
+    return Table(["measure", "mean before", "mean now", "shift", "p", "drift"], rows)
 
 
 def write_drift_page(
@@ -80,10 +114,22 @@ def write_drift_page(
         "drift.html",
         drift=drift,
         headline=headline(drift),
-        measures=measure_table(drift),
+        describe_change=describe_change,
+        place=_place,
+        measures=lead_table(drift),
         columns=columns,
         picture=picture,
     )
+
+
+def _tested_part(drift: Scores, change: Scores) -> Scores:
+    column = change["column"]
+    return drift if column is None else drift["columns"][column][change["value"]]
+
+
+def _place(change: Scores) -> str:
+    column = change["column"]
+    return "In the whole batch" if column is None else f"Where {column} is {change['value']}"
 
 
 def _drifted_measures(result: Scores) -> str:
