@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
 import numpy as np
-from scipy import stats
+from scipy.special import ndtr, stdtrit  # scipy.stats would slow the start of every command
 
 from ..ordinal.metrics import safe_divide
 from ..structures.annotations import Split
@@ -183,7 +183,7 @@ class Bootstrap:
             return Estimate(value=to_plain(value), low=None, high=None)
 
         # Plain percentiles are too narrow for few vehicles: use the expanded percentile interval.
-        tail = stats.norm.cdf(stats.t.ppf(_TAIL, n - 1) * np.sqrt(n / (n - 1))) if n > 2 else 0
+        tail = ndtr(stdtrit(n - 1, _TAIL) * np.sqrt(n / (n - 1))) if n > 2 else 0
         low, high = np.quantile(resampled, [tail, 1 - tail])
         margins = np.array([value - low, high - value]).clip(0)
 
@@ -204,7 +204,7 @@ class Bootstrap:
 
         if (seeds := len(by_seed)) > 1:
             error = by_seed[:, 0].std(ddof=1) / np.sqrt(seeds)
-            margins = np.hypot(margins, stats.t.ppf(1 - _TAIL, seeds - 1) * error)
+            margins = np.hypot(margins, stdtrit(seeds - 1, 1 - _TAIL) * error)
         below, above = np.minimum(margins, room.clip(0)).tolist()
         return Estimate(value=value, low=value - below, high=value + above)
 

@@ -27,8 +27,8 @@ _CHUNK_CELLS = 4_000_000
 _QUANTILES = (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 0.95)
 _QUALITY = ("brightness", "sharpness", "crispness", "overexposure", "glare")
 _CHANGES_SHOWN, _PHOTOS_SHOWN = 3, 6
-_DARK = 0.6
-"""A photo is dark if its brightness is under this share of the earlier batch's median."""
+_DARK_CUTS = (0.6, 0.4)
+"""A photo is dark if its brightness is under one of these shares of the earlier batch's median."""
 _DARK_ALPHA = 0.01
 _MIN_DARK_VEHICLES = 3
 
@@ -259,16 +259,21 @@ def _test_darkening(
     """
     known = ~np.isnan(brightness)
     brightness, is_new = brightness[known], is_new[known]
-    is_dark = brightness < _DARK * np.median(brightness[~is_new])
     _, first_photo, index = np.unique(vehicle[known], return_index=True, return_inverse=True)
-    shares = np.bincount(index, is_dark) / np.bincount(index)
-    before, after = shares[~is_new[first_photo]], shares[is_new[first_photo]]
-    if np.count_nonzero(after) < _MIN_DARK_VEHICLES or after.mean() - before.mean() <= min_shift:
-        return
-    p = mannwhitneyu(after, before, False, alternative="greater", method="asymptotic").pvalue
-    if p <= _DARK_ALPHA:
-        result.update(p=min(result["p"], float(p)), drifted=True, direction="down")
-        result["dark_share"] = [float(is_dark[side].mean()) for side in (~is_new, is_new)]
+    for cut in _DARK_CUTS:
+        is_dark = brightness < cut * np.median(brightness[~is_new])
+        shares = np.bincount(index, is_dark) / np.bincount(index)
+        before, after = shares[~is_new[first_photo]], shares[is_new[first_photo]]
+        if (
+            np.count_nonzero(after) < _MIN_DARK_VEHICLES
+            or after.mean() - before.mean() <= min_shift
+        ):
+            continue
+        p = mannwhitneyu(after, before, False, alternative="greater", method="asymptotic").pvalue
+        if p <= _DARK_ALPHA:
+            result.update(p=min(result["p"], float(p)), drifted=True, direction="down")
+            result["dark_share"] = [float(is_dark[side].mean()) for side in (~is_new, is_new)]
+            return
 
 
 def _direction(before: np.ndarray, after: np.ndarray) -> str:

@@ -42,7 +42,7 @@ def describe_change(drift: Scores, change: Scores) -> str:
     result = _tested_part(drift, change)["measures"][name]
     if shares := result.get("dark_share"):
         before, after = map(format_share, shares)
-        words = f"brightness fell, so that {after} of the photos are dark, against {before} before"
+        words = f"brightness fell, and the photos are darker: {after} are dark, up from {before}"
     elif name == "features":
         words = "the photos look different to the model"
     elif result["direction"] == "spread":
