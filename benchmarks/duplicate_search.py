@@ -16,6 +16,7 @@ import imagehash
 import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 from scipy import ndimage
+from scipy.cluster.hierarchy import DisjointSet
 from tabulate import tabulate
 
 from ordinal_rcnn.datasets import load_dataset
@@ -85,6 +86,25 @@ def hashes(image: Image.Image) -> np.ndarray:
     return np.array([imagehash.phash(pose).hash.ravel() for pose in poses])
 
 
+def joined_whole(originals: list[Image.Image]) -> int:
+    """Augment each photo as Roboflow might, and count those whose copies all form one set."""
+    poses = [EDITS[name] for name in ("Mirrored", "Turned 90 degrees", "Turned 5 degrees")]
+    qualities = (70, 80, 90, 90, 90, 95)
+    fingerprints = [
+        fingerprint(jpeg(posed, quality))
+        for image in originals
+        for posed in (pose(image) for pose in poses)
+        for quality in qualities
+    ]
+    sets = DisjointSet(range(len(fingerprints)))
+    for match in find_matches(fingerprints, range(len(fingerprints))):
+        if match.is_duplicate:
+            sets.merge(match.first, match.second)
+    size = len(poses) * len(qualities)
+    starts = range(0, len(fingerprints), size)
+    return sum(sets.subset(start) >= set(range(start, start + size)) for start in starts)
+
+
 def on_dataset(name: str) -> None:
     """Add edited copies to one photo of each vehicle, and compare the search with pHash."""
     dataset = load_dataset(name)
@@ -107,6 +127,7 @@ def on_dataset(name: str) -> None:
     ours = sum(match.is_duplicate for match in find_matches(fingerprints, range(len(fingerprints))))
     label = f"Pairs called copies among the {len(paths)} unedited photos"
     rows.append([label, ours, np.triu(near, 1).sum()])
+    rows.append(["Joined with all 17 of their copies", joined_whole(originals), None])
     header = [f"Copies found, of {len(originals)}", "This search", f"pHash, {HASH_BITS} bits"]
     print(tabulate(rows, header, tablefmt="github"))
 

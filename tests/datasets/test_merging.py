@@ -197,3 +197,19 @@ def test_the_next_round_still_knows_the_vehicles(tmp_path, name, rule):
     merge(second, tmp_path / "c.csv", images="c")
     val = load_split(tmp_path / "merged", "val").samples
     assert sorted(each.vehicle for each in val) == ["van3", "van3", "van4"]
+
+
+def test_each_refusal_leads_to_a_merge_that_works(tmp_path, capsys):
+    dataset = write_dataset(tmp_path, {"all": [photo("a.jpg")]})
+    (tmp_path / "export").mkdir()
+    labels = one_box(tmp_path / "export", "a.jpg", "heavy")
+    archive = shutil.make_archive(tmp_path / "export", "zip", tmp_path / "export")
+    for export, flags, advice in (
+        (archive, [], "Give --split, with one of: all"),
+        (archive, ["--split", "all"], "Unpack it, and give its label file"),
+        (labels.parent, ["--split", "all"], "Give the label file itself, or add --format"),
+    ):
+        merge(dataset, export, *flags, images="all", code=2)
+        assert advice in capsys.readouterr().err
+    found = merge(dataset, labels.parent, "--split", "all", "--format", "cvat", images="all")
+    assert found == {"a.jpg": ("all", 3, ["mud"])}

@@ -41,8 +41,8 @@ FINDING_KINDS = {
     ),
     "unlabelled_leak": FindingKind(
         "Unlabelled photos that give away held-out ones",
-        "Training may use them, and scores will be too high. Remove them, or write a dataset that "
-        "leaves them out: `{split_and_keep}`",
+        "Training may use them, and scores will be too high. Remove them, or from now on use the "
+        "dataset without them that this writes: `{split_and_keep}`",
         is_error=True,
     ),
     "missing_photo": FindingKind(
@@ -51,7 +51,7 @@ FINDING_KINDS = {
         is_error=True,
     ),
     "broken_photo": FindingKind(
-        "Broken photos", "Replace each photo or remove its labels.", is_error=True
+        "Broken photos", "Replace each photo, or remove it and any labels of it.", is_error=True
     ),
     "size_mismatch": FindingKind(
         "Photos that are not the size that their labels say",
@@ -81,17 +81,19 @@ FINDING_KINDS = {
     ),
     "rare_cell": FindingKind(
         "Rare classes and grades",
-        "Too few to learn from or to score. Label more, or merge grades with `aliases`.",
+        "Too few to learn from or to score. Label more, or merge a grade into its neighbour: take "
+        "it out of `grades`, and add it to `aliases` as `RARE: NEIGHBOUR`.",
     ),
     "empty_split": FindingKind("Splits with no labelled photo", "Check `annotations` in the spec."),
     "copy_of_other_vehicle": FindingKind(
         "Copies within a split, under different vehicles",
-        "They count twice, and intervals take them as independent. Keep one, or name one vehicle.",
+        "They count twice, and intervals take them as independent. Remove one and its labels, or "
+        "give both one `vehicle` in the spec's `manifest`.",
     ),
     "look_alike": FindingKind(
         "Look-alikes in two splits, which are not copies",
-        "Their outlines match and their detail does not. If a pair shows one vehicle, say so in "
-        "the manifest.",
+        "Their outlines match and their detail does not. If a pair shows one vehicle, give both "
+        "one `vehicle` in the spec's `manifest`, and check again.",
     ),
 }
 

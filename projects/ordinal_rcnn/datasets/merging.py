@@ -104,7 +104,11 @@ def _guess_format(labels: Path) -> Format:
             return "csv"
         case ".json":
             return "label_studio" if isinstance(read_json(labels), list) else "coco"
-    raise OrdinalRCNNError(f"Cannot tell the format of {labels}. Unpack it, or give --format.")
+        case ".zip":
+            raise OrdinalRCNNError(f"{labels} is an archive. Unpack it, and give its label file.")
+    raise OrdinalRCNNError(
+        f"Cannot tell the format of {labels}. Give the label file itself, or add --format."
+    )
 
 
 def _was_reviewed(photo: PhotoLabels, format_: Format) -> bool:

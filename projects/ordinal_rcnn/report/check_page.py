@@ -80,8 +80,8 @@ def _picture(
     if shown.mirrored:
         boxes = [(photo.width - x - w, y, w, h) for x, y, w, h in boxes]
         photo = replace(photo, image=ImageOps.mirror(photo.image))
-    if quarters % 4 or shown.mirrored:
-        marks = [x._replace(bbox=box, outline=None) for x, box in zip(marks, boxes, strict=True)]
+    # No outlines: they would have to be turned too, and their tint would hide what is graded.
+    marks = [x._replace(bbox=box, outline=None) for x, box in zip(marks, boxes, strict=True)]
     picture = drawing.draw_marks(photo, marks, len(grades))
     remainder = shown.angle - 90 * quarters
     if abs(remainder) > MIN_NOTICEABLE_ANGLE:

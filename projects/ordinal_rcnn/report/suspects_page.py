@@ -88,6 +88,7 @@ def _pictures(label: Label, dataset: Dataset, redact: Collection[str] | None) ->
     """Return the photo and, for a small box, a close-up. `redact` is as in `draw_photo`."""
     sample, region = label.sample, label.region
     marks = region_marks([region] if region else sample.regions, dataset.classes, dataset.grades)
+    marks = [mark._replace(outline=None) for mark in marks]  # a tint would hide what is graded
     draw = partial(draw_photo, sample.path, sample=sample, classes=dataset.classes, redact=redact)
     try:
         images = [draw(marks=marks, grades=dataset.grades, max_side=_PICTURE_SIDE).image]
@@ -108,5 +109,5 @@ def _close_up(photo: Photo, mark: Mark, num_grades: int) -> Image.Image:
     scale = photo.image.width / photo.width
     corners = np.round(np.multiply([left, top, left + side, top + side], scale))
     image = photo.image.crop(corners.tolist()).resize((_CLOSE_UP_SIDE, _CLOSE_UP_SIDE))
-    moved = mark._replace(bbox=(x - left, y - top, width, height), outline=None)
+    moved = mark._replace(bbox=(x - left, y - top, width, height))
     return draw_marks(Photo(image, round(side), round(side)), [moved], num_grades)

@@ -58,7 +58,11 @@ def merge(
     folder = local_path("--images", images)
     if not folder.is_dir():
         raise OrdinalRCNNError(f"The folder {folder} is not there. Check the path.")
-    loaded.split(split)  # refuses an unknown name
+    if split not in loaded.split_names:
+        raise OrdinalRCNNError(
+            f"{dataset} has no split {split!r} for new photos. Give --split, with one of: "
+            f"{', '.join(loaded.split_names)}."
+        )
     originals = find_originals(folder)
     corrections = read_corrections(loaded, labels, originals, format, all_reviewed)
     result = merge_corrections(loaded, corrections, labels, originals.folder, output, split)
