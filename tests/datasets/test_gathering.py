@@ -1,5 +1,6 @@
 """`dataset export --gather`: photos that a labelling tool can show, and their way back."""
 
+import base64
 import json
 import shutil
 
@@ -12,6 +13,7 @@ from ordinal_rcnn.datasets import load_dataset
 from ordinal_rcnn.structures.photos import read_photo
 from tests.datasets.scenes import spec, write
 from tests.datasets.textures import GRADES, texture
+from tests.structures.test_photos import TURNED_HEIC, assert_alike, quarters
 
 # Each photo's format. All are stored on their sides, as phones store them.
 FORMATS = {
@@ -96,3 +98,18 @@ def test_without_the_originals_the_copies_are_used(fleet, tmp_path, images):
     levels = merge(fleet, labels, images)
     assert len(levels) == len(FORMATS) and levels[f"{images}/van 1/a.jpg"] == 2
     assert levels["archive/van2/a.tif"] == 3  # the dataset's own photo is still recognised
+
+
+def test_a_heic_goes_out_as_an_upright_jpeg_and_comes_back_as_itself(fleet, tmp_path):
+    original = tmp_path / "archive/IMG_1.HEIC"
+    original.write_bytes(base64.b64decode(TURNED_HEIC))
+    box = {"bbox": [1, 2, 30, 40], "class": "mud", "score": 0.9, "grade": 2}
+    image = {"file_name": original.name, "width": 96, "height": 64, "detections": [box]}
+    write(tmp_path / "p.json", json.loads((tmp_path / "p.json").read_bytes()) | {"images": [image]})
+    labels = export(tmp_path, "label_studio", "--gather", tmp_path / "batch")
+    with Image.open(tmp_path / "batch/IMG_1.HEIC.jpg", formats=["JPEG"]) as shown:
+        assert_alike(shown, quarters())
+    words = [fleet, labels, "--images", tmp_path / "batch", "--output", tmp_path / "new"]
+    assert main(["dataset", "merge", *map(str, words)]) == 0
+    sample = load_dataset(tmp_path / "new").split("train").samples[0]
+    assert (sample.path, sample.level) == (original, 3)
