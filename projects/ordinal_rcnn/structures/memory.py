@@ -1,8 +1,13 @@
 """A bound on the memory that a process's threads take together."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_LARGE_BLOCK_BYTES = 4 * 1024**2
 
 
 class MemoryBudget:
@@ -29,3 +34,14 @@ class MemoryBudget:
             with self._released:
                 self._free += size
                 self._released.notify()
+
+
+def return_large_blocks() -> None:
+    """Make the process give large blocks back to the system as soon as they are freed.
+
+    glibc otherwise keeps them for the thread that had them, so a server would come to hold the
+    memory of one large photo for each of its threads.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option in (_M_MMAP_THRESHOLD, _M_TRIM_THRESHOLD):
+            ctypes.CDLL(None).mallopt(option, _LARGE_BLOCK_BYTES)

@@ -43,9 +43,12 @@ def test_a_frozen_database_gives_503_and_stores_nothing_later(
     washed = f"/inspections/{service.inspect('van', HEAVY)['id']}/washed"
     with frozen(tmp_path / "data", database), monkeypatch.context() as patch:
         patch.setattr(health, "PROBE_SECONDS", 0.5)
+        service.http.timeout = 20  # less than the drivers' own timeouts
         with ThreadPoolExecutor(50) as pool:  # more than the service has threads
             sent = [pool.submit(service.post, f"bus{n}", photo(2, n)) for n in range(4)]
             sent += [pool.submit(service.http.post, washed) for _ in range(46)]
+        with ThreadPoolExecutor(50) as pool:
+            sent += [pool.submit(service.post, "bus", HEAVY, key=f"k{n}") for n in range(50)]
         assert {each.result().status_code for each in sent} == {503}
         assert sent[0].result().headers["Retry-After"] == "10"
         unhealthy = service.http.get("/healthz")

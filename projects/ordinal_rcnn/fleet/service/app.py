@@ -26,6 +26,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ... import __version__
 from ...report.redaction import classes_to_redact
 from ...structures.errors import ModelError, OrdinalRCNNError
+from ...structures.memory import return_large_blocks
 from ...structures.storage import reason_of
 from . import health, pages, routes
 from .access import Access, Settings, is_api_path
@@ -97,6 +98,7 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
 
 def run_server(app: FastAPI, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. `on_ready` is given the URL once the port is open."""
+    return_large_blocks()
     ipv6 = ":" in host
     try:
         listener = socket.create_server(
@@ -161,7 +163,8 @@ class GuardMiddleware:
             self.access.check(request)
             await self.app(scope, body.receive, send_with_headers)
         except HTTPException as error:
-            await _error_response(request, error)(scope, receive, send_with_headers)
+            response = await _error_response(request, error)
+            await response(scope, receive, send_with_headers)
         finally:
             body.release()
             route = getattr(scope.get("route"), "path", None)
@@ -251,8 +254,11 @@ async def _expire_photos_forever(store: Store, days: float) -> None:
         await asyncio.sleep(min(EXPIRY_SECONDS, max(1, days * 86400)))
 
 
-def _error_response(request: Request, error: Exception) -> Response:
-    """Answer a program with JSON, and a browser with a page."""
+async def _error_response(request: Request, error: Exception) -> Response:
+    """Answer a program with JSON, and a browser with a page.
+
+    As a coroutine it needs no thread, and a frozen database may hold them all.
+    """
     http_error = _as_http_error(error)
     status = http_error.status_code
     response: Response

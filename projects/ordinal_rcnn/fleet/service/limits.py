@@ -29,19 +29,21 @@ class LimitedRoute(APIRoute):
                 return await handler(request)
 
         async def within_limits(request: Request) -> Response:
-            form = FormData()
+            files: list[UploadFile] = []
             if fields:
                 form = await _read_upload(request, fields)
+                files = [each for _, each in form.multi_items() if isinstance(each, UploadFile)]
                 request = _RequestWithForm(request, form)
             elif self.body_field:
                 await request.body()
             try:
-                answer = in_turn(request, _needs_much_memory(request, form))
+                answer = in_turn(request, _needs_much_memory(request, files))
                 if self.path in _PATHS_WITHOUT_STORE:
                     return await answer
                 return await request.app.state.watchdog.run(answer)
             finally:
-                await form.close()
+                for each in files:
+                    each.file.close()  # `form.close` would wait for a thread
 
         return within_limits
 
@@ -76,8 +78,7 @@ async def _read_upload(request: Request, fields: FormFields) -> FormData:
     return await read_form(request.stream(), boundary, fields, max_photos)
 
 
-def _needs_much_memory(request: Request, form: FormData) -> bool:
+def _needs_much_memory(request: Request, files: list[UploadFile]) -> bool:
     """Tell whether a request has a large file, or asks for a list of 1,000 lines or more."""
-    sizes = [each.size or 0 for _, each in form.multi_items() if isinstance(each, UploadFile)]
     digits = len(request.query_params.get("limit", ""))
-    return max(sizes, default=0) > _LARGE_FILE_BYTES or digits > 3
+    return digits > 3 or any((each.size or 0) > _LARGE_FILE_BYTES for each in files)
