@@ -1,9 +1,7 @@
 #!/usr/bin/env python
-"""Draw cars with graded dirt, train on them, score the model and draw its predictions."""
+"""Draw cars with graded dirt, train on them, and say which of the held-out ones to wash."""
 
-import io
 import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
 from ordinal_rcnn.cli import main
@@ -12,17 +10,17 @@ from ordinal_rcnn.datasets.synthesis import synthesize
 OUTPUT = Path("output/demo")
 
 CLOSING = f"""
-Pictures: {OUTPUT}/pictures/
-Scores:   {OUTPUT}/scores.json, and {OUTPUT}/report.html
+Wash list: {OUTPUT}/today/decisions.html
+Report:    {OUTPUT}/report.html
 
 The data is synthetic: these scores show that the pipeline works, and say nothing of real dirt.
-For your own photos, write a dataset spec from your labels, with your grades in order, and train:
+For your own photos, give the export of your labels, with your grades in order:
 
     export PATH="$PWD/.venv/bin:$PATH"
-    ordinal-rcnn dataset init path/to/export --output fleet.yaml --grades light moderate heavy
-    ordinal-rcnn train --config-file configs/ordinal_rcnn_vehicles.yaml --dataset fleet.yaml
+    ordinal-rcnn train --dataset path/to/export --grades light moderate heavy --output runs/fleet
+    ordinal-rcnn decide --weights runs/fleet/model.onnx --input photos --output today
 
-docs/training.md describes that recipe. To see the depot's list on these cars, run `make serve`.
+To see the depot's list on these cars, run `make serve`.
 """
 
 
@@ -31,16 +29,14 @@ def run_demo() -> int:
     spec = synthesize(
         OUTPUT / "data", counts={"train": 400, "val": 60}, size=(256, 192), classes=("mud", "dust")
     )
-    predictions = OUTPUT / "inference/synthetic_val/predictions.json"
-    scored = f"--dataset {spec} --split val --predictions {predictions}"
-    train = f"train --config-file ordinal_rcnn_demo --dataset {spec} OUTPUT_DIR {OUTPUT}"
-    evaluate = f"evaluate {scored} --output {OUTPUT}"
-    for command in (train, evaluate, f"visualize {scored} --output {OUTPUT}/pictures"):
+    cars = f"--dataset {spec} --split val"
+    for command in (
+        f"train --config-file ordinal_rcnn_demo --dataset {spec} --output {OUTPUT}",
+        f"decide --weights {OUTPUT}/model.onnx {cars} --output {OUTPUT}/today",
+    ):
         print(f"\n$ ordinal-rcnn {command}", flush=True)
-        # Training logs its progress to stderr. It prints only the tables that `evaluate` does.
-        with redirect_stdout(io.StringIO() if command == train else sys.stdout):
-            if code := main(command.split()):
-                return code
+        if code := main(command.split()):
+            return code
     print(CLOSING)
     return 0
 

@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from demo import OUTPUT, run_demo
 
 from ordinal_rcnn.cli import main
+from ordinal_rcnn.commands.serve import open_store
 
-WEIGHTS = OUTPUT / "model_final.pth"
+WEIGHTS = OUTPUT / "model.onnx"
 
 
 def serve_demo(flags: Sequence[str]) -> int:
     if not WEIGHTS.exists() and (code := run_demo()):
         return code
     tonight = OUTPUT / "tonight"
-    depot = f"--policy docs/wash_policy.yaml --data {OUTPUT}/depot"
+    depot = f"--data {OUTPUT}/depot"
     cars = f"--dataset {OUTPUT}/data/dataset.yaml --split val"
+    with open_store(OUTPUT / "depot", None):
+        pass  # `depot load` takes only a store that exists
     for words in (
         f"predict --weights {WEIGHTS} {cars} --output {tonight}".split(),
         f"depot load --predictions {tonight} {depot}".split(),

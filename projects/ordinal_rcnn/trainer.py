@@ -85,8 +85,8 @@ class OrdinalTrainer(DefaultTrainer):
             loader: Iterable = TrainLoader(cfg, mapper=DistillMapper(self._teacher, model, cfg))
         else:
             loader = self.build_train_loader(cfg)
-        devices = {} if cfg.MODEL.DEVICE.startswith("cuda") else {"device_ids": None}
-        ddp_model = create_ddp_model(model, broadcast_buffers=False, **devices)
+        devices = [torch.cuda.current_device()] if cfg.MODEL.DEVICE.startswith("cuda") else None
+        ddp_model = create_ddp_model(model, broadcast_buffers=False, device_ids=devices)
         self._trainer = SeededTrainer(ddp_model, loader, optimizer, cfg)
         self.scheduler = self.build_lr_scheduler(cfg, optimizer)
         self.checkpointer = OrdinalCheckpointer(

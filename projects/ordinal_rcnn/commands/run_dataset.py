@@ -16,18 +16,19 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from pydantic import TypeAdapter
 
-from ..datasets import Dataset, load_dataset
+from ..datasets import Dataset, load_dataset, require_photos
 from ..datasets.builtin import BUILT_IN
 from ..datasets.draft import Draft, Scale, draft_spec
 from ..datasets.leaks import describe_leaks
 from ..datasets.overview import label_counts
 from ..datasets.readers.yolo import YAML_SUFFIXES, is_ultralytics_yaml
-from ..datasets.spec import SPEC_NAME, Format, value_key
-from ..datasets.splitting import RECORD_NAME, split_dataset
+from ..datasets.spec import SPEC_NAME, Encoding, Format, value_key
+from ..datasets.splitting import RECORD_NAME, SplitRecord, split_dataset
 from ..register import VALIDATION_SPLITS, has_validation
 from ..structures.annotations import Split
-from ..structures.errors import OrdinalRCNNError, first_few
+from ..structures.errors import OrdinalRCNNError, first_few, validating
 from ..structures.storage import PathLike, read_json, read_text, write_text
 from ..structures.wording import counted
 from ..training.run_folder import SPEC_FOLDER
@@ -103,8 +104,7 @@ def prepare_dataset(
         return data
     if not split or has_validation(data):
         return data
-    record = earlier_split / RECORD_NAME
-    if record.is_file() and read_json(record)["dataset"] == data.name:
+    if _is_extendable(earlier_split / RECORD_NAME, data):
         shutil.copytree(earlier_split, pending / _SPLIT_FOLDER, dirs_exist_ok=True)
     return _split(data, pending / _SPLIT_FOLDER)
 
@@ -162,6 +162,8 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
     """Write an export's spec: a new draft, unless the run's folder has one that is to be kept."""
     if folder.resolve() == (export if export.is_dir() else export.parent).resolve():
         raise OrdinalRCNNError(f"--output is {folder}, the export's own folder. Give a new one.")
+    if options.images and not options.images.is_dir():
+        raise OrdinalRCNNError(f"--images is {options.images}, which is no folder. Check the path.")
     earlier, path = folder / SPEC_FOLDER / SPEC_NAME, folder / _PENDING_FOLDER / SPEC_NAME
     if earlier.is_file() and _is_reusable(earlier, export, options):
         logger.info("The labels are read as %s says.", earlier)
@@ -175,7 +177,7 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
         grade_from=options.grade_from,
         format_=options.format,
         images=options.images,
-        encoding=options.encoding or "utf-8-sig",
+        encoding=_checked_encoding(options.encoding),
     )
     logger.info("%s\n", "\n".join(draft.findings))
     if not options.grades:
@@ -186,6 +188,11 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
     read_splits(draft, path)
     write_text(path, _header(draft.text) + draft.text)
     return load_dataset(path)
+
+
+def _checked_encoding(name: str | None) -> str:
+    with validating("--encoding"):
+        return TypeAdapter(Encoding).validate_python(name or "utf-8")
 
 
 def _is_reusable(spec: Path, export: Path, options: ExportOptions) -> bool:
@@ -216,6 +223,18 @@ def _ask_for_grades(export: Path, draft: Draft) -> OrdinalRCNNError:
     )
 
 
+def _is_extendable(record_file: Path, data: Dataset) -> bool:
+    """Tell whether an earlier split is of this dataset, with its photos' vehicles as they are."""
+    if not record_file.is_file():
+        return False
+    with validating(record_file):
+        record = SplitRecord.model_validate(read_json(record_file))
+    samples = (sample for name in data.split_names for sample in data.split(name).samples)
+    vehicles = {data.name_of(sample.path): sample.vehicle for sample in samples}
+    are_same = (vehicles.get(old.path, old.vehicle) == old.vehicle for old in record.photos)
+    return record.dataset == data.name and all(are_same)
+
+
 def _split(data: Dataset, output: Path) -> Dataset:
     """Hold a part of `train` out as `val`. If the photos are too few, return `data` as it is."""
     names = [name for name in data.split_names if name not in VALIDATION_SPLITS]
@@ -223,7 +242,8 @@ def _split(data: Dataset, output: Path) -> Dataset:
         return data  # which is refused: only the user knows which split to train on
     keep = [name for name in names if name != "train" and len(names) > 1]
     (pool,) = (data.split(name) for name in names if name not in keep)
-    reason = "they show one vehicle"
+    require_photos(pool)
+    reason = "they are all of one vehicle, or copies"
     if len({sample.group for sample in pool.samples}) > 1:
         try:
             result = split_dataset(data, output, _SHARES, (), keep, seed=0)

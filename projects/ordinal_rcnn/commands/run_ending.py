@@ -13,16 +13,22 @@ from detectron2.config import CfgNode
 
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
-from ..structures.grades import level_names
+from ..structures.grades import CLEAN, CLEAN_NAME, level_names
 from ..structures.predictions import FILE_NAME, Predictions
 from ..structures.storage import reason_of
 from ..structures.wording import counted
 from ..training import runs
 from ..training.checkpoint import card_of, read_checkpoint
 from ..training.dataset_dicts import catalog_split, joined_split
-from ..training.run_folder import EXPORTED_MODEL, FINAL_MODEL, REPORT
+from ..training.run_folder import (
+    BEST_MODEL,
+    EXPORTED_MODEL,
+    FINAL_MODEL,
+    REPORT,
+    link_best_to_final,
+)
 from .calibrate import calibrate_checkpoint
-from .evaluate import EvaluateResult, write_training_report
+from .evaluate import write_training_report
 from .export import export
 from .load_predictor import load_predictor
 
@@ -54,13 +60,19 @@ def finish(cfg: CfgNode) -> Ending:
 def _finish(cfg: CfgNode, weights: Path) -> Ending:
     training = joined_split(cfg.DATASETS.TRAIN)
     held_out = catalog_split(cfg.DATASETS.TEST[0]) if cfg.DATASETS.TEST else None
-    onnx, notes = weights.with_name(EXPORTED_MODEL), []
+    folder, onnx, notes = weights.parent, weights.with_name(EXPORTED_MODEL), []
     if card_of(read_checkpoint(weights), weights).calibration is None:
         logger.info("Calibrating.")
         onnx.unlink(missing_ok=True)  # it would lack the calibration
         fit = calibrate_checkpoint(weights, training, held_out, device=cfg.MODEL.DEVICE).fit
         for warning in fit.warnings:
             logger.info("%s", warning)
+    best = folder / BEST_MODEL
+    if (
+        best.is_file()
+        and read_checkpoint(best)["iteration"] == read_checkpoint(weights)["iteration"]
+    ):
+        link_best_to_final(folder)
     if not onnx.exists():
         logger.info("Exporting to ONNX.")
         try:
@@ -72,16 +84,17 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
                 f"There is no {EXPORTED_MODEL}, so use the checkpoint. {reason_of(error)}."
             )
 
-    report = weights.with_name(REPORT)
+    logger.info("Writing the report.")
     if held_out:
         runs.evaluate_checkpoint(weights, cfg, ())
-        predictions = Predictions.load(weights.parent / "inference" / held_out.name / FILE_NAME)
-        scores = write_training_report(report, held_out, predictions, training)
-        summary = [scores.verdict, *_doubts(scores, held_out)]
+        predictions = Predictions.load(folder / "inference" / held_out.name / FILE_NAME)
+        scores = write_training_report(folder / REPORT, held_out, predictions, training)
+        summary = [scores.verdict, *_too_few(held_out)]
     else:
-        shown = replace(training, samples=training.samples[:: _stride(training)])
-        predictor = load_predictor(weights, device=cfg.MODEL.DEVICE)
-        write_training_report(report, shown, predictor.predict_split(shown))
+        step = math.ceil(len(training.samples) / _REPORTED_TRAINING_PHOTOS)
+        shown = replace(training, samples=training.samples[::step])
+        predictions = load_predictor(weights, device=cfg.MODEL.DEVICE).predict_split(shown)
+        write_training_report(folder / REPORT, shown, predictions, trained_on=True)
         summary = [
             "No photos were held out, so how good the model is has not been measured. The report "
             "shows training photos, which flatter it. Label more vehicles of each grade."
@@ -89,33 +102,22 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
     return Ending(onnx if onnx.exists() else None, [*summary, *_missing_grades(training), *notes])
 
 
-def _stride(split: Split) -> int:
-    return math.ceil(len(split.samples) / _REPORTED_TRAINING_PHOTOS)
-
-
-def _doubts(scores: EvaluateResult, held_out: Split) -> list[str]:
-    """Say if the model has not been shown to beat chance, or the scores rest on little."""
-    doubts = []
-    kappa = scores["intervals"]["overall_QWK"]
-    if kappa["value"] is not None and (kappa["value"] <= 0 or (kappa["low"] or 0) <= 0):
-        doubts.append(
-            "On these photos its grades are no better than chance could give. Do not rely on it "
-            "yet."
-        )
+def _too_few(held_out: Split) -> list[str]:
     vehicles = len({sample.group for sample in held_out.samples})
-    if vehicles < _FEW_VEHICLES:
-        doubts.append(
-            f"This rests on only {counted(len(held_out.samples), 'validation photo')} of "
-            f"{counted(vehicles, 'vehicle')}, so it is a rough guess. Label more, and train again."
-        )
-    return doubts
+    if vehicles >= _FEW_VEHICLES:
+        return []
+    photos = counted(len(held_out.samples), "validation photo")
+    return [f"This rests on only {photos} of {counted(vehicles, 'vehicle')}."]
 
 
 def _missing_grades(training: Split) -> list[str]:
     counts = training.level_counts()[:-1]
     counts[1:] += training.counts().sum(0)[:-1]
     names = level_names(training.grades)
-    missing = [name for name, total in zip(names[1:], counts[1:], strict=True) if not total]
+    missing = [name for name, total in zip(names, counts, strict=True) if not total]
+    # What lies around the boxes teaches `clean` too, and so does a grade of that name.
+    if not counts[CLEAN] and (training.has_boxes or CLEAN_NAME in training.grades):
+        missing.pop(0)
     if not missing:
         return []
     return [f"No training photo is {' or '.join(missing)}, so the model cannot recognise that."]

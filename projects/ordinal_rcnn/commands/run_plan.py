@@ -81,6 +81,7 @@ def run_plan(weights_to_evaluate: Path | None, resume: bool, plan: Plan | None) 
     cfg = runs.set_up(*shared)  # a spawned process has an empty catalog
     if weights_to_evaluate:
         check_data(cfg.DATASETS.TEST)
+        logger.info("Scoring %s, with the config that it holds.", weights_to_evaluate)
         runs.evaluate_checkpoint(weights_to_evaluate, cfg, shared.overrides)
     else:
         runs.train(cfg, resume, on_start=partial(keep_pending, Path(cfg.OUTPUT_DIR)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..structures.annotations import Sample, Split
 from ..structures.errors import first_few
 from ..structures.photos import PhotoError
-from ..structures.tables import fold
+from ..structures.vehicles import name_key
 from ..structures.wording import counted
 from .duplicates import find_duplicates, read_fingerprints
 
@@ -31,8 +31,8 @@ def describe_leaks(
 
 def shared_vehicles(training: Sequence[Sample], held_out: Sequence[Sample]) -> list[str]:
     """Return the held-out vehicles that training photos show too."""
-    trained = {fold(sample.vehicle) for sample in training if sample.vehicle}
-    vehicles = {fold(sample.vehicle): sample.vehicle for sample in held_out if sample.vehicle}
+    trained = {name_key(sample.vehicle) for sample in training if sample.vehicle}
+    vehicles = {name_key(x.vehicle): x.vehicle for x in held_out if x.vehicle}
     return [vehicle for key, vehicle in vehicles.items() if key in trained]
 
 

@@ -18,6 +18,12 @@ from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.grades import UNGRADED
 from ..structures.storage import sha256
 
+COCO_DROPS_GRADES = (
+    "Detectron2's register_coco_instances drops that key, even if the COCO file has it. Register "
+    "the file with register_dataset and a spec from `ordinal-rcnn dataset init`, or load it with "
+    'load_coco_json(..., extra_annotation_keys=["grade"]) and set `grade_names` in its metadata.'
+)
+
 
 def add_to_catalog(dataset: Dataset) -> list[str]:
     """Register each split as `<name>_<split>`, in place of an earlier one of that name."""
@@ -80,12 +86,15 @@ def catalog_split(name: str) -> Split:
     if load_split := metadata.get("load_split"):
         return load_split()
 
+    dicts = DatasetCatalog.get(name)  # Detectron2's COCO loader sets `thing_classes` as it runs
+    boxes = [box for record in dicts for box in record["annotations"]]
+    if metadata.get("json_file") and boxes and not any("grade" in box for box in boxes):
+        raise OrdinalRCNNError(f"The boxes of {name!r} have no `grade`. {COCO_DROPS_GRADES}")
     classes, grades = metadata.get("thing_classes"), metadata.get("grade_names")
     if not classes or not grades:
         raise OrdinalRCNNError(
             f"The metadata of {name!r} needs `thing_classes` and `grade_names`, low to high."
         )
-    dicts = DatasetCatalog.get(name)
     paths = [Path(record["file_name"]).absolute() for record in dicts]
     root = Path(os.path.commonpath([path.parent for path in paths]))
     samples = []

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import shutil
 import sqlite3
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -34,10 +35,14 @@ class FeatureCache:
     Args:
         gigabytes: past this size, the oldest entries are evicted.
         mixed: compute in mixed precision, on a device where that is faster.
+
+    Attributes:
+        misses, miss_seconds: how many images it has had to compute, and the time that they took.
     """
 
     def __init__(self, vit: ViT, folder: str, gigabytes: float, mixed: bool = False) -> None:
-        self._mixed = mixed
+        self._mixed, self._capacity = mixed, gigabytes * 1e9
+        self.misses, self.miss_seconds, self._miss_bytes = 0, 0.0, 0
         self._folder, self._writable = Path(folder).expanduser(), gigabytes > 0
         self._store: diskcache.Cache | None = None
         try:
@@ -70,11 +75,18 @@ class FeatureCache:
                 return safetensors.torch.load(stored)["features"]
             except safetensors.SafetensorError:
                 pass  # the entry was cut short, as by a power failure: compute it again
-        limit = torch.finfo(torch.float16).max
+        start, limit = time.perf_counter(), torch.finfo(torch.float16).max
         with torch.autocast(device, precision, enabled=precision is not None):
             features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
         self._write(digest.hexdigest(), features)
+        self.misses += 1
+        self.miss_seconds += time.perf_counter() - start
+        self._miss_bytes += features.nbytes
         return features
+
+    def can_hold(self, count: int) -> bool:
+        """Tell whether that many images like those computed so far will stay in the cache."""
+        return self._writable and count * self._miss_bytes <= self._capacity * self.misses
 
     def _read(self, key: str) -> bytes | None:
         try:
@@ -112,6 +124,11 @@ def use_cache(model: nn.Module, cfg: CfgNode) -> None:
         keys = cfg.DATALOADER.FEATURE_CACHE
         for vit in _vits(model):
             vit.cache = FeatureCache(vit, keys.DIR, keys.GB, cfg.SOLVER.AMP.ENABLED)
+
+
+def cache_of(model: nn.Module) -> FeatureCache | None:
+    """Return a model's feature cache, if it is on."""
+    return next((vit.cache for vit in _vits(model) if isinstance(vit.cache, FeatureCache)), None)
 
 
 def drop_cache(model: nn.Module) -> None:

@@ -18,6 +18,7 @@ from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN, UNGRADED
 from ..structures.photos import ResizeRule, read_photo
+from .dataset_dicts import COCO_DROPS_GRADES
 from .recipe import preprocessing_of
 
 Record = dict[str, Any]
@@ -174,8 +175,8 @@ class OrdinalDatasetMapper(DatasetMapper):
         annotations = dataset_dict.pop("annotations")
         if any("grade" not in box for box in annotations):
             raise OrdinalRCNNError(
-                f"A box of {dataset_dict['file_name']} has no `grade`. Register the dataset with "
-                "register_dataset, or give each annotation one (-1 is ungraded)."
+                f"A box of {dataset_dict['file_name']} has no `grade` (-1 is ungraded). "
+                f"{COCO_DROPS_GRADES}"
             )
         segmentations = [box.pop("segmentation", None) for box in annotations]
         for box in annotations:

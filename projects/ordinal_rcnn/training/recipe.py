@@ -41,6 +41,8 @@ _VIEW_MEGAPIXELS = 150
 _MAX_VIEWS = 8
 _FINE_STAGE_BELOW = 24
 """If the small boxes have fewer input pixels than this, the pyramid gets a finer stage."""
+_MIN_PHOTOS_FOR_BEST_MODEL = 200
+"""With fewer training photos, `val` is too small to tell which iteration was the best."""
 _HEAD_PIXELS = 160**2
 """The heads' cost for one photo, as the number of pixels that cost as much in the backbone."""
 _FP32_COST = 1.6
@@ -355,7 +357,8 @@ def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
     if solver.CHECKPOINT_PERIOD == DERIVED:
         solver.CHECKPOINT_PERIOD = math.ceil(solver.MAX_ITER / 10)
     if cfg.TEST.EVAL_PERIOD == DERIVED:
-        cfg.TEST.EVAL_PERIOD = math.ceil(solver.MAX_ITER / 3)
+        is_small = len(samples) < _MIN_PHOTOS_FOR_BEST_MODEL
+        cfg.TEST.EVAL_PERIOD = 0 if is_small else math.ceil(solver.MAX_ITER / 3)
 
 
 def _photo_cost(cfg: CfgNode, samples: list[Sample]) -> float:

@@ -2,11 +2,12 @@
 
 import logging
 import shutil
+from contextlib import suppress
 from itertools import count, takewhile
 from pathlib import Path
 
 from ..structures.outputs import guard_outputs
-from ..structures.storage import LOCK_NAME, reaching
+from ..structures.storage import LOCK_NAME, atomic_path, reaching
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +31,12 @@ def guard_folder(folder: Path) -> None:
 
 
 def move_aside(folder: Path) -> None:
-    """Move the run in `folder`, if there is one, to the first free sibling: `NAME.1`, `NAME.2`...
+    """Move the run in `folder`, if it has a model, to the first free sibling: `NAME.1`, `NAME.2`...
 
     Only the files that a run writes are moved. The spec and the split are copied, since the next
     run goes on using them.
     """
-    if not _matching(folder, ("run.json", *_MODELS, EXPORTED_MODEL)):
+    if not _matching(folder, (*_MODELS, EXPORTED_MODEL)):
         return
     aside = _sibling(folder, len(_earlier_runs(folder)) + 1)
     with reaching(aside, "move the earlier run to", "Choose another --output"):
@@ -61,6 +62,13 @@ def remove_periodic_checkpoints(folder: Path) -> None:
     """Delete the checkpoints that serve only to resume a run."""
     for path in folder.glob(_PERIODIC_MODELS):
         path.unlink()
+
+
+def link_best_to_final(folder: Path) -> None:
+    """Make the best model a hard link to the final one, where the file system has such links."""
+    if not (folder / BEST_MODEL).samefile(folder / FINAL_MODEL):
+        with suppress(OSError), atomic_path(folder / BEST_MODEL) as temporary:
+            temporary.hardlink_to(folder / FINAL_MODEL)
 
 
 def _matching(folder: Path, patterns: tuple[str, ...]) -> list[Path]:

@@ -13,6 +13,7 @@ from detectron2.data import DatasetCatalog
 from detectron2.engine import hooks
 from detectron2.utils import comm
 from torch import distributed
+from torch.multiprocessing import ProcessRaisedException
 
 from ..config import load_config, parse_config
 from ..datasets import Dataset, load_dataset
@@ -75,8 +76,6 @@ def launch(
         if on_gpus:
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         distributed.init_process_group("nccl" if on_gpus else "gloo")
-        machine_size = int(os.environ["LOCAL_WORLD_SIZE"])
-        comm._LOCAL_PROCESS_GROUP, _ = distributed.new_subgroups(machine_size)
         try:
             main()
         finally:
@@ -88,7 +87,13 @@ def launch(
             f"--num-gpus is {num_gpus}, but this machine offers {available}. For several CPU "
             "processes use `torchrun --nproc-per-node 2 -m ordinal_rcnn train ...`."
         )
-    engine.launch(main, num_gpus, num_machines, machine_rank, dist_url)
+    try:
+        engine.launch(main, num_gpus, num_machines, machine_rank, dist_url)
+    except ProcessRaisedException as error:  # which holds a spawned process's traceback as text
+        prefix = f"\n{OrdinalRCNNError.__module__}.{OrdinalRCNNError.__name__}: "
+        if prefix not in str(error):
+            raise
+        raise OrdinalRCNNError(str(error).rpartition(prefix)[2].strip()) from None
 
 
 def train(cfg: CfgNode, resume: bool, on_start: Callable[[], None] = lambda: None) -> None:
@@ -131,7 +136,6 @@ def evaluate_checkpoint(weights: Path, cfg: CfgNode, overrides: Sequence[str]) -
         model_cfg[key] = cfg[key]
     with logging_to(cfg.OUTPUT_DIR) as log:
         log.start()
-        logger.info("Scoring %s, with the config that it holds.", weights)
         threshold = model_cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
         predictor = Predictor(TorchBackend(model, card, weights), threshold)
         OrdinalTrainer.test_predictor(model_cfg, predictor)

@@ -58,8 +58,10 @@ class SeededTrainer(SimpleTrainer):
         optimizer: torch.optim.Optimizer,
         cfg: CfgNode,
     ) -> None:
-        super().__init__(model, data_loader, optimizer)
+        super().__init__(model, (), optimizer)  # or it would make an iterator of its own
+        self.data_loader = data_loader
         self.seconds = 0.0
+        self._batches = iter(data_loader)
         self._seed = cfg.SEED
         self._base_lr = cfg.SOLVER.BASE_LR
         self._device = torch.device(cfg.MODEL.DEVICE)
@@ -71,7 +73,7 @@ class SeededTrainer(SimpleTrainer):
 
     def run_step(self) -> None:
         start = time.perf_counter()
-        batch = next(self._data_loader_iter)
+        batch = next(self._batches)
         data_time = time.perf_counter() - start
 
         seeds = np.random.SeedSequence([self._seed, self.iter, comm.get_rank()])
@@ -81,7 +83,7 @@ class SeededTrainer(SimpleTrainer):
                 losses = self.model(batch)
             self.optimizer.zero_grad()
             self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-            self._write_metrics(losses, data_time)
+            self.write_metrics(losses, data_time)
         except (FloatingPointError, AssertionError) as error:
             # NaN boxes trip the assertions of the box losses first.
             if isinstance(error, AssertionError) and "bad box" not in str(error):

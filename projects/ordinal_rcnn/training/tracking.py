@@ -1,6 +1,7 @@
 """What a run logs: its config and versions, its progress, and its metrics for a tracker."""
 
 import logging
+import math
 import os
 import platform
 import re
@@ -13,6 +14,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from detectron2.config import CfgNode
@@ -23,7 +25,9 @@ from .. import __version__
 from ..config import FREE_KEYS, flatten
 from ..structures.errors import OrdinalRCNNError, import_extra, suggest
 from ..structures.storage import read_json, reason_of, write_json, write_text
-from .dataset_dicts import data_hash
+from .dataset_dicts import catalog_split, data_hash
+from .feature_cache import cache_of
+from .recipe import training_samples
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +35,8 @@ _PROJECT = "ordinal-rcnn"
 _LIBRARIES = ("torch", "torchvision", "detectron2", "timm", "numpy", "pillow", "pycocotools")
 _TRACKER_PERIOD = 20
 _PROGRESS_SECONDS = 10
+_FINAL_PASSES = 3
+"""The `val` photos are predicted for the last validation, the calibration and the report."""
 
 
 def write_record(cfg: CfgNode, train_hash: str, seconds: float | None = None) -> None:
@@ -70,25 +76,54 @@ def _git_commit() -> str | None:
         return None
 
 
+class _Reading(NamedTuple):
+    """The clock, the iterations done, and the time spent so far on filling the feature cache."""
+
+    seconds: float
+    iterations: int
+    miss_seconds: float
+
+
 class ProgressLogger(HookBase):
     """Logs the iteration, the losses and the time left, every few seconds."""
 
     def before_step(self) -> None:
         # Not in `before_train`: the time that a teacher takes to label photos must not count.
         if self.trainer.iter == self.trainer.start_iter:
-            self._recent_logs = deque([(time.perf_counter(), self.trainer.iter)], maxlen=7)
+            cfg = self.trainer.cfg
+            self._cache = cache_of(self.trainer.checkpointer.model)
+            self._num_views = cfg.INPUT.VIEWS * len(training_samples(cfg))
+            self._num_held_out = sum(len(catalog_split(x).samples) for x in cfg.DATASETS.TEST)
+            self._readings = deque([self._read(self.trainer.iter)], maxlen=7)
+
+    def _read(self, iterations: int) -> _Reading:
+        miss_seconds = self._cache.miss_seconds if self._cache else 0.0
+        return _Reading(time.perf_counter(), iterations, miss_seconds)
+
+    def _seconds_left(self) -> float:
+        """Extrapolate from the recent iterations, allowing for a feature cache that is filling."""
+        first, last = self._readings[0], self._readings[-1]
+        recent, left = last.iterations - first.iterations, self.trainer.max_iter - last.iterations
+        filling = (last.miss_seconds - first.miss_seconds) / recent
+        seconds = left * ((last.seconds - first.seconds) / recent - filling)
+        cache = self._cache
+        if not cache or not cache.misses or not left:
+            return seconds
+        if cache.can_hold(self._num_views):
+            # Views are drawn at random, so the share of misses decays exponentially.
+            decay_time = self._num_views / self.trainer.cfg.SOLVER.IMS_PER_BATCH
+            seconds += filling * decay_time * (1 - math.exp(-left / decay_time))
+        else:
+            seconds += filling * left
+        return seconds + _FINAL_PASSES * self._num_held_out * cache.miss_seconds / cache.misses
 
     def after_step(self) -> None:
-        now = time.perf_counter()
         done, total = self.trainer.iter + 1, self.trainer.max_iter
-        last_time, _ = self._recent_logs[-1]
-        if now - last_time < _PROGRESS_SECONDS and done < total:
+        reading = self._read(done)
+        if reading.seconds - self._readings[-1].seconds < _PROGRESS_SECONDS and done < total:
             return
-        # The speed is that of recent iterations: with a cold feature cache the first are slow.
-        self._recent_logs.append((now, done))
-        start_time, start_iter = self._recent_logs[0]
-        seconds_per_iter = (now - start_time) / max(done - start_iter, 1)
-        eta = timedelta(seconds=round(seconds_per_iter * (total - done)))
+        self._readings.append(reading)
+        eta = timedelta(seconds=round(self._seconds_left()))
         histories = self.trainer.storage.histories()
         # Detectron2 stores a model's only loss as `total_loss` alone.
         names = [name for name in histories if name.startswith("loss_")] or ["total_loss"]
@@ -99,14 +134,21 @@ class ProgressLogger(HookBase):
         logger.info("Iteration %d/%d, %s left.  Losses: %s", done, total, eta, "  ".join(losses))
 
 
-class DeferredWriter(PeriodicWriter):
+class DeferredWriter(HookBase):
     """Opens the trainer's writers only as training begins, so a refused run leaves none open."""
 
     def __init__(self) -> None:
-        super().__init__([])
+        self._writer = PeriodicWriter([])  # `after_train` comes even if an earlier hook fails
 
     def before_train(self) -> None:
-        self._writers = self.trainer.build_writers()
+        self._writer = PeriodicWriter(self.trainer.build_writers())
+        self._writer.trainer = self.trainer
+
+    def after_step(self) -> None:
+        self._writer.after_step()
+
+    def after_train(self) -> None:
+        self._writer.after_train()
 
 
 class _MLflow:

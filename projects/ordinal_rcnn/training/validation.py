@@ -26,6 +26,7 @@ from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import PhotoPrediction
 from .checkpoint import read_checkpoint
 from .dataset_dicts import catalog_split
+from .run_folder import BEST_MODEL
 
 logger = logging.getLogger(__name__)
 
@@ -55,11 +56,11 @@ class ValidationHook(HookBase):
         self._best_merit = -math.inf
 
     def before_train(self) -> None:
-        path = Path(self.trainer.cfg.OUTPUT_DIR, "model_best.pth")
+        path = Path(self.trainer.cfg.OUTPUT_DIR, BEST_MODEL)
         if self.trainer.start_iter and path.is_file():
             best = read_checkpoint(path)
             if not self.trainer.checkpointer.differences(best, path):
-                self._best_merit = best["merit"]
+                self._best_merit = best.get("merit", math.inf)  # none in a link to the final model
 
     def after_step(self) -> None:
         done = self.trainer.iter + 1
