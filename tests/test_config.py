@@ -101,3 +101,9 @@ def test_a_grade_head_stored_without_the_box_size_ignores_it():
     boxes = torch.tensor([[0.0, 0, 4, 4], [0, 0, 90, 90]])
     small, large = model.roi_heads.grade_head(maps, boxes, classes)
     torch.testing.assert_close(small, large)
+
+
+@pytest.mark.parametrize("base", ["ordinal_rcnn_student", "ordinal_rcnn_student.yaml"])
+def test_a_base_may_be_a_shipped_configs_name(tmp_path, base):
+    (own := tmp_path / "own.yaml").write_text(f"_BASE_: {base}\nSEED: 7\n", encoding="utf-8")
+    assert load_config(own) == load_config("ordinal_rcnn_student", ["SEED", 7])

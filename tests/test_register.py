@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.datasets import register_coco_instances
 
 from ordinal_rcnn import OrdinalRCNNError, register_dataset
 from ordinal_rcnn.training.dataset_dicts import catalog_split, class_and_grade_names
@@ -37,3 +38,11 @@ def test_a_users_own_dicts_are_range_checked(trained, key, value):
     MetadataCatalog.get(name).set(thing_classes=["a", "b"], grade_names=["x", "y", "z"])
     with pytest.raises(OrdinalRCNNError, match=f"{Path(dicts[0]['file_name']).name} has {key}"):
         catalog_split(name)
+
+
+def test_register_coco_instances_is_named_as_what_drops_the_grades(trained):
+    folder = trained.spec.parent / "val"
+    labels = str(folder / "annotations.json")
+    register_coco_instances("plain_coco", {}, labels, str(folder))
+    with pytest.raises(OrdinalRCNNError, match="register_coco_instances drops"):
+        catalog_split("plain_coco")

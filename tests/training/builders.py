@@ -6,15 +6,18 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import torch
 import yaml
 from detectron2.structures import Boxes, Instances
+from PIL import Image
 
 from ordinal_rcnn import register_dataset
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.config import load_config
 from ordinal_rcnn.training import runs
 
+GRADES = ["light", "moderate", "heavy"]
 TINY_VIT = (
     *("MODEL.TIMM.NAME", "test_vit", "MODEL.TIMM.PRETRAINED", "False"),
     *("MODEL.VIT.BLOCKS", "[1, 2]", "MODEL.VIT.NECK_DIM", "32", "MODEL.ROI_BOX_HEAD.FC_DIM", "32"),
@@ -64,6 +67,17 @@ def photo(boxes=(), classes=(), grades=(), size=96):
         gt_grades=torch.tensor(grades, dtype=torch.int64),
     )
     return {"image": torch.rand(3, size, size) * 255, "instances": instances}
+
+
+def grade_folders(folder, count, seed=0):
+    """Write `count` distinct photos into a folder for `clean` and for each grade."""
+    for level, name in enumerate(["clean", *GRADES]):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            noise = np.random.default_rng([seed, level, number]).integers(0, 100, (24, 32, 3))
+            image = Image.fromarray((noise + 50 * level).astype(np.uint8)).resize((128, 96))
+            image.save(folder / name / f"van{number}_{name}.png")
+    return folder
 
 
 def train_words(spec, output, *words):

@@ -56,10 +56,9 @@ def trainer_of(teacher, spec, output, *more):
 def test_the_student_is_an_ordinary_model_that_knows_all_its_teacher_does(spec, teacher, tmp_path):
     bare = respec(spec, tmp_path, subject=[])
     assert distill(teacher, bare, tmp_path / "student") == 0
-    weights, exported = tmp_path / "student/model_final.pth", tmp_path / "student.onnx"
-    assert main(["export", "--weights", str(weights), "--output", str(exported)]) == 0
+    exported = tmp_path / "student/model.onnx"
     own, theirs = load_predictor(exported, score_threshold=0), load_predictor(teacher)
-    assert own.card.preprocessing == theirs.card.preprocessing
+    assert own.card.calibration and own.card.preprocessing == theirs.card.preprocessing
     result = own(load_split(spec, "val").samples[0].path)
     assert result.features and 0 < result.subject.share < 1 and own.card.grades_photos
     assert "masks" in [output.name for output in own.backend.session.get_outputs()]

@@ -103,13 +103,19 @@ def test_the_best_model_outlives_a_resume_and_a_worse_score(trained, tmp_path, m
     assert (best["iteration"], best["merit"]) == (2, 90.0)
 
 
-def test_training_into_a_finished_run_keeps_its_model(trained, tmp_path):
+def test_every_earlier_run_is_kept_and_can_start_the_next(trained, tmp_path, monkeypatch):
     output = shutil.copytree(trained.output, tmp_path / "run")
-    final = output / "model_final.pth"
-    overrides = ["OUTPUT_DIR", output, "MODEL.WEIGHTS", final, "SOLVER.MAX_ITER", "2"]
-    runs.train(runs.set_up("ordinal_rcnn_instant", trained.spec, overrides), resume=False)
+    spec = shutil.copytree(trained.spec.parent, output / "data") / trained.spec.name
+    overrides = ["MODEL.WEIGHTS", output / "model_final.pth", "SOLVER.MAX_ITER", 2]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(OrdinalTrainer, "run_step", lambda _: 1 / 0)
+        fit(spec, output, *overrides)  # which has moved MODEL.WEIGHTS aside
+    fit(spec, output, *overrides, resume=True)
+    second = (output / "model_final.pth").read_bytes()
+    fit(spec, output, *overrides)
     assert (tmp_path / "run.1/model_final.pth").read_bytes() == trained.weights.read_bytes()
-    assert final.read_bytes() != trained.weights.read_bytes()
+    assert (tmp_path / "run.2/model_final.pth").read_bytes() == second
+    assert spec.is_file() and not list(tmp_path.glob("*/model_0*.pth"))
 
 
 def test_a_failed_save_leaves_the_old_checkpoint(trained, tmp_path):
