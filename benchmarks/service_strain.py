@@ -2,20 +2,25 @@
 
     python benchmarks/service_strain.py --weights model.onnx --photo car.jpg
 
-Each part starts a service of its own. It needs Linux, which records a process's peak memory.
+Each part starts a service of its own. It needs Linux, which records a process's peak memory. The
+part `postgresql` starts a database server of its own too, with the `initdb` on the PATH.
 """
 
 import argparse
 import io
+import os
 import re
+import shutil
 import socket
 import sqlite3
+import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -28,12 +33,14 @@ GIVE_UP_SECONDS = 15
 
 
 @contextmanager
-def connected(args: argparse.Namespace) -> Iterator[tuple[httpx.Client, psutil.Process, Path]]:
+def connected(
+    args: argparse.Namespace, *flags: str
+) -> Iterator[tuple[httpx.Client, psutil.Process, Path]]:
     """Start a service, and yield a client of it, its process and its data folder."""
     with tempfile.TemporaryDirectory() as folder:
         data = Path(folder, "data")
         with (
-            serving(args.weights, data, f"--threads={args.threads}") as (port, process),
+            serving(args.weights, data, f"--threads={args.threads}", *flags) as (port, process),
             httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=900) as http,
         ):
             yield http, process, data
@@ -136,8 +143,53 @@ def locked_sqlite(data: Path) -> Iterator[None]:
         yield
 
 
-def measure_frozen(args: argparse.Namespace, photo: bytes) -> None:
-    """Another program holds SQLite's write lock. The tests also stop a PostgreSQL server."""
+@contextmanager
+def own_postgresql() -> Iterator[tuple[str, psutil.Process]]:
+    """Start a PostgreSQL server on loopback, and yield its URL and its process."""
+    user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        run = partial(subprocess.run, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
+        run(["initdb", "-D", "data", "-N", "-A", "trust", "-U", "test", "--locale=C", "-E", "UTF8"])
+        options = f"-p {port} -h 127.0.0.1 -c unix_socket_directories="
+        run(["pg_ctl", "-D", "data", "--log=log", "--options", options, "start"])
+        try:
+            pid = Path(folder, "data/postmaster.pid").read_bytes().split()[0]
+            yield f"postgresql://test@127.0.0.1:{port}/postgres", psutil.Process(int(pid))
+        finally:
+            run(["pg_ctl", "-D", "data", "--mode=immediate", "stop"])
+
+
+@contextmanager
+def stopped(server: psutil.Process) -> Iterator[None]:
+    with ExitStack() as stack:
+        for process in (server, *server.children()):
+            process.suspend()
+            stack.callback(process.resume)
+        yield
+
+
+def measure_sqlite(args: argparse.Namespace, photo: bytes) -> None:
+    measure_outage(args, photo, "SQLite locked", locked_sqlite)
+
+
+def measure_postgresql(args: argparse.Namespace, photo: bytes) -> None:
+    with own_postgresql() as (url, server):
+        flag = f"--database={url}"
+        measure_outage(args, photo, "PostgreSQL stopped", lambda _: stopped(server), flag)
+
+
+def measure_outage(
+    args: argparse.Namespace,
+    photo: bytes,
+    title: str,
+    freeze: Callable[[Path], AbstractContextManager[None]],
+    *flags: str,
+) -> None:
+    """Send 62 requests at once while the database is frozen, and two more afterwards."""
 
     def timed(number: int) -> tuple[str, str]:
         what, start = ("/healthz", "the list", "upload")[min(number, 2)], time.monotonic()
@@ -151,13 +203,13 @@ def measure_frozen(args: argparse.Namespace, photo: bytes) -> None:
         when = "within" if time.monotonic() - start <= 10 else "after"
         return what, f"{answer.status_code} {when} 10 s"
 
-    with connected(args) as (http, _, data), ThreadPoolExecutor(62) as pool:
-        with locked_sqlite(data):
+    with connected(args, *flags) as (http, _, data), ThreadPoolExecutor(62) as pool:
+        with freeze(data):
             rows = [[*key, count] for key, count in Counter(pool.map(timed, range(62))).items()]
         time.sleep(2)
-        rows += [[f"{what}, once unlocked", end, 1] for what, end in map(timed, (0, 2))]
+        rows += [[f"{what}, afterwards", end, 1] for what, end in map(timed, (0, 2))]
         rows.append(["vehicles stored", "", len(http.get("/v1/vehicles").json())])
-    show(["with SQLite locked", "answer", "count"], rows)
+    show([title, "answer", "count"], rows)
 
 
 def measure_refresh(args: argparse.Namespace, photo: bytes) -> None:
@@ -181,7 +233,8 @@ def measure_refresh(args: argparse.Namespace, photo: bytes) -> None:
 PARTS = {
     "memory": measure_memory,
     "slow": measure_slow_uploads,
-    "frozen": measure_frozen,
+    "sqlite": measure_sqlite,
+    "postgresql": measure_postgresql,
     "refresh": measure_refresh,
 }
 
