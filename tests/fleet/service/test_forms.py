@@ -60,6 +60,18 @@ def test_a_part_that_would_be_dropped_is_refused_by_name(start):
     assert not service.states() and not service.files()
 
 
+def test_a_photo_behind_a_misplaced_boundary_is_not_lost(start):
+    service = start()
+    first, second = form(VAN, FRONT), form(("photos", "rear.png", HEAVY))
+    unclosed = first.removesuffix(b"\r\n--boundary--")
+    for body in (first + b"\r\n" + second, unclosed + second, unclosed + b"\n" + second):
+        for size in (23, len(body)):
+            pieces = (body[at : at + size] for at in range(0, len(body), size))
+            refused = service.http.post("/v1/inspections", content=pieces, headers=MULTIPART)
+            assert refused.status_code == 400 and "boundary" in refused.json()["detail"]
+    assert not service.states()
+
+
 def test_what_the_standard_allows_gets_its_verdict(start):
     service = start()
     for body in (

@@ -4,6 +4,7 @@ Starlette's reader accepts a form that lacks its end, and FastAPI ignores the pa
 does not name. Either would drop a photo in silence, and it could be the dirty one.
 """
 
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, suppress
@@ -54,10 +55,12 @@ async def read_form(
     """Read a form, with its files on the disk. The caller closes it."""
     with ExitStack() as open_files:
         reader = _PartReader(fields, max_photos, open_files)
+        starts = _PartCounter(boundary)
         try:
             parser = reader.parser(boundary)
             async for chunk in body:
                 parser.write(chunk)
+                starts.add(chunk)
         except FormParserError:
             raise HTTPException(
                 400, "The form is not valid multipart data. Check its boundary and its line ends."
@@ -66,12 +69,32 @@ async def read_form(
             raise HTTPException(
                 400, "The form was cut short: its closing boundary is missing. Send it again."
             )
+        if starts.count > len(reader.items):
+            raise HTTPException(
+                400,
+                "A part of the form lies inside another, or after the closing boundary. Put a "
+                "line end before each boundary, and close the form once.",
+            )
         # Text that is repeated exactly says nothing new. Files are never equal.
         for name, count in Counter(name for name, _ in set(reader.items)).items():
             if count > 1 and name in fields.single:
                 raise HTTPException(422, f"The form has {count} parts named {name!r}. Send one.")
         open_files.pop_all()
     return FormData(reader.items)
+
+
+class _PartCounter:
+    """Counts what looks like a part's start, also where the parser takes it for content."""
+
+    def __init__(self, boundary: bytes) -> None:
+        self.count = 0
+        self._start = re.compile(re.escape(boundary) + rb"[-\s]{1,8}(?i:content-)")
+        self._overlap, self._tail = len(boundary) + 16, b""
+
+    def add(self, chunk: bytes) -> None:
+        window = self._tail + chunk
+        self.count += sum(found.end() > len(self._tail) for found in self._start.finditer(window))
+        self._tail = window[-self._overlap :]
 
 
 class _PartReader:
