@@ -1,5 +1,7 @@
 """The manual's links, commands, names and examples, checked against the code."""
 
+import ast
+import inspect
 import re
 import shlex
 import shutil
@@ -8,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import ordinal_rcnn as orc
 from ordinal_rcnn import Predictions, decide
 from ordinal_rcnn.cli import COMMANDS, build_app, main
 from ordinal_rcnn.config import flatten, load_config
@@ -119,25 +122,26 @@ def test_the_plain_pytorch_example_trains_its_head():
     assert all(weight.grad is not None for weight in names["head"].parameters())
 
 
-def test_the_notebook_examples_lead_from_a_spec_to_a_verdict(tmp_path, monkeypatch):
+def test_the_readmes_python_calls_fit_their_functions():
+    tree = ast.parse("\n".join(code_blocks("README.md", "python")))
+    calls = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    ours = [call for call in calls if re.fullmatch(r"orc\.\w+", ast.unparse(call.func))]
+    assert ours
+    for call in ours:
+        signature = inspect.signature(getattr(orc, call.func.attr))
+        signature.bind(*call.args, **{each.arg: each.value for each in call.keywords})
+
+
+def test_the_python_page_leads_from_labels_to_a_verdict(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    # Calibration needs 50 photos.
-    synthesize = "dataset synthesize --counts train=8 val=52 --size 96 96 --boxed-share 0.5"
-    assert main([*synthesize.split(), "--output", "data"]) == 0
-    spec = yaml.safe_load(Path("data/dataset.yaml").read_text(encoding="utf-8"))
-    spec |= {"name": "fleet", "root": "data"}
-    Path("fleet.yaml").write_text(yaml.safe_dump(spec), encoding="utf-8")
+    synthesize = "dataset synthesize --counts train=8 val=8 --size 96 96 --boxed-share 0.5"
+    assert main([*synthesize.split(), "--output", "labelled"]) == 0
     Path("photos/van7").mkdir(parents=True)
-    shutil.copy(min(Path("data/val").rglob("*.jpg")), "photos/van7/front.jpg")
-    Path("docs").mkdir()
-    shutil.copy(ROOT / "docs/wash_policy.yaml", "docs")
+    shutil.copy(min(Path("labelled/val").rglob("*.jpg")), "photos/van7/front.jpg")
 
-    (notebook,) = code_blocks("README.md", "python")
+    two_lines, one_photo, *_ = code_blocks("docs/python.md", "python")
+    quick = two_lines.replace("orc.train(", "orc.train(config_file='ordinal_rcnn_instant', ")
     names = {}
-    exec(notebook.replace("ordinal_rcnn_vehicles", "ordinal_rcnn_instant"), names)
-    exec(code_blocks("docs/python.md", "python")[0], names)
-
-    assert Path("output/report/report.html").is_file()
-    assert Path("output/today/pictures/van7/front.jpg").is_file()
+    exec(quick.replace("orc.decide(", "verdicts = orc.decide(") + one_photo, names)
+    assert list(names["verdicts"]) == ["van7"]
     assert names["photo"].overall.grade_interval is not None
-    assert list(names["result"].verdicts) == ["van7"]

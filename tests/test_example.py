@@ -1,28 +1,25 @@
 import csv
-import runpy
-import sys
 from pathlib import Path
 
-from ordinal_rcnn.datasets.synthesis import synthesize
+import nbformat
+from nbclient import NotebookClient
 
-ROOT = Path(__file__).parents[1]
-
-
-def column(path, name):
-    with path.open(encoding="utf-8-sig") as file:
-        return [row[name] for row in csv.DictReader(file)]
+NOTEBOOK = Path(__file__).parents[1] / "examples/photos_to_wash_list.ipynb"
 
 
-def test_the_example_gives_every_vehicle_a_verdict(tmp_path, monkeypatch):
-    data, output = tmp_path / "data", tmp_path / "out"
-    counts = {"train": 16, "val": 8}
-    synthesize(data, counts=counts, size=(128, 96), boxed_share=0.5, name="example")
-    config = ROOT / "configs/ordinal_rcnn_instant.yaml"
-    words = ["", data, "--config-file", config, "--output", output]
-    monkeypatch.setattr(sys, "argv", list(map(str, words)))
-    names = runpy.run_path(str(ROOT / "examples/photos_to_verdicts.py"))
+def test_the_notebook_gives_every_vehicle_a_verdict_and_shows_its_results(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    notebook = nbformat.read(NOTEBOOK, as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
 
-    vehicles = set(column(data / "val_photos.csv", "vehicle"))
-    assert set(names["result"].verdicts) == vehicles and len(vehicles) < counts["val"]
-    assert sorted(column(output / "verdicts/decisions.csv", "vehicle")) == sorted(vehicles)
-    assert (output / "report/report.html").is_file()
+    vehicles = sorted(folder.name for folder in (tmp_path / "output/photos").iterdir())
+    with (tmp_path / "output/today/decisions.csv").open(encoding="utf-8-sig") as file:
+        assert sorted(row["vehicle"] for row in csv.DictReader(file)) == vehicles
+    assert (tmp_path / "output/fleet/report.html").is_file()
+
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    shown = [each.data["text/html"] for each in outputs if "text/html" in each.get("data", ())]
+    run, predictions, decisions = shown
+    assert "<table" in run and "<img" in predictions
+    assert all(f">{name}<" in decisions for name in vehicles)

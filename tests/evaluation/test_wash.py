@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 from ordinal_rcnn import decide
 from ordinal_rcnn.commands import evaluate as command
@@ -79,7 +80,7 @@ def test_a_photo_with_no_prediction_is_no_wash(evaluate):
         (LEVELS, wrong(LEVELS, missed=1, washed=2), "good"),
         (LEVELS[:12], LEVELS[:12], "unproven"),
         (LEVELS, wrong(LEVELS, missed=8), "misses"),
-        (LEVELS, wrong(LEVELS, washed=12), "washes"),
+        (LEVELS, wrong(LEVELS, washed=15), "washes"),
         (LEVELS, [3] * 100, "chance"),
         (LEVELS, [0, 0, 3, 3] * 25, "chance"),
         ([0] * 30, [0] * 30, "unknown"),
@@ -154,3 +155,10 @@ def test_coverage_is_never_measured_on_the_calibrations_photos(evaluate, tmp_pat
         page = (tmp_path / "report.html").read_text(encoding="utf-8")
         assert f"true grade in {coverage:.1%}" in page
         assert ("cross-validation" in page) == (coverage < 1)
+
+
+def test_a_notebook_shows_the_verdict_and_not_the_whole_dictionary(evaluate):
+    result = evaluate(*sure(LEVELS, LEVELS))
+    shown, _ = DisplayFormatter().format(result)
+    assert result.verdict in shown["text/html"] and "<table" in shown["text/html"]
+    assert shown["text/plain"].startswith(result.verdict)

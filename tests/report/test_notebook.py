@@ -1,12 +1,17 @@
+import base64
 import io
+import re
 
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
 from PIL import Image, ImageColor
 
-from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn import OrdinalRCNNError, Predictions, decide, drift, visualize
 from ordinal_rcnn.commands.load_predictor import NotebookPredictor
 from ordinal_rcnn.report.drawing import grade_colors
+from ordinal_rcnn.structures.display import MAX_FIGURES, MAX_ROWS
+from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from tests.inference.stub import StubBackend, paint, write_photos
 
 PHOTO = paint((400, 300), [(100, 100, 200, 100, 1, 2)])
@@ -56,3 +61,36 @@ def test_a_result_converts_to_supervision(predictor):
     assert (found.xyxy.tolist(), found.class_id.tolist()) == ([[100, 100, 300, 200]], [1])
     assert found[found.data["grade"] >= 2].data["grade_name"].tolist() == ["heavy"]
     assert len(predictor(CLEAN).to_supervision()) == 0
+
+
+def test_results_show_pictures_and_keep_users_text_as_text(predictor, tmp_path):
+    (folder := tmp_path / 'photos/<i>"van').mkdir(parents=True)
+    for number in range(MAX_FIGURES + 2):
+        PHOTO.save(folder / f"{number}.png")
+    run = predictor.predict(folder.parent)
+    drawn = visualize(predictions=run, output=tmp_path / "pictures")
+    for result, pictures in ((run, MAX_FIGURES), (decide(run), 1), (drawn, MAX_FIGURES)):
+        html = result._repr_html_()
+        assert html.count("<img") == pictures
+        assert "&lt;i&gt;&quot;van" in html and "<i>" not in html
+    assert "<table" in drift(predictions=run, against=run, output=tmp_path / "drift")._repr_html_()
+
+
+def test_a_predictors_redaction_holds_for_a_folders_pictures(predictor, tmp_path):
+    def contrast():
+        jpeg = re.search(r"base64,([^\"]+)", predictor.predict(tmp_path)._repr_html_())[1]
+        return np.asarray(Image.open(io.BytesIO(base64.b64decode(jpeg))))[50:90, :90].std()
+
+    noise = np.random.default_rng(0).integers(100, 140, (300, 400), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.png")
+    sharp = contrast()
+    predictor.redact = []
+    assert contrast() < sharp / 3
+
+
+def test_a_large_result_is_cut_short():
+    photos = [PhotoPrediction(file_name=f"{n}.jpg", error="x" * 999) for n in range(2000)]
+    run = Predictions(classes=["mud"], grades=["light"], images=photos)
+    shown, _ = DisplayFormatter().format(run)
+    assert f"first {MAX_ROWS} of 2,000 rows" in shown["text/html"]
+    assert max(map(len, shown.values())) < 20_000

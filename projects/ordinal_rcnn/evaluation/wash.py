@@ -23,7 +23,8 @@ Recommendation = Literal["replace", "keep", "label_more"]
 _CHANCE_QWK = 0.2
 _UNCLEAR_QWK = 0.4
 _MAX_MISSED = 0.05
-_MAX_NEEDLESS = 0.15
+_MAX_NEEDLESS = 0.25
+"""Of the vehicles that need no wash, among which are those one grade short of it."""
 _MAX_DOUBTED = 1 / 3
 _MARGIN = 0.1
 """Labels settle a share of vehicles once its interval leaves no more room than this for harm."""

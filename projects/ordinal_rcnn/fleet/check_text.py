@@ -60,8 +60,13 @@ def _recommend_by_cost(costs: Mapping[str, Any], policy: Policy) -> str:
             f"At these prices, washing no vehicle is cheapest. It saves {saving}. Check that "
             "`missed` is what a dirty vehicle really costs you."
         )
-    scores = [each["value"] for each in costs["cheapest"]["min_scores"]]
-    return f"Set {_describe_scores(scores, policy)}. On new vehicles that saves about {saving}."
+    new, old = costs["cheapest"], costs["policy"]
+    scores = [each["value"] for each in new["min_scores"]]
+    return (
+        f"Set {_describe_scores(scores, policy)}. On new vehicles that saves about {saving}. Here "
+        f"it misses {new['missed']} (now {old['missed']}), and leaves {new['looked_at']} for staff "
+        f"to check (now {old['looked_at']})."
+    )
 
 
 def _describe_scores(scores: Sequence[float], policy: Policy) -> str:

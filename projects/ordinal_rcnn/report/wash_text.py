@@ -96,13 +96,13 @@ def recommendation_sentence(scores: Scores) -> str:
     action, metric = recommend(scores["against"])
     if action == "replace":
         safe = "" if metric == "missed" else ", and misses no more dirty vehicles"
-        return f"Replace the model in service: this one clearly {_REASONS[metric][0]}{safe}."
+        return f"Replace the model in service: the new one clearly {_REASONS[metric][0]}{safe}."
     if action == "keep":
         reason = f"clearly {_REASONS[metric][1]}" if metric else "gives much the same verdicts"
-        return f"Keep the model in service: this one {reason}."
+        return f"Keep the model in service: the new one {reason}."
     if metric:
         return (
-            f"Label more vehicles, and change nothing yet: this model {_REASONS[metric][1]} here, "
-            "though that may be chance."
+            f"Label more vehicles, and change nothing yet: the new model {_REASONS[metric][1]} "
+            "here, though that may be chance."
         )
     return "Label more vehicles, dirty and clean: these do not show which model to use."
