@@ -3,9 +3,9 @@ import pytest
 
 from ordinal_rcnn.commands.decide import decide
 from ordinal_rcnn.fleet.policy import Policy
-from ordinal_rcnn.fleet.rentals import compare_latest_rental, compare_rental
+from ordinal_rcnn.fleet.rentals import compare_rentals
 from ordinal_rcnn.fleet.rules import OverallRule
-from ordinal_rcnn.fleet.vehicles import time_of
+from ordinal_rcnn.fleet.vehicles import Rental, Vehicle
 from tests.fleet.builders import graded, mud, photo, predicted
 
 POLICY = Policy(predicted(), (OverallRule(1, 0.5),))
@@ -15,6 +15,10 @@ STATES = {
     "dirty": lambda name, **fields: photo(name, mud(2), **fields),
     "dark": lambda name, **fields: photo(name, brightness=3, **fields),
 }
+
+
+def compare_rental(start, end, policy):
+    return compare_rentals([Vehicle("van", end, [Rental("r", start, end)])], policy)["van", "r"]
 
 
 @pytest.fixture(params=["decide", "predict"])
@@ -62,9 +66,9 @@ def run(request, tmp_path):
     ],
 )
 def test_the_verdict_rests_on_the_latest_photos(run, rows, verdict, change):
-    (decision,) = run(rows).decisions
-    assert decision.verdict == verdict
-    assert compare_latest_rental(decision.vehicle, POLICY).change == change
+    result = run(rows)
+    assert result.verdicts == {"van": verdict}
+    assert [each.change for each in result.rentals.values()] == [change]
 
 
 @pytest.mark.parametrize(
@@ -78,12 +82,16 @@ def test_the_verdict_rests_on_the_latest_photos(run, rows, verdict, change):
         ("dirty,r1,end,2026-05-02 clean,r2,end,2026-05-01", "act", None),
         ("dirty,r1,end,2026-05-02 clean,r2,end,2026-05-02", "act", None),
         ("dirty,r1,end,2026-05-02 clean,r2,end,May", "act", "order of rentals is unknown"),
+        # The column as a whole says that the day comes first, or leaves it open.
+        ("dirty,b,end,02/05/2026 clean,a,start,14/05/2026 clean,a,end,01/06/2026", "ok", None),
+        ("dirty,r1,end,02/05/2026 clean,r2,end,01/06/2026", "act", "order of rentals is unknown"),
+        ("dirty,r1,end,2026-05-02 clean,r2,end,2099-01-01", "act", "order of rentals is unknown"),
     ],
 )
 def test_which_rental_is_the_latest(run, rows, verdict, warning):
     result = run(rows)
     assert result.verdicts == {"van": verdict}
-    notes = [note for note in result.notes if "rental" in note]
+    notes = [note for note in result.notes if "rentals is" in note or "highest" in note]
     assert [warning in note for note in notes] == ([True] if warning else [])
 
 
@@ -126,16 +134,22 @@ def test_an_end_reaches_each_level_as_surely_as_any_of_its_photos():
     assert (change.change, change.probability, change.end_grade) == ("dirtier", 0.55, "moderate")
 
 
-@pytest.mark.parametrize(
-    ("text", "day"),
-    [
-        *[(each, 3) for each in ("2026-05-03T08:30", "2026/05/03 08:30:00", "2026.5.3 8:30")],
-        *[(each, None) for each in ("03/05/2026 08:30", "46145.35", "2026-13-03", "")],
-    ],
-)
-def test_a_time_is_read_only_with_its_year_first(text, day):
-    time = time_of(photo("a.jpg", columns={"time": text}))
-    assert (time and time.timetuple()[:5]) == (day and (2026, 5, day, 8, 30))
+def test_a_name_that_is_used_again_begins_a_new_rental(run):
+    first = "dirty,R-1,start,2026-05-01 dirty,r-1,end,2026-05-02"
+    result = run(f"{first} clean,r-1,start,2026-05-03 dirty,R-1,end,2026-05-04")
+    changes = {rental: each.change for (_, rental), each in result.rentals.items()}
+    assert changes == {"R-1": "same", "R-1 (2)": "dirtier"}
+    assert run(f"{first} clean,r-1,end,2026-06-01").verdicts == {"van": "ok"}
+    assert run(f"{first} clean,r-1,end,2026-05-03").verdicts == {"van": "act"}
+
+
+@pytest.mark.parametrize(("view", "verdict"), [("Front", "ok"), ("rear", "review")])
+def test_a_rentals_end_clears_only_the_views_that_it_shows(view, verdict):
+    start = photo("v/a", mud(2), columns={"rental": "r", "phase": "start", "view": "front"})
+    end = photo("v/b", columns={"rental": "r", "phase": "end", "view": view})
+    (decision,) = decide(predicted(start, end), RULES).decisions
+    assert decision.verdict == verdict
+    assert verdict == "ok" or decision.photo.file_name == "v/a"
 
 
 def test_a_model_with_no_grades_compares_nothing():

@@ -5,8 +5,8 @@ import pytest
 
 from ordinal_rcnn.fleet.policy import load_policy
 from ordinal_rcnn.fleet.policy_check import covers_sample
+from ordinal_rcnn.fleet.runs import decide_batch
 from ordinal_rcnn.fleet.thresholds import score_vehicles
-from ordinal_rcnn.fleet.verdicts import decide_batch
 from ordinal_rcnn.structures import masks
 from ordinal_rcnn.structures.annotations import Region, Sample
 from ordinal_rcnn.structures.calibration import Calibration

@@ -1,7 +1,7 @@
 import pytest
 
 from ordinal_rcnn.fleet.policy import find_blind_spots
-from ordinal_rcnn.fleet.verdicts import decide_batch
+from ordinal_rcnn.fleet.runs import decide_batch
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.structures.photo_prediction import Detection, PhotoPrediction
 from ordinal_rcnn.structures.predictions import ModelInfo, PassedOver

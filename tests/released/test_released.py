@@ -19,15 +19,12 @@ from pycocotools.mask import area, merge
 
 from ordinal_rcnn import Predictions, evaluate
 from tests.released.using import (
-    LOAD_NIGHT,
     PREDICT_FLEET,
     TAKEN_AT,
     lay_out_fleet,
     read_json,
     read_rows,
     run,
-    serving,
-    upload,
 )
 
 FIRST, SECOND = "ffd7e59", "386ab2a"
@@ -291,30 +288,3 @@ def test_a_killed_night_is_refused_and_then_resumes_from_its_journal():
     assert [row["file_name"] for row in now] == [row["file_name"] for row in then]
     run("decide --predictions killed_night --policy policy.yaml --output now")
     assert verdicts("now") == verdicts("night")
-
-
-def test_the_store_gives_the_same_answers_and_goes_on():
-    routes = read_json("routes.json")
-    states = {each["state"] for each in routes["/v1/vehicles"]}
-    assert states == {"act", "retake", "review", "washed", "ok"}
-    lay_out_fleet()
-    run(LOAD_NIGHT)  # which was loaded before, and so adds nothing
-    with serving() as client:
-        for route, then in routes.items():
-            assert_holds(client.get(route).json(), then, 0, (), route)
-        again = upload(client, [1, 4], "bus1-evening", vehicle="bus1", site="North")
-        assert f"/v1/inspections/{again['id']}" in routes
-        end = upload(client, [1, 3], vehicle="car9", rental="r9", phase="end")
-        assert_holds(end, read_json("rental_end.json"), 1e-3, WORDING)
-
-
-@pytest.mark.parametrize("output", ["new", "staff"])
-def test_the_store_exports_the_same_labels(output):
-    then = Path(shutil.copytree("staff", "then"))
-    run(f"depot export --data depot --output {output} --val-share 0.4")
-    for table in ("train.csv", "val.csv"):
-        assert_same_rows(Path(output, table), then / table)
-    for path in (then / "photos").iterdir():
-        assert Path(output, "photos", path.name).read_bytes() == path.read_bytes()
-    specs = (yaml.safe_load(Path(each, "dataset.yaml").read_bytes()) for each in (output, then))
-    assert_holds(*specs, 0)

@@ -59,10 +59,10 @@ def lay_out_fleet():
 
 
 @contextmanager
-def serving():
+def serving(more_flags=""):
     """Serve `depot/`, with no expiry of its photos, and yield a client."""
     flags = "--weights transformer.onnx --policy policy.yaml --data depot --port 0"
-    command = [*PROGRAM, "serve", *flags.split(), "--keep-days", "36500"]
+    command = [*PROGRAM, "serve", *f"{flags} {more_flags}".split(), "--keep-days", "36500"]
     plain = {name: value for name, value in os.environ.items() if "ORDINAL_RCNN" not in name}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=plain) as process:
         try:

@@ -11,8 +11,9 @@ from ..datasets import load_split
 from ..fleet.default_policy import edited_policy, save_default_policy
 from ..fleet.policy import Policy, load_policy
 from ..fleet.policy_check import check_policy, label_vehicles, tabulate_check
-from ..fleet.rentals import RentalChange, compare_rental
-from ..fleet.verdicts import VERDICTS, Decision, Verdict, decide_batch
+from ..fleet.rentals import RentalChange, compare_rentals
+from ..fleet.runs import decide_batch
+from ..fleet.verdicts import VERDICTS, Decision, Verdict
 from ..fleet.wash_list import write_decisions_csv, write_decisions_page, write_rentals_csv
 from ..inference.inputs import find_inputs
 from ..inference.measures import with_measures
@@ -163,11 +164,7 @@ def decide(
     if not decisions:
         where = next(iter(paths_of(predictions)), "The run")
         raise OrdinalRCNNError(f"{where} holds no photo. Predict on some first.")
-    rentals = {
-        (each.vehicle.name, rental.name): compare_rental(rental.start, rental.end, resolved)
-        for each in decisions
-        for rental in each.vehicle.rentals
-    }
+    rentals = compare_rentals((each.vehicle for each in decisions), resolved)
     result = DecideResult(decisions, resolved, notes, rentals, run, hidden)
     if dataset and split:
         _check_against_labels(result, run, dataset, split, target_recall or DEFAULT_TARGET_RECALL)

@@ -99,8 +99,8 @@ def serve(
         run_server(create_app(inspector, settings), host, port, on_ready=announce)
 
 
-def open_store(data: PathLike, database: str | None) -> "closing[Store]":
+def open_store(data: PathLike, database: str | None, create: bool = True) -> "closing[Store]":
     """Open the store that `--data` and `--database` name, for a `with` block."""
     module = import_extra("ordinal_rcnn.fleet.service.store", "serve")
     url = os.environ.get("ORDINAL_RCNN_DATABASE") if database is None else database
-    return closing(module.Store(local_path("--data", data), url))
+    return closing(module.Store(local_path("--data", data), url, create))

@@ -1,6 +1,7 @@
 """From predictions and a policy to a verdict for each vehicle.
 
-`verdicts.py` holds the path from a photo to its verdict, and reads from top to bottom. It is given
-a `policy`, with its `rules`, and photos grouped into `vehicles`; `reasons` words what it finds.
-`rentals`, `wash_list`, `policy_check` and the `service` all build on its verdicts.
+`verdicts.py` judges one photo by a `policy`, with its `rules`; `reasons` words what it finds. A
+vehicle's `record` holds such photos, and `state.py` has the one function from a record to its
+state. `runs` makes records of a run's `vehicles`, and the `service` stores them. `rentals`,
+`wash_list` and `policy_check` build on their states.
 """

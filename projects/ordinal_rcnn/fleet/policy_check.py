@@ -15,9 +15,10 @@ from ..structures.wording import warnings_of
 from .check_text import plot_costs, recommend, tabulate_check  # noqa: F401
 from .policy import Policy, load_policy
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, area_share
+from .runs import decide_vehicle
 from .thresholds import estimate_costs, score_vehicles, thresholds_for_recall
 from .vehicles import Vehicle, group_vehicles
-from .verdicts import VERDICTS, decide_vehicle
+from .verdicts import VERDICTS
 
 Status = Literal["dirty", "clean", "unknown"]
 

@@ -1,17 +1,18 @@
 """Whether a vehicle came back from a rental dirtier than it left."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
 from ..structures.grades import at_least, decode, level_names, worst_of
-from ..structures.photo_prediction import PhotoPrediction
+from .evidence import Evidence
 from .policy import Policy
-from .rules import grades_photos, grades_regions
+from .runs import state_of
+from .state import VehicleState, Visit, faults_of_visits
 from .vehicles import Vehicle
-from .verdicts import photo_fault, photo_set_faults
 
 
 class RentalChange(BaseModel, frozen=True):
@@ -28,38 +29,61 @@ class RentalChange(BaseModel, frozen=True):
     end_photo: str | None = None
 
 
-def compare_latest_rental(vehicle: Vehicle, policy: Policy) -> RentalChange | None:
-    """Compare the ends of a vehicle's latest rental, if it is known which that is."""
-    if len(vehicle.latest_rentals) != 1:
+def compare_rentals(
+    vehicles: Iterable[Vehicle], policy: Policy
+) -> dict[tuple[str, str], RentalChange]:
+    """Compare every rental of a run, by vehicle and name. A name's second use is `R-1 (2)`."""
+    changes = {}
+    for vehicle in vehicles:
+        if not vehicle.rentals:
+            continue
+        uses = Counter[str]()
+        visits = state_of(vehicle, policy).visits.values()
+        for rental in dict.fromkeys(visit.rental for visit in visits if visit.rental):
+            uses[rental.name] += 1
+            name = rental.name if uses[rental.name] == 1 else f"{rental.name} ({uses[rental.name]})"
+            changes[vehicle.name, name] = compare_ends(rental.start, rental.end)
+    return changes
+
+
+def compare_latest_rental(state: VehicleState) -> RentalChange | None:
+    """Compare the ends of the rental that a vehicle's latest photos are of, if there is one."""
+    visits = [visit for visit in state.latest if visit.rental]
+    return compare_visit(visits[0]) if len(visits) == 1 else None
+
+
+def compare_visit(visit: Visit) -> RentalChange | None:
+    """Compare the ends of a visit's rental. An uploaded start is not yet expected to have one."""
+    if not visit.rental or not (visit.rental.end.photos or visit.inspections[-1].from_run):
         return None
-    (rental,) = vehicle.latest_rentals
-    return compare_rental(rental.start, rental.end, policy)
+    return compare_ends(visit.rental.start, visit.rental.end)
 
 
-def compare_rental(
-    start: Sequence[PhotoPrediction], end: Sequence[PhotoPrediction], policy: Policy
-) -> RentalChange:
+def compare_ends(start: Visit, end: Visit) -> RentalChange:
     """Compare the vehicle's level at a rental's two ends, which are taken as independent.
 
     An unusable start photo may hide dirt that was there already, so it leaves the change unknown.
     So does an unusable end photo, unless the others show that the vehicle came back dirtier.
     """
-    if not (grades_regions(policy.header) or grades_photos(policy.header)):
-        return RentalChange(change="unknown", words="Cannot compare: the model gives no grades")
-    if photo_set_faults(start, policy):
-        return _cannot_compare("start", start, policy)
-    usable_end = [photo for photo in end if not photo_fault(photo, policy)]
+    usable_end = [photo for photo in end.photos if not photo.faults]
+    if why := _first_fault(start):
+        return _cannot_compare(f"at the start, {why}")
     if not usable_end:
-        return _cannot_compare("end", end, policy)
+        return _cannot_compare(f"at the end, {_first_fault(end)}")
+    photos, grades = [*start.photos, *usable_end], usable_end[-1].standard.grades
+    if not any(photo.judgement.levels for photo in photos):
+        return _cannot_compare("the model gives no grades")
+    if not all(x.judgement.levels and list(x.standard.grades) == list(grades) for x in photos):
+        return _cannot_compare("its photos were graded on different scales")
 
-    start_probs, start_photo = _vehicle_level(start, policy)
-    end_probs, end_photo = _vehicle_level(usable_end, policy)
+    start_probs, start_photo = _vehicle_level(start.photos)
+    end_probs, end_photo = _vehicle_level(usable_end)
     joint = np.outer(start_probs, end_probs)
     dirtier, cleaner = float(np.triu(joint, 1).sum()), float(np.tril(joint, -1).sum())
-    if dirtier <= 0.5 and photo_set_faults(end, policy):
-        return _cannot_compare("end", end, policy)
+    if dirtier <= 0.5 and (why := _first_fault(end)):
+        return _cannot_compare(f"at the end, {why}")
 
-    names = level_names(policy.grades)
+    names = level_names(grades)
     start_grade, end_grade = names[decode(start_probs)], names[decode(end_probs)]
     change: Literal["dirtier", "same", "cleaner"]
     if max(dirtier, cleaner) > 0.5:
@@ -80,15 +104,20 @@ def compare_rental(
     )
 
 
-def _cannot_compare(phase: str, photos: Sequence[PhotoPrediction], policy: Policy) -> RentalChange:
-    why = photo_set_faults(photos, policy)[0].words.lower() if photos else "no photos"
-    return RentalChange(change="unknown", words=f"Cannot compare: at the {phase}, {why}")
+def _first_fault(visit: Visit) -> str:
+    if not visit.photos:
+        return "no photos"
+    faults = [fault for _, fault in faults_of_visits([visit]) if fault.kind != "no_end"]
+    return faults[0].words.lower() if faults else ""
 
 
-def _vehicle_level(photos: Sequence[PhotoPrediction], policy: Policy) -> tuple[np.ndarray, str]:
+def _cannot_compare(why: str) -> RentalChange:
+    return RentalChange(change="unknown", words=f"Cannot compare: {why}")
+
+
+def _vehicle_level(photos: Sequence[Evidence]) -> tuple[np.ndarray, str]:
     """Return the (K + 1,) probabilities of the worst photo's level, and the photo to show."""
-    overalls = [policy.header.overall_of(photo) for photo in photos]
-    probs = np.array([overall.probs for overall in overalls if overall])
+    probs = np.array([photo.judgement.levels for photo in photos])
     probs /= probs.sum(1, keepdims=True)
     highest_mean = at_least(probs).sum(1).argmax()
     return worst_of(probs), photos[highest_mean].file_name

@@ -14,8 +14,8 @@ import numpy as np
 from ..structures.calibration import threshold_for_recall
 from .policy import Costs, Policy
 from .rules import NEVER
+from .runs import vehicle_faults
 from .vehicles import Vehicle
-from .verdicts import vehicle_faults
 
 MAX_THRESHOLD = 0.99
 RESAMPLES = 500

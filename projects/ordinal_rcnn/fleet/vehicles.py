@@ -3,19 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 from typing import Any, Literal
 
 from ..structures.errors import OrdinalRCNNError
 from ..structures.names import photo_name
 from ..structures.photo_prediction import PhotoPrediction
 from ..structures.predictions import Predictions
-from ..structures.tables import fold
-from ..structures.vehicles import Manifest, ManifestRow, assign_prediction_vehicles
+from ..structures.tables import fold, read_times
+from ..structures.vehicles import Manifest, ManifestRow, assign_prediction_vehicles, name_key
 from ..structures.wording import warnings_of
 
 PHASES = ("start", "end")
+MAX_VISIT = timedelta(days=2)
+"""Photos further apart are not of the same end of one rental: its name was used again."""
+
+_MAX_ZONE_OFFSET = timedelta(hours=14)
 
 
 @dataclass
@@ -43,6 +49,8 @@ class Vehicle:
     """The photos that its verdict rests on. A missing one has an entry with an `error`."""
     rentals: list[Rental] = field(default_factory=list)
     """The earliest first."""
+    times: dict[str, datetime] = field(default_factory=dict)
+    """By file name, each `time` in the manifest that can be read and believed."""
 
     @property
     def latest_rentals(self) -> list[Rental]:
@@ -67,15 +75,24 @@ def group_vehicles(
 ) -> tuple[list[Vehicle], list[str]]:
     """Return every vehicle of the predictions and of the manifest, and warnings."""
     photos_by_vehicle, row_numbers, notes = _group_photos(predictions, manifest, patterns)
+    everything = [photo for photos in photos_by_vehicle.values() for photo in photos]
+    times = _read_photo_times(everything, predictions.predicted_at)
     vehicles, ordered_by = [], defaultdict(list)
     for name, photos in photos_by_vehicle.items():
-        rentals, basis = _find_rentals(photos, row_numbers)
+        rentals, basis = _find_rentals(photos, row_numbers, times)
         ordered_by[basis].append(name)
         current = [photo for each in rentals if each.is_latest for photo in each.last_photos]
         current += [photo for photo in photos if not phase_of(photo)]
-        vehicles.append(Vehicle(name, current, rentals))
+        own_times = {x.file_name: times[x.file_name] for x in photos if x.file_name in times}
+        vehicles.append(Vehicle(name, current, rentals, own_times))
 
     listed = {
+        "Photos whose `time` is no date, could be either of two, or lies in the future count as "
+        "undated; write times such as 2026-05-31T18:30": [
+            f"{photo.file_name} ({photo.columns['time']})"
+            for photo in everything
+            if photo.columns.get("time") and photo.file_name not in times
+        ],
         "Photos that lack a `rental`, or a `phase` of start or end, count as the latest": [
             photo.file_name
             for vehicle in vehicles
@@ -84,8 +101,8 @@ def group_vehicles(
         ],
         "With no `time` column, the rental with the highest number is taken for the latest of "
         "these vehicles": ordered_by["number"],
-        "Without a `time` such as 2026-05-31T18:30 for every photo, the order of rentals is "
-        "unknown, so the last photos of each count for these vehicles": ordered_by["unknown"],
+        "Without a `time` for every photo, the order of rentals is unknown, so the "
+        "last photos of each count for these vehicles": ordered_by["unknown"],
         "Folders in which no photo was looked for": [
             f"{each.file_name} ({each.reason})"
             for each in predictions.passed_over
@@ -126,10 +143,11 @@ def _group_photos(
             photos[row.vehicle].append(_missing_photo(row))
 
     names = [*assigned.vehicles, *row_numbers]
-    known = {fold(photo_name(name).partition("/")[0]) for name in names} | set(map(fold, photos))
+    known = set(map(name_key, [*photos, *(photo_name(name).partition("/")[0] for name in names)]))
     for each in predictions.passed_over:
         folder = each.file_name.partition("/")[0]
-        if each.code == "empty_folder" and fold(folder) not in known:
+        if each.code == "empty_folder" and name_key(folder) not in known:
+            known.add(name_key(folder))
             photos[folder] = []
 
     heading = "Photos with no vehicle folder, pattern or manifest row are each judged alone"
@@ -147,22 +165,22 @@ def _missing_photo(row: ManifestRow) -> PhotoPrediction:
 
 
 def _find_rentals(
-    photos: Sequence[PhotoPrediction], row_numbers: Mapping[str, int]
+    photos: Sequence[PhotoPrediction], row_numbers: Mapping[str, int], times: Mapping[str, datetime]
 ) -> tuple[list[Rental], Literal["time", "number", "unknown"]]:
     """Return a vehicle's rentals, the earliest first, and what that order rests on."""
     by_name: dict[str, Rental] = {}
     for photo in photos:
         if phase := phase_of(photo):
             name = photo.columns["rental"]
-            rental = by_name.setdefault(fold(name), Rental(name))
+            rental = by_name.setdefault(name_key(name), Rental(name))
             (rental.start if phase == "start" else rental.end).append(photo)
-    rentals = list(by_name.values())
+    rentals = [each for named in by_name.values() for each in _split_by_time(named, times)]
     if len(rentals) < 2:
         return rentals, "time"
 
-    times = [[time_of(photo) for photo in rental.last_photos] for rental in rentals]
-    if all(None not in each for each in times):
-        return _sort_rentals(rentals, [max(filter(None, each)) for each in times]), "time"
+    last_times = [[times.get(x.file_name) for x in rental.last_photos] for rental in rentals]
+    if all(None not in each for each in last_times):
+        return _sort_rentals(rentals, [max(filter(None, each)) for each in last_times]), "time"
     if any(photo.columns.get("time") for photo in photos):
         return rentals, "unknown"
 
@@ -177,6 +195,27 @@ def _find_rentals(
     if is_serial and last_rows[numbers.index(max(numbers))] == max(last_rows):
         return _sort_rentals(rentals, numbers), "number"
     return rentals, "unknown"
+
+
+def _split_by_time(named: Rental, times: Mapping[str, datetime]) -> list[Rental]:
+    """Return the rentals that share a name. Only the times of all their photos tell them apart."""
+    photos = [*named.start, *named.end]
+    if any(photo.file_name not in times for photo in photos):
+        return [named]
+    uses, use_of = 0, {}
+    for before, photo in pairwise(sorted(photos, key=lambda each: times[each.file_name])):
+        if phase_of(before) == phase_of(photo):
+            is_new = times[photo.file_name] - times[before.file_name] >= MAX_VISIT
+        else:
+            is_new = phase_of(photo) == "start"
+        if is_new:
+            uses += 1
+        use_of[photo.file_name] = uses
+    rentals = [Rental(named.name) for _ in range(uses + 1)]
+    for photo in photos:
+        rental = rentals[use_of.get(photo.file_name, 0)]
+        (rental.start if phase_of(photo) == "start" else rental.end).append(photo)
+    return rentals
 
 
 def _sort_rentals(rentals: Sequence[Rental], keys: Sequence[Any]) -> list[Rental]:
@@ -199,17 +238,16 @@ def _hints_at_rental(photo: PhotoPrediction) -> bool:
     return bool(phase and photo.columns.get("rental")) or fold(phase) in PHASES
 
 
-def time_of(photo: PhotoPrediction) -> datetime | None:
-    """Return a photo's `time`, if it has one with the year first. 01/02 could be either month."""
-
-    def pad(match: re.Match[str]) -> str:
-        year, month, day, hour = match.groups()
-        return f"{year}-{month:0>2}-{day:0>2}" + (f"T{hour:0>2}" if hour else "")
-
-    # Spreadsheets write 2026/5/3 8:30.
-    pattern = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[ T](\d\d?)(?=:))?"
-    text = re.sub(pattern, pad, photo.columns.get("time", ""))
-    try:
-        return datetime.fromisoformat(text).astimezone()
-    except (ValueError, OverflowError, OSError):
-        return None
+def _read_photo_times(
+    photos: Sequence[PhotoPrediction], predicted_at: datetime | None
+) -> dict[str, datetime]:
+    """Return each photo's `time` that is a date, and not after its prediction."""
+    cells = {photo.file_name: photo.columns.get("time", "") for photo in photos}
+    # A time with no zone is read in this machine's, which may be behind the depot's.
+    limit = (predicted_at or datetime.now(UTC)) + _MAX_ZONE_OFFSET
+    believed = {}
+    for cell, time in read_times(set(cells.values()) - {""}).found.items():
+        with suppress(ValueError, OverflowError, OSError):  # the year 1 has no local time
+            if (zoned := time if time.tzinfo else time.astimezone()) <= limit:
+                believed[cell] = zoned
+    return {name: believed[cell] for name, cell in cells.items() if cell in believed}

@@ -1,6 +1,6 @@
-"""From a predictions file to a verdict for each vehicle, in the order in which it happens.
+"""From one photo's prediction to its verdict, in the order in which it happens.
 
-`decide_vehicle` is the one verdict function: `decide`, `depot load` and the service all call it.
+`state.py` joins these into a vehicle's verdict.
 """
 
 from collections.abc import Sequence
@@ -11,11 +11,8 @@ from typing import Literal, get_args
 from ..structures.annotations import Box
 from ..structures.copies import distinct
 from ..structures.photo_prediction import PhotoPrediction
-from ..structures.predictions import Predictions
 from ..structures.tables import fold
-from ..structures.vehicles import Manifest
-from ..structures.wording import warnings_of
-from .policy import Policy, find_blind_spots
+from .policy import Policy
 from .reasons import (
     Reason,
     describe_fault,
@@ -23,72 +20,33 @@ from .reasons import (
     describe_off_subject,
     describe_ok,
     describe_tolerated,
-    describe_too_few,
     join_details,
 )
 from .rules import OverallRule
-from .vehicles import Vehicle, group_vehicles
+from .vehicles import Vehicle
 
 Verdict = Literal["act", "retake", "review", "ok"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 """In the order in which they are tried, which is also the order of urgency."""
 
 
-def decide_batch(
-    predictions: Predictions,
-    policy: Policy,
-    manifest: Manifest | None = None,
-    patterns: Sequence[str] = (),
-) -> tuple[list["Decision"], list[str]]:
-    """Return every vehicle's decision, the most urgent first, and warnings."""
-    vehicles, notes = group_vehicles(predictions, manifest, patterns)
-    decisions = [decide_vehicle(vehicle, policy) for vehicle in vehicles]
-    decisions.sort(key=lambda decision: decision.sort_key)
-    cleared = [each.vehicle.name for each in decisions if each.verdict == "ok" and each.reasons]
-    heading = "These are `ok` only because what was found lies off the vehicle's outline"
-    notes += warnings_of({heading: cleared})
-    return decisions, notes + find_blind_spots(policy, predictions.images)
-
-
-def decide_vehicle(vehicle: Vehicle, policy: Policy) -> "Decision":
-    """Give a vehicle the first of the `VERDICTS` that applies."""
-    faults = vehicle_faults(vehicle, policy)
-    if findings := _apply_rules(vehicle.photos, policy, "act"):
-        return Decision(vehicle, "act", (*findings, *faults))
+def decide_photo(photo: PhotoPrediction, policy: Policy) -> "Decision":
+    """Give one photo the first of the `VERDICTS` that applies."""
+    alone = Vehicle("", [photo])
+    faults = (fault,) if (fault := photo_fault(photo, policy)) else ()
+    if findings := _apply_rules([photo], policy, "act"):
+        return Decision(alone, "act", (*findings, *faults))
     if faults:
-        return Decision(vehicle, "retake", tuple(faults))
-    if findings := _apply_rules(vehicle.photos, policy, "review"):
-        return Decision(vehicle, "review", tuple(findings))
+        return Decision(alone, "retake", faults)
+    if findings := _apply_rules([photo], policy, "review"):
+        return Decision(alone, "review", tuple(findings))
 
     # The vehicle's outline may be wrong, so dirt outside it is always reported.
-    unmasked = [photo.with_outside() for photo in vehicle.photos if photo.subject]
+    unmasked = [photo.with_outside()] if photo.subject else []
     outside = tuple(map(describe_off_subject, _apply_rules(unmasked, policy, "act")))
     if outside and policy.review_off_subject:
-        return Decision(vehicle, "review", outside)
-    tolerated = [
-        each for photo in vehicle.photos for each in describe_tolerated(photo, policy.header)
-    ]
-    return Decision(vehicle, "ok", outside, tuple(tolerated))
-
-
-def vehicle_faults(vehicle: Vehicle, policy: Policy) -> list[Reason]:
-    """Return what keeps a vehicle from `ok` even if no dirt is found."""
-    faults = [
-        describe_fault("no_end", f"the rental {rental.name} has no end photos")
-        for rental in vehicle.latest_rentals
-        if not rental.end
-    ]
-    return faults + photo_set_faults(vehicle.photos, policy)
-
-
-def photo_set_faults(photos: Sequence[PhotoPrediction], policy: Policy) -> list[Reason]:
-    """Return each photo's fault, and another if there are too few photos."""
-    if not photos:
-        return [describe_fault("missing", "no photos")]
-    faults = [fault for photo in photos if (fault := photo_fault(photo, policy))]
-    if policy.min_photos > 1 and (count := len(distinct(photos))) < policy.min_photos:
-        faults.append(describe_too_few(count, len(photos), policy.min_photos))
-    return faults
+        return Decision(alone, "review", outside)
+    return Decision(alone, "ok", outside, tuple(describe_tolerated(photo, policy.header)))
 
 
 def photo_fault(photo: PhotoPrediction, policy: Policy) -> Reason | None:

@@ -24,6 +24,7 @@ from ..structures.tables import fold
 from .policy import Policy
 from .policy_check import plot_costs, tabulate_check
 from .rentals import RentalChange, compare_latest_rental
+from .runs import state_of
 from .verdicts import Decision
 
 logger = logging.getLogger(__name__)
@@ -74,6 +75,8 @@ class Line:
     taken_at: datetime | None = None
     inspection: str | None = None
     """The id of the inspection that it shows, in the service."""
+    last_arrival: int = 0
+    """The last of the vehicle's uploads and runs that it takes into account, in the service."""
     file_name: str = ""
 
     @property
@@ -164,7 +167,9 @@ def write_decisions_page(
 
 def _build_line(decision: Decision, picture: Picture | None, policy: Policy) -> Line:
     columns = decision.vehicle.columns
-    change = compare_latest_rental(decision.vehicle, policy)
+    change = None
+    if decision.vehicle.rentals:
+        change = compare_latest_rental(state_of(decision.vehicle, policy))
     return Line(
         decision.vehicle.name,
         decision.verdict,
@@ -200,8 +205,8 @@ def warn_of_missing_pictures(file_names: Sequence[str], predictions: Predictions
     """Log the predicted photos, if there are any, that the list cannot show."""
     if file_names:
         logger.warning(
-            "The list has no picture of photos that cannot be read under %s, or have changed size "
-            "(%d): %s. If they have moved, pass --images.",
+            "The list has no picture of photos that cannot be read under %s, or have changed "
+            "since (%d): %s. If they have moved, pass --images.",
             predictions.root,
             len(file_names),
             first_few(sorted(file_names)),

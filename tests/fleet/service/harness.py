@@ -1,6 +1,7 @@
 """A real server around the stub model, and photos whose verdicts are known."""
 
 import io
+import itertools
 import socket
 import threading
 from contextlib import closing, contextmanager
@@ -17,7 +18,7 @@ from ordinal_rcnn.fleet.service.app import create_app
 from ordinal_rcnn.fleet.service.inspector import Inspector
 from ordinal_rcnn.fleet.service.store import Store
 from ordinal_rcnn.inference import Predictor
-from tests.inference.stub import StubBackend, make_card
+from tests.inference.stub import GRADES, StubBackend, make_card
 
 POLICY = "rules:\n- {grade_at_least: moderate, min_score: 0.5}\n"
 TOKEN, PASSWORD = "a-long-token", "세차 please"
@@ -36,10 +37,18 @@ def photo(grade=None, seed=0, brightness=1.0):
 
 CLEAN, LIGHT, MODERATE, HEAVY = (photo(grade) for grade in (None, 0, 1, 2))
 DARK, BROKEN = photo(brightness=0.1), HEAVY[:200]
+_SEEDS = itertools.count(1000)
 
 
-def stub_predictor():
-    return Predictor(StubBackend(make_card().model_copy(update={"classes": ["mud", "dust"]})))
+def fresh(kind):
+    """Return a photo that was never sent: clean, light, moderate, heavy or dark."""
+    grade = GRADES.index(kind) if kind in GRADES else None
+    return photo(grade, next(_SEEDS), 0.1 if kind == "dark" else 1)
+
+
+def stub_predictor(**card):
+    card = {"classes": ["mud", "dust"], **card}
+    return Predictor(StubBackend(make_card().model_copy(update=card)))
 
 
 def make_settings(**options):
@@ -69,6 +78,13 @@ class Service:
     def mark(self, answer, what, **fields):
         response = self.http.post(f"/inspections/{answer['id']}/{what}", data=fields)
         assert response.status_code == 303, response.text
+
+    def grade(self, answer, number, grade):
+        address = f"/v1/inspections/{answer['id']}/photos/{number}/grade"
+        return self.http.put(address, json={"grade": grade}).raise_for_status().json()
+
+    def wash(self, vehicle):
+        return self.http.post(f"/v1/vehicles/{vehicle}/washed").raise_for_status().json()
 
     def states(self):
         return {each["vehicle"]: each["state"] for each in self.http.get("/v1/vehicles").json()}

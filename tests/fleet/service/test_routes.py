@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ordinal_rcnn.fleet.service import app
-from tests.fleet.service.harness import BROKEN, CLEAN, DARK, HEAVY, LIGHT, POLICY, photo
+from tests.fleet.service.harness import BROKEN, CLEAN, DARK, HEAVY, LIGHT, POLICY, fresh, photo
 
 
 def test_an_inspection_is_answered_stored_and_counted(start, database):
@@ -98,50 +98,78 @@ def test_bad_forms_are_refused_and_no_address_is_fetched(start):
 def test_a_key_gives_the_first_answer_and_stores_nothing(start, database):
     service = start(database=database)
     predictor, all_in = service.inspector.predictor, threading.Barrier(2)
-    entry = predictor.entry
+    entry = predictor.predict_or_error
 
     def together(*photo, **options):
         all_in.wait(30)  # so both have looked for the key, and found nothing
         return entry(*photo, **options)
 
-    predictor.entry = together
+    predictor.predict_or_error = together
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: service.inspect("van", HEAVY, key="k"), range(2))
-    predictor.entry = entry
+    predictor.predict_or_error = entry
     service.mark(first, "washed")
     assert first == second == service.inspect("VAN", HEAVY, key="k")
     for vehicle, other in (("van", CLEAN), ("bus", HEAVY)):
         assert service.post(vehicle, other, key="k").status_code == 422
-    assert len(service.files()) == len(service.store.history("van", 9)) == 1
+    assert len(service.files()) == len(service.store.record("van").inspections) == 1
     assert service.states() == {"van": "washed"}
 
 
-def test_simultaneous_uploads_leave_each_vehicle_at_its_latest(start, database):
+def test_simultaneous_uploads_all_join_their_records(start, database):
     service = start(database=database)
     with ThreadPoolExecutor(8) as pool:
-        sent = pool.map(lambda n: service.inspect(f"van{n % 2}", photo(n % 3, n)), range(16))
-        latest = {
-            each["vehicle"]: each["id"] for each in sorted(sent, key=lambda a: a["received_at"])
-        }
-    listed = service.http.get("/v1/vehicles").json()
-    assert {each["vehicle"]: each["inspection"] for each in listed} == latest
+        list(pool.map(lambda n: service.inspect(f"van{n % 2}", photo(2, n)), range(16)))
+    assert service.states() == {"van0": "act", "van1": "act"}
+    for vehicle in ("van0", "van1"):
+        arrivals = [each.arrival for each in service.store.record(vehicle).inspections]
+        assert arrivals == list(range(1, 9))
 
 
 def test_a_rental_is_compared_whichever_end_arrives_first(start, database):
     service = start(database=database)
     service.inspect("van1", DARK, rental="r1", phase="start")
     assert service.inspect("van1", CLEAN, rental="r1", phase="start")["comparison"] is None
-    back = service.inspect("van1", HEAVY, rental="r1", phase="end")["comparison"]
+    back = service.inspect("van1", HEAVY, rental="R1", phase="end")["comparison"]
     assert (back["change"], back["start_grade"], back["end_grade"]) == ("dirtier", "clean", "heavy")
     assert back["probability"] == pytest.approx(0.9)
 
-    end = service.inspect("van2", CLEAN, rental="r1", phase="end")
+    end = service.inspect("van2", fresh("clean"), rental="r1", phase="end")
     assert (end["verdict"], end["comparison"]["change"]) == ("ok", "unknown")
-    late = service.inspect("van2", HEAVY, rental="r1", phase="start")
+    late = service.inspect("van2", fresh("heavy"), rental="r1", phase="start")
     assert late["comparison"]["change"] == "cleaner"
-    assert service.states() == {"van1": "act", "van2": "ok"}
+    assert service.states() == {"van1": "act", "van2": "act"}  # the dirt may be the newer
     page = service.http.get("/?show=all").text
     assert "Came back dirtier" in page and "Came back cleaner" in page
+
+
+def test_views_and_retakes_must_fit(start):
+    service = start()
+    first = service.inspect("van", DARK, rental="r", phase="end")
+    for vehicle, fields, status in [
+        ("van", {"views": ["front", "rear"]}, 422),
+        ("van", {"retakes": "0" * 32}, 404),
+        ("bus", {"retakes": first["id"]}, 422),
+        ("van", {"retakes": first["id"], "rental": "r", "phase": "start"}, 422),
+    ]:
+        assert service.post(vehicle, CLEAN, **fields).status_code == status
+    assert len(service.files()) == 1
+
+
+def test_the_list_comes_in_pages(start, database):
+    service = start(database=database)
+    for number, kind in enumerate(["clean", "heavy", "dark", "moderate", "heavy", "clean"]):
+        service.inspect(f"북,{number}&", fresh(kind), site="North")
+    service.inspect("elsewhere", HEAVY)
+    whole = service.http.get("/v1/vehicles?site=north")
+    pages = [service.http.get("/v1/vehicles?site=north&limit=2")]
+    service.wash(pages[0].json()[0]["vehicle"] + "%20")  # which must not shift the later pages
+    while "next" in pages[-1].links:
+        pages.append(service.http.get(pages[-1].links["next"]["url"]))
+    listed = [each["vehicle"] for page in pages for each in page.json()]
+    assert list(dict.fromkeys(listed)) == [each["vehicle"] for each in whole.json()]
+    assert len(pages) == 4 and not whole.links
+    assert service.http.get("/v1/vehicles?after=x").status_code == 422
 
 
 def test_limits_answer_at_once_and_store_nothing(start):
@@ -164,14 +192,14 @@ def test_limits_answer_at_once_and_store_nothing(start):
 def test_a_full_queue_says_so_and_a_stalled_upload_leaves_it(start, monkeypatch):
     service = start(max_queue=1)
     predictor, entered, go_on = service.inspector.predictor, threading.Event(), threading.Event()
-    entry = predictor.entry
+    entry = predictor.predict_or_error
 
     def held(*photo, **options):
         entered.set()
         go_on.wait(30)
         return entry(*photo, **options)
 
-    predictor.entry = held
+    predictor.predict_or_error = held
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(service.inspect, "van1", HEAVY)
         entered.wait(30)

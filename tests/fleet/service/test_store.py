@@ -1,15 +1,18 @@
+import subprocess
 import threading
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import time_machine
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from ordinal_rcnn.fleet.service.database import Base, Inspection
+from ordinal_rcnn.fleet.service.retention import Expiry, expire
 from ordinal_rcnn.fleet.service.store import Store
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
-from tests.fleet.service.harness import BROKEN, CLEAN, DARK, HEAVY, LIGHT, MODERATE, running
+from tests.fleet.service.harness import CLEAN, HEAVY, LIGHT, MODERATE, running
 
 
 def test_the_migrations_give_the_schema_and_a_newer_one_is_refused(tmp_path, database):
@@ -32,98 +35,79 @@ def test_a_database_that_cannot_be_opened_keeps_its_password(tmp_path, postgres)
         assert "secret" not in str(refusal.value)
 
 
-def test_a_wash_holds_for_its_own_photos_only(start, database):
-    service = start(database=database)
-    morning = service.inspect("Van 1", HEAVY, site="North")
-    service.mark(morning, "washed")
-    assert start(database=database).states() == {"Van 1": "washed"}
-    evening = service.inspect("van 1", HEAVY)
-    service.mark(morning, "washed")  # from a phone that still shows the morning's list
-    assert service.states() == {"van 1": "act"}
-    assert len(service.store.wash_list("todo", site="NORTH")[0]) == 1
-    service.mark(evening, "washed")
-    assert service.states() == {"van 1": "washed"}
-    service.mark(evening, "washed", washed="no")
-    assert service.states() == {"van 1": "act"}
-
-
-def test_only_usable_later_photos_clear_dirt(start):
-    service = start()
-    end = {"rental": "r", "phase": "end"}
-    cases = {
-        "cleaned": ([(HEAVY, {}), (CLEAN, {})], "ok"),
-        "dark since": ([(HEAVY, {}), (DARK, {}), (BROKEN, {})], "act"),
-        "cleaned then dark": ([(HEAVY, {}), (CLEAN, {}), (DARK, {})], "retake"),
-        "retaken": ([(DARK, end), (CLEAN, end)], "ok"),
-        "side by side": ([(HEAVY, end), (CLEAN, end), (LIGHT, end)], "act"),
-        "came back clean": ([(HEAVY, {**end, "phase": "start"}), (CLEAN, end)], "ok"),
-    }
-    for vehicle, (uploads, _) in cases.items():
-        for photo, fields in uploads:
-            service.inspect(vehicle, photo, **fields)
-    assert service.states() == {vehicle: state for vehicle, (_, state) in cases.items()}
-    assert service.http.get("/").text.count("Newer photos could not be used") == 1
-
-
-def test_a_grade_speaks_for_its_own_photo(start, database):
-    service = start(database=database)
-    answer = service.inspect("van", HEAVY, MODERATE, CLEAN)
-    for photo, grade, state, words in [
-        (0, "light", "act", "Moderate mud"),
-        (1, "clean", "ok", "Light, as graded by staff"),
-        (2, "moderate", "act", "Moderate, as graded by staff"),
-        (0, "", "act", "Heavy mud"),
-        ("", "clean", "ok", "Clean, as graded by staff"),
-    ]:
-        service.mark(answer, "grade", photo=photo, grade=grade)
-        (listed,) = service.http.get("/v1/vehicles").json()
-        assert (listed["state"], listed["words"]) == (state, words)
-    assert service.http.get(f"/v1/inspections/{answer['id']}").json() == answer
-
-    answer = service.inspect("bus", HEAVY, BROKEN)
-    service.mark(answer, "grade", grade="clean")
-    assert service.states()["bus"] == "retake"
-    for fields, status in (({"grade": "filthy"}, 422), ({"grade": "clean", "photo": 1}, 404)):
-        refused = service.http.post(f"/inspections/{answer['id']}/grade", data=fields)
-        assert refused.status_code == status
-
-
-def test_photos_expire_and_their_inspections_stay(start, database):
+def test_photos_expire_unless_staff_graded_them(start, database):
     service = start(database=database)
     old = service.inspect("van1", HEAVY, CLEAN)
+    service.grade(old, 1, "light")
     picture = f"/inspections/{old['id']}/photos/0/small.jpg"
     assert service.http.get(picture).status_code == 200
     cut_short = Inspection(id="0", received_at=datetime.now(UTC) - timedelta(days=2))
     service.store.save_photo(cut_short, 0, LIGHT)
     limit = datetime.now(UTC)
     service.inspect("van2", MODERATE)
-    service.store.expire(limit)
-    assert [path.read_bytes() for path in service.files()] == [MODERATE]
+    expire(service.store, limit)
+    assert {path.read_bytes() for path in service.files()} == {CLEAN, MODERATE}
     assert service.http.get(picture).status_code == 404
     assert "has been deleted" in service.http.get(f"/inspections/{old['id']}").text
     assert service.states() == {"van1": "act", "van2": "act"}
+
+    expire(service.store, limit + timedelta(days=2))
+    assert [path.read_bytes() for path in service.files()] == [CLEAN]
+    service.grade(old, 1, None)
+    expire(service.store, limit + timedelta(days=2))
+    assert not list(service.store.photo_folder.iterdir())
 
 
 def test_the_service_expires_photos_by_itself(start, tmp_path, monkeypatch):
     service = start()
     service.inspect("van", HEAVY)
-    done, expire = threading.Event(), Store.expire
-    monkeypatch.setattr(Store, "expire", lambda *given: (expire(*given), done.set()))
+    done, run = threading.Event(), Expiry.run
+    monkeypatch.setattr(Expiry, "run", lambda self: (run(self), done.set()))
     with running(tmp_path, keep_days=1e-9):
         assert done.wait(30)
     assert not service.files()
 
 
-def test_a_vehicle_can_be_deleted(start, database):
+def test_a_clock_that_leaps_expires_nothing(start):
+    service, now = start(), datetime.now(UTC)
+    service.inspect("van", HEAVY)
+    for days, left in [(365, 1), (366, 1), (-365, 1), *((x, 1) for x in range(5, 30, 6)), (31, 0)]:
+        with time_machine.travel(now + timedelta(days=days)):
+            Expiry(service.store, timedelta(days=30)).run()
+        assert len(service.files()) == left, days
+
+
+def test_a_deleted_vehicle_leaves_nothing(start, database, tmp_path):
     service = start(database=database)
-    gone = [service.inspect("북/12가", photo) for photo in (HEAVY, LIGHT)]
+    gone = [service.inspect("북/12가 secret", photo) for photo in (HEAVY, LIGHT)]
+    service.wash("북/12가 secret")
     service.inspect("van", MODERATE)
-    deleted = service.http.delete("/v1/vehicles/북/12가?keep_records=true")
+    deleted = service.http.delete("/v1/vehicles/북/12가secret?keep_records=true")
     assert deleted.json() == {"inspections": 2}
     assert [path.read_bytes() for path in service.files()] == [MODERATE]
-    assert service.states() == {"van": "act", "북/12가": "ok"}
-    service.http.delete("/v1/vehicles/북/12가").raise_for_status()
+    assert service.states() == {"van": "act", "북/12가 secret": "washed"}
+
+    for vehicle in ("북/12가 SECRET", "still on its way"):
+        orphan = service.inspector.recorder.begin(vehicle, None, None, None)
+        service.store.save_photo(orphan, 0, vehicle.encode())
+    service.http.delete("/v1/vehicles/북/12가secret").raise_for_status()
+    assert {path.read_bytes() for path in service.files()} == {MODERATE, b"still on its way"}
     assert service.states() == {"van": "act"}
     assert service.http.get(f"/v1/inspections/{gone[0]['id']}").status_code == 404
-    assert service.http.delete("/v1/vehicles/북/12가").status_code == 404
-    assert service.store.wash_list("all")[1] == {"act": 1}
+    assert service.http.delete("/v1/vehicles/북/12가secret").status_code == 404
+    # Closing a file would drop this process's SQLite locks, so another one searches.
+    assert subprocess.run(["grep", "-rqai", "secret", tmp_path / "data"]).returncode == 1
+
+
+def test_a_folder_and_a_database_belong_together(tmp_path, database):
+    folder, other = tmp_path / "data", f"sqlite:///{tmp_path / 'other.db'}"
+    with pytest.raises(OrdinalRCNNError, match="not a folder that `serve` has made"):
+        Store(folder, database, create=False)
+    (folder / "photos").mkdir(parents=True)
+    with pytest.raises(OrdinalRCNNError, match="not one that `serve` has made"):
+        Store(folder, database, create=False)
+    Store(folder, database).close()
+    Store(folder, database, create=False).close()
+    Store(tmp_path / "other", other).close()
+    with pytest.raises(OrdinalRCNNError, match="photos of another database"):
+        Store(folder, other, create=False)

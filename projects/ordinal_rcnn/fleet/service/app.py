@@ -7,7 +7,7 @@ import socket
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -32,6 +32,7 @@ from . import health, pages, routes
 from .access import Access, Settings, is_api_path
 from .caching import ETagMiddleware
 from .inspector import Inspector, Metrics
+from .retention import Expiry
 from .store import NotStoredError, Store
 
 logger = logging.getLogger(__name__)
@@ -246,9 +247,10 @@ def _busy() -> HTTPException:
 
 
 async def _expire_photos_forever(store: Store, days: float) -> None:
+    expiry = Expiry(store, timedelta(days=days))
     while True:
         try:
-            await run_in_threadpool(store.expire, datetime.now(UTC) - timedelta(days=days))
+            await run_in_threadpool(expiry.run)
         except (OSError, SQLAlchemyError):
             logger.exception("Old photos could not be deleted. This will be tried again.")
         await asyncio.sleep(min(EXPIRY_SECONDS, max(1, days * 86400)))

@@ -28,9 +28,9 @@ from tqdm import tqdm
 from ...structures.errors import OrdinalRCNNError
 from ...structures.storage import reason_of
 from ..default_policy import POLICY_NAME
-from .database import SQLITE_NAME, _parse_url
+from .database import ID_NAME, SQLITE_NAME, database_url
 
-_OTHER_FILES = ("store.id", POLICY_NAME)
+_OTHER_FILES = (ID_NAME, POLICY_NAME)
 _BATCH_ROWS = 500
 
 
@@ -40,7 +40,7 @@ def copy_store(source: Path, url: str | None, target: Path) -> tuple[int, int]:
     Returns:
         The numbers of inspections and of photos.
     """
-    address = _parse_url(url) if url else URL.create("sqlite", database=str(source / SQLITE_NAME))
+    address = database_url(source, url)
     is_sqlite = address.drivername == "sqlite"
     if not (source / "photos").is_dir() or (
         is_sqlite and not Path(address.database or "").exists()

@@ -5,7 +5,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from typing import IO, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.concurrency import run_in_threadpool
@@ -16,19 +16,22 @@ from ...structures.errors import OrdinalRCNNError
 from ...structures.names import photo_name
 from ...structures.photo_prediction import PhotoPrediction
 from ...structures.storage import PathLike
+from ...structures.vehicles import name_key
 from ..policy import find_blind_spots, load_policy
-from ..vehicles import Vehicle
-from ..verdicts import VERDICTS, decide_vehicle
+from ..verdicts import VERDICTS
 from .database import Inspection
-from .recorder import Recorder, hash_photo_set
+from .recorder import Period, Recorder, exif_periods, hash_photo_set
 from .store import Store
 
 logger = logging.getLogger(__name__)
 
 MAX_NAME_LENGTH = 200
 
-_Result = tuple[PhotoPrediction, str | None]
-"""A photo's prediction and, if it was stored, its SHA-256."""
+
+class _Result(NamedTuple):
+    prediction: PhotoPrediction
+    sha256: str
+    periods: list[Period]
 
 
 class Metrics:
@@ -78,18 +81,30 @@ class Inspector:
 
     async def predict(self, upload: UploadFile) -> PhotoPrediction:
         """Predict one photo, and store nothing."""
-        [(prediction, _)] = await self._predict_all([upload], None)
-        return prediction
+        (result,) = await self._predict_all([upload], None)
+        return result.prediction
 
     async def inspect(
-        self, new: Inspection, uploads: Sequence[UploadFile], key: str | None
+        self,
+        new: Inspection,
+        uploads: Sequence[UploadFile],
+        views: Sequence[str | None],
+        key: str | None,
     ) -> Inspection:
-        """Give a vehicle its verdict, and return once that and its photos are on the disk.
+        """Add photos to a vehicle's record, and return once they and their verdict are on the disk.
 
         Args:
-            new: from `Recorder.begin`.
+            new: from `Recorder.begin`, with its `retakes`.
+            views: one for each photo, or none.
             key: the idempotency key. A request that repeats it gets the first one's inspection.
         """
+        if views and len(views) != len(uploads):
+            raise OrdinalRCNNError(
+                f"There are {len(views)} `views` for {len(uploads)} `photos`. Give one for each "
+                "photo, in the same order, or none."
+            )
+        if new.retakes:
+            _continue_from(await run_in_threadpool(self.store.get, new.retakes), new)
         new.idempotency_key = key
         if key and (first := await run_in_threadpool(self.store.find_by_key, key)):
             new.photos_sha256 = await run_in_threadpool(_hash_uploads, uploads)
@@ -101,7 +116,7 @@ class Inspector:
             await run_in_threadpool(self.store.delete_photos, new)
             raise
         # After a database error the photos stay until they expire: the commit may have happened.
-        return await run_in_threadpool(self._decide_and_save, new, results)
+        return await run_in_threadpool(self._save, new, results, views)
 
     async def _predict_all(
         self, uploads: Sequence[UploadFile], inspection: Inspection | None
@@ -130,17 +145,25 @@ class Inspector:
                 content, name, single_core=self._waiting > 1
             )
         finally:
-            sha256 = saving.result() if saving else None
+            if saving:
+                saving.result()
         if inspection and prediction.error is not None:
             self.store.photo_path(inspection, number).unlink()
         self.metrics.photos.labels("read" if prediction.error is None else "unreadable").inc()
-        return prediction, sha256
+        periods = exif_periods(content) if prediction.error is None else []
+        return _Result(prediction, hashlib.sha256(content).hexdigest(), periods)
 
-    def _decide_and_save(self, new: Inspection, results: Sequence[_Result]) -> Inspection:
-        vehicle = Vehicle(new.vehicle, [prediction for prediction, _ in results])
-        decision = decide_vehicle(vehicle, self.policy)
-        self.recorder.fill(new, decision, [sha256 for _, sha256 in results])
-        stored = self.recorder.save(new)
+    def _save(
+        self, new: Inspection, results: Sequence[_Result], views: Sequence[str | None]
+    ) -> Inspection:
+        for number, (prediction, sha256, periods) in enumerate(results):
+            if views and views[number]:
+                prediction = prediction.model_copy(update={"columns": {"view": views[number]}})
+            row = self.recorder.photo_row(number, prediction, sha256, periods)
+            row.file = "kept" if prediction.error is None else "absent"
+            new.photos.append(row)
+        new.photos_sha256 = hash_photo_set([result.sha256 for result in results])
+        stored = self.store.add([new])
         if stored is new:
             self.metrics.verdicts.labels(new.verdict).inc()
         else:
@@ -148,10 +171,24 @@ class Inspector:
         return stored
 
 
+def _continue_from(earlier: Inspection, retake: Inspection) -> None:
+    """Give a retake the site and the rental of the inspection that it completes."""
+    for column in ("vehicle", "rental", "phase"):
+        given, known = getattr(retake, column), getattr(earlier, column)
+        if given and name_key(given) != name_key(known or ""):
+            raise OrdinalRCNNError(
+                f"`retakes` names an inspection with another `{column}` than {given!r}. Give that "
+                "of the photos to retake, or leave `retakes` out."
+            )
+    retake.site = retake.site or earlier.site
+    retake.rental, retake.phase = retake.rental or earlier.rental, earlier.phase
+
+
 def _check_same_request(first: Inspection, new: Inspection) -> None:
     """Refuse a key's second use for other photos, which the first verdict could wrongly clear."""
-    columns = ("vehicle_key", "rental", "phase", "photos_sha256")
-    if any(getattr(first, column) != getattr(new, column) for column in columns):
+    columns = ("vehicle_key", "phase", "retakes", "photos_sha256")
+    same_rental = name_key(first.rental or "") == name_key(new.rental or "")
+    if not same_rental or any(getattr(first, each) != getattr(new, each) for each in columns):
         raise OrdinalRCNNError(
             "This Idempotency-Key was used for other photos, or for another vehicle or rental. "
             "Give each inspection a key of its own."

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any, Literal
@@ -14,17 +15,20 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from ...report.drawing import draw_photo, grade_colors, to_jpeg
-from ...structures.grades import CLEAN, level_names
+from ...structures.annotations import Box
+from ...structures.grades import level_names
 from ...structures.photos import PhotoError
 from ...structures.tables import fold
-from ..wash_list import TABS, Line, Picture, count_by_tab, grade_color, render
+from ..rentals import compare_visit
+from ..state import Outcome, inspection_outcome, photo_outcome
+from ..wash_list import TABS, Line, Picture, count_by_tab, render
 from .access import COOKIE
-from .database import Inspection
+from .database import Inspection, StoredPhoto
 from .inspector import MAX_NAME_LENGTH
 from .limits import LimitedRoute
 from .routes import InspectorDep, StoreDep, Upload
-from .state import VehicleState, inspection_state, photo_state
-from .store import NotStoredError, Store
+from .rows import StoredRecord, color_of
+from .store import Listed, NotStoredError, Store
 
 PAGE_LENGTH = 200
 
@@ -64,10 +68,7 @@ def wash_list(
     query = {"show": show, "site": site, "q": q}
     return html_page(
         "live_list",
-        lines=[
-            _build_line(inspection, inspection_state(inspection), "small", line.site, line.note)
-            for line, inspection in lines
-        ],
+        lines=[_listed_line(listed, "small") for listed in lines],
         counts=count_by_tab(by_state),
         sites=[sites[key] for key in sorted(sites)],
         show=show,
@@ -81,29 +82,31 @@ def wash_list(
 
 @router.get("/inspections/{id}")
 def inspection_page(id: str, store: StoreDep) -> Response:
-    """One inspection's verdict and photos, with buttons to grade them."""
-    inspection = store.get(id)
-    setup, line = inspection.setup, store.line(inspection.vehicle)
-    is_current = not line or line.inspection_id == id
-    note = line.note if line and is_current else (inspection.comparison or {}).get("words", "")
+    """The vehicle's state, and one inspection's photos with buttons to grade them."""
+    vehicle = store.get(id).vehicle
+    stored, listed = store.record(vehicle), store.line(vehicle)
+    inspection, state = stored.by_id[id], stored.state
+    change = compare_visit(state.visits[id])
     fields = {name: getattr(inspection, name) for name in _CAMERA_FIELDS}
-    colors = ["#fff", *grade_colors(len(setup.grades))]
+    colors = ["#fff", *grade_colors(len(inspection.setup.grades))]
+    others = [each.id for each in stored.inspections[-10:] if each.id != id]
     return html_page(
         "inspection",
         inspection=inspection,
-        line=_build_line(inspection, inspection_state(inspection), "medium", note=note),
-        current=None if is_current else line,
+        line=_listed_line(listed, "medium"),
+        own=_outcome_line(stored, inspection_outcome(state, id)),
+        comparison=change.words if change else "",
+        washed_at=stored.washes[-1].at if state.status == "washed" else None,
         photos=[
-            (photo, _build_line(inspection, photo_state(photo, setup), "medium"))
-            for photo in inspection.photos
+            (row, photo.staff_grade, _outcome_line(stored, photo_outcome(photo)))
+            for row, photo in zip(inspection.photos, state.evidence[id], strict=False)
         ],
         others=[
-            _build_line(other, inspection_state(other), "small")
-            for other in store.history(inspection.vehicle, 10)
-            if other.id != id
+            (stored.by_id[each], _outcome_line(stored, inspection_outcome(state, each)))
+            for each in reversed(others)
         ],
-        levels=list(zip(level_names(setup.grades), colors, strict=True)),
-        retake_fields={name: value for name, value in fields.items() if value},
+        levels=list(zip(level_names(inspection.setup.grades), colors, strict=True)),
+        retake_fields={name: value for name, value in fields.items() if value} | {"retakes": id},
     )
 
 
@@ -117,7 +120,7 @@ def picture(
 ) -> Response:
     """A stored photo, upright and without its EXIF data. No other route gives one."""
     inspection = store.get(id)
-    if inspection.photos_kept and 0 <= number < len(inspection.photos):
+    if 0 <= number < len(inspection.photos) and inspection.photos[number].file == "kept":
         draw = _draw_jpeg_cached if size == "small" else _draw_jpeg
         with suppress(PhotoError):
             content = draw(store, id, number, _PICTURE_SIDES[size], request.app.state.redact)
@@ -127,10 +130,20 @@ def picture(
 
 @router.post("/inspections/{id}/washed")
 def mark_washed(
-    id: str, store: StoreDep, washed: Annotated[bool, Form()] = True, back: _FormText = "/"
+    id: str,
+    store: StoreDep,
+    washed: Annotated[bool, Form()] = True,
+    seen: Annotated[int | None, Form(ge=1)] = None,
+    back: _FormText = "/",
 ) -> Response:
-    """Mark an inspection's dirt as washed off, or take that back."""
-    store.mark_washed(id, washed)
+    """Mark the vehicle as washed, or take that back. `seen` is the page's last arrival."""
+    inspection = store.get(id)
+    if not washed:
+        store.undo_wash(inspection.vehicle, seen or inspection.arrival)
+    elif seen or store.line(inspection.vehicle).inspection.id == id:
+        store.wash(inspection.vehicle, seen)
+    else:
+        store.wash(inspection.vehicle, inspection.arrival)
     return _redirect(back)
 
 
@@ -148,7 +161,7 @@ def camera(request: Request, inspector: InspectorDep) -> Response:
     """The form that takes photos. The URL can fill in its fields."""
     return html_page(
         "camera",
-        given={name: request.query_params.get(name, "") for name in _CAMERA_FIELDS},
+        given={name: request.query_params.get(name, "") for name in (*_CAMERA_FIELDS, "retakes")},
         sites=inspector.store.sites(),
         min_photos=inspector.policy.min_photos,
         max_length=MAX_NAME_LENGTH,
@@ -162,8 +175,8 @@ async def upload(form: Annotated[_CameraUpload, Form()], inspector: InspectorDep
     # A browser sends a file input that was left empty as a file with no name.
     if not (photos := [photo for photo in form.photos if photo.filename or photo.size]):
         raise HTTPException(422, "Take a photo first.")
-    new = inspector.recorder.begin(form.vehicle, form.site, form.rental, form.phase)
-    inspection = await inspector.inspect(new, photos, f"camera {form.key}" if form.key else None)
+    key = f"camera {form.key}" if form.key else None
+    inspection = await inspector.inspect(form.begin(inspector), photos, form.views, key)
     return _redirect(f"/inspections/{inspection.id}")
 
 
@@ -199,32 +212,45 @@ def _redirect(path: str) -> Response:
     return RedirectResponse(path if re.fullmatch(r"/([\w?][!-~]*)?", path) else "/", 303)
 
 
-def _build_line(
-    inspection: Inspection, state: VehicleState, size: str, site: str = "", note: str = ""
-) -> Line:
-    grades, picture = inspection.setup.grades, None
-    photo = inspection.photos[state.photo] if inspection.photos else None
-    if photo and photo.readable and inspection.photos_kept:
-        # Once staff have graded a photo, the model's colours would contradict them.
-        boxes = [
-            (box, grade_color(grade if photo.staff_level is None else state.grade, grades))
-            for box, grade in photo.boxes
-            if photo.staff_level != CLEAN
-        ]
-        url = f"/inspections/{inspection.id}/photos/{photo.number}"
-        width, height = photo.width or 0, photo.height or 0
-        picture = Picture(f"{url}/{size}.jpg", width, height, boxes, f"{url}/large.jpg")
+def _listed_line(listed: Listed, size: str) -> Line:
+    line, inspection, photo = listed
     return Line(
         inspection.vehicle,
-        state.status,
-        state.words,
-        color=None if state.grade is None else grade_color(state.grade, grades),
-        notes=[text for text in (state.advice, note) if text],
-        site=site,
-        picture=picture,
+        line.state,
+        line.words,
+        color=line.color,
+        notes=line.notes,
+        site=line.site,
+        details=list(inspection.columns.values()),
+        picture=_picture(inspection, photo, line.boxes, size),
         taken_at=inspection.taken_at,
         inspection=inspection.id,
+        last_arrival=line.last_arrival,
     )
+
+
+def _outcome_line(stored: StoredRecord, outcome: Outcome) -> Line:
+    shown, decision = outcome.shown, outcome.decision
+    inspection = stored.by_id[shown.inspection.id]
+    photo = inspection.photos[shown.number] if inspection.photos else None
+    return Line(
+        inspection.vehicle,
+        outcome.verdict,
+        decision.words,
+        color=color_of(outcome),
+        notes=[decision.fault_note] if decision.fault_note else [],
+        picture=_picture(inspection, photo, stored.boxes(shown), "medium"),
+    )
+
+
+def _picture(
+    inspection: Inspection, photo: StoredPhoto | None, boxes: Sequence[tuple[Box, str]], size: str
+) -> Picture | None:
+    if not photo or photo.file != "kept":
+        return None
+    url = f"/inspections/{inspection.id}/photos/{photo.number}"
+    width, height = photo.width or 0, photo.height or 0
+    return Picture(f"{url}/{size}.jpg", width, height, boxes, f"{url}/large.jpg")
 
 
 def _draw_jpeg(

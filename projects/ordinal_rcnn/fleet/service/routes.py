@@ -11,13 +11,13 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from ...structures.photo_prediction import PhotoPrediction
 from ...structures.tables import tidy
-from ..rentals import RentalChange
+from ..rentals import RentalChange, compare_visit
 from ..verdicts import Verdict
+from . import retention
 from .database import Inspection
 from .inspector import MAX_NAME_LENGTH, Inspector
 from .limits import LimitedRoute
-from .state import inspection_state, stored_decision
-from .store import Store
+from .store import Listed, Store
 
 
 def _blank_to_none(value: Any) -> Any:
@@ -26,6 +26,7 @@ def _blank_to_none(value: Any) -> Any:
     return tidy(value) or None
 
 
+State = Literal["act", "retake", "review", "ok", "washed"]
 _TIDY = BeforeValidator(_blank_to_none)
 _Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
@@ -44,12 +45,30 @@ class Upload(BaseModel):
     rental: Annotated[_Name | None, _TIDY] = None
     phase: Annotated[Literal["start", "end"] | None, _TIDY] = None
     photos: list[UploadFile] = Field(min_length=1)
+    views: list[Annotated[_Name | None, _TIDY]] = Field(
+        default=[], description="What each photo shows, such as `front`, in the photos' order"
+    )
+    retakes: Annotated[_Name | None, _TIDY] = Field(
+        default=None, description="The `id` of an inspection whose usable photos these join"
+    )
 
     @model_validator(mode="after")
     def _check_phase(self) -> Self:
-        if self.phase and not self.rental:
+        if self.phase and not (self.rental or self.retakes):
             raise ValueError("a phase needs its rental. Give both, or neither")
         return self
+
+    def begin(self, inspector: Inspector) -> Inspection:
+        """Return the inspection that this upload begins."""
+        new = inspector.recorder.begin(self.vehicle, self.site, self.rental, self.phase)
+        new.retakes = self.retakes
+        return new
+
+
+class StaffGrade(BaseModel):
+    """How dirty staff find one photo."""
+
+    grade: str | None = Field(description="A grade's name or `clean`; null takes the grade back")
 
 
 class FileInfo(BaseModel):
@@ -60,17 +79,20 @@ class FileInfo(BaseModel):
 
 
 class InspectionResponse(BaseModel):
-    """An inspection, as it was first answered."""
+    """An inspection, as it was first answered. Only staff's grades change its `comparison`."""
 
     id: str
     vehicle: str
-    verdict: Verdict
+    verdict: Verdict = Field(description="On these photos, and the usable ones that they retake")
+    state: State = Field(description="The vehicle's, which earlier dirt may keep from `ok`")
     reason: str = Field(description="For engineers, with scores and file names")
     words: str = Field(description="For staff and customers, such as `Heavy mud`")
     advice: str = Field(description="What to do about a photo that cannot be used")
     site: str | None
     rental: str | None
     phase: str | None
+    retakes: str | None
+    columns: dict[str, str] = Field(description="A manifest's other values for these photos")
     comparison: RentalChange | None = Field(description="The rental's end against its start")
     received_at: datetime
     model: FileInfo
@@ -83,10 +105,12 @@ class VehicleResponse(BaseModel):
 
     vehicle: str
     site: str
-    state: Verdict | Literal["washed"]
+    state: State
     words: str
-    inspection: str
+    inspection: str = Field(description="The `id` of the inspection that shows why")
     taken_at: datetime
+    columns: dict[str, str] = Field(description="A manifest's other values for that inspection")
+    comparison: RentalChange | None = Field(description="Of the latest photos' rental")
 
 
 # These are coroutines so that FastAPI calls them without a thread.
@@ -127,41 +151,64 @@ async def inspect(
     idempotency_key: Annotated[str | None, Header(max_length=MAX_NAME_LENGTH)] = None,
 ) -> InspectionResponse:
     """Give a vehicle its verdict, and put it on the depot's list."""
-    inspection = inspector.recorder.begin(upload.vehicle, upload.site, upload.rental, upload.phase)
-    return _to_response(await inspector.inspect(inspection, upload.photos, idempotency_key or None))
+    new, key = upload.begin(inspector), idempotency_key or None
+    return _to_response(await inspector.inspect(new, upload.photos, upload.views, key))
 
 
 @router.get("/v1/inspections/{id}")
 def get_inspection(id: str, store: StoreDep) -> InspectionResponse:
     """Give an inspection's answer again."""
-    return _to_response(store.get(id, entries=True))
+    inspection = store.get(id, entries=True)
+    response = _to_response(inspection)
+    if inspection.comparison and id in (stored := store.record(inspection.vehicle)).by_id:
+        visit = stored.state.visits[id]
+        ends = (visit.rental.start, visit.rental.end) if visit.rental else ()
+        if any(photo.staff_grade for end in ends for photo in end.photos):
+            response.comparison = compare_visit(visit)
+    return response
+
+
+@router.put("/v1/inspections/{id}/photos/{number}/grade")
+def put_grade(id: str, number: int, body: StaffGrade, store: StoreDep) -> VehicleResponse:
+    """Put staff's grade of a photo in place of the model's. Photos count from 0."""
+    store.grade(id, number, body.grade)
+    return _to_vehicle(store.line(store.get(id).vehicle))
 
 
 @router.get("/v1/vehicles")
 def list_vehicles(
-    store: StoreDep, site: str = "", limit: Annotated[int, Query(ge=1, le=10**6)] = 1000
+    request: Request,
+    response: Response,
+    store: StoreDep,
+    site: str = "",
+    limit: Annotated[int, Query(ge=1, le=10**6)] = 1000,
+    after: Annotated[
+        str, Query(pattern=r"^(\d,-?\d{1,4},[^\x00]*)?$", description="Set by the `Link` header")
+    ] = "",
 ) -> list[VehicleResponse]:
-    """Give each vehicle's state after staff's marks, the most urgent first."""
-    lines, _ = store.wash_list("all", site, limit=limit)
-    return [
-        VehicleResponse.model_validate(
-            {
-                "vehicle": inspection.vehicle,
-                "site": line.site,
-                "state": line.state,
-                "words": inspection_state(inspection).words,
-                "inspection": inspection.id,
-                "taken_at": inspection.taken_at,
-            }
-        )
-        for line, inspection in lines
-    ]
+    """Give each vehicle's state, the most urgent first. A `Link` header names the `next` page."""
+    place = None
+    if after:
+        rank, grade, key = after.split(",", 2)
+        place = int(rank), int(grade), key
+    lines, _ = store.wash_list("all", site, limit=limit + 1, after=place)
+    if len(lines) > limit:
+        url = request.url.include_query_params(after=",".join(map(str, lines[limit - 1].place)))
+        response.headers["Link"] = f'<{url}>; rel="next"'
+    return [_to_vehicle(listed) for listed in lines[:limit]]
+
+
+@router.post("/v1/vehicles/{vehicle:path}/washed")
+def post_wash(vehicle: str, store: StoreDep) -> VehicleResponse:
+    """Record that a vehicle has just been washed. Photos taken before now cannot undo it."""
+    store.wash(vehicle)
+    return _to_vehicle(store.line(vehicle))
 
 
 @router.delete("/v1/vehicles/{vehicle:path}")
 def delete_vehicle(vehicle: str, store: StoreDep, keep_records: bool = False) -> dict[str, int]:
     """Delete a vehicle's photos and, without `keep_records`, its inspections and marks."""
-    return {"inspections": store.delete_vehicle(vehicle, keep_records)}
+    return {"inspections": retention.delete_vehicle(store, vehicle, keep_records)}
 
 
 @router.get("/metrics", response_class=Response)
@@ -171,13 +218,27 @@ def metrics(inspector: InspectorDep) -> Response:
 
 
 def _to_response(inspection: Inspection) -> InspectionResponse:
-    decision, setup = stored_decision(inspection), inspection.setup
-    columns = InspectionResponse.model_fields.keys() & Inspection.__table__.columns.keys()
+    setup = inspection.setup
+    columns = InspectionResponse.model_fields.keys() & Inspection.__mapper__.columns.keys()
     return InspectionResponse(
         **{name: getattr(inspection, name) for name in columns},
-        words=decision.words,
-        advice=decision.advice,
         model=FileInfo(file=setup.model_file, sha256=setup.model_sha256),
         policy=FileInfo(file=setup.policy_file, sha256=setup.policy_sha256),
         photos=[photo.prediction for photo in inspection.photos],
+    )
+
+
+def _to_vehicle(listed: Listed) -> VehicleResponse:
+    line, inspection, _ = listed
+    return VehicleResponse.model_validate(
+        {
+            "vehicle": inspection.vehicle,
+            "site": line.site,
+            "state": line.state,
+            "words": line.words,
+            "inspection": inspection.id,
+            "taken_at": inspection.taken_at,
+            "columns": inspection.columns,
+            "comparison": line.comparison,
+        }
     )

@@ -1,0 +1,120 @@
+"""From a vehicle's rows to its record, and from its state back to the rows that repeat it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ...structures.annotations import Box
+from ...structures.grades import CLEAN_NAME
+from ...structures.tables import fold
+from .. import record
+from ..evidence import Evidence
+from ..record import Grade, Judgement, Photo, Record, Standard, Wash
+from ..rentals import compare_latest_rental, compare_visit
+from ..state import Outcome, VehicleState, faults_of_visits, inspection_outcome, vehicle_state
+from ..wash_list import grade_color, search_text
+from .database import Inspection, ListedVehicle, StoredPhoto, StoredWash
+
+
+@dataclass(frozen=True)
+class StoredRecord:
+    """A vehicle's rows, the earliest first."""
+
+    inspections: Sequence[Inspection]
+    washes: Sequence[StoredWash]
+
+    @cached_property
+    def state(self) -> VehicleState:
+        """The state that follows from them."""
+        inspections, grades = [], {}
+        for row in self.inspections:
+            standard = Standard(row.setup.grades, row.setup.wash_level, row.setup.min_photos)
+            inspection = record.Inspection(
+                id=row.id,
+                arrival=row.arrival,
+                received_at=row.received_at,
+                standard=standard,
+                photos=list(map(_record_photo, row.photos)),
+                rental=row.rental,
+                phase=row.phase,
+                retakes=row.retakes,
+                from_run=row.from_run,
+                is_history=row.is_history,
+            )
+            inspections.append(inspection)
+            for photo in row.photos:
+                if photo.sha256 and photo.staff_level is not None:
+                    grades[photo.sha256] = Grade(photo.staff_level, standard)
+        washes = [Wash(row.at, row.after, row.seen) for row in self.washes]
+        return vehicle_state(Record(inspections, grades, washes))
+
+    @cached_property
+    def by_id(self) -> dict[str, Inspection]:
+        """The inspections, by their ids."""
+        return {row.id: row for row in self.inspections}
+
+    def boxes(self, photo: Evidence) -> list[tuple[Box, str]]:
+        """Return the boxes to draw on a photo, each with its colour."""
+        row = self.by_id[photo.inspection.id]
+        if not row.photos or photo.staff_grade == CLEAN_NAME:
+            return []
+        boxes = row.photos[photo.number].boxes
+        if photo.staff_grade and photo.findings:  # the model's colours would contradict staff
+            color = grade_color(photo.findings[0].grade, photo.standard.grades)
+            return [(box, color) for box, _ in boxes]
+        return [(box, grade_color(grade, row.setup.grades)) for box, grade in boxes]
+
+    def fill_answer(self, row: Inspection) -> None:
+        """Give a new inspection its answer."""
+        decision = inspection_outcome(self.state, row.id).decision
+        change = compare_visit(self.state.visits[row.id])
+        row.verdict, row.words, row.advice = decision.verdict, decision.words, decision.advice
+        row.reason = decision.reason.replace("\0", "")  # PostgreSQL refuses NUL
+        row.comparison = change.model_dump(mode="json") if change else None
+        row.state = self.state.status
+
+    def fill_line(self, line: ListedVehicle) -> None:
+        """Make the vehicle's line of the wash list say its state."""
+        state = self.state
+        shown, decision = state.outcome.shown, state.outcome.decision
+        change, row = compare_latest_rental(state), self.by_id[shown.inspection.id]
+
+        notes = [decision.fault_note]
+        is_earlier = all(shown not in visit.photos for visit in state.latest)
+        if is_earlier and faults_of_visits(state.latest):
+            notes = ["Newer photos could not be used", decision.advice]
+        if state.status == "washed":
+            notes = []
+        line.notes = [note for note in (*notes, change.words if change else "") if note]
+        line.comparison = change.model_dump(mode="json") if change else None
+
+        latest = [self.by_id[visit.inspections[-1].id] for visit in state.latest]
+        sites = (each.site for each in reversed([*self.inspections, *latest]) if each.site)
+        line.site = next(sites, "")
+        line.site_key = fold(line.site)
+        line.inspection_id, line.photo, line.boxes = row.id, shown.number, self.boxes(shown)
+        line.last_arrival = self.inspections[-1].arrival
+        line.state, line.words = state.status, decision.words
+        line.grade = -1 if decision.grade is None else decision.grade
+        line.color = color_of(state.outcome)
+        texts = [x for each in (row, *latest) for x in (each.rental or "", *each.columns.values())]
+        line.search = search_text(state.status, row.vehicle, line.site, line.words, *texts)
+
+
+def color_of(outcome: Outcome) -> str | None:
+    """Return the colour of the main reason's grade, if it has one."""
+    grade = outcome.decision.grade
+    return None if grade is None else grade_color(grade, outcome.shown.standard.grades)
+
+
+def _record_photo(row: StoredPhoto) -> Photo:
+    return Photo(
+        row.file_name,
+        Judgement.model_validate(row.judgement),
+        digest=row.sha256 if row.width else None,
+        fingerprint=row.fingerprint,
+        view=row.view,
+        taken_after=row.taken_after,
+        taken_before=row.taken_before,
+        held_elsewhere=row.held_elsewhere,
+    )
