@@ -1,4 +1,5 @@
 import base64
+import hashlib
 import io
 import os
 import struct
@@ -9,6 +10,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageFile, ImageFilter, ImageOps, features
 
+from ordinal_rcnn.structures import decoding
+from ordinal_rcnn.structures.memory import MemoryBudget
 from ordinal_rcnn.structures.photos import (
     MAX_PHOTO_BYTES,
     PhotoError,
@@ -18,7 +21,7 @@ from ordinal_rcnn.structures.photos import (
 )
 
 # `quarters()` as a phone stores a photo held upright: pixels on their side, the turn both in the
-# container and in EXIF. Encoded with pillow-heif, as the reader that we depend on cannot write.
+# container and in EXIF.
 TURNED_HEIC = """
 AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAaFtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAAAAAAAAAA
 ADRpbG9jAAAAAERAAAIAAQAAAAABxQABAAAAAAAAAOoAAgAAAAACrwABAAAAAAAAACQAAAA4aWluZgAAAAAAAgAAABVpbmZlAgAA
@@ -176,7 +179,7 @@ def test_a_photo_past_the_limit_is_not_decoded(tmp_path, monkeypatch, side):
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
     path.write_bytes(data)
     monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("decoded"))
-    with pytest.raises(PhotoError, match="limit of 170 megapixels"):
+    with pytest.raises(PhotoError, match=r"limit of \d+ megapixels"):
         read_photo(path)
 
 
@@ -234,3 +237,97 @@ def test_a_photo_needs_no_extension(tmp_path, format_):
         pytest.skip("this build of Pillow has no AVIF")
     quarters().save(tmp_path / "upload", format_)
     assert_alike(read_photo(tmp_path / "upload").image, quarters())
+
+
+def encoded(format_, image=None, **options):
+    (image or quarters()).save(file := io.BytesIO(), format_, **options)
+    return file.getvalue()
+
+
+def with_segment(marker, content):
+    data = encoded("JPEG", dpi=(72, 72))
+    segment = bytes([0xFF, marker]) + struct.pack(">H", len(content) + 2) + content
+    return data[:20] + segment + data[20:]
+
+
+def with_chunk(kind, content, crc=None, at=33):
+    data = encoded("PNG")
+    crc = zlib.crc32(kind + content) if crc is None else crc
+    chunk = struct.pack(">I", len(content)) + kind + content + struct.pack(">I", crc)
+    return data[:at] + chunk + data[at:]
+
+
+DAMAGED_METADATA = {
+    "JPEG, EXIF with no byte order": with_segment(0xE1, b"Exif\0\0" + bytes(30)),
+    "JPEG, EXIF cut short": with_segment(0xE1, exif(6).tobytes()[:12]),
+    "JPEG, no such orientation": with_segment(0xE1, exif(77).tobytes()),
+    "JPEG, short ICC": with_segment(0xE2, b"ICC_PROFILE\0"),
+    "JPEG, short JFIF": with_segment(0xE0, b"JFIF\0"),
+    "JPEG, short Photoshop": with_segment(0xED, b"Photoshop 3.0\08BIM\0\1"),
+    "JPEG, broken MPF": with_segment(0xE2, b"MPF\0II*\0" + b"\xff" * 20),
+    "PNG, broken EXIF": with_chunk(b"eXIf", bytes(30)),
+    "PNG, bad checksum": with_chunk(b"tEXt", b"a\0b", crc=0),
+    "PNG, long text": with_chunk(b"zTXt", b"a\0\0" + zlib.compress(bytes(2**21))),
+    "PNG, long text last": with_chunk(b"zTXt", b"a\0\0" + zlib.compress(bytes(2**21)), at=-12),
+    "PNG, broken ICC": with_chunk(b"iCCP", b"a\0\7"),
+    "PNG, short pHYs": with_chunk(b"pHYs", b"\0"),
+    "WebP, broken EXIF": encoded("WEBP", exif=b"Exif\0\0" + bytes(30)),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", DAMAGED_METADATA)
+def test_sound_pixels_are_read_whatever_their_metadata(name):
+    assert photo_size(DAMAGED_METADATA[name]) == (96, 64)
+    photo = read_photo(DAMAGED_METADATA[name], measure=True)
+    assert_alike(photo.image, quarters())
+    assert photo.sha256 == hashlib.sha256(DAMAGED_METADATA[name]).hexdigest()
+
+
+def test_other_damaged_metadata_does_not_lose_the_orientation():
+    turned = encoded("JPEG", quarters().transpose(Image.Transpose.ROTATE_90), exif=exif(6))
+    damaged = turned[:2] + b"\xff\xe2\0\x0eICC_PROFILE\0" + turned[2:]
+    assert_alike(read_photo(damaged).image, quarters())
+
+
+@pytest.mark.parametrize("format_", ["JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "GIF", "BMP"])
+@pytest.mark.parametrize(
+    "trailer",
+    [b"\n", bytes(999), b"\0\0\x01\x0aImage_UTC_Data1SEFT", b"\0\0\0\x10ftypmp42\0\0\0\0\xff\xd8"],
+)
+def test_bytes_after_the_image_are_ignored(format_, trailer):
+    if format_ == "AVIF" and not features.check("avif"):
+        pytest.skip("this build of Pillow has no AVIF")
+    photo = read_photo(encoded(format_) + trailer, measure=True)
+    assert_alike(photo.image, quarters())
+    assert not photo.is_one_of_several
+
+
+@pytest.fixture
+def small_budget(monkeypatch):
+    monkeypatch.setattr(decoding, "MAX_DECODING_BYTES", 10**6)
+    monkeypatch.setattr(decoding, "_budget", MemoryBudget(10**6))
+
+
+@pytest.mark.usefixtures("small_budget")
+def test_with_limited_memory_only_what_decodes_small_may_be_large():
+    def read(format_, **options):
+        return read_photo(encoded(format_, quarters(2048, 2048), **options), lambda *_: (96, 64))
+
+    assert_alike(read("JPEG").image, quarters())
+    assert_alike(
+        read("HEIF", thumbnails=[256], enc_params={"preset": "ultrafast"}).image, quarters()
+    )
+    for format_, options in (("PNG", {}), ("JPEG", {"progressive": True})):
+        with pytest.raises(PhotoError, match="Send it as an ordinary JPEG"):
+            read(format_, **options)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_a_jpeg_of_200_megapixels_is_read():
+    # A grey photo's blocks are all alike, so those of a small one can be repeated.
+    head, scan = encoded("JPEG", Image.new("L", (32, 8), 128)).split(b"\x00\x3f\x00")
+    head = head.replace(struct.pack(">BHH", 8, 8, 32), struct.pack(">BHH", 8, 12240, 16320))
+    data = head + b"\x00\x3f\x00" + scan[:-2] * (16320 * 12240 // 256) + scan[-2:]
+    photo = read_photo(data, lambda *_: (64, 48))
+    assert (photo.width, photo.height, photo.image.getpixel((63, 47))) == (16320, 12240, (128,) * 3)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from ..structures.names import is_outside, photo_name
 from ..structures.photos import PHOTO_SUFFIXES, locate_photo, looks_like_photo
 from ..structures.predictions import PassedOver
 from ..structures.storage import PathLike, as_path, is_remote, reaching
+from ..structures.tables import TABLE_SUFFIXES
 from ..structures.vehicles import (
     Manifest,
     ManifestRow,
@@ -21,18 +22,18 @@ from ..structures.vehicles import (
     check_patterns,
     read_manifest,
 )
+from .companions import CLIP_SUFFIXES, RAW_SUFFIXES, Companions
 
-# Workbooks are among them so that `read_manifest` refuses one with the advice to save it as CSV.
-_MANIFESTS = (".csv", ".tsv", ".txt", ".xls", ".xlsx", ".ods")
+_MANIFESTS = (*TABLE_SUFFIXES, ".txt")
 _DOCUMENTS = (
     *_MANIFESTS,
     *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".md", ".html", ".log"),
     *(".pdf", ".doc", ".docx", ".db", ".xmp", ".aae", ".gpx", ".cache"),
-    *(".py", ".ipynb", ".sh", ".onnx", ".pth", ".unfinished", ":zone.identifier"),
+    *(".py", ".ipynb", ".sh", ".onnx", ".pth", ".unfinished"),
+    *(".lnk", ".url", ".webloc", ".pp3", ".dop", ".md5", ".sha256", ".ffs_db", ".ffs_lock"),
 )
 _DOCUMENT_NAMES = ("readme", "license", "makefile", "_success")
-# Cameras store a raw file, and phones a short video, beside a photo of the same name.
-_RAW_OR_VIDEO = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".mov", ".mp4")
+_RAW_OR_VIDEO = RAW_SUFFIXES + CLIP_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
@@ -150,14 +151,10 @@ class _Listing:
 
     def add_folder(self, folder: Path) -> None:
         entries, prefix = list(list_folder(folder)), self.name_of(folder)
-        photo_stems = set()
-        for entry in entries:
-            stem, _, suffix = entry.name.lower().rpartition(".")
-            if not entry.skipped and f".{suffix}" in PHOTO_SUFFIXES:
-                photo_stems.add(stem)
+        companions = Companions(folder, (each.name for each in entries if not each.skipped))
         for entry in entries:
             name, path = photo_name(f"./{prefix}/{entry.name}"), folder / entry.name
-            reason = entry.skipped or _reason_to_skip(entry.name, path, photo_stems)
+            reason = entry.skipped or _reason_to_skip(path) or companions.reason(entry.name)
             if reason:
                 if entry.name.endswith("/"):
                     name += "/"
@@ -204,14 +201,11 @@ class _Listing:
         return Input(row.file_name, str(self.root / row.file_name))
 
 
-def _reason_to_skip(name: str, path: Path, photo_stems: Container[str]) -> str:
+def _reason_to_skip(path: Path) -> str:
     """Return why a file is not a photo, or "" if it may be one."""
-    name = name.lower()
-    base = name.rpartition("/")[2]
+    base = path.name.lower()
     if base.endswith(_DOCUMENTS) or base in _DOCUMENT_NAMES:
         reason = "it is a document"
-    elif base.endswith(_RAW_OR_VIDEO) and name.rpartition(".")[0] in photo_stems:
-        reason = "it is the raw file or video of a photo beside it"
     elif base.startswith(".") and not any(suffix in base for suffix in PHOTO_SUFFIXES):
         reason = "it is a hidden file"
     else:

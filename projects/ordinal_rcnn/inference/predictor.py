@@ -34,6 +34,8 @@ _Result = TypeVar("_Result")
 REMOTE_READERS = 8
 """Photos that are fetched at once, to hide a bucket's latency."""
 
+_SEVERAL = "it holds several pages or frames"
+
 _TORCH_LOCK = threading.RLock()
 """Held while a torch model runs, because some timm backbones keep state in hooks."""
 
@@ -174,7 +176,10 @@ class Predictor:
         return predictions
 
     def _read(self, photo: PhotoLike) -> Photo:
-        return read_photo(photo, self.card.preprocessing.resized, measure=True)
+        read = read_photo(photo, self.card.preprocessing.resized, measure=True)
+        if read.is_one_of_several:
+            raise PhotoError(source_name(photo), _SEVERAL)
+        return read
 
     def _predict(self, backend: Backend, photo: Photo, file_name: str) -> PhotoPrediction:
         # A photo's level must not depend on how high the caller set the threshold. Backends keep
@@ -200,6 +205,8 @@ class Predictor:
 
 def _failed(file_name: str, error: PhotoError) -> PhotoPrediction:
     code: ErrorCode | None = "missing" if error.missing else None
+    if error.reason == _SEVERAL:
+        code = "several"
     return PhotoPrediction(file_name=file_name, error=error.reason, error_code=code)
 
 

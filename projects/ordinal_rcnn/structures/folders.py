@@ -1,11 +1,12 @@
 """Listing a folder of photos, on disk or in a bucket, with a reason for all that is skipped."""
 
 import os
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .clutter import file_reason, folder_reason, is_clutter
 from .errors import OrdinalRCNNError
 from .predictions import SkipCode
 from .storage import PathLike, as_path, forget_listings, is_remote, reaching, read_json
@@ -15,11 +16,6 @@ PICTURES_NAME = ".ordinal-rcnn-pictures.json"
 """Lists the pictures that were drawn into its folder, so that they are not read back as photos."""
 
 _EMPTY_REASON = "it is an empty folder"
-_SYSTEM_FILES = {".ds_store", ".gitkeep", ".keep", "thumbs.db", "desktop.ini"}
-"""A folder that holds only these counts as empty."""
-
-_HIDDEN = (".", "__MACOSX")
-_HIDDEN_REASON = "it is a hidden folder"
 
 
 class Entry(NamedTuple):
@@ -45,8 +41,8 @@ def list_folder(folder: PathLike) -> Iterator[Entry]:
             drawn.update(prefix + name for name in read_json(folder / entry.name))
         elif entry.name in drawn:
             yield Entry(entry.name, "it is a picture that Ordinal R-CNN drew")
-        elif base.startswith("._"):
-            yield Entry(entry.name, "it is a side file of macOS")
+        elif reason := file_reason(base):
+            yield Entry(entry.name, reason)
         else:
             yield entry
 
@@ -90,15 +86,15 @@ def _walk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[Entry]
             found = {each.name: _is_folder(each) for each in os.scandir(folder)}
         except (FileNotFoundError, NotADirectoryError):
             return
-    if prefix and all(name.lower() in _SYSTEM_FILES or name.startswith("._") for name in found):
+    if prefix and all(map(is_clutter, found)):
         yield Entry(prefix, _EMPTY_REASON, code="empty_folder")
     above = (*above, folder.resolve())
     names = sorted(found, key=_sort_key)
     yield from (Entry(prefix + name) for name in names if not found[name])
     for name in filter(found.get, names):
         inner = folder / name
-        if name.startswith(_HIDDEN):
-            yield Entry(f"{prefix}{name}/", _HIDDEN_REASON)
+        if reason := folder_reason(name):
+            yield Entry(f"{prefix}{name}/", reason)
         elif inner.is_symlink() and any(each.is_relative_to(inner.resolve()) for each in above):
             yield Entry(f"{prefix}{name}/", "it is a link back to a folder above it")
         else:
@@ -118,15 +114,22 @@ def _list_remote(folder: Any) -> Iterator[Entry]:
         found = folder.fs.find(folder.path, detail=True)
     start = len(folder.path.rstrip("/"))
     files = {path[start:].lstrip("/"): info for path, info in found.items()}
-    hidden, keys = set(), sorted(files)
-    holders = {key for key, following in pairwise(keys) if following.startswith(key)}
-    for name in sorted(files, key=_sort_key):
-        *folders, base = name.split("/")
-        depth = next((n for n, each in enumerate(folders, 1) if each.startswith(_HIDDEN)), 0)
-        if not depth and base:  # a key that ends in a slash stands for a folder
-            yield Entry(name, stamp=_remote_stamp(files[name]))
-        elif not depth and name and name not in holders:
-            yield Entry(name, _EMPTY_REASON, code="empty_folder")
-        elif depth and (top := "/".join(folders[:depth])) not in hidden:
-            hidden.add(top)
-            yield Entry(f"{top}/", _HIDDEN_REASON)
+    contents: dict[str, set[str]] = defaultdict(set)
+    entries = {}
+    for name, info in files.items():
+        *folders, base = name.split("/")  # a key that ends in a slash stands for a folder
+        prefix = ""
+        for inner in folders:
+            contents[prefix].add(inner)
+            prefix += f"{inner}/"
+            if reason := folder_reason(inner):
+                entries[prefix] = Entry(prefix, reason)
+                break
+        else:
+            contents[prefix].add(base)
+            if base:
+                entries[name] = Entry(name, stamp=_remote_stamp(info))
+    for prefix, names in contents.items():
+        if prefix and all(map(is_clutter, filter(None, names))):
+            entries[prefix] = Entry(prefix, _EMPTY_REASON, code="empty_folder")
+    yield from (entries[name] for name in sorted(entries, key=_sort_key))

@@ -7,24 +7,33 @@ import re
 import stat
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
 
 import numpy as np
-import pi_heif
+import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from . import copies, quality
+from . import copies, decoding, quality
+from .clutter import file_reason
+from .containers import bare
 from .errors import OrdinalRCNNError
+from .frames import has_several_pictures
 from .storage import PathLike, as_path, is_path, is_remote, reason_of
 
-pi_heif.register_heif_opener()
-# Pillow warns from 89 megapixels, which phones exceed. MAX_PIXELS is the limit here.
+MAX_PIXELS = 250_000_000
+"""For the formats in which phones save 200 megapixels."""
+_MAX_PIXELS_OF_OTHERS = 170_000_000
+_PHONE_FORMATS = ("JPEG", "MPO", "HEIF")
+
+pillow_heif.register_heif_opener()
+# Pillow warns above its limit and refuses above twice that, which phones exceed.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", "image file could not be identified because")
 
@@ -32,7 +41,6 @@ PHOTO_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".heic", ".heif", ".hif", ".avif", ".jp2"}
     | {".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
 )
-MAX_PIXELS = 170_000_000
 MAX_PHOTO_BYTES = 512 * 1024**2
 
 PhotoLike = PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
@@ -40,6 +48,8 @@ PhotoLike = PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
 
 ResizeRule = Callable[[int, int], tuple[int, int]]
 """Maps a photo's upright width and height to the size wanted."""
+
+_Result = TypeVar("_Result")
 
 _TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -83,6 +93,8 @@ class Photo:
     """The small copy on which its quality is measured, if that was asked for."""
     sha256: str | None = None
     """Of its file, if it has one and was measured."""
+    is_one_of_several: bool = False
+    """Its file holds other pages or frames too. Known only if it was measured."""
 
     @property
     def quality(self) -> dict[str, float]:
@@ -98,14 +110,14 @@ class Photo:
 
 
 def is_photo(path: Path) -> bool:
-    """Tell by its name whether a file is a photo. macOS's `._` side files are not."""
-    return path.suffix.lower() in PHOTO_SUFFIXES and not path.name.startswith("._")
+    """Tell by its name whether a file is a photo. Side files and deleted photos are not."""
+    return path.suffix.lower() in PHOTO_SUFFIXES and not file_reason(path.name)
 
 
-def looks_like_photo(path: PathLike) -> bool:
+def looks_like_photo(photo: PhotoLike) -> bool:
     """Tell by its header whether a file is a photo."""
     try:
-        return all(photo_size(path))
+        return _apply(lambda _: True, photo)
     except PhotoError:
         return False
 
@@ -126,8 +138,7 @@ def locate_photo(root: PathLike, file_name: str) -> Path:
 
 def photo_size(photo: PhotoLike) -> tuple[int, int]:
     """Return the upright width and height, from the file's header."""
-    with _open(photo) as (image, _):
-        return _upright_size(image.size, _orientation(image))
+    return _apply(_measure_size, photo)
 
 
 def read_photo(
@@ -138,43 +149,16 @@ def read_photo(
     Args:
         resized: gives the size wanted. A JPEG that shrinks is decoded at reduced size, which is
             several times faster.
-        measure: keep the grey copy that `Photo.quality` needs, and hash the file.
+        measure: keep the grey copy that `Photo.quality` needs, and examine the file.
 
     Raises:
         PhotoError: the photo is missing, broken or past a limit.
     """
-    with _open(photo) as (image, file):
-        if image is photo:
-            image.load()  # or Pillow would reduce the caller's own JPEG
-        try:
-            read = _prepare(image, resized, measure)
-        except OSError:
-            if not (file and image.format == "JPEG" and (whole := _with_end_marker(file))):
-                raise
-            read = _prepare(whole, resized, measure)
-        return replace(read, sha256=_sha256(file)) if file and measure else read
-
-
-def _sha256(file: Any) -> str:
-    file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _with_end_marker(file: IO[bytes]) -> Image.Image | None:
-    """Open a JPEG that lacks only its end marker; return None if pixels are missing too.
-
-    libjpeg would fill missing pixels with grey. None are missing if appending filler bytes leaves
-    the decoded image the same.
-    """
-    file.seek(0)
-    data = file.read()
-    restarts = re.findall(rb"\xff[\xd0-\xd7]", data.rpartition(b"\xff\xda")[2])
-    filler = b"\x55" * 64 + bytes([0xFF, 0xD0 + len(restarts) % 8]) + b"\x55" * 64
-    ended, filled = (io.BytesIO(data + extra + b"\xff\xd9") for extra in (b"", filler))
-    with suppress(OSError):
-        if hash(Image.open(ended).tobytes()) == hash(Image.open(filled).tobytes()):
-            return Image.open(ended)
-    return None
+    if isinstance(photo, Image.Image):
+        _apply(
+            lambda source: source.image.load(), photo
+        )  # or Pillow would reduce the caller's JPEG
+    return _apply(lambda source: _read(source, resized, measure), photo)
 
 
 def source_name(photo: PhotoLike) -> str:
@@ -185,49 +169,138 @@ def source_name(photo: PhotoLike) -> str:
     return name if isinstance(name, str) and name else "image"
 
 
-def _prepare(image: Image.Image, resized: ResizeRule | None, measure: bool) -> Photo:
-    orientation = _orientation(image)
-    width, height = _upright_size(image.size, orientation)
-    size = _upright_size(resized(width, height), orientation) if resized else image.size
-    scale = min(1, quality.QUALITY_SIZE / max(width, height))
-    small = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+class _Source(NamedTuple):
+    """A photo that is open and not yet decoded."""
 
-    # A reduced JPEG's size is rounded up; `box` is the part of it that the photo fills.
-    drafted = image.draft("RGB", (max(size[0], small[0]), max(size[1], small[1])))
-    box = drafted[1] if drafted else None
-    image.load()
-    rgb = _to_rgb(image)
-    pixels = rgb.resize(size, Image.Resampling.BILINEAR, box)
-    if orientation in _TRANSPOSES:
-        pixels = pixels.transpose(_TRANSPOSES[orientation])
-    pixels.info = {}  # or the orientation would be applied again
-    if not measure:
-        return Photo(pixels, width, height)
-    grey = rgb.convert("L").resize(small, Image.Resampling.BILINEAR, box)
-    return Photo(pixels, width, height, grey)
+    image: Image.Image
+    file: IO[bytes] | None = None
+    """What `image` reads from."""
+    original: IO[bytes] | None = None
+    """The user's file, of which `file` may be a bare copy."""
+    exif: bytes = b""
+    """What was removed from a bare copy."""
 
 
-@contextmanager
-def _open(photo: PhotoLike) -> Iterator[tuple[Image.Image, IO[bytes] | None]]:
-    too_large = f"it has more than the limit of {MAX_PIXELS // 10**6} megapixels"
+def _apply(action: Callable[[_Source], _Result], photo: PhotoLike) -> _Result:
+    """Open a photo for an action. If that fails, try its file again with nothing but the pixels."""
     try:
+        if isinstance(photo, np.ndarray | Image.Image):
+            image = _from_array(photo) if isinstance(photo, np.ndarray) else photo
+            return action(_Source(_within_limits(image)))
         with ExitStack() as stack:
-            file = None
-            if isinstance(photo, np.ndarray):
-                image = _from_array(photo)
-            elif isinstance(photo, Image.Image):
-                image = photo
-            else:
-                file = _file(photo, stack)
-                image = stack.enter_context(_identify(file))
-            if not 0 < image.width * image.height <= MAX_PIXELS:
-                raise ValueError(too_large if all(image.size) else "it has no pixels")
-            yield image, file
-    except Image.DecompressionBombError:
-        raise PhotoError(source_name(photo), too_large) from None
+            file = _file(photo, stack)
+            try:
+                return action(_Source(_identify(file), file, file))
+            except Exception:
+                file.seek(0)
+                data, exif = bare(original := file.read())
+                if data == original:
+                    raise
+            copy = io.BytesIO(data)
+            return action(_Source(_identify(copy), copy, file, exif))
     except Exception as error:  # the decoders raise many types, and one photo must not end a run
         missing = isinstance(error, FileNotFoundError)
         raise PhotoError(source_name(photo), reason_of(error), missing) from error
+
+
+def _measure_size(source: _Source) -> tuple[int, int]:
+    image = source.image
+    if image.format == "PNG" and "exif" not in image.info:  # it may follow the pixels
+        with decoding.reserved(decoding.pixel_bytes(image)):
+            image.load()
+    return _upright_size(image.size, _orientation(source))
+
+
+def _read(source: _Source, resized: ResizeRule | None, measure: bool) -> Photo:
+    try:
+        photo = _decode(source, resized, measure)
+    except OSError:
+        if not (whole := _decode_with_end_marker(source, resized, measure)):
+            raise
+        photo = whole
+    if not (measure and source.file and source.original):
+        return photo
+    source.original.seek(0)
+    sha256 = hashlib.sha256(source.original.read()).hexdigest()
+    several = has_several_pictures(_identify(source.file), source.file)
+    return replace(photo, sha256=sha256, is_one_of_several=several)
+
+
+def _decode_with_end_marker(
+    source: _Source, resized: ResizeRule | None, measure: bool
+) -> Photo | None:
+    """Decode a JPEG that lacks only its end marker; return None if pixels are missing too.
+
+    libjpeg would fill missing pixels with grey. None are missing if appending filler bytes leaves
+    the decoded image the same.
+    """
+    if not (source.file and source.image.format == "JPEG"):
+        return None
+    source.file.seek(0)
+    data = source.file.read()
+    restarts = re.findall(rb"\xff[\xd0-\xd7]", data.rpartition(b"\xff\xda")[2])
+    filler = b"\x55" * 64 + bytes([0xFF, 0xD0 + len(restarts) % 8]) + b"\x55" * 64
+
+    def decode(extra: bytes) -> Photo:
+        file = io.BytesIO(data + extra + b"\xff\xd9")
+        return _decode(source._replace(image=_identify(file), file=file), resized, measure)
+
+    with suppress(OSError):
+        if (ended := decode(b"")) == decode(filler):
+            return ended
+    return None
+
+
+def _decode(source: _Source, resized: ResizeRule | None, measure: bool) -> Photo:
+    image = source.image
+    stored_size = image.size
+    needed = decoding.coefficient_bytes(image, source.file)
+    scale = min(1, quality.QUALITY_SIZE / max(stored_size))
+    small = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+
+    def target(orientation: int) -> tuple[int, int]:
+        upright = _upright_size(stored_size, orientation)
+        return _upright_size(resized(*upright), orientation) if resized else stored_size
+
+    # A HEIC's draft is its embedded thumbnail, so that is only for one too large to decode.
+    box = None
+    is_jpeg = image.format in ("JPEG", "MPO")
+    if is_jpeg or (image.format == "HEIF" and decoding.is_too_large(decoding.pixel_bytes(image))):
+        size = target(_orientation(source))
+        drafted = image.draft("RGB", (max(size[0], small[0]), max(size[1], small[1])))
+        # A reduced JPEG's size is rounded up; `box` is the part of it that the photo fills.
+        box = drafted[1] if drafted else None
+
+    with decoding.reserved(needed + decoding.pixel_bytes(image)):
+        try:
+            image.load()
+            orientation = _orientation(source)
+            rgb = _to_rgb(image)
+            pixels = rgb.resize(target(orientation), Image.Resampling.BILINEAR, box)
+            grey = (
+                rgb.convert("L").resize(small, Image.Resampling.BILINEAR, box) if measure else None
+            )
+            del rgb
+        finally:
+            if source.file:
+                Image.Image.close(image)  # frees the pixels; a subclass would close the file too
+    if orientation in _TRANSPOSES:
+        pixels = pixels.transpose(_TRANSPOSES[orientation])
+    pixels.info = {}  # or the orientation would be applied again
+    return Photo(pixels, *_upright_size(stored_size, orientation), grey)
+
+
+def _within_limits(image: Image.Image) -> Image.Image:
+    limit = MAX_PIXELS if image.format in _PHONE_FORMATS else _MAX_PIXELS_OF_OTHERS
+    if not all(image.size):
+        raise ValueError("it has no pixels")
+    if image.width * image.height > limit:
+        raise _too_many_pixels(limit)
+    return image
+
+
+def _too_many_pixels(limit: int) -> ValueError:
+    return ValueError(f"it has more than the limit of {limit // 10**6} megapixels")
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
@@ -274,7 +347,9 @@ def _formats() -> list[str]:
 
 def _identify(file: IO[bytes]) -> Image.Image:
     try:
-        return Image.open(file, formats=_formats())
+        return _within_limits(Image.open(file, formats=_formats()))
+    except Image.DecompressionBombError:
+        raise _too_many_pixels(MAX_PIXELS) from None
     except UnidentifiedImageError:
         file.seek(0)
         start = file.read(16)
@@ -282,9 +357,19 @@ def _identify(file: IO[bytes]) -> Image.Image:
         raise ValueError(next(reasons, "it is not in a known photo format")) from None
 
 
-def _orientation(image: Image.Image) -> int:
-    # Pillow applies a TIFF's orientation itself. pi-heif does so for HEIC, and resets the tag.
-    return 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
+def _orientation(source: _Source) -> int:
+    """Return the EXIF orientation. With none, or a damaged one, the photo is not turned."""
+    # Pillow applies a TIFF's orientation itself. pillow-heif does so for HEIC, and resets the tag.
+    if source.image.format == "TIFF":
+        return 1
+    try:
+        exif = source.image.getexif()
+        if source.exif:
+            exif.load(source.exif)
+        orientation = exif.get(ExifTags.Base.Orientation)
+        return orientation if orientation in _TRANSPOSES else 1
+    except Exception:
+        return 1
 
 
 def _upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:

@@ -1,0 +1,67 @@
+"""The memory that decoding a photo takes, and a bound on it for a process that takes uploads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+from .containers import first_scan_components
+from .memory import MemoryBudget
+
+MAX_DECODING_BYTES = 600 * 1024**2
+
+# The peak bytes for each pixel, with the decoder's own buffers. benchmarks/decoding_memory.py
+# measures them.
+_BYTES_BY_FORMAT = {"JPEG": 7, "MPO": 7, "PNG": 6, "BMP": 6, "HEIF": 9, "TIFF": 12, "WEBP": 18}
+_BYTES_BY_DEFAULT = 26
+_BYTES_TO_CONVERT = 12
+"""More, for a photo that is not plain RGB."""
+_BYTES_PER_LINE = 48
+"""For each row and column: the resizing filter's weights, which matter in a very long photo."""
+
+_budget: MemoryBudget | None = None
+
+
+def limit_memory() -> None:
+    """Keep all of this process's decoding within `MAX_DECODING_BYTES`, from now on.
+
+    Large photos then wait for each other, and one that would need more by itself is refused.
+    """
+    global _budget
+    _budget = _budget or MemoryBudget(MAX_DECODING_BYTES)
+
+
+def is_too_large(needed: int) -> bool:
+    """Tell whether this process may not take so many bytes for one photo."""
+    return _budget is not None and needed > MAX_DECODING_BYTES
+
+
+@contextmanager
+def reserved(needed: int) -> Iterator[None]:
+    """Wait until there is room to decode a photo, and raise ValueError if there never will be."""
+    if _budget is None:
+        yield
+        return
+    if is_too_large(needed):
+        raise ValueError("it is too large to decode in this form. Send it as an ordinary JPEG")
+    with _budget.reserve(needed):
+        yield
+
+
+def pixel_bytes(image: Any) -> int:
+    """Estimate the peak memory of decoding an image at its present, perhaps drafted, size."""
+    per_pixel = _BYTES_BY_FORMAT.get(image.format, _BYTES_BY_DEFAULT)
+    if image.mode != "RGB" or image.has_transparency_data:
+        per_pixel += _BYTES_TO_CONVERT
+    if image.format == "HEIF" and (image.info["bit_depth"] > 8 or image.info.get("chroma") == 444):
+        per_pixel += 7
+    return image.width * image.height * per_pixel + _BYTES_PER_LINE * sum(image.size)
+
+
+def coefficient_bytes(image: Any, file: IO[bytes] | None) -> int:
+    """Return the memory that a JPEG in several scans needs, however small it is decoded."""
+    if image.format not in ("JPEG", "MPO") or file is None:
+        return 0
+    if first_scan_components(file) == image.layers and "progressive" not in image.info:
+        return 0
+    samples = [across * down for _, across, down, _ in image.layer]
+    return round(2 * image.width * image.height * sum(samples) / max(*samples, 1))
