@@ -35,3 +35,8 @@ def test_a_card_from_a_later_release_is_refused():
     later = make_card().model_dump() | {"format_version": FORMAT_VERSION + 1, "grades": "changed"}
     with pytest.raises(OrdinalRCNNError, match=r"model\.pth has format_version.*Upgrade"):
         ModelCard.parse(json.dumps(later), "model.pth")
+
+
+def test_an_old_card_needs_no_config():
+    old = make_card().model_dump() | {"format_version": 1, "config": ""}
+    assert ModelCard.parse(json.dumps(old), "model.onnx") == make_card()

@@ -129,15 +129,20 @@ def predict(
             summary = predict_to_folder(header, stream, inputs, folder, resume=resume, part=part)
 
     if skipped := [f"{each.file_name} ({each.reason})" for each in header.passed_over]:
-        logger.info("Passed over: %s.", first_few(skipped, 3))
+        logger.info("Passed over: %s.", _on_one_line(first_few(skipped, 3)))
     if summary.errors:
         logger.warning(
             "%d of %d photos could not be read, and have their `error` in both files:\n  %s",
             len(summary.errors),
             summary.photos,
-            "\n  ".join(summary.errors[:_ERRORS_SHOWN]),
+            "\n  ".join(map(_on_one_line, summary.errors[:_ERRORS_SHOWN])),
         )
     return PredictResult(folder, summary)
+
+
+def _on_one_line(text: str) -> str:
+    """Escape the line breaks of file names. `cli` escapes the other control characters."""
+    return text.replace("\n", "\\n")
 
 
 def _parse_shard(text: str | None) -> Part | None:

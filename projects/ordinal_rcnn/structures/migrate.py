@@ -51,6 +51,8 @@ def upgrade_card(card: dict[str, Any], source: object) -> dict[str, Any]:
     """Return a model card in today's form."""
     if not _is_old(card, source):
         return card
+    if not card.get("config"):  # a model that another program exported; prediction needs none
+        return card | {"format_version": FORMAT_VERSION, "config": ""}
     try:
         config = upgrade_config(yaml.safe_load(card["config"]))
         head = config["MODEL"]["ORDINAL_HEAD"]

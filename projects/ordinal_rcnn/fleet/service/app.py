@@ -25,6 +25,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ... import __version__
 from ...report.redaction import classes_to_redact
+from ...structures.decoding import limit_memory
 from ...structures.errors import ModelError, OrdinalRCNNError
 from ...structures.memory import return_large_blocks
 from ...structures.storage import reason_of
@@ -100,6 +101,7 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
 def run_server(app: FastAPI, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. `on_ready` is given the URL once the port is open."""
     return_large_blocks()
+    limit_memory()
     ipv6 = ":" in host
     try:
         listener = socket.create_server(
