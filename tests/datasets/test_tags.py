@@ -8,7 +8,7 @@ import yaml
 from ordinal_rcnn import OrdinalRCNNError
 from ordinal_rcnn.commands.dataset.init import init
 from ordinal_rcnn.datasets import load_split
-from tests.datasets.scenes import GRADES, WRITERS, photos, studio_result, write
+from tests.datasets.scenes import GRADES, WRITERS, photos, spec, studio_result, write
 
 BOX = (8, 4, 24, 16)
 SCENE = {"a.jpg": [("mud", "light", BOX)], "b.jpg": [("mud", "heavy", BOX)]}
@@ -138,9 +138,9 @@ def test_a_photos_own_grade_is_read(tmp_path, place, scene):
 def test_a_grade_that_is_off_the_scale_is_never_clean(tmp_path, place):
     tagged(tmp_path, PLACES[place], STATED | {"c.jpg": "severe"})
     init(tmp_path)
-    spec = yaml.safe_load((tmp_path / "dataset.yaml").read_bytes())
-    del spec["draft"]
-    write(tmp_path / "dataset.yaml", spec | {"grades": GRADES, "aliases": {}})
+    draft = yaml.safe_load((tmp_path / "dataset.yaml").read_bytes())
+    del draft["draft"]
+    write(tmp_path / "dataset.yaml", draft | {"grades": GRADES, "aliases": {}})
     split = load_split(tmp_path, "train")
     assert [sample.file_name for sample in split.samples] == ["a.jpg", "b.jpg", "d.jpg"]
     assert any("c.jpg" in note and "severe" in note for note in split.notes)
@@ -184,3 +184,14 @@ def test_tags_with_no_box_at_all(tmp_path, place):
     tagged(tmp_path, PLACES[place], scene={name: [] for name in SCENE})
     (split,) = init(tmp_path, grades=GRADES).splits
     assert [sample.level for sample in split.samples] == [2, 3, 3, 0]
+
+
+def test_a_field_that_is_half_on_the_scale_leaves_no_photo_clean(tmp_path):
+    found = levels(tagged(tmp_path, PLACES["coco field"], {"a.jpg": "awful", "c.jpg": "heavy"}))
+    assert "c.jpg" not in found and found["d.jpg"] == (0, True)
+
+
+def test_graded_tags_do_not_hide_a_wrong_grade_from(tmp_path):
+    tagged(tmp_path, PLACES["cvat name"])
+    with pytest.raises(OrdinalRCNNError, match="no box has a grade"):
+        load_split(spec(tmp_path, "cvat", "annotations.xml", grade_from=None), "train")

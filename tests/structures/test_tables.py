@@ -1,3 +1,4 @@
+import zipfile
 from datetime import UTC, datetime
 
 import openpyxl
@@ -109,6 +110,18 @@ def test_a_workbook_that_reads_two_ways_or_none_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     with pytest.raises(OrdinalRCNNError, match=r"a\.xlsx cannot be read as a workbook"):
         read_table(path, ["file_name"])
+
+
+def test_an_opendocument_sheet(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{cell.format(x)}</table:table-row>" for x in ("site", "north")
+    )
+    with zipfile.ZipFile(tmp_path / "a.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="may">{rows}</table:table>')
+    assert read_table(tmp_path / "a.ods", ["site"]).rows == [(2, {"site": "north"})]
 
 
 def test_json_lines(tmp_path):

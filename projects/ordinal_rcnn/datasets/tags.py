@@ -70,12 +70,15 @@ class TagGrades:
         new = [fold(name) for name in names if name not in self._beside_grades]
         if (new and self._beside_grades) or any(map(self._is_like_grade, new)):
             return True
-        # Any answer on a tag may be a grade; of a record's many fields, only one named so.
-        return not self.attribute and any(
-            set(_answer(tag, name)) - {"0", "no", "none"}
-            for name in tag.attribute_names()
-            if (tag.label and new) or GRADE_NAME.search(fold(name)) or DIRT_WORD.match(fold(name))
-        )
+        # Any answer on a tag may be a grade; of a record's many fields, only one that sounds so.
+        for name in tag.attribute_names() if self.attribute is None else ():
+            answer = set(_answer(tag, name)) - {"0", "no", "none"}
+            words = [value for value in answer if not value.isdecimal()]
+            is_named_so = GRADE_NAME.search(fold(name)) or DIRT_WORD.match(fold(name))
+            has_grade = max(self._grades(words), default=UNGRADED) >= 0
+            if answer and ((tag.label and new) or is_named_so or has_grade):
+                return True
+        return False
 
     def _is_like_grade(self, name: str) -> bool:
         words = re.split(r"[\W_]+", name)

@@ -27,6 +27,7 @@ def levels(folder, table, name="train.csv", **options):
     [
         ("id_code,diagnosis a,0 b,1 c,2 d,3", NUMBERS),
         ("Wash_log,, no;Aufnahme;Befund 1;a;0 2;b;1 3;c;2 4;d;3", NUMBERS),
+        ("code,state gone,0 lost,0 a,0 b,1 c,2 d,3", NUMBERS),
         ("photo,shot,camera,state yes,a,1,0 yes,b,2,1 no,c,1,2 yes,d,2,3", NUMBERS),
         ("image,fold,grade a,3,0 b,2,1 c,1,2 d,0,3", NUMBERS),
         ("image,level,state a,1,clean b,2,light c,3,moderate d,1,heavy", WORDS),
@@ -53,6 +54,7 @@ def test_the_photos_and_the_grades_show_the_columns(tmp_path, table, scale):
         (f"filename,clean,light,moderate,heavy {ONE_HOT}", {"grades": ["0", "1"]}, "lacks 'heavy'"),
         ("filename,clean,dirty a,1,0 b,0,1", {"grades": ["0", "1"]}, "lacks 'dirty'"),
         ("filename,light,heavy a,1,1 b,1,0", WORDS, "several grades"),
+        ("image,light,moderate,heavy a,1,0,? b,0,1,0 c,0,0,1", WORDS, "line 2: heavy is '.'"),
     ],
 )
 def test_a_table_that_reads_two_ways_or_none_is_refused(tmp_path, table, scale, message):
@@ -125,3 +127,18 @@ def test_a_run_inside_the_export_is_not_part_of_it(tmp_path):
     with locked(tmp_path / "runs/a"):
         export(tmp_path / "runs/a", "coco")
         assert len(init(tmp_path, **WORDS).splits[0].samples) == len(SCENE)
+
+
+def test_a_manifest_and_predictions_beside_boxes_grade_nothing(tmp_path):
+    export(tmp_path, "coco").unlink()
+    rows = ["van1_front,1,light,by hand", "van1_rear,1,dark,machine", "van2_clean,2,light,by hand"]
+    write(tmp_path / "photos.csv", "\n".join(["file_name,vehicle,sky,wash", *rows]))
+    write(tmp_path / "predictions.csv", "file_name,grade\nvan2_clean,heavy")
+    (split,) = init(tmp_path, **WORDS).splits
+    assert [(one.level, one.group) for one in split.samples] == [(3, "1"), (2, "1"), (0, "2")]
+
+
+def test_a_few_spaces_in_class_names_are_no_template(tmp_path):
+    names = ["mentah", "kurang masak", "masak", "terlalu masak"]
+    export(tmp_path, "csv", {"a.jpg": [(name, None, (1, 2, 3, 4)) for name in names]}).unlink()
+    assert "{class_name: '{grade}'}" in init(tmp_path).path.read_text(encoding="utf-8")

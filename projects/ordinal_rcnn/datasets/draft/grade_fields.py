@@ -15,7 +15,7 @@ from ...structures.tables import column_key, fold, tidy
 from ..interpret import template_pattern
 from ..labels import BLANK_VALUES, FLAGS, Shape
 from ..spec import GradeFrom, value_key
-from ..tags import DIRT_WORD, GRADE_NAME
+from ..tags import GRADE_NAME
 
 CLEAN_WORD = re.compile(r"clean|spotless|(no|not)[ _-]?(dirty?|damage)|깨끗함?")
 MAYBE_CLEAN_WORDS = ("ok", "none", "정상")
@@ -25,7 +25,7 @@ _COMMON_GRADE = re.compile(
     r"\d+|(very.)?(minor|major|moderate|severe|light|slight|mild|medium|heavy|low|high)"
     r"|.*(ripe|dirty)"
 )
-_MAYBE_GRADE_NAME = re.compile(rf"score|clean|condition|rank|{DIRT_WORD.pattern}")
+_MAYBE_GRADE_NAME = re.compile(r"score|dirt|clean|soil|condition|rank|오염")
 _NEVER_GRADES = {
     *("occluded", "rotation", "trackid", "keyframe", "pose", "truncated", "difficult"),
     *("filename", "class", "vehicle", "width", "height", "split", "subset", "ignore"),
@@ -103,6 +103,10 @@ class GradeField:
         named = sum(count for value, count in self.values.items() if scale.names(value))
         return named > sum(count for value, count in self.values.items() if not scale.knows(value))
 
+    def is_mostly_on(self, scale: Scale) -> bool:
+        """Tell whether it fits, by distinct values too: `light` and `dark` are no grades."""
+        return self.fits(scale) and sum(map(scale.knows, self.values)) > len(self.values) / 2
+
     def is_exactly(self, scale: Scale) -> bool:
         """Tell whether it has every one of a scale's grades, and nothing that is off the scale."""
         given = {value_key(scale.aliases.get(value, value)) for value in self.values}
@@ -166,7 +170,8 @@ def possible_fields(shapes: list[Shape], scale: Scale) -> list[GradeField]:
             for parts in (("{grade}", "{class}"), ("{class}", "{grade}")):
                 field = read_field(shapes, GradeFrom(class_name=separator.join(parts)), scale)
                 recur = len(field.values) >= 2 and len(field.classes) < len(labels)
-                if recur or (scale.grades and field.fits(scale)):
+                is_usual = sum(separator in label for label in labels) >= 2 / 3 * len(labels)
+                if (recur and is_usual) or (scale.grades and field.fits(scale)):
                     fields.append(field)
     if any(shape.label for shape in shapes):
         fields.append(read_field(shapes, GradeFrom(class_name="{grade}"), scale))
@@ -198,7 +203,7 @@ def only_fit(fields: list[GradeField], scale: Scale, source: object) -> GradeFie
 
 def has_grade_words(field: GradeField) -> bool:
     """Tell whether a field's values are common words for grades, of whatever scale."""
-    return field.fits(_NO_SCALE) and not field.is_bare_numbers
+    return field.is_mostly_on(_NO_SCALE) and not field.is_bare_numbers
 
 
 def _is_default(field: GradeField) -> bool:

@@ -56,8 +56,8 @@ def draft_grading(
     # The labels share one `grade_from`, and so do tables with the same columns.
     by_columns = defaultdict(list)
     for table in tables:
-        shapes = table.labels.shapes()
-        by_columns[frozenset(shapes[0].attributes if shapes else ())].append(table)
+        rows = table.labels.shapes()
+        by_columns[frozenset(rows[0].attributes if rows else ())].append(table)
     groups = [labels, *by_columns.values()]
     shapes = [_graded_shapes(labels, given), *map(_shapes, groups[1:])]
     tags = [tag for one in labels for photo in one.labels.photos for tag in photo.tags()]

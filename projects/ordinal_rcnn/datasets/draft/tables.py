@@ -1,9 +1,7 @@
 """Telling what each of an export's tables is, by the photos that it names and the user's scale."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
-from itertools import pairwise
 from pathlib import Path
 
 from ...structures.errors import OrdinalRCNNError, first_few
@@ -16,8 +14,6 @@ from ..readers.subsets import split_in
 from ..spec import Source
 from .grade_fields import GradeField, Scale, chosen_field, has_grade_words, possible_fields
 
-# A competition's template, and a model's output, look just like labels.
-_NOT_LABELS = re.compile(r"submi(t|ssion)|sample.?sub|predict|^(decisions|suspects)$")
 _ROWS_SAMPLED = 200
 
 
@@ -48,9 +44,6 @@ def sort_tables(
     by_columns: dict[frozenset[str], dict[Path, list[Shape]]] = defaultdict(dict)
     manifests = []
     for path in paths:
-        if len(paths) > 1 and _NOT_LABELS.search(path.stem.lower()):
-            tables.passed_over.append(f"{path.name} is named like a model's output, not labels.")
-            continue
         try:
             column, is_usual = _photo_column(path, photos, encoding)
             if not column:
@@ -81,7 +74,7 @@ def sort_tables(
     for group in by_columns.values():
         shapes = [shape for own in group.values() for shape in own]
         fields = possible_fields(shapes, scale)
-        fitting = [one for one in fields if one.fits(scale)]
+        fitting = [one for one in fields if one.is_mostly_on(scale)]
         if (
             (grade_from and chosen_field(shapes, grade_from, scale).values)
             or any(not one.is_bare_numbers for one in fitting)
@@ -132,11 +125,16 @@ def _photo_column(path: Path, photos: PhotoFolder, encoding: str) -> tuple[str, 
 
 
 def _heading(rows: list[Row], photos: PhotoFolder) -> str | None:
-    """Return the cell above the first that names a photo, unless it names one too."""
-    for above, cells in pairwise(cells for _, cells in rows if any(cells)):
-        for heading, cell in zip(above, cells, strict=False):
-            if heading.strip() and _find(cell, photos):
-                return None if _find(heading, photos) else tidy(heading)
+    """Return the heading over the first cell that names a photo. Rows between may name none."""
+    for number, (_, cells) in enumerate(rows):
+        for place, cell in enumerate(cells if number else ()):
+            if not _find(cell, photos):
+                continue
+            last = max(index for index, other in enumerate(cells) if other.strip())
+            # Unlike a title, the header is as wide as the row.
+            for _, above in rows[:number]:
+                if any(above[last:]) and above[place].strip():
+                    return None if _find(above[place], photos) else tidy(above[place])
     return None
 
 

@@ -82,6 +82,7 @@ class _TableReader:
                     "label. Name its column of grades in the spec: `grade_from: {attribute: NAME}`."
                 )
             self._extra = [name for name in others if name not in self._flags]
+            self._refuse_odd_ticks()
         # Among boxes, a column that is filled in where there is no box describes the photo.
         boxless = [cells for _, cells in table.rows if self._box and not self._geometries(cells)]
         self._has_boxes = bool(self._box) and len(boxless) < len(table.rows)
@@ -152,6 +153,25 @@ class _TableReader:
         """Return those of the box and the polygon that a row fills in."""
         both = filter(None, dict.fromkeys((self._box, self._polygon)))
         return [one for one in both if any(cells[column].strip("[]") for column in one.columns)]
+
+    def _refuse_odd_ticks(self) -> None:
+        """One odd cell must not cost a one-hot table a whole column of labels."""
+        rows = self._table.rows
+        unlabelled = [
+            (line, cells)
+            for line, cells in rows
+            if not any(value_key(cells[name]) in _TICKED for name in self._flags)
+        ]
+        for name in self._extra:
+            odd = [row for row in rows if value_key(row[1][name]) not in _TICKED | _UNTICKED]
+            ticks = sum(bool(cells[name]) for _, cells in rows) - len(odd)
+            is_needed = any(value_key(cells[name]) not in _UNTICKED for _, cells in unlabelled)
+            if is_needed and ticks > len(odd) > 0:
+                line, cells = odd[0]
+                raise OrdinalRCNNError(
+                    f"{self._table.path}, line {line}: {name} is {cells[name]!r:.60}, in a column "
+                    "of 0 and 1. Correct it."
+                )
 
     def _refuse_lost_boxes(self, photos: dict[str, PhotoLabels]) -> None:
         """A row with no box grades its photo, unless it looks like one of that photo's boxes."""
