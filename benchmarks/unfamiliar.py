@@ -13,8 +13,9 @@ import numpy as np
 
 from ordinal_rcnn.config import parse_config
 from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.evaluation.calibration import distance_quantiles
 from ordinal_rcnn.evaluation.drift import Batch, compare_batches
-from ordinal_rcnn.structures.calibration import Calibration, OutlierModel, distance_quantiles
+from ordinal_rcnn.structures.calibration import Calibration, OutlierModel
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.photos import read_photo
 from ordinal_rcnn.structures.predictions import Predictions
@@ -30,7 +31,7 @@ def is_rejected(
     outlier_model: OutlierModel, held_out: np.ndarray, photos: np.ndarray
 ) -> np.ndarray:
     """Tell which embeddings are outliers, with the quantiles calibrated on `held_out`."""
-    distances = distance_quantiles(map(outlier_model.features, held_out))
+    distances = distance_quantiles([outlier_model.features(x)[-1] for x in held_out])
     calibration = Calibration(temperature=1, coverage=0.9, cutoffs=[], distances=distances)
     scores = [calibration.unfamiliar(outlier_model.features(x)[-1]) or 0 for x in photos]
     return np.array(scores) > MAX_UNFAMILIAR

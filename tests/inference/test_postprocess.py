@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from ordinal_rcnn.evaluation.calibration import distance_quantiles
 from ordinal_rcnn.inference import Predictor
 from ordinal_rcnn.structures import masks
-from ordinal_rcnn.structures.calibration import Calibration, OutlierModel, distance_quantiles
+from ordinal_rcnn.structures.calibration import Calibration, OutlierModel
 from ordinal_rcnn.structures.card import ModelCard
 from ordinal_rcnn.structures.detections import NetworkOutput, RawDetections
 from tests.inference.stub import StubBackend, make_card, paint
@@ -62,7 +63,7 @@ def test_an_outline_that_is_too_small_sets_nothing_aside():
 def test_unfamiliar_is_the_share_of_held_out_photos_that_lay_closer():
     colours = np.random.default_rng(0).normal((40, 60, 100), 5, (600, 3))
     familiar = OutlierModel.fit(colours[:200])
-    distances = distance_quantiles(map(familiar.features, colours[200:400]))
+    distances = distance_quantiles([familiar.features(each)[-1] for each in colours[200:400]])
     scaled = Calibration(temperature=1, coverage=0.9, cutoffs=[0] * 3, distances=distances)
     card = make_card(scaled).model_copy(update={"familiar": familiar})
     predictor = Predictor(Outlining(ModelCard.parse(card.model_dump_json(), "card")))
@@ -70,7 +71,7 @@ def test_unfamiliar_is_the_share_of_held_out_photos_that_lay_closer():
         np.full((60, 60, 3), colour, np.uint8) for colour in [(100, 9, 9), *colours[400:] + 0.5]
     )
     strange, *usual = (predictor(each).unfamiliar for each in photos)
-    assert strange == 1
+    assert strange > 0.99
     assert np.quantile(usual, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.12)
 
 

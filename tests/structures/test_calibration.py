@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from ordinal_rcnn.structures.annotations import Region
-from ordinal_rcnn.structures.calibration import Calibration, CalibrationData
+from ordinal_rcnn.structures.calibration import Calibration, CalibrationData, OutlierModel
 from ordinal_rcnn.structures.grades import DECODERS, decode
 from tests.evaluation.builders import make_split, square
 
@@ -44,6 +44,21 @@ def test_an_interval_holds_its_grade_and_grows_as_the_cutoff_falls(seed, k, cuto
     low, high = calibration([cutoff] * k).intervals(probs, grades).T
     lower, higher = calibration([cutoff / 2] * k).intervals(probs, grades).T
     assert (np.diff([lower, low, grades, high, higher], axis=0) >= 0).all()
+
+
+def test_an_upper_cutoff_raises_the_top_of_an_interval_alone():
+    fitted = calibration([0.4] * 3).model_copy(update={"upper_cutoffs": [0.1, 0.1, 0.1]})
+    probs = np.array([[0.8, 0.15, 0.05], [0.05, 0.15, 0.8]])
+    assert fitted.intervals(probs).tolist() == [[0, 1], [2, 2]]
+
+
+@pytest.mark.parametrize("normalized", [True, False])
+def test_out_of_fold_distances_are_those_of_new_photos(normalized):
+    training, new = np.random.default_rng(0).normal(1, 1, (2, 40, 256))
+    model = OutlierModel.fit(training, normalized)
+    seen, unseen = (np.mean([model.features(x)[-1] for x in each]) for each in (training, new))
+    out_of_fold = model.out_of_fold_distances(training, np.arange(40) % 20).mean()
+    assert seen < 0.9 * unseen and out_of_fold == pytest.approx(unseen, rel=0.04)
 
 
 def test_no_regions():

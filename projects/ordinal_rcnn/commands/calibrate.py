@@ -11,15 +11,18 @@ from ..evaluation.calibration import (
     CalibrationFit,
     ClassThreshold,
     FitQuality,
+    distance_quantiles,
     fit_calibration,
 )
 from ..evaluation.matching import match
 from ..evaluation.pairing import pair_classes
-from ..report.metric_text import Table, metric_table
+from ..report.metric_text import metric_table
 from ..structures.annotations import Split
-from ..structures.calibration import DEFAULT_TARGET_RECALL, HeldOutCoverage, distance_quantiles
+from ..structures.calibration import DEFAULT_TARGET_RECALL, HeldOutCoverage
 from ..structures.card import CARD_KEY
+from ..structures.display import Displayable, Table
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
+from ..structures.grades import CLEAN
 from ..structures.outputs import guard_outputs
 from ..structures.storage import PathLike
 from ..structures.wording import counted, format_share
@@ -28,9 +31,12 @@ from .load_predictor import load_predictor
 
 logger = logging.getLogger(__name__)
 
+_ENOUGH_PHOTOS, _ENOUGH_DIRTY_PHOTOS = 100, 30
+"""With fewer in `val`, cross-validated training photos are added."""
+
 
 @dataclass(frozen=True)
-class CalibrateResult:
+class CalibrateResult(Displayable):
     """The `fit` that the checkpoint `output` holds, and the photos that could not be read."""
 
     output: Path
@@ -43,12 +49,13 @@ class CalibrateResult:
         return 1 if self.failed_photos else 0
 
     def __str__(self) -> str:
+        return "\n\n".join(map(str, self._parts()))
+
+    def _parts(self) -> list[object]:
         parts: list[object] = []
         for quality in self.fit.quality:
             examples = quality.examples
-            count = counted(
-                len(examples.gt), "photo" if examples.name == "photos" else "matched box"
-            )
+            count = counted(len(examples.gt), examples.name)
             vehicles = counted(len(set(examples.vehicle)), "vehicle")
             parts += [
                 f"{count} of {vehicles}: temperature {quality.calibration.temperature:.2f}",
@@ -58,7 +65,7 @@ class CalibrateResult:
                 parts.append(_coverage_table(quality, quality.calibration.held_out))
         if self.fit.thresholds and (target := self.fit.calibration.target_recall):
             parts.append(_threshold_table(self.fit.thresholds, target))
-        return "\n\n".join(map(str, [*parts, f"Wrote {self.output}"]))
+        return [*parts, f"Wrote {self.output}"]
 
 
 def calibrate(
@@ -80,11 +87,12 @@ def calibrate(
     Args:
         weights: A checkpoint (.pth). An export of the result carries the calibration along.
         dataset: A spec file or a built-in name.
-        split: A split that the model was not trained on, such as val.
+        split: A split that the model was not trained on, such as val. Where it is small, or is
+            train, the training photos are cross-validated.
         output: The calibrated checkpoint. It may replace `--weights`, or an earlier output of
             this command.
-        coverage: How often an interval holds the true grade. Higher gives wider intervals, and
-            more vehicles to review.
+        coverage: How often, at least, an interval holds the true grade. Higher gives wider
+            intervals, and more vehicles to review.
         per_grade: Reach the coverage for each true grade, and not only on average.
         target_recall: The share of each class's boxes that its score threshold keeps.
     """
@@ -132,6 +140,7 @@ def calibrate_checkpoint(
     with needs_detectron2("`calibrate`"):
         from ..training.backbone_features import fit_outlier_model
         from ..training.checkpoint import read_checkpoint, write_checkpoint
+        from ..training.cross_validation import out_of_fold_distances, out_of_fold_levels
         from ..training.torch_backend import TorchBackend
 
     predictor = load_predictor(weights, device=device)
@@ -139,13 +148,17 @@ def calibrate_checkpoint(
     labelled = val or (train and replace(train, samples=(), unreadable=()))
     assert labelled is not None
     class_ids = pair_classes(labelled, predictor.header(labelled.root))
+    backend, trained_on = predictor.backend, train.samples if train else ()
+    assert isinstance(backend, TorchBackend)
     # A checkpoint from before the end of its training has no outlier model.
-    if card.familiar is None and train and train.samples:
-        assert isinstance(predictor.backend, TorchBackend)
-        card.familiar = fit_outlier_model(predictor.backend, train.samples)
+    if card.familiar is None and trained_on:
+        card.familiar = fit_outlier_model(backend, trained_on)
 
     predictions = predictor.predict_split(labelled)
     matches = match(labelled, predictions)
+    levels, out_of_fold = matches.levels.gt[matches.levels.paired], None
+    if len(levels) < _ENOUGH_PHOTOS or (levels > CLEAN).sum() < _ENOUGH_DIRTY_PHOTOS:
+        out_of_fold = out_of_fold_levels(backend, trained_on)
     model_names = {class_ids.get(name): name for name in card.classes}
     fit = fit_calibration(
         matches,
@@ -155,14 +168,17 @@ def calibrate_checkpoint(
         per_grade=per_grade,
         decoder=card.decoder,
         use_boxes=labelled.has_boxes or card.whole_photo,
+        out_of_fold=out_of_fold,
+        whole_photo=card.whole_photo,
     )
-    if card.familiar:
-        features = (photo.features for photo in predictions.images if photo.features)
-        fit.calibration.distances = distance_quantiles(features)
-    else:
+    distances = [photo.features[-1] for photo in predictions.images if photo.features]
+    if card.familiar and trained_on and len(distances) < _ENOUGH_PHOTOS:
+        distances += out_of_fold_distances(backend, card.familiar, trained_on)
+    fit.calibration.distances = distance_quantiles(distances)
+    if not fit.calibration.distances:
         fit.warnings.append(
-            f"{weights} does not describe its training photos, so it will give no `unfamiliar`. "
-            "Calibrate it with a dataset whose `train` split holds them."
+            f"{weights} will not know unfamiliar photos. That takes a dataset whose `train` split "
+            "holds its training photos, and photos of several vehicles."
         )
     card.calibration = fit.calibration
     checkpoint, output = read_checkpoint(weights), output or weights

@@ -5,12 +5,13 @@ alike, with their K + 1 levels in place of the grades.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import logit
 
 from ..ordinal.metrics import safe_divide
 from ..structures.calibration import (
@@ -23,8 +24,8 @@ from ..structures.calibration import (
     threshold_for_recall,
 )
 from ..structures.errors import OrdinalRCNNError
-from ..structures.grades import Decoder, decode
-from ..structures.wording import format_share
+from ..structures.grades import CLEAN, Decoder, at_least, decode
+from ..structures.wording import counted
 from .box_metrics import box_confusions, threshold_metrics
 from .matching import Matches
 from .photo_metrics import PhotoLevels
@@ -37,8 +38,12 @@ MIN_CLASS_BOXES = 10
 _BINS = 10
 _FOLDS = 5
 _TEMPERATURE_RANGE = (0.1, 10.0)
-_MAX_UNDERCOVERAGE = 0.15
-"""A grade whose coverage is further than this below the target gets a warning."""
+_MIN_TO_SHARPEN = 100
+"""With fewer examples a model may be right on all by luck, so no temperature is below 1."""
+_MISS_SHARE = 0.1
+"""Of the risk 1 - coverage, the share that is allowed for dirt above its interval."""
+_DISTANCE_QUANTILES = 500
+_MIN_DISTANCES = 3
 _CUTOFF_MARGIN = 1e-4
 """A cutoff is lowered by this share: it is fitted on rounded probabilities, and used on exact."""
 
@@ -47,7 +52,7 @@ class CalibrationSet(NamedTuple):
     """The examples that a calibration is fitted on."""
 
     name: str
-    """`matched boxes` or `photos`."""
+    """`matched box` or `photo`."""
     grade_names: Sequence[str]
     probs: np.ndarray
     """The network's own, before any temperature."""
@@ -59,6 +64,22 @@ class CalibrationSet(NamedTuple):
     def counts(self) -> list[int]:
         """The number of examples of each grade."""
         return np.bincount(self.gt, minlength=len(self.grade_names)).tolist()
+
+    def plus(self, other: "CalibrationSet") -> Self:
+        """Add the examples of other vehicles."""
+        vehicle = np.unique(other.vehicle, return_inverse=True)[1] + self.vehicle.max(initial=0) + 1
+        return self._replace(
+            probs=np.vstack([self.probs, other.probs]),
+            gt=np.concatenate([self.gt, other.gt]),
+            vehicle=np.concatenate([self.vehicle, vehicle]),
+        )
+
+    def as_boxes(self) -> "CalibrationSet":
+        """Return the dirty ones of some photos, as a model without a detector grades them."""
+        dirty = self.gt > CLEAN
+        probs = apply_temperature(self.probs[dirty, 1:], 1)  # normalises
+        grades = self.grade_names[1:]
+        return CalibrationSet("matched box", grades, probs, self.gt[dirty] - 1, self.vehicle[dirty])
 
 
 @dataclass(frozen=True)
@@ -136,6 +157,8 @@ def fit_calibration(
     per_grade: bool = False,
     decoder: Decoder = "median",
     use_boxes: bool = True,
+    out_of_fold: CalibrationSet | None = None,
+    whole_photo: bool = False,
 ) -> CalibrationFit:
     """Calibrate the grades of boxes and of photos, and choose each class's score threshold.
 
@@ -144,31 +167,33 @@ def fit_calibration(
         model_classes: the model's name for each of the split's classes; None where it lacks one.
         per_grade: reach the coverage for each true grade, and not only on average.
         use_boxes: False if the matched boxes only stand in for the model's whole-photo grade.
+        out_of_fold: cross-validated training photos, which join those of `matches`.
+        whole_photo: the model's boxes are whole photos, so those join the boxes too.
     """
     split, boxes, photos = matches.split, box_examples(matches), photo_examples(matches.levels)
     if not use_boxes:
         boxes = boxes._replace(probs=boxes.probs[:0], gt=boxes.gt[:0], vehicle=boxes.vehicle[:0])
-    few_boxes, few_photos = (_shortage(each, coverage, per_grade) for each in (boxes, photos))
+    fitted_on = CalibrationData.of(split, len(boxes.gt))
+    if out_of_fold:
+        photos = photos.plus(out_of_fold)
+        boxes = boxes.plus(out_of_fold.as_boxes()) if whole_photo else boxes
     quality, warnings = [], list(matches.notes)
 
-    def fit(examples: CalibrationSet, shortage: str, warn: bool = True) -> Calibration:
+    def fit(examples: CalibrationSet) -> Calibration:
         fitted = fit_grades(examples.probs, examples.gt, coverage, per_grade)
-        if (folds := vehicle_folds(examples, _FOLDS)).any():
+        if (folds := vehicle_folds(examples.vehicle)).any():
             intervals = held_out_intervals(examples, folds, decoder, coverage, per_grade)
             metrics = interval_metrics(intervals, examples.gt, len(examples.grade_names))
             fitted.held_out = HeldOutCoverage(**metrics)
         if len(examples.gt):
             quality.append(_measure_quality(fitted, examples))
-        if not shortage:
-            warnings.extend(_coverage_warnings(quality[-1]))
-        elif warn:
-            warnings.append(f"{shortage} Their intervals are rough, and may hold every grade.")
         return fitted
 
-    # Boxes are always fitted, since a conformal interval from few examples is merely wide.
-    has_detections = any(photo.detections for photo in matches.levels.photos if photo)
-    calibration = fit(boxes, few_boxes, warn=has_detections or len(boxes.gt) > 0)
-    calibration.overall = fit(photos, few_photos)
+    calibration = fit(boxes)
+    calibration.overall = fit(photos)
+    warnings += _describe_shortage(photos, coverage, per_grade)
+    if split.has_boxes and not whole_photo:
+        warnings += _describe_shortage(boxes, coverage, per_grade)
 
     thresholds = class_thresholds(matches, target_recall) if use_boxes else []
     stored = {
@@ -177,7 +202,7 @@ def fit_calibration(
         if name and row.threshold is not None
     }
     calibration.target_recall, calibration.class_thresholds = target_recall, stored
-    calibration.fitted_on = CalibrationData.of(split, len(boxes.gt))
+    calibration.fitted_on = fitted_on
     return CalibrationFit(calibration, quality, thresholds, warnings)
 
 
@@ -189,47 +214,51 @@ def box_examples(matches: Matches) -> CalibrationSet:
         raise OrdinalRCNNError("The predictions have no `grade_probs`, so they cannot be fitted.")
     probs = np.zeros((0, len(grades))) if probs is None else probs[rows]
     vehicle = matches.levels.vehicle[matches.gt.photo[gt_rows]]
-    return CalibrationSet("matched boxes", grades, probs, matches.gt.grade[gt_rows], vehicle)
+    return CalibrationSet("matched box", grades, probs, matches.gt.grade[gt_rows], vehicle)
 
 
 def photo_examples(levels: PhotoLevels) -> CalibrationSet:
     """Gather the photos that were read and have a ground-truth level."""
     rows, probs = levels.paired, levels.probs.reshape(-1, len(levels.names))
-    return CalibrationSet(
-        "photos", levels.names, probs[rows], levels.gt[rows], levels.vehicle[rows]
-    )
-
-
-def examples_needed(coverage: float, per_grade: bool = False) -> int:
-    """Return the minimum number of examples, in all or of each grade, for a conformal cutoff.
-
-    The cutoff is a quantile, which needs examples below it: five, or two of each grade.
-    """
-    return math.ceil((2 if per_grade else 5) / (1 - coverage) - 1e-6)
+    return CalibrationSet("photo", levels.names, probs[rows], levels.gt[rows], levels.vehicle[rows])
 
 
 def fit_grades(
     probs: np.ndarray, gt: np.ndarray, coverage: float, per_grade: bool = False
 ) -> Calibration:
-    """Fit the temperature and the conformal cutoffs to a network's own probabilities.
-
-    With under half the examples needed the temperature stays 1, since only the cutoffs are valid
-    at any sample size.
-    """
-    rows, temperature = np.arange(len(gt)), 1.0
-
-    def nll(log_temperature: float) -> float:
-        return -np.log(apply_temperature(probs, math.exp(log_temperature))[rows, gt]).mean()
-
-    if 2 * len(gt) >= examples_needed(coverage):
-        best = minimize_scalar(nll, bounds=np.log(_TEMPERATURE_RANGE), method="bounded")
-        temperature = round(math.exp(best.x), 4)
-    conformity = plausibility(apply_temperature(probs, temperature))[rows, gt]
+    """Fit the temperature and the intervals' cutoffs to a network's own probabilities."""
+    temperature = _fit_temperature(probs, gt)
+    probs, grades = apply_temperature(probs, temperature), range(probs.shape[1])
+    conformity = plausibility(probs)[np.arange(len(gt)), gt]
     cutoffs = [
         _conformal_cutoff(conformity[gt == grade] if per_grade else conformity, coverage)
-        for grade in range(probs.shape[1])
+        for grade in grades
     ]
-    return Calibration(temperature=temperature, coverage=coverage, cutoffs=cutoffs)
+    tails = at_least(probs)
+    upper = [_upper_cutoff(tails[:, grade], gt >= grade, 1 - coverage) for grade in grades]
+    return Calibration(
+        temperature=temperature, coverage=coverage, cutoffs=cutoffs, upper_cutoffs=upper
+    )
+
+
+def distance_quantiles(distances: Sequence[float] | np.ndarray) -> list[float]:
+    """Return evenly spaced quantiles of a log-logistic distribution fitted to outlier distances.
+
+    The photos' own 99th percentile would rest on the oddest one or two. The fit reaches it from a
+    few dozen photos, and its heavy tail keeps an odd one from moving it far.
+    """
+    if len(distances) < _MIN_DISTANCES:
+        return []
+    logs = np.log(np.maximum(distances, 1e-4))
+
+    def nll(parameters: np.ndarray) -> float:
+        location, log_scale = parameters
+        z = (logs - location) / np.exp(log_scale)
+        return np.mean(z + 2 * np.logaddexp(0, -z)) + log_scale
+
+    location, log_scale = minimize(nll, [np.median(logs), -2], bounds=[(None, None), (-6, 2)]).x
+    shares = (np.arange(_DISTANCE_QUANTILES) + 0.5) / _DISTANCE_QUANTILES
+    return np.exp(location + np.exp(log_scale) * logit(shares)).round(4).tolist()
 
 
 def predict_intervals(calibration: Calibration, probs: np.ndarray, decoder: Decoder) -> np.ndarray:
@@ -238,9 +267,9 @@ def predict_intervals(calibration: Calibration, probs: np.ndarray, decoder: Deco
     return calibration.intervals(probs, decode(probs, decoder))
 
 
-def vehicle_folds(examples: CalibrationSet, count: int, seed: int = 0) -> np.ndarray:
+def vehicle_folds(vehicle: np.ndarray, count: int = _FOLDS, seed: int = 0) -> np.ndarray:
     """Split the vehicles at random into at most `count` folds, and return each example's fold."""
-    vehicles, inverse = np.unique(examples.vehicle, return_inverse=True)
+    vehicles, inverse = np.unique(vehicle, return_inverse=True)
     return (np.random.default_rng(seed).permutation(len(vehicles)) % count)[inverse]
 
 
@@ -273,25 +302,61 @@ def class_thresholds(matches: Matches, target_recall: float) -> list[ClassThresh
     return thresholds
 
 
+def _fit_temperature(probs: np.ndarray, gt: np.ndarray) -> float:
+    if not len(gt):
+        return 1.0
+
+    def nll(log_temperature: float) -> float:
+        scaled = apply_temperature(probs, math.exp(log_temperature))
+        return -np.log(scaled[np.arange(len(gt)), gt]).mean()
+
+    best = minimize_scalar(nll, bounds=np.log(_TEMPERATURE_RANGE), method="bounded")
+    temperature = round(math.exp(best.x), 4)
+    may_sharpen = len(gt) >= _MIN_TO_SHARPEN and len(set(gt)) == probs.shape[1]
+    return temperature if may_sharpen else max(temperature, 1.0)
+
+
+def _upper_cutoff(tails: np.ndarray, reached: np.ndarray, risk: float) -> float:
+    """Return the P(grade >= k) from which an interval must reach up to k.
+
+    Coverage on average allows every miss to be dirt that is called clean. So the cutoff is at most
+    `risk`, which bounds each example's own risk, and leaves out at most `_MISS_SHARE * risk` of
+    the examples that reach k: both as they are labelled, and as their probabilities expect, which
+    still tells something where few reach k.
+
+    Args:
+        tails: (R,) calibrated P(grade >= k).
+        reached: (R,) whether the ground truth is k or above.
+    """
+    allowed, limits = _MISS_SHARE * risk, [risk]
+    if reached.any():
+        limits.append(np.quantile(tails[reached], allowed, method="lower"))
+    if tails.any():
+        limits.append(np.quantile(tails, allowed, weights=tails, method="inverted_cdf"))
+    return (1 - _CUTOFF_MARGIN) * float(min(limits))
+
+
 def _conformal_cutoff(conformity: np.ndarray, coverage: float) -> float:
     rank = math.floor((1 - coverage) * (len(conformity) + 1) + 1e-9)
     return (1 - _CUTOFF_MARGIN) * float(np.sort(conformity)[rank - 1]) if rank else 0.0
 
 
-def _shortage(examples: CalibrationSet, coverage: float, per_grade: bool) -> str:
-    """Return a sentence on the examples that are lacking; an empty one if there are enough."""
-    needed = examples_needed(coverage)
+def _describe_shortage(examples: CalibrationSet, coverage: float, per_grade: bool) -> list[str]:
+    """Return a sentence if the examples are too few for any interval to leave a grade out."""
+    needed = math.ceil(1 / (1 - coverage) - 1e-6) - 1
     if len(examples.gt) < needed:
-        return (
-            f"A coverage of {coverage:g} needs at least {needed} {examples.name}, and there are "
-            f"{len(examples.gt)}."
-        )
-    needed = examples_needed(coverage, per_grade=True)
+        return [
+            f"With {counted(len(examples.gt), examples.name)} to calibrate on, a {examples.name}'s "
+            f"interval holds every grade. A coverage of {coverage:g} needs {needed} or more, of "
+            "vehicles that the model was not trained on."
+        ]
     counts = zip(examples.grade_names, examples.counts, strict=True)
-    few = ", ".join(f"{count} {grade}" for grade, count in counts if count < needed)
-    if per_grade and few:
-        return f"--per-grade needs at least {needed} {examples.name} of each, and there are {few}."
-    return ""
+    if per_grade and (few := [grade for grade, count in counts if count < needed]):
+        return [
+            f"Every {examples.name}'s interval holds {' and '.join(few)}, because --per-grade "
+            f"needs {needed} examples of a grade."
+        ]
+    return []
 
 
 def _measure_quality(calibration: Calibration, examples: CalibrationSet) -> FitQuality:
@@ -301,21 +366,3 @@ def _measure_quality(calibration: Calibration, examples: CalibrationSet) -> FitQ
         "after": probability_metrics(calibration.apply(examples.probs), gt),
     }
     return FitQuality(examples, calibration, probabilities)
-
-
-def _coverage_warnings(quality: FitQuality) -> Iterator[str]:
-    examples, held_out = quality.examples, quality.calibration.held_out
-    if held_out is None:
-        return
-    if held_out.mean_width == 1:
-        yield (
-            f"Single grades of {examples.name} already reach this coverage, so `decide` will send "
-            "hardly any vehicle to review. Raise --coverage to catch more of the doubtful ones."
-        )
-    rows = zip(examples.grade_names, examples.counts, held_out.coverage_by_grade, strict=True)
-    for grade, count, share in rows:
-        if count >= MIN_CLASS_BOXES and share < quality.calibration.coverage - _MAX_UNDERCOVERAGE:
-            yield (
-                f"Intervals hold the true grade for only {format_share(share)} of the {grade} "
-                f"{examples.name}. If you act on that grade, add --per-grade."
-            )

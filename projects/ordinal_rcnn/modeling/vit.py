@@ -24,6 +24,7 @@ class ViT(nn.Module):
 
     Attributes:
         width: the channels of the map.
+        is_frozen: whether no part of it is trained.
         cache: if set, `frozen_part` is called through it.
     """
 
@@ -36,15 +37,15 @@ class ViT(nn.Module):
         network.blocks = network.blocks[: self.out_blocks[-1]]
         self.width = network.embed_dim * len(self.out_blocks)
         self.frozen_blocks = min(max(freeze_at - 1, 0), self.out_blocks[-1])
-        self._frozen = freeze_at > self.out_blocks[-1]
+        self.is_frozen = freeze_at > self.out_blocks[-1]
         if freeze_at:
             network.requires_grad_(False)
-        if not self._frozen:
+        if not self.is_frozen:
             network.blocks[self.frozen_blocks :].requires_grad_(True)
             network.norm.requires_grad_(True)
 
     def train(self, mode: bool = True) -> Self:
-        return super().train(mode and not self._frozen)
+        return super().train(mode and not self.is_frozen)
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (N, width, H / 16, W / 16) patch tokens, and (N, D) embeddings.
@@ -62,7 +63,7 @@ class ViT(nn.Module):
             tokens = network.blocks[number - 1](tokens, **rope)
             if number in self.out_blocks:
                 outputs.append(tokens)
-        normed = network.norm(frozen if self._frozen else torch.stack(outputs, 2))
+        normed = network.norm(frozen if self.is_frozen else torch.stack(outputs, 2))
         patches = normed[:, network.num_prefix_tokens :].reshape(tokens.shape[0], rows, columns, -1)
         last = normed[:, :, -1]
         embeddings = last.mean(1) if network.cls_token is None else last[:, 0]

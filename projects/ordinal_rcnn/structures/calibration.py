@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Annotated, Self
@@ -17,7 +17,6 @@ from .grades import CLEAN, at_least, decode
 DEFAULT_TARGET_RECALL = 0.9
 _MAX_HASHES = 32
 _MAX_COMPONENTS = 31
-_MAX_DISTANCES = 500
 
 _Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -66,9 +65,11 @@ class Calibration(BaseModel):
 
     temperature: float = Field(gt=0)
     coverage: float = Field(gt=0, lt=1)
-    """The share of matched detections whose interval is meant to hold the true grade."""
+    """The least share of intervals that are meant to hold the true grade."""
     cutoffs: list[_Share]
     """For each grade, the minimum `plausibility` that puts it in an interval."""
+    upper_cutoffs: list[_Share] | None = None
+    """For each grade k, a P(grade >= k) from which an interval reaches up to k in any case."""
     target_recall: _Share | None = None
     """The recall that `class_thresholds` were chosen for."""
     class_thresholds: dict[str, _Share] = {}
@@ -78,10 +79,10 @@ class Calibration(BaseModel):
     overall: "Calibration | None" = None
     """The calibration of a photo's K + 1 levels."""
     distances: list[float] = []
-    """The `distance_quantiles` of the calibration photos."""
+    """Evenly spaced quantiles of the outlier model's distance, among sound photos."""
 
     def unfamiliar(self, distance: float) -> float | None:
-        """Return an outlier score: the share of calibration photos with a smaller distance."""
+        """Return an outlier score: the share of sound photos with a smaller distance."""
         if not self.distances:
             return None
         return round(float(np.mean(np.array(self.distances) < distance)), 4)
@@ -100,8 +101,10 @@ class Calibration(BaseModel):
         """
         inside = plausibility(probs) >= np.asarray(self.cutoffs)
         inside[np.arange(len(probs)), decode(probs) if grades is None else grades] = True
-        top = inside.shape[1] - 1
-        return np.stack([inside.argmax(1), top - inside[:, ::-1].argmax(1)], axis=1)
+        low = inside.argmax(1)
+        if self.upper_cutoffs:
+            inside |= at_least(probs) >= np.asarray(self.upper_cutoffs)
+        return np.stack([low, inside.shape[1] - 1 - inside[:, ::-1].argmax(1)], axis=1)
 
 
 class OutlierModel(BaseModel, frozen=True):
@@ -118,6 +121,8 @@ class OutlierModel(BaseModel, frozen=True):
     """(A, D) the principal components."""
     spread: float = Field(gt=0, allow_inf_nan=False)
     """The embeddings' average distance from their mean, which is the unit of `features`."""
+    normalized: bool = False
+    """Whether an embedding is `_normalize`d first."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -126,22 +131,32 @@ class OutlierModel(BaseModel, frozen=True):
         return self
 
     @classmethod
-    def fit(cls, embeddings: np.ndarray) -> Self:
+    def fit(cls, embeddings: np.ndarray, normalized: bool = True) -> Self:
         """Fit the PCA to (N, D) embeddings."""
-        mean = embeddings.astype(float).mean(0)
+        embeddings = _normalize(embeddings) if normalized else embeddings.astype(float)
+        mean = embeddings.mean(0)
         centred = embeddings - mean
         count = np.clip(min(centred.shape) // 4, 1, _MAX_COMPONENTS)
         components = np.linalg.svd(centred, full_matrices=False).Vh[:count]
         spread = float(np.linalg.norm(centred, axis=1).mean()) or 1.0
-        return cls(mean=_pack(mean), axes=_pack(components), spread=spread)
+        return cls(mean=_pack(mean), axes=_pack(components), spread=spread, normalized=normalized)
 
     def features(self, embedding: np.ndarray) -> list[float]:
         """Return a (D,) embedding's A PCA coordinates, followed by its distance."""
         mean, components = self._arrays()
-        centred = (embedding - mean) / self.spread
+        centred = ((_normalize(embedding) if self.normalized else embedding) - mean) / self.spread
         coordinates = components @ centred
         distance = np.linalg.norm(centred - coordinates @ components)
         return np.append(coordinates, distance).round(4).tolist()
+
+    def out_of_fold_distances(self, embeddings: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """Return the distance that each training photo would have if its fold were new."""
+        distances = np.zeros(len(folds))
+        for fold in np.unique(folds):
+            refit = self.fit(embeddings[folds != fold], self.normalized)
+            refit = refit.model_copy(update={"spread": self.spread})
+            distances[folds == fold] = [refit.features(x)[-1] for x in embeddings[folds == fold]]
+        return distances
 
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
         mean, components = _unpack(self.mean), _unpack(self.axes)
@@ -173,11 +188,10 @@ def threshold_for_recall(scores: Sequence[float] | np.ndarray, total: int, recal
     return float(np.sort(scores)[::-1][:needed][-1])
 
 
-def distance_quantiles(features: Iterable[list[float]]) -> list[float]:
-    """Return evenly spaced quantiles of the distances in some `OutlierModel.features`."""
-    distances = sorted(photo[-1] for photo in features)
-    rows = np.linspace(0, len(distances) - 1, min(len(distances), _MAX_DISTANCES))
-    return [distances[round(row)] for row in rows]
+def _normalize(embeddings: np.ndarray) -> np.ndarray:
+    """Take signed square roots, so that no few channels dominate, and scale to unit length."""
+    roots = np.sign(embeddings) * np.sqrt(np.abs(embeddings.astype(float)))
+    return roots / np.linalg.norm(roots, axis=-1, keepdims=True).clip(1e-12)
 
 
 def _photo_hashes(split: Split) -> set[str]:

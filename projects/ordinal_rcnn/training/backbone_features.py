@@ -1,6 +1,7 @@
 """Running a backbone alone on photos: for the outlier model, and to describe photos and boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,21 +54,39 @@ class PhotoEncoder:
 
 def fit_outlier_model(backend: TorchBackend, samples: Sequence[Sample]) -> OutlierModel:
     """Fit the outlier model to the embeddings of the training photos, or of a sample of many."""
+    return OutlierModel.fit(embed_photos(backend, samples)[1])
+
+
+def embed_photos(
+    backend: TorchBackend, samples: Sequence[Sample]
+) -> tuple[list[Sample], np.ndarray]:
+    """Return the photos, or a random sample of many, and their (N, D) embeddings."""
     cfg = parse_config(backend.card.config)
     encoder = PhotoEncoder(cfg, backend.model)
-    if Path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():  # use a cache, but make none
-        use_cache(backend.model, cfg)
     passes_left = _MAX_CACHED_PASSES if cfg.INPUT.VIEWS else _MAX_PASSES
-    embeddings = []
-    for row in np.random.default_rng(0).permutation(len(samples)):
-        image, tiles = encoder.read(samples[row])
-        by_tile = [encoder.encode(image[:, y0:y1, x0:x1]).embeddings for x0, y0, x1, y1 in tiles]
-        embeddings.append(torch.cat(by_tile).float().mean(0).cpu().numpy())
-        passes_left -= len(tiles)
-        if passes_left <= 0 and len(embeddings) >= _MIN_PHOTOS:
-            break
-    drop_cache(backend.model)
-    return OutlierModel.fit(np.array(embeddings))
+    chosen, embeddings = [], []
+    with existing_cache(backend.model, cfg):
+        for row in np.random.default_rng(0).permutation(len(samples)):
+            image, tiles = encoder.read(samples[row])
+            crops = [image[:, y0:y1, x0:x1] for x0, y0, x1, y1 in tiles]
+            by_tile = torch.cat([encoder.encode(crop).embeddings for crop in crops])
+            chosen.append(samples[row])
+            embeddings.append(by_tile.float().mean(0).cpu().numpy())
+            passes_left -= len(tiles)
+            if passes_left <= 0 and len(embeddings) >= _MIN_PHOTOS:
+                break
+    return chosen, np.array(embeddings)
+
+
+@contextmanager
+def existing_cache(model: GeneralizedRCNN, cfg: CfgNode) -> Iterator[None]:
+    """Use the training's feature cache for a while, if it is on this machine."""
+    if Path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():
+        use_cache(model, cfg)
+    try:
+        yield
+    finally:
+        drop_cache(model)
 
 
 class FrozenFeatures:
