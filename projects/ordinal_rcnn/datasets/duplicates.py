@@ -186,7 +186,8 @@ def find_matches(
         angle = match.angle
         if first > second and not match.mirrored:  # a mirroring is its own inverse
             angle = -angle
-        matches.append(Match(*sorted((first, second)), match.agreement, angle, match.mirrored))
+        first, second = sorted((first, second))
+        matches.append(Match(first, second, match.agreement, angle, match.mirrored))
     return sorted(matches, key=lambda match: (match.first, match.second))
 
 
@@ -208,7 +209,7 @@ def _search(
     vectors = _descriptors(spectra)
     duplicate_sets = DisjointSet(range(len(photos)))
     searching = set_ids = np.arange(len(photos))
-    compared = set()
+    compared: set[tuple[int, int]] = set()
     while len(searching):
         is_first_round, merged = not compared, []
         pairs = _nearest_pairs(vectors, searching, groups, set_ids)
