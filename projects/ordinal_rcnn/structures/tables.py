@@ -166,7 +166,7 @@ def _read_sheets(path: Path) -> dict[str, list[Row]]:
             values = sheet.to_python(skip_empty_area=False, preserve_errors=True)
             rows = [list(map(_cell_text, row)) for row in values]
             # A cell that is merged down, as a vehicle's beside its photos, holds for each row.
-            for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+            for (top, column), (bottom, _) in (has_merges and sheet.merged_cell_ranges) or ():
                 for row in rows[top + 1 : bottom + 1]:
                     row[column : column + 1] = rows[top][column : column + 1]
             sheets[about.name] = list(enumerate(rows, 1))
