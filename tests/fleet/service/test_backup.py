@@ -1,14 +1,17 @@
+import shutil
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
+from pathlib import Path
 
 import pytest
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.backup import backup
 from ordinal_rcnn.fleet.service import backup as module
+from ordinal_rcnn.fleet.service.store import Store
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from tests.fleet.service.harness import CLEAN, HEAVY, LIGHT, photo, running
 
@@ -76,6 +79,15 @@ def test_a_busy_store_is_copied_at_one_moment(start, database, tmp_path, monkeyp
             assert stored.read_bytes() == sent[each["vehicle"]]
 
 
+def test_an_earlier_release_s_store_is_copied_and_not_migrated(tmp_path):
+    old = shutil.copytree(Path(__file__).parents[2] / "released/386ab2a/depot", tmp_path / "old")
+    before = (old / "inspections.db").read_bytes()
+    result = backup(data=old, output=tmp_path / "copy")
+    assert (old / "inspections.db").read_bytes() == before
+    with closing(Store(result.folder, create=False)) as copy, closing(Store(old)) as store:
+        assert copy.wash_list("all")[1] == store.wash_list("all")[1] != {}
+
+
 def test_a_vehicle_that_is_deleted_meanwhile_leaves_no_photo(start, tmp_path, monkeypatch):
     service, copy_files = start(), module._copy_new_files
     service.inspect("van", HEAVY)
@@ -87,13 +99,16 @@ def test_a_vehicle_that_is_deleted_meanwhile_leaves_no_photo(start, tmp_path, mo
     monkeypatch.setattr(module, "_copy_new_files", copy_then_delete)
     result = backup(data=tmp_path / "data", output=tmp_path / "copy")
     assert (result.inspections, result.photos) == (0, 0)
+    assert not list(result.folder.glob("photos/*/*"))
 
 
 def test_a_refused_or_failed_backup_leaves_nothing(start, tmp_path, monkeypatch):
     start().inspect("van", HEAVY)
     data, output = tmp_path / "data", tmp_path / "backups/monday"
     (tmp_path / "empty.db").touch()
+    Store(tmp_path / "other").close()
     for arguments, named in [
+        ({"database": f"sqlite:///{tmp_path}/other/inspections.db"}, "another database"),
         ({"data": tmp_path / "typo"}, "holds no store"),
         ({"database": f"sqlite:///{tmp_path}/typo.db"}, "holds no store"),
         ({"database": f"sqlite:///{tmp_path}/empty.db"}, "holds no store"),

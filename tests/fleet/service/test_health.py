@@ -51,6 +51,7 @@ def test_a_frozen_database_gives_503_and_stores_nothing_later(
             sent += [pool.submit(service.post, "bus", HEAVY, key=f"k{n}") for n in range(50)]
         assert {each.result().status_code for each in sent} == {503}
         assert sent[0].result().headers["Retry-After"] == "10"
+        assert 'status="503"' in service.http.get("/metrics").text
         unhealthy = service.http.get("/healthz")
         assert unhealthy.status_code == 503 and "database" in unhealthy.json()["detail"]
     for _ in range(600):

@@ -11,16 +11,17 @@ from alembic.runtime.migration import MigrationContext
 from alembic.util import CommandError
 from sqlalchemy import (
     JSON,
-    URL,
     Connection,
+    Engine,
     MetaData,
     NullPool,
     Table,
     Text,
     cast,
     create_engine,
+    func,
+    inspect,
     select,
-    text,
 )
 from sqlalchemy.exc import DBAPIError
 from tqdm import tqdm
@@ -28,7 +29,7 @@ from tqdm import tqdm
 from ...structures.errors import OrdinalRCNNError
 from ...structures.storage import reason_of
 from ..default_policy import POLICY_NAME
-from .database import ID_NAME, SQLITE_NAME, database_url
+from .database import ID_NAME, SQLITE_NAME, Inspection, StoreInfo, check_same_store, database_url
 
 _OTHER_FILES = (ID_NAME, POLICY_NAME)
 _BATCH_ROWS = 500
@@ -42,21 +43,29 @@ def copy_store(source: Path, url: str | None, target: Path) -> tuple[int, int]:
     """
     address = database_url(source, url)
     is_sqlite = address.drivername == "sqlite"
-    if not (source / "photos").is_dir() or (
-        is_sqlite and not Path(address.database or "").exists()
-    ):
+    is_missing = is_sqlite and not Path(str(address.database)).is_file()
+    if is_missing or not (source / "photos").is_dir():
         raise OrdinalRCNNError(
             f"{source} holds no store. Give the --data and --database of `serve`."
         )
-    engine = create_engine(address, poolclass=NullPool, hide_parameters=True)
+    timeout = {} if is_sqlite else {"connect_timeout": 8}
+    engine = create_engine(address, poolclass=NullPool, hide_parameters=True, connect_args=timeout)
+    copy = create_engine(database_url(target, None), poolclass=NullPool)
     try:
         with engine.connect() as connection:  # to refuse a wrong database before the long part
             _revision(connection)
+            if inspect(connection).has_table(StoreInfo.__tablename__):
+                check_same_store(connection, source)
         # Most photos are copied first, so that few can expire between the snapshot and their copy.
         _copy_new_files(source / "photos", target / "photos")
         _drop_deleted_files(source / "photos", target / "photos")
         with engine.connect() as connection:
-            inspections = _copy_database(connection, target / SQLITE_NAME)
+            if is_sqlite:
+                connection.exec_driver_sql("VACUUM INTO ?", (str(target / SQLITE_NAME),))
+            else:
+                _copy_postgresql(connection, copy)
+        with copy.connect() as connection:
+            inspections = connection.execute(select(func.count(Inspection.id))).scalar_one()
     except (DBAPIError, CommandError) as error:
         reason = reason_of(getattr(error, "orig", error))
         raise OrdinalRCNNError(
@@ -78,17 +87,13 @@ def _revision(connection: Connection) -> str:
     )
 
 
-def _copy_database(source: Connection, path: Path) -> int:
-    """Copy every table in one read transaction, and return the number of inspections.
+def _copy_postgresql(source: Connection, copy: Engine) -> None:
+    """Copy every table in one read transaction.
 
     The copy has the source's revision, so an earlier release's service can be backed up too.
     """
-    if source.dialect.name == "sqlite":
-        source.exec_driver_sql("BEGIN")  # its driver begins none for reading
-    else:
-        source.execution_options(isolation_level="REPEATABLE READ")
-    address = URL.create("sqlite", database=str(path))
-    with create_engine(address, poolclass=NullPool).begin() as target:
+    source.execution_options(isolation_level="REPEATABLE READ")
+    with copy.begin() as target:
         config = Config()
         config.set_main_option("script_location", f"{__package__}:migrations")
         config.attributes["connection"] = target
@@ -97,7 +102,6 @@ def _copy_database(source: Connection, path: Path) -> int:
         tables.reflect(target)
         for table in tables.tables.values():
             _copy_table(table, source, target)
-        return target.execute(text("SELECT count(*) FROM inspections")).scalar_one()
 
 
 def _copy_table(table: Table, source: Connection, target: Connection) -> None:
@@ -139,7 +143,11 @@ def _copy_file(source: Path, target: Path) -> None:
 
 
 def _drop_deleted_files(source: Path, target: Path) -> None:
-    for folder, _, names in os.walk(target):
-        for path in (Path(folder, name) for name in names):
-            if not (source / path.relative_to(target)).exists():
-                path.unlink()
+    for path in target.iterdir():
+        is_deleted = not (source / path.name).exists()
+        if path.is_dir():
+            _drop_deleted_files(source / path.name, path)
+            if is_deleted:
+                path.rmdir()
+        elif is_deleted:
+            path.unlink()

@@ -217,7 +217,7 @@ def open_database(folder: Path, url: str | None = None, create: bool = True) -> 
                     raise _no_store(address)
                 config.attributes["connection"] = connection
                 command.upgrade(config, "head")
-                store_id = _check_same_store(connection, folder)
+                store_id = check_same_store(connection, folder)
             if not (folder / ID_NAME).exists():
                 write_text(folder / ID_NAME, store_id)
     except DBAPIError as error:
@@ -260,7 +260,7 @@ def _no_store(address: URL) -> OrdinalRCNNError:
     )
 
 
-def _check_same_store(connection: Connection, folder: Path) -> str:
+def check_same_store(connection: Connection, folder: Path) -> str:
     """Return the database's id, and refuse a folder whose photos are another database's."""
     store_id = connection.execute(select(StoreInfo.id)).scalar_one()
     if (folder / ID_NAME).exists() and read_text(folder / ID_NAME).strip() != store_id:

@@ -212,7 +212,7 @@ def delete_vehicle(vehicle: str, store: StoreDep, keep_records: bool = False) ->
 
 
 @router.get("/metrics", response_class=Response)
-def metrics(inspector: InspectorDep) -> Response:
+async def metrics(inspector: InspectorDep) -> Response:
     """Give the metrics, for Prometheus."""
     return Response(generate_latest(inspector.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
