@@ -177,7 +177,7 @@ def describe_off_subject(finding: Reason) -> Reason:
     return finding.model_copy(update=changes)
 
 
-def join_details(reasons: Sequence[Reason], num_photos: int) -> str:
+def join_details(reasons: Sequence[Reason]) -> str:
     """Join a verdict's reasons into one line for engineers."""
     findings = [reason.detail for reason in reasons if reason.is_finding]
     faults = [reason.detail for reason in reasons if not reason.is_finding]
@@ -188,7 +188,7 @@ def join_details(reasons: Sequence[Reason], num_photos: int) -> str:
         return f"{text}; also {faults[0]}" if faults else text
     if len(faults) > 3:
         faults = [*faults[:3], f"and {len(faults) - 3} more"]
-    return "; ".join(faults) or f"nothing to act on in {counted(num_photos, 'photo')}"
+    return "; ".join(faults)
 
 
 def capitalize(text: str) -> str:

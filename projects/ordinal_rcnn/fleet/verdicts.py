@@ -12,6 +12,7 @@ from ..structures.annotations import Box
 from ..structures.copies import distinct
 from ..structures.photo_prediction import PhotoPrediction
 from ..structures.tables import fold
+from ..structures.wording import counted
 from .policy import Policy
 from .reasons import (
     Reason,
@@ -121,7 +122,9 @@ class Decision:
     @property
     def reason(self) -> str:
         """The reasons in one line for engineers, with scores and file names."""
-        return join_details(self.reasons, 0 if self.reasons else self._num_photos)
+        if self.reasons:
+            return join_details(self.reasons)
+        return f"nothing to act on in {counted(self._num_photos, 'photo')}"
 
     @cached_property
     def _num_photos(self) -> int:
