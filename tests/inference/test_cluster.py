@@ -11,7 +11,7 @@ from tests.inference.stub import ONNX, PHOTOS
 
 ON_TWO_NODES = """
 import os, signal, sys, time
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 import ray
 from ray.cluster_utils import Cluster
@@ -35,18 +35,16 @@ def load(*arguments, **options):
             pass
     return load_predictor(*arguments, **options)
 
-def add_node_once_work_has_begun():
-    while not list(folder.glob("node-*")):
-        time.sleep(0.1)
-    cluster.add_node(**node)
-
 predict.load_predictor = load
 node = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 * 1024**2}
 cluster = Cluster(True, head_node_args={"include_dashboard": False, **node})
 try:
-    threading.Thread(target=add_node_once_work_has_begun, daemon=True).start()
     assert cluster.address.startswith("127.0.0.1:")
-    sys.exit(main([*sys.argv[2:], "--ray", cluster.address]))
+    run = ThreadPoolExecutor().submit(main, [*sys.argv[2:], "--ray", cluster.address])
+    while not (run.done() or list(folder.glob("node-*"))):
+        time.sleep(0.1)
+    cluster.add_node(**node)  # once work has begun
+    sys.exit(run.result())
 finally:
     cluster.shutdown()
 """
@@ -80,7 +78,7 @@ def test_a_cluster_that_gains_a_node_and_loses_a_worker_writes_what_one_process_
         env=os.environ | settings,
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=150,
     )
     assert "1 of 25 photos could not be read" in done.stderr, done.stderr
     assert (len(list(tmp_path.glob("node-*"))), (tmp_path / "killed").exists()) == (2, True)

@@ -1,14 +1,14 @@
 """Predicting on a Ray cluster: workers run the `Predictor`, and the caller keeps the journal."""
 
-import json
 import logging
 import os
 import re
 import socket
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,24 +25,46 @@ _RETRIES = 5
 
 
 class _Worker:
-    def __init__(self, load: Callable[[Path], Predictor], name: str, weights: Any) -> None:
-        import ray
+    """A Ray actor that holds the model."""
 
-        self._folder = tempfile.TemporaryDirectory()
-        self._load, self._path = load, Path(self._folder.name, name)
-        self._path.write_bytes(ray.get(weights))
-        self._predictor: Predictor | None = None
+    def __init__(self, load: Callable[[Path], Predictor], name: str, weights: bytes) -> None:
+        self._load, self._name, self._weights = load, name, weights
 
-    def __call__(self, task: dict[str, str]) -> dict[str, str]:
-        # JSON text, since Arrow would change the results' types and refuses some file names.
-        try:
-            self._predictor = self._predictor or self._load(self._path)
-            results = self._predictor.stream([Input(*row) for row in json.loads(task["photos"])])
-            return {"lines": "\n".join(each.model_dump_json() for each in results), "refusal": ""}
-        except OrdinalRCNNError as error:
-            return {"lines": "", "refusal": str(error)}
-        finally:
-            self._folder.cleanup()
+    @cached_property
+    def _predictor(self) -> Predictor:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, self._name)
+            path.write_bytes(self._weights)
+            return self._load(path)
+
+    def predict(self, photos: Sequence[Input]) -> list[PhotoPrediction]:
+        return list(self._predictor.stream(photos)) if photos else []
+
+
+def _distribute(
+    batches: list[Sequence[Input]], start_worker: Callable[[], Any], workers: int
+) -> Iterator[PhotoPrediction]:
+    """Give each idle worker the next batch, and yield the results as they come.
+
+    One more worker always waits for room, so the pool grows when a node joins the cluster.
+    """
+    import ray
+
+    # A new worker's first task is empty, and only shows that it has started.
+    starting = {each.predict.remote([]): each for each in (start_worker() for _ in range(workers))}
+    busy: dict[Any, Any] = {}
+    todo = deque(batches)
+    while todo or busy:
+        if todo and not starting:
+            spare = start_worker()
+            starting[spare.predict.remote([])] = spare
+        (task,), _ = ray.wait([*busy, *starting])
+        worker = busy.pop(task) if task in busy else starting.pop(task)
+        yield from ray.get(task)
+        if todo:
+            busy[worker.predict.remote(todo.popleft())] = worker
+        else:
+            ray.kill(worker)  # a worker that has to be restarted may need its room
 
 
 @contextmanager
@@ -63,8 +85,7 @@ def on_cluster(
         cores, gpus: what each worker is given.
     """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    import_extra("ray.data", "ray")
-    import ray.data
+    ray = import_extra("ray", "ray")
 
     # Ray shows a worker only the GPU that it was given, but shows all to one that was given none.
     load_on_worker = partial(load, device="cuda" if gpus else "cpu")
@@ -80,27 +101,16 @@ def on_cluster(
                 f"{gpus} GPUs. Add a node, or change --threads or --device."
             )
         size = max(1, min(_BATCH, len(photos) // (4 * workers)))
-        rows = [photo._replace(columns=dict(photo.columns)) for photo in photos]
-        tasks = [{"photos": json.dumps(rows[at : at + size])} for at in range(0, len(rows), size)]
-        done: Any = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map(
-            _Worker,
-            fn_constructor_args=(load_on_worker, name, ray.put(weights)),
-            # The pool grows if nodes join the cluster.
-            compute=ray.data.ActorPoolStrategy(
-                min_size=1, initial_size=min(workers, len(tasks)), max_size=len(tasks)
-            ),
-            num_cpus=cores,
-            num_gpus=gpus,
-            max_restarts=-1,
-            max_task_retries=_RETRIES,
-        )
+        batches = [photos[start : start + size] for start in range(0, len(photos), size)]
+        actor = ray.remote(
+            num_cpus=cores, num_gpus=gpus, max_restarts=-1, max_task_retries=_RETRIES
+        )(_Worker)
+        start_worker = partial(actor.remote, load_on_worker, name, ray.put(weights))
         try:
-            for batch in done.iter_batches(batch_size=None, batch_format="pyarrow"):
-                for task in batch.to_pylist():
-                    if task["refusal"]:
-                        raise OrdinalRCNNError(f"On a Ray worker: {task['refusal']}")
-                    yield from map(PhotoPrediction.model_validate_json, task["lines"].split("\n"))
+            yield from _distribute(batches, start_worker, workers)
         except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), OrdinalRCNNError):
+                raise OrdinalRCNNError(f"On a Ray worker: {cause}") from None
             raise OrdinalRCNNError(
                 f"The Ray cluster at {address} failed: {str(error).strip().splitlines()[-1]}\n"
                 "Check that every node has this release of Ordinal R-CNN and enough memory, then "
@@ -111,8 +121,6 @@ def on_cluster(
         if server := re.fullmatch(r"([\w.-]+):(\d+)", address):  # Ray would try for minutes
             socket.create_connection((server[1], int(server[2])), timeout=10).close()
         ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
-    ray.data.DataContext.get_current().enable_progress_bars = False
-    logging.getLogger("ray.data").setLevel(logging.ERROR)
     try:
         yield stream
     finally:
