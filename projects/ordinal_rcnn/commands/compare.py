@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, Token
 
+from ..datasets import load_dataset
 from ..evaluation.comparison import compare_entries
 from ..report.comparison import comparison_parts, format_comparison, write_comparison
 from ..structures.display import Displayable
@@ -116,9 +117,11 @@ def compare(
     with needs_detectron2("`compare`"):
         from ..training.compare import choose_baseline, plan_variants, run_variants
         from ..training.dataset_dicts import catalog_split
+        from .run_leaks import refuse_leaks
 
     cfg, variants = plan_variants(config_file, dataset, overrides, methods, swept)
     baseline = choose_baseline(variants, baseline)
+    refuse_leaks(cfg, load_dataset(dataset) if dataset else None, output)
     first_seed = max(cfg.SEED, 0)  # a random seed would never find its earlier runs
     with locked(output):
         entries = run_variants(variants, range(first_seed, first_seed + seeds), output)

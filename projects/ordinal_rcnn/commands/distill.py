@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..structures.errors import OrdinalRCNNError
+from ..structures.errors import OrdinalRCNNError, needs_detectron2
 from ..structures.storage import PathLike
 from .arguments import Integer, Overrides, as_list
 from .train import TrainResult, train, with_override
@@ -26,8 +26,8 @@ def distill(
 
     Args:
         weights: The teacher: any .pth model of this project.
-        dataset: A spec file or a built-in name, with the teacher's classes and grades. Its
-            `unlabelled` photos are used too, up to four for each labelled one.
+        dataset: As for `train`, with the teacher's classes and grades. The teacher's own export
+            keeps its split. `unlabelled` photos are used too, up to four for each labelled one.
         output: The student's folder, which gets the same files as from `train`.
         config_file: The student's recipe: a YAML file, or a shipped config's name.
         resume: Continue from the folder's last checkpoint, with the same teacher.
@@ -37,8 +37,18 @@ def distill(
         raise OrdinalRCNNError(
             f"{output} holds the teacher, whose files the student's would replace. Change --output."
         )
+    overrides = with_override(as_list(opts), "MODEL.TEACHER.WEIGHTS", weights, "--weights")
+    with needs_detectron2("Training"):
+        from ..training.checkpoint import card_of, read_checkpoint
+        from .run_dataset import ExportOptions, is_export, spec_of_export
+
+    grades = []
+    if is_export(dataset, ExportOptions()):
+        grades = card_of(read_checkpoint(weights), weights).grades
+        dataset = spec_of_export(dataset, Path(weights).parent) or dataset
     return train(
-        with_override(as_list(opts), "MODEL.TEACHER.WEIGHTS", weights, "--weights"),
+        overrides,
+        grades=grades,
         config_file=config_file,
         dataset=dataset,
         output=output,

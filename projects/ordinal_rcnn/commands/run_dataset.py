@@ -1,4 +1,4 @@
-"""How `train` gets from an export or a spec to a dataset with `train` and `val` that do not leak.
+"""How `train` gets from an export or a spec to a dataset with `train` and `val`.
 
 What it drafts and splits goes into a pending folder first, and replaces the run's `dataset_spec`
 only once training starts. So a refused run leaves the earlier one as it was.
@@ -11,7 +11,6 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,6 @@ from pydantic import TypeAdapter
 from ..datasets import Dataset, load_dataset, require_photos
 from ..datasets.builtin import BUILT_IN
 from ..datasets.draft import Draft, Scale, draft_spec
-from ..datasets.leaks import describe_leaks
 from ..datasets.overview import label_counts
 from ..datasets.readers.yolo import YAML_SUFFIXES, is_ultralytics_yaml
 from ..datasets.spec import SPEC_NAME, Encoding, Format, value_key
@@ -38,7 +36,7 @@ logger = logging.getLogger(__name__)
 
 _PENDING_FOLDER = f"{SPEC_FOLDER}.new"
 _SPLIT_FOLDER = "split"
-_SHARES = {"train": 80.0, "val": 20.0}
+SHARES = {"train": 80.0, "val": 20.0}
 _DRAFT_HEADER = "# Drafted by `ordinal-rcnn train`, which keeps your edits. Checksum: {}\n"
 
 
@@ -71,8 +69,7 @@ def name_of(dataset: PathLike, options: ExportOptions) -> str:
     """Return the name that stands for `{dataset}` in OUTPUT_DIR."""
     if not is_export(dataset, options):
         return load_dataset(dataset).name
-    path = Path(dataset).resolve()
-    return re.sub(r"\W+", "_", (path if path.is_dir() else path.parent).name)
+    return re.sub(r"\W+", "_", _root_of(dataset).name)
 
 
 def prepare_dataset(
@@ -107,6 +104,20 @@ def prepare_dataset(
     if _is_extendable(earlier_split / RECORD_NAME, data):
         shutil.copytree(earlier_split, pending / _SPLIT_FOLDER, dirs_exist_ok=True)
     return _split(data, pending / _SPLIT_FOLDER)
+
+
+def spec_of_export(export: PathLike, folder: Path) -> Path | None:
+    """Return the spec, with any split, by which the run in `folder` read that export."""
+    draft = folder / SPEC_FOLDER / SPEC_NAME
+    if not draft.is_file() or load_dataset(draft).spec.root != _root_of(export):
+        return None
+    divided = folder / SPEC_FOLDER / _SPLIT_FOLDER / SPEC_NAME
+    return divided if divided.is_file() else draft
+
+
+def _root_of(export: PathLike) -> Path:
+    path = Path(export).resolve()
+    return path if path.is_dir() else path.parent
 
 
 def keep_pending(folder: Path) -> None:
@@ -160,7 +171,7 @@ def _same_grades(one: Sequence[str], other: Sequence[str]) -> bool:
 
 def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
     """Write an export's spec: a new draft, unless the run's folder has one that is to be kept."""
-    if folder.resolve() == (export if export.is_dir() else export.parent).resolve():
+    if folder.resolve() == _root_of(export):
         raise OrdinalRCNNError(f"--output is {folder}, the export's own folder. Give a new one.")
     if options.images and not options.images.is_dir():
         raise OrdinalRCNNError(f"--images is {options.images}, which is no folder. Check the path.")
@@ -200,8 +211,8 @@ def _is_reusable(spec: Path, export: Path, options: ExportOptions) -> bool:
 
     One that nobody edited is drafted again if `--grades` allows, to take in new label files.
     """
-    data, export = load_dataset(spec), export.resolve()
-    if data.spec.root != (export if export.is_dir() else export.parent):
+    data = load_dataset(spec)
+    if data.spec.root != _root_of(export):
         return False
     if options == ExportOptions():
         return True
@@ -246,7 +257,7 @@ def _split(data: Dataset, output: Path) -> Dataset:
     reason = "they are all of one vehicle, or copies"
     if len({sample.group for sample in pool.samples}) > 1:
         try:
-            result = split_dataset(data, output, _SHARES, (), keep, seed=0)
+            result = split_dataset(data, output, SHARES, (), keep, seed=0)
         except OrdinalRCNNError as error:
             if "No vehicle is left" not in str(error):
                 raise
@@ -281,46 +292,3 @@ def _log_split(data: Dataset) -> None:
             "Nothing names a vehicle, so each photo counts as one. If the photos' names do, add "
             "a pattern, such as --group '^(van[0-9]+)_', or `group` in a spec."
         )
-
-
-def refuse_leaks(
-    training: Sequence[Split], held_out: Sequence[Split], data: Dataset | None, folder: Path
-) -> None:
-    """Refuse copies and vehicles on both sides, and give the command that divides them anew."""
-    if not held_out:
-        return
-    others = _other_splits(data, [*training, *held_out]) if data else {}
-    if not (leaks := describe_leaks(training, held_out, list(others.values()))):
-        return
-    names = [first_few([split.name for split in side]) for side in (training, held_out)]
-    fault = (
-        f"{names[0]} and {names[1]} share {' and '.join(leaks)}. The model would be scored and "
-        "calibrated on what it has learnt by heart."
-    )
-    if {split.name for split in training} & {split.name for split in held_out}:
-        raise OrdinalRCNNError(f"{fault} Name another split in DATASETS.TEST.")
-    if data is None:
-        raise OrdinalRCNNError(f"{fault} Divide the photos with `ordinal-rcnn dataset split`.")
-    base = folder.resolve()
-    outputs = (base.with_name(f"{base.name}_split{n if n > 1 else ''}") for n in count(1))
-    output = next(path for path in outputs if not path.exists())
-    spec = data.path.resolve() if data.path else data.name
-    words = ["ordinal-rcnn", "dataset", "split", str(spec), "--output", str(output), "--shares"]
-    words += [f"{name}={share:g}" for name, share in _SHARES.items()]
-    if others:
-        words += ["--keep", *others]
-    raise OrdinalRCNNError(
-        f"{fault} Divide the photos anew, which changes none of your files:\n"
-        f"  {shlex.join(words)}\n"
-        f"Then train with --dataset {shlex.quote(str(output / SPEC_NAME))}"
-    )
-
-
-def _other_splits(data: Dataset, used: Sequence[Split]) -> dict[str, Split]:
-    """Return the splits that are on this machine and that the run does not use."""
-    names = {split.name for split in used}
-    return {
-        name: data.split(name)
-        for name, sources in data.sources.items()
-        if f"{data.name}_{name}" not in names and all(x.annotations.exists() for x in sources)
-    }

@@ -13,9 +13,9 @@ from ..config import load_config
 from ..structures.storage import PathLike
 from ..training import runs
 from ..training.checks import check_config, check_data
-from ..training.dataset_dicts import catalog_split
 from ..training.recipe_choice import DEFAULT_RECIPE, choose_recipe
-from .run_dataset import ExportOptions, keep_pending, name_of, prepare_dataset, refuse_leaks
+from .run_dataset import ExportOptions, keep_pending, name_of, prepare_dataset
+from .run_leaks import refuse_leaks
 
 logger = logging.getLogger(__name__)
 
@@ -67,10 +67,8 @@ def make_plan(
         logger.info("Recipe: %s, %s.\n", " ".join([config_file, *keys]), reason)
         overrides = [*keys, *overrides]
         cfg = runs.set_up(config_file, data, overrides)
-    # A benchmark's published splits stay as they are, so that its results can be compared.
-    if not eval_only and (data is None or data.path):
-        training, held_out = ([*map(catalog_split, cfg.DATASETS[x])] for x in ("TRAIN", "TEST"))
-        refuse_leaks(training, held_out, data, folder)
+    if not eval_only:
+        refuse_leaks(cfg, data, folder)
     source = (data.path or data.name) if data else None
     return Plan(config_file or DEFAULT_RECIPE, source, overrides), cfg
 

@@ -59,8 +59,8 @@ def find_moved(path: str, folder: Path) -> str:
 
 
 def remove_periodic_checkpoints(folder: Path) -> None:
-    """Delete the checkpoints that serve only to resume a run."""
-    for path in folder.glob(_PERIODIC_MODELS):
+    """Delete the checkpoints that serve only to resume a run, and any that a kill cut short."""
+    for path in _matching(folder, (_PERIODIC_MODELS, ".model*.tmp")):
         path.unlink()
 
 

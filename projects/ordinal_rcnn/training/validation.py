@@ -91,7 +91,7 @@ class ValidationHook(HookBase):
         else:
             merit = boxes.get("gAP", -math.inf)
 
-        shown = _format_metrics(boxes, _LOGGED_BOX_METRICS)
+        shown = [] if checkpointer.card.whole_photo else _format_metrics(boxes, _LOGGED_BOX_METRICS)
         shown += [f"photo {text}" for text in _format_metrics(photos, _LOGGED_PHOTO_METRICS)]
         line = f"Iteration {iterations}, {dataset_name}: {'  '.join(shown)}"
         if merit > self._best_merit or self._best_merit == -math.inf:
