@@ -172,6 +172,13 @@ def dataset_files(
     spec |= {"classes": list(classes), "vehicle_folders": False, "splits": entries}
     if source.spec.group:  # for the photos that are merged in later
         spec["group"] = list(source.spec.group)
+    # Not as `manifest`: its rows may fit other photos, or several, now that splits are pooled.
+    if manifests := source.spec.manifests():
+        spec["inherited_manifests"] = [
+            manifest.model_dump(exclude_defaults=True)
+            | {"path": relative_path(manifest.path.parent.resolve() / manifest.path.name, output)}
+            for manifest in manifests
+        ]
     if source.spec.subject:
         spec["subject"] = _subject_entries(source, output)
     if folders := source.unlabelled_folders:

@@ -30,14 +30,21 @@ class Dataset:
         spec: the spec, with an absolute `root`.
         path: the file that it came from; a built-in dataset has none.
         reader: replaces the format's reader, for a built-in dataset with a layout of its own.
+        is_new: the splits hold photos to be merged, so the `inherited_manifests` apply to them.
     """
 
-    def __init__(self, spec: Spec, path: Path | None = None, reader: Reader | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        path: Path | None = None,
+        reader: Reader | None = None,
+        is_new: bool = False,
+    ) -> None:
         self.spec, self.path = spec, path
         self.name, self.grades, self.split_names = spec.name, spec.grades, tuple(spec.splits)
         self.sources = {split: spec.sources(split) for split in self.split_names}
         self.unlabelled_folders = [(spec.root / folder).resolve() for folder in spec.unlabelled]
-        self._reader = reader
+        self._reader, self._is_new = reader, is_new
         self._folder_at = cache(PhotoFolder)
         self._interpreted: dict[str, list[InterpretedSource]] = {}
         self._splits: dict[str, Split] = {}
@@ -139,10 +146,9 @@ class Dataset:
         return photo_name(os.path.relpath(photo, self.spec.root))
 
     def files(self) -> list[Path]:
-        """Return the spec, the manifest and the labels, which no output may replace."""
+        """Return the spec, the manifests and the labels, which no output may replace."""
         files = [self.path] if self.path else []
-        if self.spec.manifest:
-            files.append(self.spec.root / self.spec.manifest)
+        files += [manifest.path for manifest in self.spec.manifests()]
         files += [source.annotations for sources in self.sources.values() for source in sources]
         return files + [self.spec.resolve(entry).annotations for entry in self.spec.subject]
 
@@ -233,4 +239,4 @@ class Dataset:
             paths = [source.images for source in sources if source.format != "folders"]
             paths += self.unlabelled_folders
         folders = [self._folder_at(path) for path in dict.fromkeys(paths)]
-        return DatasetVehicles(self.spec, self.classes, folders)
+        return DatasetVehicles(self.spec, self.classes, folders, self._is_new)

@@ -89,7 +89,7 @@ def read_corrections(
         return replace(export, photos=reviewed)
 
     spec = dataset.spec.model_copy(update=changes)
-    return Dataset(spec, dataset.path, read_reviewed).split(_EXPORT_SPLIT)
+    return Dataset(spec, dataset.path, read_reviewed, is_new=True).split(_EXPORT_SPLIT)
 
 
 def _is_in_vehicle_folder(sample: Sample) -> bool:

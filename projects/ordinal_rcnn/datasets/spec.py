@@ -140,6 +140,13 @@ class SubjectSpec(SourceSpec):
     classes: Names = ()
 
 
+class ManifestSpec(_Section):
+    """A manifest's file, and its encoding."""
+
+    path: SpecPath
+    encoding: Encoding = DEFAULT_ENCODING
+
+
 @dataclass(frozen=True)
 class Source:
     """What a reader needs to know of one export, with defaults filled in and absolute paths."""
@@ -180,6 +187,7 @@ class Spec(_Section):
     group: Patterns = ()
     vehicle_folders: bool | None = None
     manifest: SpecPath | None = None
+    inherited_manifests: Annotated[tuple[ManifestSpec, ...], BeforeValidator(_as_list)] = ()
     columns: dict[Column, Name] = {}
     encoding: Encoding = DEFAULT_ENCODING
 
@@ -231,6 +239,13 @@ class Spec(_Section):
     def sources(self, split: str) -> list[Source]:
         """Return a split's sources, ready for their readers."""
         return [self.resolve(source) for source in self.splits[split]]
+
+    def manifests(self, inherited: bool = True) -> list[ManifestSpec]:
+        """Return the `inherited_manifests` and then the spec's own, with absolute paths."""
+        entries = list(self.inherited_manifests) if inherited else []
+        if self.manifest:
+            entries.append(ManifestSpec(path=self.manifest, encoding=self.encoding))
+        return [entry.model_copy(update={"path": self.root / entry.path}) for entry in entries]
 
     def resolve(self, source: SourceSpec) -> Source:
         """Fill in a source's defaults, and make its paths absolute."""

@@ -4,21 +4,31 @@ The rules are those of `structures.vehicles`, with one difference: an export als
 its splits, grades or classes, so a photo's top folder need not be its vehicle.
 """
 
+import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from statistics import median
 
 from ..structures.annotations import Sample
+from ..structures.errors import OrdinalRCNNError
+from ..structures.names import photo_name
 from ..structures.tables import fold
-from ..structures.vehicles import assign_vehicles, name_key, read_manifest, vehicle_of
+from ..structures.vehicles import (
+    Manifest,
+    VehicleAssignment,
+    assign_vehicles,
+    name_key,
+    read_manifest,
+    vehicle_of,
+)
 from .assemble import JoinedPhoto
 from .labels import Notes
 from .photo_folder import PhotoFolder
 from .readers.subsets import NO_SUBSET, SPLIT_WORDS
-from .spec import Spec, value_key
+from .spec import ManifestSpec, Spec, value_key
 
 MAX_PHOTOS = 200
 """Folders that typically hold more photos are batches, unless the spec says otherwise."""
@@ -33,13 +43,15 @@ class DatasetVehicles:
     Args:
         folders: the dataset's photo folders, from which to guess whether subfolders are vehicles.
             With none, they are vehicles only if the spec says so.
+        is_new: the `inherited_manifests` apply to labelled photos, as well as to unlabelled ones.
     """
 
-    def __init__(self, spec: Spec, classes: Sequence[str], folders: Sequence[PhotoFolder]) -> None:
+    def __init__(
+        self, spec: Spec, classes: Sequence[str], folders: Sequence[PhotoFolder], is_new: bool
+    ) -> None:
         self._spec, self._folders = spec, folders
-        self._manifest = None
-        if spec.manifest:
-            self._manifest = read_manifest(spec.root / spec.manifest, spec.encoding)
+        self._manifests = spec.manifests(inherited=is_new)
+        self._read = cache(_read_manifest)
         labels = (*spec.grades, *spec.clean, *spec.aliases, *spec.ungraded, *classes)
         self._label_names = set(map(value_key, labels))
         self._never_vehicles = _SPLITS | _WRAPPERS | set(map(fold, spec.splits))
@@ -54,16 +66,8 @@ class DatasetVehicles:
         for name, photo in kept.items():
             in_grade_folder = any(each.source.spec.format == "folders" for each in photo.entries)
             by_name[name] = self._by_name(photo.name, in_grade_folder)
-        found = assign_vehicles(
-            kept,
-            root=root,
-            manifest=self._manifest,
-            stated=stated,
-            recorded=by_name,
-            columns=columns,
-            by_folder=False,
-        )
-        if self._manifest:
+        found = self._look_up(self._manifests, root, by_name, stated, columns)
+        if self._manifests:
             for name in kept:
                 if name not in found.rows:
                     notes.add("Photos that the manifest does not list", name)
@@ -77,10 +81,33 @@ class DatasetVehicles:
     def of_unlabelled(self, folder: PhotoFolder) -> dict[str, str]:
         """Return the vehicle of each photo in a folder that has no labels."""
         by_name = {name: self._by_name(name) for name in folder.files}
-        found = assign_vehicles(
-            by_name, root=folder.path, manifest=self._manifest, recorded=by_name, by_folder=False
-        )
-        return found.vehicles
+        return self._look_up(self._spec.manifests(), folder.path, by_name, {}, {}).vehicles
+
+    def _look_up(
+        self,
+        entries: Sequence[ManifestSpec],
+        root: Path,
+        by_name: Mapping[str, str | None],
+        stated: Mapping[str, str],
+        columns: Mapping[str, Mapping[str, str]],
+    ) -> VehicleAssignment:
+        """Apply the manifests in turn to the photos in `by_name`. A later one's row wins."""
+        manifests = [_without_namesakes(self._read(entry), by_name, root) for entry in entries]
+        rows = {}
+        for manifest in manifests or [None]:
+            found = assign_vehicles(
+                by_name,
+                root=root,
+                manifest=manifest,
+                stated=stated,
+                recorded=by_name,
+                columns=columns,
+                by_folder=False,
+            )
+            rows.update(found.rows)
+            listed = {name: row.vehicle for name, row in found.rows.items() if row.vehicle}
+            by_name, stated, columns = found.vehicles, {**stated, **listed}, found.columns
+        return replace(found, rows=rows)
 
     def _by_name(self, name: str, in_grade_folder: bool = False) -> str | None:
         """Return the vehicle in a photo's name below `images`: by pattern, folder or stem."""
@@ -125,6 +152,27 @@ class DatasetVehicles:
         are_labels = sum(value_key(name) in self._label_names for name, _ in sizes) > len(sizes) / 2
         are_batches = median(size for _, size in sizes) > MAX_PHOTOS
         return None if are_labels or are_batches else depth
+
+
+def _read_manifest(entry: ManifestSpec) -> Manifest:
+    if not entry.path.exists():
+        raise OrdinalRCNNError(
+            f"The manifest {entry.path} is not there. Correct its path in the spec, under "
+            "`manifest` or `inherited_manifests`."
+        )
+    return read_manifest(entry.path, entry.encoding)
+
+
+def _without_namesakes(manifest: Manifest, names: Collection[str], root: Path) -> Manifest:
+    """Drop the row `a.jpg` if the `a.jpg` in `root` has a row of its own, such as `may/a.jpg`."""
+    folder = photo_name(os.path.relpath(root, manifest.path.parent.resolve()))
+    prefixes = {f"{folder}/", f"{photo_name(root)}/", f"{photo_name(root.name)}/"}
+    listed = {row.file_name for row in manifest.rows}
+    # The row `may/a.jpg` may instead mean a photo of that name, in a subfolder of `root`.
+    elsewhere = listed.difference(names)
+    shadowed = {name for name in names if any(each + name in elsewhere for each in prefixes)}
+    rows = [row for row in manifest.rows if row.file_name not in shadowed]
+    return Manifest(manifest.path, [*rows, *manifest.photoless])
 
 
 def _stated_in_labels(
