@@ -121,16 +121,16 @@ def vehicle_state(record: Record) -> VehicleState:
     visits = list(dict.fromkeys(reversed(visit_of.values())))[::-1]  # by their last inspections
 
     washes = {photo: first_wash(photo, record) for visit in visits for photo in visit.photos}
+    current = {photo for photo in washes if not photo.inspection.is_history} or set(washes)
     left = {photo for photo, wash in washes.items() if wash is None}
-    is_washed = all(photo.inspection.is_history for photo in left)
-    if is_washed:
-        done = {x: wash for x, wash in washes.items() if not x.inspection.is_history}
-        last = max(wash for wash in done.values() if wash is not None)
-        left = {photo for photo, wash in done.items() if wash == last}
+    is_washed = left.isdisjoint(current)
+    if is_washed:  # the outcome is then that of the photos which the last wash dealt with
+        last = max(washes[photo] or 0 for photo in current)
+        left = {photo for photo in current if washes[photo] == last}
     standing = [replace(each, photos=[x for x in each.photos if x in left]) for each in visits]
     standing = [visit for visit in standing if visit.photos]
 
-    latest = _latest_visits(standing)
+    latest = _latest_visits([visit for visit in standing if not current.isdisjoint(visit.photos)])
     outcome = _conclude(
         [photo for visit in latest for photo in visit.photos],
         faults_of_visits(latest),
@@ -219,8 +219,6 @@ def _latest_visits(visits: Sequence[Visit]) -> list[Visit]:
     """Return the visits that no other follows."""
     latest: list[Visit] = []
     for visit in visits:
-        if all(photo.inspection.is_history for photo in visit.photos):
-            continue
         kept = [each for each in latest if not _follows(visit, each)]
         if not any(_follows(each, visit) for each in kept):
             latest = [*kept, visit]

@@ -4,25 +4,30 @@ The depot below knows when each photo was truly taken. The store sees only clock
 """
 
 import asyncio
+import hashlib
 import io
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import time_machine
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from starlette.datastructures import UploadFile
 
+from ordinal_rcnn.fleet.policy import load_policy
 from ordinal_rcnn.fleet.runs import decide_batch
 from ordinal_rcnn.fleet.service.inspector import Inspector
 from ordinal_rcnn.fleet.service.loader import Loader
+from ordinal_rcnn.fleet.service.recorder import Recorder
 from ordinal_rcnn.fleet.service.store import Store
-from tests.fleet.service.harness import fresh, stub_predictor
+from tests.fleet.builders import mud, photo, predicted
+from tests.fleet.service.harness import POLICY, fresh, stub_predictor
 
 DAY_ONE = datetime(2026, 6, 1, 0, 30, 30, tzinfo=UTC)
 LEVELS = {"dark": 0, "clean": 0, "light": 1, "moderate": 2, "heavy": 3}
@@ -239,3 +244,50 @@ TestDepot.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+ROWS = st.lists(
+    st.fixed_dictionaries(
+        {
+            "photo": st.integers(0, 7),
+            "rental": st.sampled_from(["r1", "R1", "r2", ""]),
+            "phase": st.sampled_from(["start", "end"]),
+            "view": st.sampled_from(["", "", "front", "rear"]),
+            "time": st.sampled_from(["", "2099-01-01", *(f"2026-05-0{x}" for x in (1, 2, 5, 9))]),
+        }
+    ),
+    min_size=1,
+    max_size=5,
+)
+
+
+def test_a_loaded_run_is_as_decide_says_and_never_cleaner(tmp_path):
+    (path := tmp_path / "policy.yaml").write_text(POLICY, encoding="utf-8")
+    policy, vehicles = load_policy(path, predicted()), map("van{}".format, range(10**6))
+
+    @settings(TestDepot.settings, max_examples=2 * TestDepot.settings.max_examples)
+    @given(nights=st.lists(ROWS, min_size=1, max_size=3))
+    def check(nights):
+        vehicle = next(vehicles)
+        for night, rows in enumerate(nights):
+            photos = [
+                photo(
+                    f"{vehicle}/{number}.jpg",
+                    *([mud(2)] if row["photo"] < 2 else []),
+                    brightness=3 if row["photo"] == 7 else 120,
+                    sha256=hashlib.sha256(f"{vehicle} {row['photo']}".encode()).hexdigest(),
+                    columns={key: value for key, value in row.items() if key != "photo"},
+                )
+                for number, row in enumerate(rows)
+            ]
+            run = predicted(*photos, predicted_at=DAY_ONE)
+            (decision,), _ = decide_batch(run, policy)
+            Loader(Recorder(store, policy, path), run, None).load(decision.vehicle)
+            state = store.line(vehicle).line.state
+            if night == 0:
+                assert state == decision.verdict
+            elif decision.verdict == "act" and not any(row["view"] for x in nights for row in x):
+                assert state != "ok"
+
+    with closing(Store(tmp_path / "data")) as store:
+        check()

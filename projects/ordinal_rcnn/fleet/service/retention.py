@@ -1,9 +1,10 @@
 """Deleting what the store must no longer hold: old photos, and all of a vehicle."""
 
 import shutil
+import sqlite3
 import time
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
@@ -17,6 +18,8 @@ MAX_PAUSE = timedelta(days=7)
 """A clock that is further ahead of the store's last run than this may simply be wrong."""
 
 _BATCH = 200
+_MAX_VACUUM_BYTES = 100 * 10**6
+"""Rewriting a larger database would keep uploads waiting for more than a few seconds."""
 _UPLOAD_SECONDS = 3600
 """Photos are written before their rows. A folder with none after so long will never get any."""
 
@@ -38,6 +41,7 @@ class Expiry:
             else:  # if the pause was real, this catches up with it
                 info.clock += timedelta(seconds=2 * elapsed)
         expire(self._store, min(now, info.clock) - self._keep)
+        _empty_write_ahead_log(self._store)  # in case a deletion could not
 
 
 def expire(store: Store, before: datetime) -> None:
@@ -88,7 +92,10 @@ def delete_vehicle(store: Store, vehicle: str, keep_records: bool = False) -> in
         return False
 
     _delete_orphans(store, filter(is_due, store.photo_folder.glob("????-??-??/*")))
-    _empty_write_ahead_log(store)
+    if stored.inspections:
+        _rewrite_sqlite(store)
+    if not _empty_write_ahead_log(store):
+        raise OSError("a backup or an export is reading the database, so its log was not emptied")
     if not stored.inspections:
         raise NotStoredError(f"There is no vehicle {vehicle!r}. Check its name.")
     return len(stored.inspections)
@@ -105,10 +112,20 @@ def _delete_orphans(store: Store, folders: Iterable[Path]) -> None:
                 shutil.rmtree(batch[name])
 
 
-def _empty_write_ahead_log(store: Store) -> None:
-    """SQLite's log keeps old copies of the pages that held what was deleted."""
+def _rewrite_sqlite(store: Store) -> None:
+    """`secure_delete` misses the copies of a row that were left behind when its page was split."""
     if store.engine.dialect.name == "sqlite":
-        with store.engine.connect() as connection:
-            is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-        if is_busy:
-            raise OSError("another program is reading the database, so its log was not emptied")
+        size = Path(str(store.engine.url.database)).stat().st_size
+        if size < _MAX_VACUUM_BYTES:
+            with store.engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM")
+
+
+def _empty_write_ahead_log(store: Store) -> bool:
+    """Empty SQLite's log, which keeps old copies of deleted rows. A long reader prevents that."""
+    if store.engine.dialect.name != "sqlite":
+        return True
+    # Every writer waits while this does, so it gets a connection with a short timeout.
+    with closing(sqlite3.connect(str(store.engine.url.database), timeout=3)) as connection:
+        is_busy, _, _ = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    return not is_busy
