@@ -180,8 +180,8 @@ class Depot(RuleBasedStateMachine):
             self.run_shots[name] = shot, {"view": shot.view, "time": stated}
 
         run = self.inspector.predictor.predict(folder)
-        for photo in run.images:
-            shot, photo.columns = self.run_shots[photo.file_name]
+        for entry in run.images:
+            shot, entry.columns = self.run_shots[entry.file_name]
             shot.model = self.model
         (decision,), _ = decide_batch(run, self.inspector.policy)
         assert Loader(self.inspector.recorder, run, None).load(decision.vehicle)
