@@ -92,7 +92,9 @@ class DatasetVehicles:
         columns: Mapping[str, Mapping[str, str]],
     ) -> VehicleAssignment:
         """Apply the manifests in turn to the photos in `by_name`. A later one's row wins."""
-        manifests = [_without_namesakes(self._read(entry), by_name, root) for entry in entries]
+        manifests: list[Manifest | None] = [
+            _without_namesakes(self._read(entry), by_name, root) for entry in entries
+        ]
         rows = {}
         for manifest in manifests or [None]:
             found = assign_vehicles(
