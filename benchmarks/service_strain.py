@@ -25,7 +25,7 @@ from pathlib import Path
 
 import httpx
 import psutil
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from service import request, serving, show
 
 REFRESHES_AN_HOUR = 240
@@ -60,7 +60,8 @@ def flat_photo(mode: str, size: tuple[int, int], kind: str, **options: object) -
 def large_uploads(photo: bytes) -> Iterator[tuple[str, list[bytes], int]]:
     """Yield each case's name, the photos of one request, and how many are sent at once."""
     yield "PNG with alpha, 169 MP", [flat_photo("RGBA", (13000, 13000), "PNG")], 2
-    yield "PNG, 90 MP", [flat_photo("RGB", (10000, 9000), "PNG")], 4
+    large = flat_photo("RGB", (10000, 9000), "PNG")
+    yield "PNG, 90 MP", [large], 4
     yield "PNG with alpha, 20 MP", [flat_photo("RGBA", (5000, 4000), "PNG")], 16
     yield "WebP, 20 MP", [flat_photo("RGB", (5000, 4000), "WEBP", method=0)], 8
     yield "JPEG, 200 MP", [flat_photo("RGB", (16320, 12240), "JPEG")], 8
@@ -68,6 +69,15 @@ def large_uploads(photo: bytes) -> Iterator[tuple[str, list[bytes], int]]:
     yield "progressive JPEG, 108 MP", [progressive], 4
     yield "a file of 99 MB", [photo.ljust(99 * 10**6, b"\0")], 8
     yield "24 files of 1 MB", [photo.ljust(10**6, b"\0")] * 24, 48
+    text = PngImagePlugin.PngInfo()
+    for number in range(60):
+        text.add_text(str(number), "a" * 10**6, zip=True)
+    yield "PNG with 60 MB of text", [flat_photo("RGB", (3000, 3000), "PNG", pnginfo=text)], 16
+    segment = b"\xff\xef\xff\xff" + bytes(65533)
+    for count, segments in ((1, 1450), (6, 230)):
+        unended = photo[:2] + segment * segments + photo[2:-2]
+        name = f"PNG, 90 MP, and {count} x {len(unended) / 1e6:.0f} MB of JPEG with no end marker"
+        yield name, [large, *[unended] * count], 2
 
 
 def measure_memory(args: argparse.Namespace, photo: bytes) -> None:

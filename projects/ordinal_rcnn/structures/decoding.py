@@ -1,8 +1,11 @@
 """The memory that decoding a photo takes, and a bound on it for a process that takes uploads."""
 
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import IO, Any
+
+from PIL import PngImagePlugin
 
 from .containers import first_scan_components
 from .memory import MemoryBudget
@@ -17,8 +20,13 @@ _BYTES_TO_CONVERT = 12
 """More, for a photo that is not plain RGB."""
 _BYTES_PER_LINE = 48
 """For each row and column: the resizing filter's weights, which matter in a very long photo."""
+_COPIES_OF_FILE = 4
+"""A file's metadata is copied as it is opened, and all of a damaged file as it is mended."""
+_MAX_PNG_TEXT_BYTES = 2 * 1024**2
+"""Pillow would unpack 64 MB from a small file. One with more than this is read without its text."""
 
 _budget: MemoryBudget | None = None
+_open_files = MemoryBudget(100 * 1024**2)
 
 
 def limit_memory() -> None:
@@ -28,6 +36,21 @@ def limit_memory() -> None:
     """
     global _budget
     _budget = _budget or MemoryBudget(MAX_DECODING_BYTES)
+    PngImagePlugin.MAX_TEXT_MEMORY = _MAX_PNG_TEXT_BYTES
+
+
+def opened(file: IO[bytes]) -> AbstractContextManager[None]:
+    """Wait until there is room to open a file, which takes memory before its size is known."""
+    return nullcontext() if _budget is None else _open_files.reserve(file_bytes(file))
+
+
+def file_bytes(file: IO[bytes] | None) -> int:
+    """Estimate the memory that a file takes beside its pixels."""
+    if file is None:
+        return 0
+    position, size = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(position)
+    return _COPIES_OF_FILE * size
 
 
 def is_too_large(needed: int) -> bool:

@@ -189,6 +189,7 @@ def _apply(action: Callable[[_Source], _Result], photo: PhotoLike) -> _Result:
             return action(_Source(_within_limits(image)))
         with ExitStack() as stack:
             file = _file(photo, stack)
+            stack.enter_context(decoding.opened(file))
             try:
                 return action(_Source(_identify(file), file, file))
             except Exception:
@@ -254,7 +255,7 @@ def _decode_with_end_marker(
 def _decode(source: _Source, resized: ResizeRule | None, measure: bool) -> Photo:
     image = source.image
     stored_size = image.size
-    needed = decoding.coefficient_bytes(image, source.file)
+    needed = decoding.coefficient_bytes(image, source.file) + decoding.file_bytes(source.original)
     scale = min(1, quality.QUALITY_SIZE / max(stored_size))
     small = max(1, round(image.width * scale)), max(1, round(image.height * scale))
 

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from .forms import FormFields, read_form
 
-_LARGE_FILE_BYTES = 16 * 10**6
+_LARGE_FILE_BYTES = 8 * 10**6
 _PATHS_WITHOUT_STORE = ("/v1/predict", "/metrics", "/sign-in", "/sign-out")
 
 
