@@ -8,7 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageFile, ImageFilter, ImageOps, features
+from PIL import ExifTags, Image, ImageFile, ImageFilter, ImageOps, PngImagePlugin, features
 
 from ordinal_rcnn.structures import decoding
 from ordinal_rcnn.structures.memory import MemoryBudget
@@ -321,6 +321,26 @@ def test_with_limited_memory_only_what_decodes_small_may_be_large():
     for format_, options in (("PNG", {}), ("JPEG", {"progressive": True})):
         with pytest.raises(PhotoError, match="Send it as an ordinary JPEG"):
             read(format_, **options)
+
+
+@pytest.mark.usefixtures("small_budget")
+def test_with_limited_memory_the_file_itself_counts():
+    assert_alike(read_photo(encoded("JPEG") + bytes(10**5)).image, quarters())
+    with pytest.raises(PhotoError, match="too large to decode"):
+        read_photo(encoded("JPEG") + bytes(10**6))
+
+
+def test_with_limited_memory_a_png_is_read_without_its_packed_text(monkeypatch):
+    monkeypatch.setattr(decoding, "_budget", None)
+    monkeypatch.setattr(PngImagePlugin, "MAX_TEXT_MEMORY", PngImagePlugin.MAX_TEXT_MEMORY)
+    decoding.limit_memory()
+    text = PngImagePlugin.PngInfo()
+    for number in range(5):
+        text.add_text(str(number), "a" * 10**6, zip=True)
+    data = encoded("PNG", pnginfo=text)
+    with pytest.raises(ValueError, match="Too much memory"):
+        Image.open(io.BytesIO(data))
+    assert_alike(read_photo(data).image, quarters())
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -266,7 +266,8 @@ def _decode(source: _Source, resized: ResizeRule | None, measure: bool) -> Photo
     # A HEIC's draft is its embedded thumbnail, so that is only for one too large to decode.
     box = None
     is_jpeg = image.format in ("JPEG", "MPO")
-    if is_jpeg or (image.format == "HEIF" and decoding.is_too_large(decoding.pixel_bytes(image))):
+    is_too_large = decoding.is_too_large(needed + decoding.pixel_bytes(image))
+    if is_jpeg or (image.format == "HEIF" and is_too_large):
         size = target(_orientation(source))
         drafted = image.draft("RGB", (max(size[0], small[0]), max(size[1], small[1])))
         # A reduced JPEG's size is rounded up; `box` is the part of it that the photo fills.
