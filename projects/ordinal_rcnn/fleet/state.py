@@ -243,7 +243,7 @@ def _follows(visit: Visit, other: Visit) -> bool:
 def faults_of_visits(visits: Sequence[Visit]) -> list[tuple[Evidence | None, Reason]]:
     """Return what keeps visits from `ok` even if they show no dirt, each with its photo."""
     faults: list[tuple[Evidence | None, Reason]] = []
-    by_arrival = defaultdict(list)
+    by_arrival: dict[int, list[Evidence]] = defaultdict(list)
     for visit in visits:
         last = visit.inspections[-1]
         by_arrival[last.arrival] += visit.photos

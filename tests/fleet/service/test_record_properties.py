@@ -44,6 +44,7 @@ SHOTS = st.lists(
     min_size=1,
     max_size=2,
 )
+DATED_BY = st.sampled_from(["manifest", "file", "copying tonight", "2099"])
 NAMES = st.sampled_from(["van 7", "VAN7"])
 
 
@@ -161,7 +162,7 @@ class Depot(RuleBasedStateMachine):
     @rule(
         shots=SHOTS,
         minutes_ago=st.sampled_from([5, 30, 70]),
-        dated_by=st.sampled_from(["manifest", "file", "copying tonight", "2099"]),
+        dated_by=DATED_BY,
         keeps_old_files=st.booleans(),
     )
     def load_a_night(self, shots, minutes_ago, dated_by, keeps_old_files):
@@ -203,6 +204,15 @@ class Depot(RuleBasedStateMachine):
     @rule(days=st.sampled_from([1, 365, -365]), steps=st.integers(1, 3))
     def set_the_clock_wrong(self, days, steps):
         self.wrong_clock = self.minute + 1, self.minute + 20 * steps + 1, days
+
+    # Chance alone would seldom bring these steps together.
+    @rule(dated_by=DATED_BY, days=st.sampled_from([0, 1, 365, -365]), is_dirty=st.booleans())
+    def upload_and_load_the_opposite(self, dated_by, days, is_dirty):
+        if days and not self.wrong_clock:
+            self.set_the_clock_wrong(days, 1)
+        first, second = ("heavy", "clean") if is_dirty else ("clean", "heavy")
+        self.upload("van7", [(first, "front")], None)
+        self.load_a_night([(second, "front")], 70 if is_dirty else 5, dated_by, False)
 
     def left_dirty(self):
         """The dirty photos that no wash has followed."""

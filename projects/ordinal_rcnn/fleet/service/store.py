@@ -348,6 +348,6 @@ def _flag_held_elsewhere(
     query = query.where(StoredPhoto.sha256.in_(digests), ~StoredPhoto.held_elsewhere).distinct()
     held = session.execute(query).all()
     own = {digest for digest, holder in held if holder == key}
-    others = {digest for digest, holder in held if holder not in shared.get(digest, ())}
+    others = {digest for digest, holder in held if holder not in shared.get(digest or "", ())}
     for photo in photos:
         photo.held_elsewhere = photo.sha256 in others - own
