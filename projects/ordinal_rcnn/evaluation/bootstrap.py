@@ -152,7 +152,7 @@ class Bootstrap:
         counted = np.isin(self._names, list(among))
         hits = counted & np.isin(self._names, list(these))
         shares = safe_divide(self._counts[:, hits].sum(1), self._counts[:, counted].sum(1))
-        return Draws({name: shares}, {name: counted.sum()})
+        return Draws({name: shares}, {name: int(counted.sum())})
 
     def all_draws(self, matches: Matches, threshold: float) -> Draws:
         """Return the draws of a model's box metrics and photo metrics."""
@@ -196,11 +196,9 @@ class Bootstrap:
         if is_share(name):
             # With no error this is Clopper and Pearson's interval; between models, the sign test.
             margins = np.hypot(margins, unseen * room)
-        elif n < _FEW_VEHICLES or ("AP" in name and np.isclose(low, high)):
+        elif n < _FEW_VEHICLES or np.isclose(low, high):
+            # Other metrics vary from vehicle to vehicle, which enough resampled vehicles show.
             margins = np.maximum(margins, unseen * room)
-        elif "AP" not in name:
-            # The unseen vehicles are taken to be one grade off or, for QWK, graded by chance.
-            margins = np.maximum(margins, unseen)
 
         if (seeds := len(by_seed)) > 1:
             error = by_seed[:, 0].std(ddof=1) / np.sqrt(seeds)
