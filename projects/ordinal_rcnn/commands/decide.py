@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from ..datasets import load_split
+from ..fleet.check_text import tabulate_check
 from ..fleet.default_policy import edited_policy, save_default_policy
 from ..fleet.policy import Policy, load_policy
-from ..fleet.policy_check import check_policy, label_vehicles, tabulate_check
+from ..fleet.policy_check import check_policy, label_vehicles
 from ..fleet.rentals import RentalChange, compare_rentals
 from ..fleet.runs import decide_batch
 from ..fleet.verdicts import VERDICTS, Decision, Verdict

@@ -219,7 +219,8 @@ def _test_measures(
     min_shift: float,
 ) -> dict[str, dict[str, Any]]:
     """Test each measure that both batches have."""
-    results, tested = {}, []
+    results: dict[str, dict[str, Any]] = {}
+    tested = []
     for name, values in measures.items():
         known = ~np.isnan(values.reshape(len(values), -1)[:, 0])
         if not (known & is_new).any() or not (known & ~is_new).any():

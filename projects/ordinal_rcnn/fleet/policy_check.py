@@ -12,7 +12,7 @@ from ..structures.masks import covered_share
 from ..structures.predictions import Predictions
 from ..structures.vehicles import name_key
 from ..structures.wording import warnings_of
-from .check_text import plot_costs, recommend, tabulate_check  # noqa: F401
+from .check_text import recommend
 from .policy import Policy, load_policy
 from .rules import CoverageRule, OverallRule, RegionRule, Rule, area_share
 from .runs import decide_vehicle

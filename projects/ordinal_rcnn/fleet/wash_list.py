@@ -21,8 +21,8 @@ from ..structures.photos import PhotoError, locate_photo
 from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, write_csv, write_text
 from ..structures.tables import fold
+from .check_text import plot_costs, tabulate_check
 from .policy import Policy
-from .policy_check import plot_costs, tabulate_check
 from .rentals import RentalChange, compare_latest_rental
 from .runs import state_of
 from .verdicts import Decision
