@@ -62,8 +62,12 @@ class TrainResult(Displayable):
 
     def _next_steps(self) -> str:
         model = self.onnx or self.weights
-        places = {"Model": model, "Checkpoint": self.onnx and self.weights}
-        places |= {"Report": self.report, "Dataset": self.dataset}
+        places = {
+            "Model": model,
+            "Checkpoint": self.weights if self.onnx else None,
+            "Report": self.report,
+            "Dataset": self.dataset,
+        }
         lines = [f"{name + ':':<12}{place}" for name, place in places.items() if place]
         decide = f"decide --weights {shlex.quote(str(model))} --input PHOTOS --output today"
         return "\n".join([*lines, f"{'Next:':<12}ordinal-rcnn {decide}"])
