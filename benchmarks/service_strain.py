@@ -60,8 +60,8 @@ def flat_photo(mode: str, size: tuple[int, int], kind: str, **options: object) -
 def large_uploads(photo: bytes) -> Iterator[tuple[str, list[bytes], int]]:
     """Yield each case's name, the photos of one request, and how many are sent at once."""
     yield "PNG with alpha, 169 MP", [flat_photo("RGBA", (13000, 13000), "PNG")], 2
-    large = flat_photo("RGB", (10000, 9000), "PNG")
-    yield "PNG, 90 MP", [large], 4
+    large = flat_photo("RGB", (10000, 7500), "PNG")
+    yield "PNG, 75 MP", [large], 4
     yield "PNG with alpha, 20 MP", [flat_photo("RGBA", (5000, 4000), "PNG")], 16
     yield "WebP, 20 MP", [flat_photo("RGB", (5000, 4000), "WEBP", method=0)], 8
     yield "JPEG, 200 MP", [flat_photo("RGB", (16320, 12240), "JPEG")], 8
@@ -76,7 +76,7 @@ def large_uploads(photo: bytes) -> Iterator[tuple[str, list[bytes], int]]:
     segment = b"\xff\xef\xff\xff" + bytes(65533)
     for count, segments in ((1, 1450), (6, 230)):
         unended = photo[:2] + segment * segments + photo[2:-2]
-        name = f"PNG, 90 MP, and {count} x {len(unended) / 1e6:.0f} MB of JPEG with no end marker"
+        name = f"PNG, 75 MP, and {count} x {len(unended) / 1e6:.0f} MB of JPEG with no end marker"
         yield name, [large, *[unended] * count], 2
 
 

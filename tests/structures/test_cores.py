@@ -3,8 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from ordinal_rcnn.inference import backends
 from ordinal_rcnn.inference.backends import OnnxBackend
 
 WEIGHTS = Path(__file__).parents[1] / "released/ffd7e59/calibrated.onnx"
@@ -25,3 +27,14 @@ def test_torch_takes_the_quota():
     )
     variables = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"}
     assert subprocess.check_output([sys.executable, "-c", code], env=variables).strip() == b"3"
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_backend_that_saves_memory_answers_the_same(monkeypatch, is_large):
+    monkeypatch.setattr(backends, "_LARGE_MODEL_BYTES", 0 if is_large else 10**9)
+    backend = OnnxBackend(WEIGHTS, 2)
+    noise = np.random.default_rng(0).integers(0, 256, (96, 96, 3), dtype=np.uint8)
+    expected = backend.detect(noise, 0).detections.scores
+    backend.save_memory()
+    assert (backend.on_one_core is backend) == is_large
+    assert backend.on_one_core.detect(noise, 0).detections.scores == pytest.approx(expected, 1e-4)

@@ -10,6 +10,7 @@ from cyclopts import Parameter
 
 from ..fleet.default_policy import save_default_policy
 from ..structures.errors import import_extra
+from ..structures.memory import return_large_blocks
 from ..structures.predictions import DEFAULT_SCORE_THRESHOLD
 from ..structures.storage import PathLike
 from ..structures.wording import escape_controls
@@ -90,6 +91,7 @@ def serve(
         if open:  # a browser in the terminal would block until it is closed
             threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
+    return_large_blocks()  # before the model loads, which frees many
     predictor = load_predictor(
         weights, score_threshold=score_threshold, device=device, threads=threads
     )

@@ -26,6 +26,7 @@ INPUT_NAMES = ("image", "score_threshold")
 OUTPUT_NAMES = ("boxes", "scores", "classes", "grade_probs")
 _MAX_WEIGHT = 1e20
 """Its square overflows float32."""
+_LARGE_MODEL_BYTES = 50 * 10**6
 
 
 class Backend(Protocol):
@@ -89,6 +90,15 @@ class OnnxBackend:
         twin = copy(self)
         twin.threads, twin.session = 1, _session(self._graph, 1)
         return twin
+
+    def save_memory(self) -> None:
+        """Drop the file's bytes, and let a large model do without a second session's weights."""
+        if len(self._graph) > _LARGE_MODEL_BYTES:
+            self.on_one_core = self
+        for each in (self.on_one_core, self):
+            # A session keeps them too, only to fall back on another execution provider.
+            each.session.disable_fallback()
+            each._graph = each.session._model_bytes = b""
 
     def detect(self, rgb: np.ndarray, score_threshold: float) -> NetworkOutput:
         """Find the regions of an (H, W, 3) uint8 image that score above the threshold."""

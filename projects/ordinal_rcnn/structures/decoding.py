@@ -10,7 +10,8 @@ from PIL import PngImagePlugin
 from .containers import first_scan_components
 from .memory import MemoryBudget
 
-MAX_DECODING_BYTES = 600 * 1024**2
+MAX_DECODING_BYTES = 460 * 1024**2
+"""Enough for a HEIC of 48 megapixels, and within 1 GB beside a model of 300 MB."""
 
 # The peak bytes for each pixel, with the decoder's own buffers. benchmarks/decoding_memory.py
 # measures them.

@@ -24,10 +24,10 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ... import __version__
+from ...inference.backends import OnnxBackend
 from ...report.redaction import classes_to_redact
 from ...structures.decoding import limit_memory
 from ...structures.errors import ModelError, OrdinalRCNNError
-from ...structures.memory import return_large_blocks
 from ...structures.storage import reason_of
 from . import health, pages, routes
 from .access import Access, Settings, is_api_path
@@ -61,6 +61,8 @@ _SECURITY_HEADERS = {
 def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
     """Build the service. The model is warmed up first, so that a broken one is refused here."""
     redact = classes_to_redact(settings.redact, inspector.predictor.card.classes)
+    if isinstance(inspector.predictor.backend, OnnxBackend):
+        inspector.predictor.backend.save_memory()
     for single_core in (False, True):
         inspector.predictor.predict_or_error(
             Image.new("RGB", (640, 480), "grey"), single_core=single_core
@@ -100,7 +102,6 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
 
 def run_server(app: FastAPI, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or Ctrl-C. `on_ready` is given the URL once the port is open."""
-    return_large_blocks()
     limit_memory()
     ipv6 = ":" in host
     try:
