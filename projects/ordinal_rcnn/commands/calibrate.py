@@ -101,10 +101,7 @@ def calibrate(
     data = load_dataset(dataset)
     labelled = data.split(split)
     require_photos(labelled)
-    if split == "train":
-        train, val = labelled, None
-    else:
-        train, val = _training_split(data), labelled
+    train, val = (labelled, None) if split == "train" else (_training_split(data), labelled)
     result = calibrate_checkpoint(
         weights,
         train,

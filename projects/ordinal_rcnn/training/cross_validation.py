@@ -18,7 +18,7 @@ from ..evaluation.calibration import CalibrationSet, vehicle_folds
 from ..modeling.backbone import encode_image
 from ..modeling.meta_arch import OrdinalRCNN
 from ..modeling.photo_head import PhotoHead, worst_level
-from ..modeling.simple_pyramid import ViTPyramid
+from ..modeling.simple_pyramid import TokenNeck, ViTPyramid
 from ..structures.annotations import Sample
 from ..structures.calibration import OutlierModel
 from ..structures.grades import UNGRADED, level_names
@@ -94,8 +94,8 @@ class _PhotoGrader(nn.Module):
         super().__init__()
         self.head = PhotoHead(cfg, model.backbone.dense_channels)
         self.neck = copy.deepcopy(model.backbone.neck) or nn.Identity()
-        for layer in self.neck.children():  # the channels' statistics stay: they know no labels
-            layer.reset_parameters()
+        if isinstance(self.neck, TokenNeck):  # its channels' statistics know no labels, and stay
+            self.neck.linear.reset_parameters()
 
     def forward(self, record: Record) -> Tensor:
         """Return a photo's (channels, H, W) dense map."""
