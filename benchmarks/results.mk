@@ -24,7 +24,8 @@ FULL_LENGTH := SOLVER.MAX_ITER 1568
 .SECONDARY:
 
 TABLES := dirt damage student alone damage_256 student_damage order speed \
-	speed_damage service subject unfamiliar coverage labelling quality drift intervals scale
+	speed_damage service subject unfamiliar safe_defaults coverage labelling quality drift \
+	intervals scale
 all: $(TABLES:%=$(OUT)/%.md)
 
 BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness)
@@ -95,6 +96,10 @@ $(OUT)/subject.md: $(DIRT) $(OUT)/outlines_train.json $(OUT)/outlines_val.json
 		--output $(OUT)/outlined/sheets > $@
 $(OUT)/unfamiliar.md: $(DIRT)
 	python benchmarks/unfamiliar.py $< car_dirt $(DATA)/palm_ripeness/valid/images > $@
+$(OUT)/safe_defaults.md: $(DIRT)
+	python benchmarks/no_vehicle.py $(OUT)/no_vehicle
+	python benchmarks/safe_defaults.py car_dirt $(OUT)/no_vehicle --weights $< --draws 3 \
+		--output $(OUT)/draws > $@
 $(OUT)/drawn/dataset.yaml: | $(OUT)
 	ordinal-rcnn dataset synthesize --output $(@D) --outlines --size 256 192
 $(OUT)/coverage.md: $(OUT)/drawn/dataset.yaml
