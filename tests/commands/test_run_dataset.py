@@ -35,7 +35,7 @@ def test_a_second_run_keeps_the_split_and_takes_in_new_photos(tmp_path):
     before = held_out(run)
     assert sorted(path.parent.name for path in before) == sorted(["clean", *GRADES])
     grade_folders(photos, 10)
-    plan(photos, run)  # the grades are known by now
+    plan(photos, run, grades=[], group=[])  # as `train` gives no flags; the grades are known by now
     assert before < held_out(run)
 
 
@@ -46,11 +46,14 @@ def test_an_edit_of_the_draft_is_kept_and_new_vehicles_split_afresh(tmp_path):
         file.write("group: '^(van[0-9]+)_'\n")
     plan(photos, run, grades=GRADES)
     assert len(held_out(run)) == 4 and len({path.stem[:4] for path in held_out(run)}) == 1
+    plan(photos, run, grades=GRADES, group=["^(van[0-9]+)_"])
+    with pytest.raises(OrdinalRCNNError, match="--group cannot change it"):
+        plan(photos, run, grades=GRADES, group=["^(bus[0-9]+)_"])
 
 
 def test_other_grades_draft_anew(tmp_path):
     photos, run = grade_folders(tmp_path / "photos", 3), tmp_path / "run"
-    plan(photos, run, grades=GRADES[::-1])
+    plan(photos, run, grades=[*GRADES, "caked"])
     plan(photos, run, grades=GRADES)
     assert list(load_dataset(run / "dataset_spec/split").grades) == GRADES
 
@@ -79,6 +82,8 @@ def test_a_test_split_is_neither_trained_nor_validated_on(tmp_path):
     [
         ({}, "'heavy', 'light', 'moderate', .* Give them after --grades"),
         ({"grades": GRADES[:2]}, "--grades lacks 'heavy'"),
+        ({"grades": GRADES[:1]}, "--grades clean dirty"),
+        ({"grades": sorted(GRADES)}, "--grades puts 'heavy' below 'light'"),
         ({"grades": GRADES, "encoding": "klingon"}, "--encoding"),
     ],
 )

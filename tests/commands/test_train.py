@@ -52,7 +52,7 @@ def test_a_refused_run_moves_nothing_and_the_next_moves_all(finished, tmp_path, 
     before = contents(tmp_path / "run")
     (tmp_path / "run/notes.txt").write_text("mine", encoding="utf-8")
     words = f"train --config-file {INSTANT} --dataset photos --output run --grades".split()
-    assert main([*words, *GRADES[::-1], "MODEL.WEIGHTS", "absent.pth"]) == 2
+    assert main([*words, *GRADES, "caked", "MODEL.WEIGHTS", "absent.pth"]) == 2
     assert before.items() <= contents(tmp_path / "run").items() and not list(tmp_path.glob("run.*"))
 
     overrides = ["MODEL.WEIGHTS", "run/model_final.pth", "SEED", "-1", "SOLVER.MAX_ITER", "1"]

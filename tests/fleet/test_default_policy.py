@@ -26,6 +26,27 @@ def test_the_default_acts_from_the_middle_of_any_scale(grades, middle):
 
 
 @pytest.mark.parametrize(
+    ("grades", "verdicts", "words"),
+    [
+        (["clean", "dirty"], ["ok", "act"], "Dirty"),
+        (["깨끗함", "더러움"], ["ok", "act"], "더러움 dirt"),
+        (["None", "light", "moderate", "heavy"], ["ok", "ok", "act", "act"], "Heavy dirt"),
+    ],
+)
+def test_a_lowest_grade_that_means_clean_is_no_dirt(grades, verdicts, words):
+    boxes = [
+        Detection(bbox=BOX, class_name="dirt", score=0.9, grade=k, grade_interval=(k, k))
+        for k in range(len(grades))
+    ]
+    photos = [photo(f"{box.grade}/a.jpg", box) for box in boxes]
+    result = decide(Predictions(classes=["dirt"], grades=grades, images=photos))
+    by_grade = sorted(result.decisions, key=lambda each: each.vehicle.name)
+    assert [each.verdict for each in by_grade] == verdicts
+    assert by_grade[0].words == "No dirt found in 1 photo"
+    assert by_grade[-1].words == words
+
+
+@pytest.mark.parametrize(
     ("model", "ungraded", "expected"),
     [
         (None, ["dust"], "act"),

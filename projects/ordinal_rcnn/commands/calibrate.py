@@ -179,7 +179,7 @@ def calibrate_checkpoint(
         )
     card.calibration = fit.calibration
     checkpoint, output = read_checkpoint(weights), output or weights
-    if output.resolve() != weights.resolve():  # a copy is no part of the training's record
+    if output.resolve() != weights.resolve():  # a copy needs no optimizer or other training state
         checkpoint = {"model": checkpoint["model"]}
     write_checkpoint(output, checkpoint | {CARD_KEY: card.model_dump_json()})
     return CalibrateResult(output, fit, matches.levels.failed_photos)

@@ -11,6 +11,7 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,8 @@ _PENDING_FOLDER = f"{SPEC_FOLDER}.new"
 _SPLIT_FOLDER = "split"
 SHARES = {"train": 80.0, "val": 20.0}
 _DRAFT_HEADER = "# Drafted by `ordinal-rcnn train`, which keeps your edits. Checksum: {}\n"
+_SEVERITY = {"light": 0, "slight": 0, "mild": 0, "moderate": 1, "heavy": 2, "severe": 2}
+"""Grades whose order is beyond doubt. Not `low` and `high`, which may rate cleanliness."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,12 @@ class ExportOptions:
     images: Path | None = None
     encoding: str | None = None
     group: Sequence[str] = ()
+
+    @property
+    def flags(self) -> list[str]:
+        """The flags that were given."""
+        names = (each.name for each in fields(self) if getattr(self, each.name))
+        return [f"--{name.replace('_', '-')}" for name in names]
 
 
 def is_export(dataset: PathLike, options: ExportOptions) -> bool:
@@ -157,8 +166,7 @@ def _refuse_unused_options(data: Dataset, dataset: PathLike, options: ExportOpti
             f"--grades is {shlex.join(options.grades)}, but {data.path or dataset} has the grades "
             f"{shlex.join(data.grades)}. Leave out --grades, or change the spec."
         )
-    given = [each.name for each in fields(options) if getattr(options, each.name)]
-    if flags := [f"--{name.replace('_', '-')}" for name in given if name != "grades"]:
+    if flags := [flag for flag in options.flags if flag != "--grades"]:
         raise OrdinalRCNNError(
             f"{data.path or dataset} says how its labels are read. Leave out {first_few(flags)}, "
             "which is for an export with no spec."
@@ -175,9 +183,15 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
         raise OrdinalRCNNError(f"--output is {folder}, the export's own folder. Give a new one.")
     if options.images and not options.images.is_dir():
         raise OrdinalRCNNError(f"--images is {options.images}, which is no folder. Check the path.")
+    _check_grades(options.grades)
     earlier, path = folder / SPEC_FOLDER / SPEC_NAME, folder / _PENDING_FOLDER / SPEC_NAME
     if earlier.is_file() and _is_reusable(earlier, export, options):
         logger.info("The labels are read as %s says.", earlier)
+        if not set(options.group) <= set(load_dataset(earlier).spec.group):
+            raise OrdinalRCNNError(
+                f"{earlier} has your edits, so --group cannot change it. Add the pattern there, as "
+                "`group`, or delete the file to have it drafted again."
+            )
         write_text(path, read_text(earlier))
         return load_dataset(path)
 
@@ -201,20 +215,37 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
     return load_dataset(path)
 
 
+def _check_grades(grades: Sequence[str]) -> None:
+    """Refuse one grade alone, and an order under which the heaviest dirt would be `ok`."""
+    if len(grades) == 1:
+        raise OrdinalRCNNError(
+            f"--grades is only {grades[0]!r}. Give two or more, with spaces between them. For "
+            "photos that are just clean or dirty, name both, as in --grades clean dirty."
+        )
+    known = [grade for grade in grades if value_key(grade) in _SEVERITY]
+    for lower, higher in pairwise(known):
+        if _SEVERITY[value_key(lower)] > _SEVERITY[value_key(higher)]:
+            raise OrdinalRCNNError(
+                f"--grades puts {lower!r} below {higher!r}, so the dirtiest vehicles could pass as "
+                "`ok`. Give the grades lowest first."
+            )
+
+
 def _checked_encoding(name: str | None) -> str:
     with validating("--encoding"):
         return TypeAdapter(Encoding).validate_python(name or "utf-8")
 
 
 def _is_reusable(spec: Path, export: Path, options: ExportOptions) -> bool:
-    """Tell whether an earlier draft of this export stands.
+    """Tell whether to keep the earlier run's draft of this export.
 
-    One that nobody edited is drafted again if `--grades` allows, to take in new label files.
+    With no flags it is kept. With `--grades` it is kept only if it was edited and has those grades;
+    otherwise the export is drafted again, which takes in any new label files.
     """
     data = load_dataset(spec)
     if data.spec.root != _root_of(export):
         return False
-    if options == ExportOptions():
+    if not options.flags:
         return True
     header, _, text = read_text(spec).partition("\n")
     is_edited = f"{header}\n" != _header(text)
@@ -235,7 +266,7 @@ def _ask_for_grades(export: Path, draft: Draft) -> OrdinalRCNNError:
 
 
 def _is_extendable(record_file: Path, data: Dataset) -> bool:
-    """Tell whether an earlier split is of this dataset, with its photos' vehicles as they are."""
+    """Tell whether an earlier split is of this dataset, and no photo has changed vehicle since."""
     if not record_file.is_file():
         return False
     with validating(record_file):
@@ -250,7 +281,7 @@ def _split(data: Dataset, output: Path) -> Dataset:
     """Hold a part of `train` out as `val`. If the photos are too few, return `data` as it is."""
     names = [name for name in data.split_names if name not in VALIDATION_SPLITS]
     if "train" not in names and len(names) != 1:
-        return data  # which is refused: only the user knows which split to train on
+        return data  # refused later, since only the user knows which split to train on
     keep = [name for name in names if name != "train" and len(names) > 1]
     (pool,) = (data.split(name) for name in names if name not in keep)
     require_photos(pool)
@@ -285,7 +316,8 @@ def _log_split(data: Dataset) -> None:
     held_out = data.split("val").samples if "val" in data.split_names else ()
     logger.info(
         "There is no `val` split, so %d of %s are held out, each with its vehicle and its copies.",
-        *(len(held_out), counted(len(training) + len(held_out), "photo")),
+        len(held_out),
+        counted(len(training) + len(held_out), "photo"),
     )
     if not any(sample.vehicle for sample in training):
         logger.info(

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
+from ..datasets.clean_grade import lowest_dirty_grade
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
-from ..structures.grades import CLEAN, CLEAN_NAME, level_names
+from ..structures.grades import CLEAN, level_names
 from ..structures.predictions import FILE_NAME, Predictions
 from ..structures.storage import reason_of
 from ..structures.wording import counted
@@ -89,7 +90,7 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
         runs.evaluate_checkpoint(weights, cfg, ())
         predictions = Predictions.load(folder / "inference" / held_out.name / FILE_NAME)
         scores = write_training_report(folder / REPORT, held_out, predictions, training)
-        summary = [scores.verdict, *_too_few(held_out)]
+        summary = [scores.verdict, *_describe_small_split(held_out)]
     else:
         step = math.ceil(len(training.samples) / _REPORTED_TRAINING_PHOTOS)
         shown = replace(training, samples=training.samples[::step])
@@ -99,10 +100,11 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
             "No photos were held out, so how good the model is has not been measured. The report "
             "shows training photos, which flatter it. Label more vehicles of each grade."
         ]
-    return Ending(onnx if onnx.exists() else None, [*summary, *_missing_grades(training), *notes])
+    summary += [*_describe_missing_grades(training), *notes]
+    return Ending(onnx if onnx.exists() else None, summary)
 
 
-def _too_few(held_out: Split) -> list[str]:
+def _describe_small_split(held_out: Split) -> list[str]:
     vehicles = len({sample.group for sample in held_out.samples})
     if vehicles >= _FEW_VEHICLES:
         return []
@@ -110,13 +112,13 @@ def _too_few(held_out: Split) -> list[str]:
     return [f"This rests on only {photos} of {counted(vehicles, 'vehicle')}."]
 
 
-def _missing_grades(training: Split) -> list[str]:
+def _describe_missing_grades(training: Split) -> list[str]:
     counts = training.level_counts()[:-1]
     counts[1:] += training.counts().sum(0)[:-1]
     names = level_names(training.grades)
     missing = [name for name, total in zip(names, counts, strict=True) if not total]
-    # What lies around the boxes teaches `clean` too, and so does a grade of that name.
-    if not counts[CLEAN] and (training.has_boxes or CLEAN_NAME in training.grades):
+    # What lies around the boxes teaches `clean` too, and so does a grade that means clean.
+    if not counts[CLEAN] and (training.has_boxes or lowest_dirty_grade(training.grades)):
         missing.pop(0)
     if not missing:
         return []

@@ -33,7 +33,7 @@ def refuse_leaks(cfg: CfgNode, data: Dataset | None, folder: Path) -> None:
     names = [first_few([split.name for split in side]) for side in (training, held_out)]
     fault = (
         f"{names[0]} and {names[1]} share {' and '.join(leaks)}. The model would be scored and "
-        "calibrated on what it has learnt by heart."
+        "calibrated on photos that it was trained on."
     )
     if {split.name for split in training} & {split.name for split in held_out}:
         raise OrdinalRCNNError(f"{fault} Name another split in DATASETS.TEST.")

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ..datasets.clean_grade import lowest_dirty_grade
 from ..ordinal.metrics import confusion_metrics, safe_divide
 from ..structures.annotations import Split
 from ..structures.calibration import Calibration
-from ..structures.grades import CLEAN, CLEAN_NAME, UNGRADED
-from ..structures.tables import fold
+from ..structures.grades import CLEAN, UNGRADED
 from .baselines import box_baselines, level_baselines
 from .bootstrap import Bootstrap, Draws
 from .box_metrics import GRADE_METRICS, box_confusions, resolve_threshold, threshold_metrics
@@ -142,8 +142,7 @@ def worst_box_scores(matches: Matches, threshold: float) -> dict[str, Any]:
 def _vehicle_scores(levels: PhotoLevels, bootstrap: Bootstrap) -> dict[str, Any]:
     """Return the vehicles' metrics, and what washing from each predicted grade up gets wrong."""
     grades = levels.split.grades
-    # If the lowest grade is itself named clean, it counts as the clean level.
-    clean_level = 1 if fold(grades[0]) == CLEAN_NAME and len(grades) > 1 else CLEAN
+    clean_level = lowest_dirty_grade(grades)  # the highest level that means clean
     gt = np.where(levels.gt == clean_level, CLEAN, levels.gt)
     predicted = np.where(levels.predicted == clean_level, CLEAN, levels.predicted)
     confusions = replace(levels, gt=gt, predicted=predicted).confusions(by_vehicle=True)

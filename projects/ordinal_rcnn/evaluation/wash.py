@@ -24,10 +24,10 @@ _CHANCE_QWK = 0.2
 _UNCLEAR_QWK = 0.4
 _MAX_MISSED = 0.05
 _MAX_NEEDLESS = 0.25
-"""Of the vehicles that need no wash, among which are those one grade short of it."""
+"""A share of the vehicles that need no wash. It is lenient, since some are only a grade short."""
 _MAX_DOUBTED = 1 / 3
 _MARGIN = 0.1
-"""Labels settle a share of vehicles once its interval leaves no more room than this for harm."""
+"""How much worse than required a share's confidence limit may be, before more labels are needed."""
 
 
 @dataclass(frozen=True)

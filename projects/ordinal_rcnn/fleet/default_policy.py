@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from ..datasets.clean_grade import lowest_dirty_grade
 from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, as_path, reaching, read_text, write_text
 from .rules import grades_photos, grades_regions
@@ -21,8 +22,8 @@ _INTRODUCTION = """\
 
 
 def action_grade(grades: Sequence[str]) -> int:
-    """Return the grade from which the default acts: the middle one, or the lower of two."""
-    return (len(grades) - 1) // 2
+    """Return the grade from which the default acts: the middle dirty one, or the lower of two."""
+    return (lowest_dirty_grade(grades) + len(grades) - 1) // 2
 
 
 def default_policy(header: Predictions) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from ..datasets.clean_grade import lowest_dirty_grade
 from ..datasets.interpret import DEFAULT_CLASS
 from ..structures.grades import CLEAN_NAME, UNGRADED
 from ..structures.photo_prediction import Detection, PhotoPrediction
@@ -86,12 +87,13 @@ def describe_tolerated(photo: PhotoPrediction, header: Predictions) -> list[Reas
     overall = header.overall_of(photo)
     if overall and overall.level:
         grades.add(overall.level - 1)
+    grades -= set(range(lowest_dirty_grade(header.grades)))
     reasons = []
     for grade in sorted(grades, key=lambda grade: UNGRADED if grade is None else grade):
         if grade is None or grade == len(header.grades) - 1:
             words = "Nothing to act on"
         else:
-            words = f"Nothing worse than {header.grades[grade]} dirt"
+            words = f"Nothing worse than {_with_grade(header.grades[grade], 'dirt')}"
         reasons.append(Reason(kind="tolerated", words=words, detail=words, grade=grade))
     return reasons
 
@@ -116,7 +118,7 @@ def describe_finding(match: Match, grade: int, grades: Sequence[str]) -> Reason:
 
     def name(what: str) -> str:
         what = shown_class(what)
-        text = what if grade == UNGRADED else f"{grades[grade]} {what}"
+        text = what if grade == UNGRADED else _with_grade(grades[grade], what)
         return f"possibly {text}" if is_doubtful else text
 
     def explain(what: str, numbers: str) -> str:
@@ -194,6 +196,11 @@ def join_details(reasons: Sequence[Reason]) -> str:
 def capitalize(text: str) -> str:
     """Capitalize the first letter. `str.capitalize` would lower the rest of a class's name."""
     return text[:1].upper() + text[1:]
+
+
+def _with_grade(grade_name: str, what: str) -> str:
+    """Write `heavy dirt`, but `very dirty` for `very dirty dirt`."""
+    return grade_name if what.casefold() in grade_name.casefold() else f"{grade_name} {what}"
 
 
 def _supporting_regions(photo: PhotoPrediction) -> tuple[Detection, ...]:

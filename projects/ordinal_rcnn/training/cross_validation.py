@@ -46,7 +46,7 @@ def out_of_fold_distances(
 
 
 def out_of_fold_levels(backend: TorchBackend, samples: Sequence[Sample]) -> CalibrationSet | None:
-    """Grade training photos with photo heads that have not seen their vehicles, if that can be."""
+    """Grade training photos with heads that have not seen their vehicles. None if it cannot."""
     model, cfg = backend.model, parse_config(backend.card.config)
     graded = [sample for sample in samples if sample.level != UNGRADED]
     graded = [
@@ -94,7 +94,7 @@ class _PhotoGrader(nn.Module):
         super().__init__()
         self.head = PhotoHead(cfg, model.backbone.dense_channels)
         self.neck = copy.deepcopy(model.backbone.neck) or nn.Identity()
-        if isinstance(self.neck, TokenNeck):  # its channels' statistics know no labels, and stay
+        if isinstance(self.neck, TokenNeck):  # its normalisation uses no labels, so it is kept
             self.neck.linear.reset_parameters()
 
     def forward(self, record: Record) -> Tensor:
