@@ -13,6 +13,8 @@ from .record import Grade, Inspection, Judgement, Photo, Record, Standard
 
 MAX_AGE = timedelta(days=360)
 """A photo that claims to be older than this on arrival is from a clock that was never set."""
+_MAX_UPLOAD_DELAY = timedelta(days=1)
+"""An upload that claims to be older than this may be from a camera whose clock is behind."""
 _CLOCK_SLACK = timedelta(minutes=5)
 """Uploads that overlap are not stored in the order in which they began."""
 
@@ -81,7 +83,8 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
     clocks, evidence = _read_clocks(record), defaultdict(list)
     for inspection, number, photo, key in entries:
         (first, first_photo), (last, last_photo) = copies[key][0], copies[key][-1]
-        if first.arrival == inspection.arrival:
+        # A run may list one photo for several views or ends. An upload's repeat shows nothing new.
+        if first.arrival == inspection.arrival and inspection.from_run:
             first, first_photo = inspection, photo
         if last.arrival == inspection.arrival:
             last, last_photo = inspection, photo
@@ -89,6 +92,9 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
         judgement, grade = last_photo.judgement, record.grades.get(key)
         if grade:
             judgement = _apply_grade(judgement, grade, last.standard, photo.file_name)
+        # A re-saved copy is as old as its original, unless it shows dirt, which may be new.
+        if photo.copy_of in copies and judgement.verdict == "ok":
+            first, first_photo = copies[photo.copy_of][0]
         if photo.held_elsewhere and judgement.verdict != "act":
             judgement = _refuse(judgement, "is already held for another vehicle", photo.file_name)
         elif _is_of_another_end(inspection, first):
@@ -216,6 +222,13 @@ def is_newer(photo: Evidence, other: Evidence) -> bool:
     if new.from_run and not new.is_dated and new.arrival != old.arrival:
         return old.from_run and not old.is_dated and seems_newer(photo, other)
     return seems_newer(photo, other)
+
+
+def is_suspiciously_late(dirty: Evidence, clean: Evidence) -> bool:
+    """Tell whether dirt that was uploaded after a clean photo may only seem to be the older."""
+    when = dirty.when
+    is_late = not when.from_run and when.received_at - when.latest > _MAX_UPLOAD_DELAY
+    return is_late and when.arrival > clean.when.arrival
 
 
 def first_wash(photo: Evidence, record: Record) -> int | None:

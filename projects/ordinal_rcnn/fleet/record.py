@@ -66,6 +66,8 @@ class Photo:
     """The latest, going by the same or else by its file's time."""
     held_elsewhere: bool = False
     """When it arrived, it was already in another vehicle's record."""
+    copy_of: str | None = None
+    """The digest of an earlier photo in this record, of which it is a re-saved or resized copy."""
 
 
 @dataclass(frozen=True)

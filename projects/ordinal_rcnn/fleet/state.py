@@ -7,7 +7,9 @@
    photos, if they are usable and enough, only bring it down to `review`.
 5. The verdict is the first that applies of `act`, `retake`, `review` and `ok`.
 
-`evidence.py` says what a photo shows after staff's grade, and which of two is the newer.
+An arrival is one upload, or one run. A run's history is the photos that its own later photos
+replace, such as a rental's start. `evidence.py` says what a photo shows after staff's grade, and
+which of two is the newer.
 """
 
 from collections import defaultdict
@@ -20,7 +22,14 @@ from typing import Literal
 from ..structures.copies import distinct
 from ..structures.photo_prediction import PhotoPrediction
 from ..structures.vehicles import name_key
-from .evidence import Evidence, first_wash, gather_evidence, is_newer, seems_newer
+from .evidence import (
+    Evidence,
+    first_wash,
+    gather_evidence,
+    is_newer,
+    is_suspiciously_late,
+    seems_newer,
+)
 from .reasons import Reason, describe_fault, describe_too_few
 from .record import Inspection, Record
 from .vehicles import MAX_VISIT, Vehicle
@@ -37,8 +46,9 @@ class Visit:
 
     def add(self, inspection: Inspection, photos: Sequence[Evidence]) -> None:
         """Join an inspection's photos to the usable ones that came before."""
-        known = {photo.key for photo in self.photos}
-        views = {photo.view for photo in photos if photo.key not in known and not photo.faults}
+        new = [photo for photo in photos if photo.when.arrival == inspection.arrival]
+        # The views of the new, usable photos. One with no view, "", may stand for any.
+        views = {photo.view for photo in new if not photo.faults}
 
         def is_retaken(photo: Evidence) -> bool:
             if not photo.faults or photo.judgement.verdict == "act":
@@ -120,14 +130,15 @@ def vehicle_state(record: Record) -> VehicleState:
     visit_of = _find_visits(record, evidence)
     visits = list(dict.fromkeys(reversed(visit_of.values())))[::-1]  # by their last inspections
 
+    # Each photo's first wash, or None. History alone does not keep a vehicle from `washed`.
     washes = {photo: first_wash(photo, record) for visit in visits for photo in visit.photos}
     current = {photo for photo in washes if not photo.inspection.is_history} or set(washes)
-    left = {photo for photo, wash in washes.items() if wash is None}
-    is_washed = left.isdisjoint(current)
+    counted = {photo for photo, wash in washes.items() if wash is None}
+    is_washed = counted.isdisjoint(current)
     if is_washed:  # the outcome is then that of the photos which the last wash dealt with
         last = max(washes[photo] or 0 for photo in current)
-        left = {photo for photo in current if washes[photo] == last}
-    standing = [replace(each, photos=[x for x in each.photos if x in left]) for each in visits]
+        counted = {photo for photo in current if washes[photo] == last}
+    standing = [replace(each, photos=[x for x in each.photos if x in counted]) for each in visits]
     standing = [visit for visit in standing if visit.photos]
 
     latest = _latest_visits([visit for visit in standing if not current.isdisjoint(visit.photos)])
@@ -160,6 +171,7 @@ def photo_outcome(photo: Evidence) -> Outcome:
 
 
 def _find_visits(record: Record, evidence: Mapping[str, list[Evidence]]) -> dict[str, Visit]:
+    """Return each inspection's visit, by its id."""
     visit_of: dict[str, Visit] = {}
     rentals: dict[str, list[Rental]] = defaultdict(list)
     for inspection in record.inspections:
@@ -185,7 +197,7 @@ def _find_rental(
     is_start, keys = inspection.phase == "start", {photo.key for photo in photos}
 
     def is_open(rental: Rental) -> bool:
-        """A run lists each rental's start and then its end, once."""
+        """Tell whether it can take this end. A run that lists an end again means a new rental."""
         past = [*rental.end.inspections, *(rental.start.inspections if is_start else ())]
         return all(each.arrival != inspection.arrival for each in past)
 
@@ -198,7 +210,7 @@ def _find_rental(
 
     rental, time = namesakes[-1], _time_of(photos)
     start, end = rental.start.photos, rental.end.photos
-    if is_start and end:
+    if is_start and end:  # a start that arrives after the end is late, or begins a new rental
         if inspection.from_run and any(photo.when.is_dated for photo in photos):
             if time > _time_of(end):
                 return None
@@ -226,6 +238,7 @@ def _latest_visits(visits: Sequence[Visit]) -> list[Visit]:
 
 
 def _follows(visit: Visit, other: Visit) -> bool:
+    """Tell whether a visit is known to be later than another."""
     if visit.rental and visit.rental is other.rental:
         return visit.inspections[0].phase == "end"
     new, old = visit.inspections[-1], other.inspections[-1]
@@ -271,6 +284,7 @@ def _earlier_dirt(visits: Sequence[Visit], latest: Sequence[Visit]) -> list[Evid
     is_complete = cache(lambda visit: not faults_of_visits([visit]))
 
     def is_since(photo: Evidence, dirty: Evidence) -> bool:
+        """Tell whether a photo is newer than a dirty one, and of another visit."""
         return is_newer(photo, dirty) and holders[photo.key].isdisjoint(holders[dirty.key])
 
     left = []
@@ -278,9 +292,10 @@ def _earlier_dirt(visits: Sequence[Visit], latest: Sequence[Visit]) -> list[Evid
         if dirty.judgement.verdict not in ("act", "review") or dirty.key in counted:
             continue
         # Where no views are given, a run's latest photos are taken to show the whole vehicle.
-        if dirty.is_history and not dirty.view:
+        if dirty.is_history and not dirty.view and not _are_resent_from_before(latest, dirty):
             continue
-        if any(is_since(photo, dirty) for photo in reversed(by_view[dirty.view])):
+        newer = (photo for photo in reversed(by_view[dirty.view]) if is_since(photo, dirty))
+        if any(not is_suspiciously_late(dirty, photo) for photo in newer):
             continue
         complete = filter(is_complete, reversed(visits))
         if any(is_since(photo, dirty) for visit in complete for photo in visit.photos):
@@ -289,7 +304,17 @@ def _earlier_dirt(visits: Sequence[Visit], latest: Sequence[Visit]) -> list[Evid
     return left
 
 
+def _are_resent_from_before(visits: Sequence[Visit], dirty: Evidence) -> bool:
+    """Tell whether visits hold only photos that earlier visits had brought, before some dirt."""
+    return all(
+        photo.when.arrival < min(visit.inspections[0].arrival, dirty.when.arrival)
+        for visit in visits
+        for photo in visit.photos
+    )
+
+
 def _in_doubt(photo: Evidence) -> Evidence:
+    """Return a dirty photo as a `review`, worded as earlier dirt."""
     reasons = tuple(
         reason.model_copy(
             update={
@@ -308,6 +333,7 @@ def _conclude(
     faults: Sequence[tuple[Evidence | None, Reason]],
     earlier: Sequence[Evidence],
 ) -> Outcome:
+    """Return the verdict on the latest photos, their faults, and the earlier dirt that stays."""
     photos = [*_without_repeats(latest), *reversed(earlier)]
 
     def findings(verdict: Verdict) -> list[tuple[Evidence | None, Reason]]:

@@ -32,7 +32,8 @@ from .wording import warnings_of
 
 def name_key(name: str) -> str:
     """Return the key of a vehicle's or a rental's name, under which `Van 7` is `van7`."""
-    return re.sub(r"[\s\u200b-\u200f\u2060\ufeff]", "", fold(name))
+    plain = re.sub(r"[\u2010-\u2015\u2212]", "-", fold(name))  # phones and editors swap dashes
+    return re.sub(r"[\s\u200b-\u200f\u2060\ufeff]", "", plain)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import os
 import time
 from datetime import UTC, datetime, timedelta
@@ -88,6 +89,35 @@ def test_a_run_undoes_no_mark_and_hides_no_newer_photo(start, depot, tmp_path, c
     predict(tmp_path, {"washed/a.png": photo(2, seed=1)})
     assert depot("load") == 0
     assert service.states()["washed"] == "act"
+
+
+@pytest.mark.parametrize("view", ["", "front"])
+def test_old_files_that_are_listed_again_clear_no_newer_dirt(start, depot, tmp_path, view):
+    service, manifest = start(), tmp_path / "manifest.csv"
+    predict(tmp_path, {"van/old.png": CLEAN})
+    assert depot("load") == 0
+    predict(tmp_path, {"van/old.png": CLEAN, "van/new.png": HEAVY})
+    rows = [f"van/new.png,van,r,start,{view}", f"van/old.png,van,r,end,{view}"]
+    manifest.write_text("\n".join(["file_name,vehicle,rental,phase,view", *rows]), encoding="utf-8")
+    assert depot("load", f"--manifest={manifest}") == 0
+    assert service.states() == {"van": "act"}
+
+    (tmp_path / "photos/van/new.png").unlink()
+    predict(tmp_path, {"van/old.png": CLEAN})
+    assert depot("load") == 0
+    assert service.states() == {"van": "act"}
+
+
+def test_another_programs_photos_are_measured_as_decide_does(start, depot, tmp_path):
+    service = start()
+    predict(tmp_path, {"van/a.png": fresh("dark")})
+    path = tmp_path / "run/predictions.json"
+    run = json.loads(path.read_text(encoding="utf-8"))
+    keys = ("file_name", "width", "height", "detections")
+    run["images"] = [{key: entry[key] for key in keys} for entry in run["images"]]
+    path.write_text(json.dumps(run), encoding="utf-8")
+    assert depot("load") == 0
+    assert service.states() == {"van": "retake"}
 
 
 def test_a_loaded_run_is_recognised_whatever_its_stored_wording(start, depot, tmp_path, capsys):

@@ -3,6 +3,7 @@
 import io
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import pytest
 import time_machine
 from PIL import ExifTags, Image, ImageDraw
@@ -178,6 +179,55 @@ def test_a_photo_that_is_held_already_clears_nothing(start, database):
     assert service.inspect("cab", HEAVY)["verdict"] == "act"
 
 
+def scene(seed, size=(160, 120), quality=92, shift=0):
+    """Return a JPEG of a clean vehicle with shapes of its own, which `fresh` ones lack."""
+    blocks = np.random.default_rng(seed).integers(40, 110, (6, 8), np.uint8)
+    pixels = np.asarray(Image.fromarray(blocks).resize((160, 120), Image.Resampling.NEAREST))
+    content = io.BytesIO()
+    Image.fromarray(np.roll(pixels, shift, 1)).resize(size).save(content, "JPEG", quality=quality)
+    return content.getvalue()
+
+
+def test_a_resaved_copy_clears_nothing_but_a_similar_photo_does(start, database):
+    service = start(database=database)
+    for seed in range(5):
+        van, bus, rental = f"van{seed}", f"bus{seed}", {"rental": "r", "views": "front"}
+        assert service.inspect(van, scene(seed), phase="start", **rental)["state"] == "ok"
+        for answer in (
+            service.inspect(bus, scene(seed, size=(240, 180))),
+            service.inspect(van, scene(seed, quality=70), phase="end", **rental),
+        ):
+            assert (answer["state"], answer["words"]) == ("retake", "Photo was sent before")
+        # The next vehicle at a fixed camera stops in almost the same place.
+        assert service.inspect(bus, scene(seed, shift=2))["state"] == "ok"
+
+    for photo in (scene(9), HEAVY, scene(9, quality=70)):
+        answer = service.inspect("car", photo, views="front")
+    assert answer["state"] == "act"
+    assert service.inspect("car", scene(9, shift=2), views="front")["state"] == "ok"
+
+
+def test_one_photo_shows_one_view(start):
+    service = start()
+    service.inspect("van", HEAVY, MODERATE, views=["front", "rear"])
+    assert service.inspect("van", CLEAN, CLEAN, views=["front", "rear"])["state"] == "review"
+
+
+def test_an_old_photo_is_no_retake(start):
+    service = start()
+    service.inspect("van", CLEAN)
+    first = service.inspect("van", fresh("clean"), fresh("dark"))
+    assert service.inspect("van", CLEAN, retakes=first["id"])["state"] == "retake"
+    assert service.inspect("van", fresh("clean"), retakes=first["id"])["state"] == "ok"
+
+
+def test_a_name_matches_whatever_its_dash(start):
+    service = start()
+    service.inspect("AB\N{NON-BREAKING HYPHEN}1", HEAVY)
+    service.inspect("AB\N{EN DASH}1", CLEAN)
+    assert service.inspect("ab-1", CLEAN)["state"] == "review"
+
+
 def test_a_name_that_is_used_again_begins_a_new_rental(start):
     service = start()
     for kind, phase in [("heavy", "start"), ("heavy", "end"), ("clean", "start"), ("heavy", "end")]:
@@ -206,6 +256,14 @@ def taken(kind, hours_ago, zone="+00:00"):
     exif[ExifTags.IFD.Exif] = tags
     Image.open(io.BytesIO(fresh(kind))).save(content, "PNG", exif=exif.tobytes())
     return content.getvalue()
+
+
+def test_a_camera_that_is_days_behind_hides_no_dirt(start):
+    service = start()
+    service.inspect("van", CLEAN, views="front")
+    assert service.inspect("van", taken("heavy", 2), views="front")["state"] == "ok"
+    assert service.inspect("van", taken("heavy", 24 * 30), views="front")["state"] == "review"
+    assert service.inspect("van", fresh("clean"), views="front")["state"] == "ok"
 
 
 def test_a_photo_from_the_gallery_is_as_old_as_it_believably_says(start):

@@ -1,7 +1,9 @@
+import sqlite3
 import subprocess
 import threading
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 import time_machine
@@ -111,3 +113,18 @@ def test_a_folder_and_a_database_belong_together(tmp_path, database):
     Store(tmp_path / "other", other).close()
     with pytest.raises(OrdinalRCNNError, match="photos of another database"):
         Store(folder, other, create=False)
+
+
+def test_a_deletion_removes_the_scraps_of_rows_that_sqlite_had_moved(start):
+    service = start()
+    service.inspect("Lingering", HEAVY)
+    file = Path(service.store.engine.url.database)
+    # A page split leaves such scraps only now and then, so put some in free pages.
+    with closing(sqlite3.connect(file)) as connection:
+        connection.execute("PRAGMA secure_delete = OFF")
+        connection.execute("CREATE TABLE scraps AS SELECT ? AS name", ["Lingering" * 20_000])
+        connection.execute("DROP TABLE scraps")
+    service.http.delete("/v1/vehicles/Lingering").raise_for_status()
+    # Closing the file in this process would drop SQLite's locks on it.
+    search = subprocess.run(["grep", "-rli", "lingering", file.parent], capture_output=True)
+    assert (search.returncode, search.stdout) == (1, b"")

@@ -110,6 +110,9 @@ class StoredPhoto(Base):
     """Whether the store has its file and, if not, why."""
     sha256: Mapped[str | None] = mapped_column(index=True)
     fingerprint: Mapped[str | None]
+    bucket: Mapped[str | None] = mapped_column(index=True)
+    """The key by which a re-saved copy finds this photo. See `copies.bucket`."""
+    copy_of: Mapped[str | None]
     entry: Mapped[dict[str, Any]] = mapped_column(JSON, deferred=True)
     """The photo's entry, as in a predictions file. Its `columns` are the manifest's."""
     width: Mapped[int | None]

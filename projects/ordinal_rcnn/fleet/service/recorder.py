@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from PIL import ExifTags, Image
 
+from ...structures.copies import bucket
 from ...structures.photo_prediction import PhotoPrediction
 from ...structures.predictions import ModelInfo
 from ...structures.storage import PathLike, as_path, read_text, sha256
@@ -81,6 +82,7 @@ class Recorder:
             file="absent",
             sha256=digest,
             fingerprint=photo.fingerprint,
+            bucket=bucket(photo.fingerprint) if photo.fingerprint else None,
             entry=photo.model_dump(mode="json", by_alias=True),
             width=photo.width if is_read else None,
             height=photo.height if is_read else None,

@@ -117,4 +117,5 @@ def _record_photo(row: StoredPhoto) -> Photo:
         taken_after=row.taken_after,
         taken_before=row.taken_before,
         held_elsewhere=row.held_elsewhere,
+        copy_of=row.copy_of,
     )

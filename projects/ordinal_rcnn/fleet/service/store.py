@@ -15,6 +15,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, lazyload, selectinload, sessionmaker
 
+from ...structures.copies import buckets_of_copies, is_surely_copy
 from ...structures.errors import OrdinalRCNNError, suggest
 from ...structures.grades import level_names
 from ...structures.tables import fold
@@ -74,7 +75,7 @@ class Store:
         with self.sessions() as session:
             self.id = session.scalars(select(StoreInfo.id)).one()
             stale = session.scalars(select(ListedVehicle.key).filter_by(inspection_id=None)).all()
-        for key in stale:
+        for key in stale:  # a migration leaves the lines to be derived, which any edit does
             with self.edit(key):
                 pass
 
@@ -87,7 +88,7 @@ class Store:
         return self.id_prefix(key) + uuid4().hex[-16:]
 
     def id_prefix(self, key: str) -> str:
-        """Return how a vehicle's ids begin. It finds the photos that never got their rows."""
+        """Return how a vehicle's ids begin, so that its files can be found even with no rows."""
         return hashlib.sha256(f"{self.id} {key}".encode()).hexdigest()[:16]
 
     def photo_path(self, inspection: Inspection, number: int) -> Path:
@@ -131,20 +132,23 @@ class Store:
     def add(
         self, new: Sequence[Inspection], shared: Mapping[str, Collection[str]] | None = None
     ) -> Inspection:
-        """Add one arrival of a vehicle to its record, answer each part, and return the first.
+        """Add inspections that arrived together, fill in their answers, and return the first.
 
-        If that one's idempotency key is taken, delete their photos and return the one that has it.
+        If the first's idempotency key is taken, nothing is added: their photos are deleted, and the
+        inspection that has the key is returned.
 
         Args:
-            shared: by a photo's digest, the keys of the vehicles that a run itself lists it for.
+            new: an upload's one inspection, or all that a run has of the vehicle.
+            shared: by a photo's digest, the keys of the vehicles that this run lists it for. They
+                may share it, as they do in `decide`.
         """
         key = new[0].vehicle_key
         try:
             with self._lock(key) as session:
                 before = _read_record(session, key)
                 arrival = before.inspections[-1].arrival + 1 if before.inspections else 1
-                photos = [photo for each in new for photo in each.photos if photo.width]
-                _flag_held_elsewhere(session, key, photos, shared or {})
+                for photo in (photo for each in new for photo in each.photos if photo.width):
+                    _trace_origin(session, key, photo, shared or {})
                 for part, inspection in enumerate(new):
                     inspection.arrival, inspection.part = arrival, part
                     inspection.setup = session.get_one(Setup, inspection.setup_id)
@@ -251,7 +255,10 @@ class Store:
             session.add(wash)
 
     def undo_wash(self, vehicle: str, arrival: int) -> None:
-        """Take back a vehicle's washes that dealt with an arrival's photos, or came just before."""
+        """Take back the washes that were marked on an arrival's photos, or on later ones.
+
+        If there are none, the photos came late, and the last wash is the one that dealt with them.
+        """
         with self.edit(lookup_key(vehicle)) as (session, stored):
             undone = [wash for wash in stored.washes if wash.seen >= arrival]
             if not undone and stored.washes and stored.state.status == "washed":
@@ -339,15 +346,28 @@ def _update_line(session: Session, key: str, stored: StoredRecord) -> None:
         session.execute(delete(ListedVehicle).filter_by(key=key))
 
 
-def _flag_held_elsewhere(
-    session: Session, key: str, photos: Sequence[StoredPhoto], shared: Mapping[str, Collection[str]]
+def _trace_origin(
+    session: Session, key: str, photo: StoredPhoto, shared: Mapping[str, Collection[str]]
 ) -> None:
-    """Mark the photos that another vehicle had first."""
-    digests = {photo.sha256 for photo in photos}
-    query = select(StoredPhoto.sha256, Inspection.vehicle_key).join_from(StoredPhoto, Inspection)
-    query = query.where(StoredPhoto.sha256.in_(digests), ~StoredPhoto.held_elsewhere).distinct()
-    held = session.execute(query).all()
-    own = {digest for digest, holder in held if holder == key}
-    others = {digest for digest, holder in held if holder not in shared.get(digest or "", ())}
-    for photo in photos:
-        photo.held_elsewhere = photo.sha256 in others - own
+    """Note on a new photo whether this vehicle, or else another, had it first."""
+    own_digest = photo.sha256 or ""  # so that photos with no digest do not match each other
+    wanted = StoredPhoto.sha256 == own_digest
+    if photo.bucket and photo.fingerprint:
+        wanted |= StoredPhoto.bucket.in_(buckets_of_copies(photo.fingerprint))
+    query = (
+        select(StoredPhoto.sha256, StoredPhoto.fingerprint, Inspection.vehicle_key)
+        .join_from(StoredPhoto, Inspection)
+        .where(wanted, ~StoredPhoto.held_elsewhere)
+        .order_by(Inspection.arrival)
+    )
+    held = [
+        (digest, holder)
+        for digest, fingerprint, holder in session.execute(query)
+        if digest == own_digest or is_surely_copy(fingerprint or "", photo.fingerprint or "")
+    ]
+    if own := [digest for digest, holder in held if holder == key]:
+        photo.copy_of = None if own[0] == own_digest else own[0]
+    else:
+        photo.held_elsewhere = any(
+            holder not in shared.get(digest or "", ()) for digest, holder in held
+        )

@@ -39,7 +39,7 @@ _NEW_COLUMNS: dict[str, list[tuple[Any, Any, str]]] = {
     ],
     "photos": [
         (sa.Text, "", "file_name file view"),
-        (sa.Text, None, "fingerprint"),
+        (sa.Text, None, "fingerprint bucket copy_of"),
         (sa.DateTime, None, "taken_after taken_before"),
         (sa.Boolean, sa.false(), "held_elsewhere"),
         (sa.JSON, "{}", "judgement"),
@@ -77,6 +77,7 @@ def upgrade() -> None:
         for name in old_names:
             op.drop_column(table, name)
     op.create_index("ix_photos_sha256", "photos", ["sha256"])
+    op.create_index("ix_photos_bucket", "photos", ["bucket"])
 
 
 class _Conversion:
