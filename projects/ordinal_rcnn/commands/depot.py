@@ -9,7 +9,6 @@ from tqdm import tqdm
 
 from ..fleet.default_policy import save_default_policy
 from ..fleet.wash_list import warn_of_missing_pictures
-from ..inference.measures import with_measures
 from ..structures.errors import OrdinalRCNNError
 from ..structures.outputs import guard_outputs
 from ..structures.storage import PathLike
@@ -62,7 +61,7 @@ def load(
         images: The photos' folder, if it has moved.
         site: The site of the vehicles that the manifest gives none.
     """
-    run = with_measures(open_predictions(predictions, images))
+    run = open_predictions(predictions, images)
     added, differing = Counter[str](), []
     with open_store(data, database, create=False) as store:
         from ..fleet.service.loader import Loader
