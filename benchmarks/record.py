@@ -114,3 +114,4 @@ if __name__ == "__main__":
         maker = Recorder(opened, load_policy(path, header), path)
         measure_uploads(opened, maker)
         measure_export(opened, maker, Path(name))
+        measure_search(opened, maker)
