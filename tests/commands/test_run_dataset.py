@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ordinal_rcnn import OrdinalRCNNError
+from ordinal_rcnn import OrdinalRCNNError, distill
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.run_dataset import ExportOptions, keep_pending
 from ordinal_rcnn.commands.run_plan import make_plan, read_config
@@ -139,3 +139,10 @@ def test_the_recipe_follows_the_starting_weights_and_tiny_boxes(trained, tmp_pat
     (export / "boxes.csv").write_text(table, encoding="utf-8")
     chosen, cfg = plan(export, tmp_path / "b", grades=GRADES)
     assert (chosen.config_file, cfg.INPUT.TILE.SIZE) == ("ordinal_rcnn_R18_cpu", 512)
+
+
+def test_distill_says_which_command_has_the_flags_for_an_export(trained, tmp_path):
+    photos = grade_folders(tmp_path / "photos", 1)
+    (photos / "heavy").rename(photos / "caked")
+    with pytest.raises(OrdinalRCNNError, match=r"(?s)--aliases.*belong to `ordinal-rcnn dataset"):
+        distill(weights=trained.weights, dataset=photos, output=tmp_path / "student")

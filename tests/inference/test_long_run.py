@@ -61,7 +61,7 @@ def test_a_stopped_run_resumes_to_the_same_files(tmp_path, run, how):
     if how == "killed":
         assert stopped.returncode == -signal.SIGKILL
     else:
-        assert "make room, then run the same command with --resume" in stopped.stderr
+        assert "make room, then continue with `predict --resume`" in stopped.stderr
     for name in ("out", "out/predictions.json"):
         with pytest.raises(OrdinalRCNNError, match="did not finish"):
             Predictions.load(tmp_path / name)

@@ -1,11 +1,14 @@
 """`distill`: train a small model from a large one."""
 
+import re
 from pathlib import Path
 
 from ..structures.errors import OrdinalRCNNError, needs_detectron2
 from ..structures.storage import PathLike
 from .arguments import Integer, Overrides, as_list
 from .train import TrainResult, train, with_override
+
+_EXPORT_FLAG = re.compile(r"--(grades|aliases|grade-from|format|images|encoding)\b")
 
 
 def distill(
@@ -46,12 +49,20 @@ def distill(
     if is_export(dataset, ExportOptions()):
         grades = card_of(read_checkpoint(weights), weights).grades
         dataset = spec_of_export(dataset, Path(weights).parent) or dataset
-    return train(
-        overrides,
-        grades=grades,
-        config_file=config_file,
-        dataset=dataset,
-        output=output,
-        resume=resume,
-        num_gpus=num_gpus,
-    )
+    try:
+        return train(
+            overrides,
+            grades=grades,
+            config_file=config_file,
+            dataset=dataset,
+            output=output,
+            resume=resume,
+            num_gpus=num_gpus,
+        )
+    except OrdinalRCNNError as error:
+        if not _EXPORT_FLAG.search(str(error)):
+            raise
+        raise OrdinalRCNNError(
+            f"{error}\nThose flags belong to `ordinal-rcnn dataset init`. Write a spec with it, "
+            "with the teacher's grades, and give that as --dataset."
+        ) from None

@@ -156,7 +156,9 @@ def evaluate(
     other = None if theirs is None else match(labelled, theirs, grade_tolerance)
     training = _training_split(data, split, warnings)
     scores = analyse(matches, bootstrap, other=other, training=training, threshold=score_threshold)
-    warnings += _judge(scores, labelled, bootstrap, ours, theirs, trained_on=split == "train")
+    warnings += _add_verdicts(
+        scores, labelled, bootstrap, ours, theirs, trained_on=split == "train"
+    )
     if other is not None:
         warnings += _against_warnings(matches, other)
     if predictor:
@@ -206,7 +208,7 @@ def write_training_report(
     bootstrap, matches = Bootstrap(labelled), match(labelled, predictions)
     has_graded_boxes = training is not None and training.counts()[:, :-1].any()
     scores = analyse(matches, bootstrap, training=training if has_graded_boxes else None)
-    warnings = _judge(scores, labelled, bootstrap, predictions, None, trained_on)
+    warnings = _add_verdicts(scores, labelled, bootstrap, predictions, None, trained_on)
     scores |= {"warnings": warnings, "summary": summarise(scores)}
     write_report(path, scores, matches, None, Pictures(matches, predictions.root))
     result = EvaluateResult(scores)
@@ -215,7 +217,7 @@ def write_training_report(
     return result
 
 
-def _judge(
+def _add_verdicts(
     scores: dict[str, Any],
     labelled: Split,
     bootstrap: Bootstrap,

@@ -321,6 +321,6 @@ def _log_split(data: Dataset) -> None:
     )
     if not any(sample.vehicle for sample in training):
         logger.info(
-            "Nothing names a vehicle, so each photo counts as one. If the photos' names do, add "
-            "a pattern, such as --group '^(van[0-9]+)_', or `group` in a spec."
+            "Nothing names a vehicle, so each photo counts as one. If the photos' names do, give a "
+            "pattern, as in `train --group '^(van[0-9]+)_'`, or as `group` in a spec."
         )

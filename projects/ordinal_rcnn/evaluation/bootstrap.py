@@ -148,7 +148,7 @@ class Bootstrap:
         )
 
     def share_draws(self, name: str, these: Collection[str], among: Collection[str]) -> Draws:
-        """Return the draws of the share that some vehicles have among others, given by name."""
+        """Return the draws of the share of the vehicles `among` that are in `these`."""
         counted = np.isin(self._names, list(among))
         hits = counted & np.isin(self._names, list(these))
         shares = safe_divide(self._counts[:, hits].sum(1), self._counts[:, counted].sum(1))

@@ -137,7 +137,7 @@ def predict_to_folder(
     except OSError as error:
         raise OrdinalRCNNError(
             f"Cannot write to {output}: {reason_of(error)}. The results so far are kept there: "
-            "make room, then run the same command with --resume."
+            "make room, then continue with `predict --resume`."
         ) from None
     return summary
 

@@ -65,7 +65,7 @@ class Calibration(BaseModel):
 
     temperature: float = Field(gt=0)
     coverage: float = Field(gt=0, lt=1)
-    """The least share of intervals that are meant to hold the true grade."""
+    """The target coverage: the minimum share of intervals that hold the true grade."""
     cutoffs: list[_Share]
     """For each grade, the minimum `plausibility` that puts it in an interval."""
     upper_cutoffs: list[_Share] | None = None

@@ -254,9 +254,9 @@ def _refuse_unfinished(path: Path) -> None:
         unfinished = unfinished_marker(path).exists()
     if unfinished:
         raise OrdinalRCNNError(
-            f"The last `predict` into {path.parent} did not finish, or is still running, so a "
-            f"{path.name} there is from an earlier run. Run it again with --resume; or, to use "
-            f"the earlier results, delete {unfinished_marker(path)}."
+            f"The last prediction into {path.parent} did not finish, or is still running, so a "
+            f"{path.name} there is from an earlier run. Finish it with `predict --resume`; or, to "
+            f"use the earlier results, delete {unfinished_marker(path)}."
         )
 
 

@@ -136,7 +136,9 @@ def warn_about_data(cfg: CfgNode) -> None:
             logger.warning(
                 "%s shares %d vehicles with the training photos (%s), so its scores will be too "
                 "good. `ordinal-rcnn dataset split` keeps each vehicle in one split.",
-                *(name, len(shared), first_few(shared)),
+                name,
+                len(shared),
+                first_few(shared),
             )
 
     if not cfg.MODEL.TEACHER.WEIGHTS:
@@ -151,5 +153,7 @@ def warn_about_data(cfg: CfgNode) -> None:
         logger.warning(
             "At an input size of %d px, %.0f%% of the boxes shrink to under %d px and will hardly "
             "be found. Raise INPUT.MIN_SIZE_TEST, or tile the photos with `INPUT.TILE.SIZE 512`.",
-            *(cfg.INPUT.MIN_SIZE_TEST, 100 * share, TINY_BOX_PIXELS),
+            cfg.INPUT.MIN_SIZE_TEST,
+            100 * share,
+            TINY_BOX_PIXELS,
         )

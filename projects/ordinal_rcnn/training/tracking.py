@@ -104,6 +104,7 @@ class ProgressLogger(HookBase):
         """Extrapolate from the recent iterations, allowing for a feature cache that is filling."""
         first, last = self._readings[0], self._readings[-1]
         recent, left = last.iterations - first.iterations, self.trainer.max_iter - last.iterations
+        # Of an iteration's time, the part that goes on features that the cache lacks.
         filling = (last.miss_seconds - first.miss_seconds) / recent
         seconds = left * ((last.seconds - first.seconds) / recent - filling)
         cache = self._cache
