@@ -17,7 +17,8 @@ import torch
 import yaml
 from pycocotools.mask import area, merge
 
-from ordinal_rcnn import Predictions, evaluate
+from ordinal_rcnn import Predictions, evaluate, load_predictor
+from ordinal_rcnn.datasets import load_split
 from tests.released.using import (
     PREDICT_FLEET,
     TAKEN_AT,
@@ -176,11 +177,12 @@ def test_a_config_trains_and_a_checkpoint_starts_it(model):
 def test_a_killed_training_resumes_to_the_unbroken_run():
     Path("transformer.pth").write_bytes(b"")  # its start, so that it cannot begin again
     run("train --config-file killed_training/config.yaml --dataset data/dataset.yaml --resume")
-    run(
-        "predict --weights killed_training/model_final.pth --dataset data/dataset.yaml "
-        "--split train --output now"
-    )
-    assert_same_predictions("now", "unbroken_training", (*OF_THE_RUN, "sha256"))
+    predictor = load_predictor("killed_training/model_final.pth")
+    assert predictor.card.calibration
+    predictor.card.calibration = None  # the release did not calibrate at the end of a training
+    predictor.predict_split(load_split("data/dataset.yaml", "train")).save("now/predictions.json")
+    # `features` come from the outlier model, which today's release has fitted.
+    assert_same_predictions("now", "unbroken_training", (*OF_THE_RUN, "sha256", "features"))
 
 
 @pytest.mark.parametrize(("release", "model"), [*CHECKPOINTS, *EXPORTS, (SECOND, "night")])

@@ -59,9 +59,12 @@ def test_the_onnx_file_gives_all_of_it(spec, run, tmp_path):
         load_predictor(path, score_threshold=0).predict_split(gt).images
         for path in (exported, calibrated)
     )
-    assert sorted(x.unfamiliar for x in theirs) == pytest.approx(np.arange(12) / 12, abs=1e-4)
+    # The photos that it was fitted to are familiar, each to its own degree.
+    assert (
+        len({x.unfamiliar for x in theirs}) > 6 and np.median([x.unfamiliar for x in theirs]) < 0.9
+    )
     for one, other in zip(ours, theirs, strict=True):
-        assert one.unfamiliar == pytest.approx(other.unfamiliar, abs=0.17)
+        assert one.unfamiliar == pytest.approx(other.unfamiliar, abs=0.02)
         assert one.features == pytest.approx(other.features, abs=1e-3)
         assert one.subject.share == pytest.approx(other.subject.share, abs=0.01)
         assert one.with_outside().detections[0].segmentation
