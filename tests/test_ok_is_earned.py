@@ -225,6 +225,11 @@ def video(seconds, metadata=b""):
         ("a.png", "a.png\uf03aZone.Identifier", b"[ZoneTransfer]", "ok"),
         ("a.png", "Thumbs.db:encryptable", b"", "ok"),
         ("a.png", "Icon\r", b"", "ok"),
+        ("a.png", "IndexerVolumeGuid", b"{", "ok"),
+        ("a.png", "log.gsheet", b"{}", "ok"),
+        ("a.png", "~$log.xlsx", b"\5", "ok"),
+        ("a.png", "~$b.png", DIRTY, "act"),
+        ("a.png", "a.mov", DIRTY, "retake"),
         ("a.png", ".syncthing.a.png.tmp", CLEAN[:60], "ok"),
         ("a.png", "a.png.part", b"", "ok"),
         # These are photos that have not arrived, or that may be newer than the one beside them.

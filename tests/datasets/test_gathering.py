@@ -6,10 +6,11 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_dataset
+from ordinal_rcnn.datasets.gathering import gather_photos
 from ordinal_rcnn.structures.photos import read_photo
 from tests.datasets.scenes import spec, write
 from tests.datasets.textures import GRADES, texture
@@ -113,3 +114,11 @@ def test_a_heic_goes_out_as_an_upright_jpeg_and_comes_back_as_itself(fleet, tmp_
     assert main(["dataset", "merge", *map(str, words)]) == 0
     sample = load_dataset(tmp_path / "new").split("train").samples[0]
     assert (sample.path, sample.level) == (original, 3)
+
+
+def test_a_png_with_more_text_than_pillow_unpacks_is_gathered(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_text("comment", "x" * 3_000_000, zip=True)
+    Image.new("RGB", (8, 6)).save(tmp_path / "a.png", pnginfo=text)
+    gather_photos(["a.png"], tmp_path, tmp_path / "batch")
+    assert Image.open(tmp_path / "batch/a.png").size == (8, 6)

@@ -20,6 +20,7 @@ def table(tmp_path, text):
         'file_name,site\na.jpg,"north, 1"',
         "\ufefffile_name;site\r\na.jpg;north, 1\r\n",
         "file_name\tsite\ra.jpg\tnorth, 1\r",
+        '```csv\nfile_name,site\na.jpg,"north, 1"\n```\n',
         "sep=;\nfile_name;site;;\na.jpg;north, 1;;\n;;;\n",
         'Photos, by site\n\n File Name , SITE\n\n a.jpg , "north, 1"\n File Name , SITE\n',
     ],
@@ -178,3 +179,28 @@ def test_the_column_settles_the_order_or_nothing_does(column, month):
 def test_a_part_of_a_date_is_no_date():
     cells = ["", "09:10", "14 May", "May 2026", "7", "010226", "31/02/2026", "2026-14-05", "soon"]
     assert read_times(cells) == ({}, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("a.txt", "file_name\tsite\r\na.jpg\t북\r\n".encode("utf-16")),
+        ("a.ndjson", '{"file_name": "a.jpg", "site": "북"}'.encode()),
+    ],
+)
+def test_other_forms_of_text(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    ((_, cells),) = read_table(tmp_path / name, ["file_name"]).rows
+    assert cells == {"file_name": "a.jpg", "site": "북"}
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("14.5.2026 18.30", "14-05-2026 18.30.00", "14.5.2026 klo 18.30", "14.05.2026, 18:30 Uhr"),
+        *("2026/5/14 下午6:30", "2026年5月14日(木) 18時30分", "2026년 5월 14일 목요일 오후 6:30"),
+        "20260514_183000",
+    ],
+)
+def test_times_in_other_locales(cell):
+    assert read_times([cell]).found == {cell: datetime(2026, 5, 14, 18, 30)}

@@ -104,7 +104,7 @@ def _is_shown_upright(data: bytes, suffix: str) -> bool:
         image = Image.open(io.BytesIO(data), formats=[_SHOWN[suffix]])
         # Tools agree on the EXIF orientation only of a JPEG.
         return _SHOWN[suffix] == "JPEG" or image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-    except (OSError, SyntaxError, Image.DecompressionBombError):
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
         return False
 
 

@@ -17,7 +17,7 @@ _MAX_CLIP_SECONDS = 6
 _MAX_CLIP_BYTES = 32 * 1024**2
 _LIVE_PHOTO_KEY = b"com.apple.quicktime.content.identifier"
 _PHONE_NAME = re.compile(r"(img_e?|mvimg_|pxl_)\d{4}|\d{8}_\d{6}|.*\.m[pv]$", re.IGNORECASE)
-_ROLE = re.compile(r"(_hevc|\.mp|\.raw-\d+\.\w+(\.cover)?)$")
+_NAME_ENDING = re.compile(r"(_hevc|\.mp|\.raw-\d+\.\w+(\.cover)?)$")
 """What phones and their exports add to the name that a photo shares with its clip or raw file."""
 
 
@@ -38,8 +38,11 @@ class Companions:
             ):
                 return "it is the raw file or video of a photo beside it"
             finished = finished_name(path.name)
-            is_finished = finished and name.removesuffix(path.name) + finished in self._photos
-            if finished and is_finished and _adds_nothing(path, path.with_name(finished)):
+            if (
+                finished
+                and name.removesuffix(path.name) + finished in self._photos
+                and _adds_nothing(path, path.with_name(finished))
+            ):
                 return "it is an unfinished copy of a photo beside it"
         except Exception:  # it then counts against its vehicle, and reading it will say why
             return ""
@@ -47,7 +50,7 @@ class Companions:
 
 
 def _shared_stem(name: str) -> str:
-    return _ROLE.sub("", name.lower().rpartition(".")[0])
+    return _NAME_ENDING.sub("", name.lower().rpartition(".")[0])
 
 
 def _is_own_clip(path: Path) -> bool:
@@ -58,7 +61,8 @@ def _is_own_clip(path: Path) -> bool:
         header = movie_header(file, _MAX_CLIP_BYTES)
     is_named_by_phone = bool(_PHONE_NAME.match(path.name))
     if header is None:  # nothing can play it, so only its name tells what it was
-        return is_named_by_phone or path.suffix.lower() == ".mov"
+        is_named_as_clip = is_named_by_phone or path.suffix.lower() == ".mov"
+        return is_named_as_clip and not looks_like_photo(path)
     seconds = movie_seconds(header)
     is_short = seconds is not None and seconds <= _MAX_CLIP_SECONDS
     return is_short and (is_named_by_phone or _LIVE_PHOTO_KEY in header)

@@ -27,12 +27,13 @@ from .companions import CLIP_SUFFIXES, RAW_SUFFIXES, Companions
 _MANIFESTS = (*TABLE_SUFFIXES, ".txt")
 _DOCUMENTS = (
     *_MANIFESTS,
-    *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".ini", ".md", ".html", ".log"),
+    *(".json", ".xml", ".yaml", ".yml", ".toml", ".ini", ".md", ".html", ".log"),
     *(".pdf", ".doc", ".docx", ".db", ".xmp", ".aae", ".gpx", ".cache"),
     *(".py", ".ipynb", ".sh", ".onnx", ".pth", ".unfinished"),
     *(".lnk", ".url", ".webloc", ".pp3", ".dop", ".md5", ".sha256", ".ffs_db", ".ffs_lock"),
+    *(".odt", ".rtf", ".pptx", ".htm", ".gdoc", ".gsheet", ".gslides", ".plist", ".sha1", ".sfv"),
 )
-_DOCUMENT_NAMES = ("readme", "license", "makefile", "_success")
+_DOCUMENT_NAMES = ("readme", "license", "makefile", "_success", "md5sums", "sha256sums")
 _RAW_OR_VIDEO = RAW_SUFFIXES + CLIP_SUFFIXES
 
 logger = logging.getLogger(__name__)

@@ -8,12 +8,13 @@ _SYSTEM_FOLDERS = {
     *("network trash folder", "temporary items", "lost.dir"),
 }
 _FILES = {
-    r"\._.*|icon\r": "it is a side file of macOS",
+    r"\._.*|icon[\r_\uf00d]": "it is a side file of macOS",
     r"\.trashed-\d+-.*|\.nfs[0-9a-f]{8,}|\.fuse_hidden.*|\.smbdelete.*": "it was deleted",
-    r"~\$.*|\.~lock\..*#": "it is the lock of an open document",
+    r"~\$.*\.(xl|do|pp|od|cs|rt)\w+|\.~lock\..*#": "it is the lock of an open document",
     # Another system's attributes of a file, saved beside it. Samba and WSL respell the colon.
     r".+[:\uf022\uf03a](zone\.identifier|encryptable|com\.(apple|dropbox)\..*|afp_.*)(:\$data)?"
     r"|.+@syno(eastream|resource)|syno(photo|file)_thumb.*": "it is a side file of a drive",
+    r"indexervolumeguid|wpsettings\.dat|zbthumbnail\.info": "it is a side file of a memory card",
 }
 _FOLDER_SETTINGS = ("thumbs.db", "ehthumbs.db", "desktop.ini", "picasa.ini")
 _UNFINISHED = (

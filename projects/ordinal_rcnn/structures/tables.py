@@ -1,5 +1,6 @@
 """The one reader of tables: CSV as spreadsheets save it, workbooks and JSON Lines; and dates."""
 
+import codecs
 import csv
 import io
 import json
@@ -21,15 +22,28 @@ from .errors import OrdinalRCNNError, first_few
 from .storage import PathLike, as_path, read_bytes, read_text
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", *_WORKBOOK_SUFFIXES)
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+TABLE_SUFFIXES = (".csv", ".tsv", *_JSON_LINES_SUFFIXES, *_WORKBOOK_SUFFIXES)
 
 _DELIMITERS = ",;\t|"
 _HEADER_SEARCH_LINES = 30
 _ESCAPED_FORMULAS = ("'=", "'+", "'-", "'@")  # as `write_csv` leaves them
+_CODE_FENCE = re.compile(r"```\w*")  # around a table that was pasted from Markdown
 
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.:년年] ?(\d\d?) ?[-/.:월月] ?(\d\d?)(?!\d)[.일日]?")
 _SHORT_DATE = re.compile(r"(?<![\d:])(\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d)(?![\d:])\.?")
 _EXCEL_DAY_ZERO = datetime(1899, 12, 30)
+_TIME_RESPELLINGS = {
+    r"\w요일|\(\w\)|\b(Uhr|klo?)\b\.?": " ",  # East Asian weekdays, and words for o'clock
+    r" ?[시時时] ?(\d\d?) ?[분分]$": r":\1",
+    r"(?:오전|午前|上午) ?(.*)": r" \1 AM",
+    r"(?:오후|午後|下午) ?(.*)": r" \1 PM",
+    r"(-\d\d,? +\d\d?)\.(\d\d)\b": r"\1:\2",  # 18.30, as in Finland and Denmark
+    r"( \d\d?:\d\d)\.(\d\d)$": r"\1:\2",  # its seconds
+    r"^(\d{8})_(\d{6})$": r"\1T\2",  # as in a phone's file names
+    r"(?:GMT|UTC)(?=[-+])": "",  # dateutil takes GMT+2 for two hours behind
+}
+"""What dateutil cannot read, and what it can in its place. They are applied in order."""
 
 Row = tuple[int, list[str]]
 """A line number, and that line's cells."""
@@ -129,10 +143,10 @@ class _Grid(NamedTuple):
 def _grids(path: Path, encoding: str) -> dict[str, _Grid]:
     if path.suffix.lower() in _WORKBOOK_SUFFIXES:
         sheets = _read_sheets(path)
-    elif path.suffix.lower() == ".jsonl":
+    elif path.suffix.lower() in _JSON_LINES_SUFFIXES:
         sheets = {"": _read_json_lines(path, encoding)}
     else:
-        text = read_text(path, encoding)
+        text = _read_delimited_text(path, encoding)
         lines = list(islice(io.StringIO(text), _HEADER_SEARCH_LINES))
         grids = {}
         for delimiter in _DELIMITERS:
@@ -142,6 +156,16 @@ def _grids(path: Path, encoding: str) -> dict[str, _Grid]:
             grids[delimiter] = _Grid(top, _split_text(path, text, delimiter), delimiter)
         return grids
     return {name: _Grid(rows[:_HEADER_SEARCH_LINES], rows) for name, rows in sheets.items()}
+
+
+def _read_delimited_text(path: Path, encoding: str) -> str:
+    """Excel's "Unicode Text" and Windows PowerShell save UTF-16, with a byte order mark."""
+    try:
+        return read_text(path, encoding)
+    except OrdinalRCNNError:
+        if not read_bytes(path).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise
+    return read_text(path, "utf-16")
 
 
 def _split_text(path: Path, text: str, delimiter: str) -> Iterator[Row]:
@@ -227,6 +251,8 @@ def _table(path: Path, header_row: Row, grid: _Grid) -> Table:
     for line, raw in grid.rows:
         cells = [cell.strip() for cell in raw]
         if line <= header_line or not any(cells) or cells == header:
+            continue
+        if _CODE_FENCE.fullmatch("".join(cells)):
             continue
         if grid.delimiter:
             _check_row(path, line, cells, header, grid.delimiter)
@@ -316,8 +342,8 @@ def _parse_time(text: str) -> datetime | None:
     if re.fullmatch(r"\d{1,7}|\d\d? \d\d? \d+( .*)?", text):  # dateutil would guess their order
         return None
     text = _YEAR_FIRST.sub(lambda date: f"{date[1]}-{date[2]:0>2}-{date[3]:0>2}", text, count=1)
-    text = re.sub(r"오전 ?(.*)", r"\1 AM", re.sub(r"오후 ?(.*)", r"\1 PM", text))
-    text = re.sub(r"(?:GMT|UTC)(?=[-+])", "", text)  # dateutil takes GMT+2 for two hours behind
+    for pattern, replacement in _TIME_RESPELLINGS.items():
+        text = re.sub(pattern, replacement, text)
     try:
         # dateutil fills in what is missing from a default, so two defaults expose a partial date.
         one, other = (
