@@ -1,4 +1,4 @@
-"""The check before a training: no copy of a photo and no vehicle is on both sides of the split."""
+"""The leak check before training: no vehicle or photo may be both trained on and held out."""
 
 import logging
 from collections.abc import Sequence

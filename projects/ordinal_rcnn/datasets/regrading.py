@@ -31,7 +31,7 @@ COLUMNS = (
 """`old_grade` repeats `grade`, so that the rows which a person has corrected can be told apart."""
 
 # People delete columns that they do not need. Any of these pairs still marks the table.
-_TELLING_COLUMNS = (
+_IDENTIFYING_COLUMNS = (
     {"kind", "rank"},
     {"kind", "suggested"},
     {"suggested", "gap"},
@@ -60,7 +60,7 @@ def read_suspects(path: Path, encoding: str = "utf-8-sig") -> Table | None:
     else:
         rows = [cells for grid in top_rows(path, encoding) for _, cells in grid]
     for keys in (set(map(column_key, cells)) for cells in rows):
-        if "filename" in keys and any(pair <= keys for pair in _TELLING_COLUMNS):
+        if "filename" in keys and any(pair <= keys for pair in _IDENTIFYING_COLUMNS):
             return read_table(path, ["file_name", "grade"], each)
     return None
 
@@ -77,7 +77,9 @@ def corrected_rows(table: Table) -> list[tuple[int, dict[str, str]]]:
     ]
     if not columns["old_grade"]:
         return rows
-    return [x for x in rows if value_key(x[1]["grade"]) != value_key(x[1]["old_grade"])]
+    return [
+        (line, row) for line, row in rows if value_key(row["grade"]) != value_key(row["old_grade"])
+    ]
 
 
 def merge_suspects(dataset: Dataset, table: Table, output: Path) -> NewDatasetResult:

@@ -231,7 +231,7 @@ def _leaking_old_photos(
 ) -> set[int]:
     """Return the photos to leave out, where a vehicle or its duplicates are in two splits already.
 
-    Training keeps its side and `test` gives way first, because a model may have seen the photos.
+    Those in `train` stay, because a model may have seen them. Those in `test` are left out first.
     """
     duplicate_sets = DisjointSet(range(len(constraints)))
     for first, second in duplicates:

@@ -96,7 +96,7 @@ def compare_batches(new: Batch, old: Batch, min_shift: float = MIN_SHIFT) -> dic
     ]
     columns: dict[str, dict[str, Any]] = {}
     changes = []
-    # A slice is tested for darkening only to explain an alarm, so that adds no false ones.
+    # Slices are tested for darkening only once there is an alarm, so they add no false alarms.
     darkened = "dark_share" in whole["measures"].get("brightness", ())
     for column, value, rows in slices:
         result = test(rows, _ALPHA / len(slices), darkened)  # Bonferroni's correction

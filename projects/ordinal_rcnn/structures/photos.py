@@ -155,9 +155,8 @@ def read_photo(
         PhotoError: the photo is missing, broken or past a limit.
     """
     if isinstance(photo, Image.Image):
-        _apply(
-            lambda source: source.image.load(), photo
-        )  # or Pillow would reduce the caller's JPEG
+        # Decode it whole first, or Pillow would shrink the caller's JPEG in place.
+        _apply(lambda source: source.image.load(), photo)
     return _apply(lambda source: _read(source, resized, measure), photo)
 
 
