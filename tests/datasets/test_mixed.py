@@ -116,7 +116,7 @@ def test_boxes_in_one_split_give_the_classes_of_all(tmp_path):
 
 @pytest.mark.parametrize(
     ("tag", "grade", "expected"),
-    [("photo", "heavy", 3), ("night", "", 0), ("mud", "", None), ("photo", "hevy", None)],
+    [("photo", "heavy", 3), ("night", "", None), ("mud", "", None), ("photo", "hevy", None)],
 )
 def test_a_tag_beside_boxes_never_leaves_a_dirty_photo_clean(tmp_path, tag, grade, expected):
     photos(tmp_path / "images", "a.jpg", "b.jpg")

@@ -104,6 +104,7 @@ PLACES = {
     "labelme description": labelme(lambda value: {"description": value}),
     "coco field": coco(lambda value: {"state": value, "camera": 2}),
     "coco attributes": coco(lambda value: {"attributes": {"severity": value}}),
+    "coco nested": coco(lambda value: {"metadata": {"state": value, "camera": 2}}),
     "roboflow tags": coco(lambda value: {"extra": {"user_tags": ["night", value]}}),
     "datumaro labels": ("coco", datumaro),
     "voc field": ("voc", voc_field),
@@ -172,11 +173,52 @@ def test_a_choice_that_shares_a_word_with_the_scale_is_no_grade(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tag", "level"), [("night", 0), ("dirty", None), ("hevy", None), ("type 3", None)]
+    ("place", "value"),
+    [
+        (cvat('<tag label="{}"/>'), "schmutzig"),
+        (cvat('<tag label="photo"><attribute name="state">{}</attribute></tag>'), "__undefined__"),
+        (PLACES["studio choice"], "__undefined__"),
+        (labelme(lambda value: {"flags": {value: True}}), "sale"),
+        (labelme(lambda value: {"flags": {value: False, "heavy": False}}), "Clean"),
+        (PLACES["labelme description"], "heavy on the door"),
+        (PLACES["labelme description"], "mud on the door"),
+        (PLACES["roboflow tags"], "bad"),
+    ],
 )
-def test_a_lone_tag_leaves_its_photo_clean_only_if_it_is_unlike_a_grade(tmp_path, tag, level):
-    found = levels(tagged(tmp_path, cvat('<tag label="{}"/>'), {"c.jpg": tag}))
-    assert found.get("c.jpg", [None])[0] == level
+def test_a_lone_tag_that_is_not_understood_leaves_its_photo_out(tmp_path, place, value):
+    found = levels(tagged(tmp_path, place, {"c.jpg": value}))
+    assert "c.jpg" not in found and found["d.jpg"] == (0, True)
+
+
+@pytest.mark.parametrize("place", ["cvat name", "labelme flags", "roboflow tags"])
+def test_a_tag_that_the_spec_ignores_leaves_its_photo_clean(tmp_path, place):
+    init(tagged(tmp_path, PLACES[place], {"c.jpg": "washbay"}), grades=GRADES)
+    draft = yaml.safe_load((tmp_path / "dataset.yaml").read_bytes())
+    write(tmp_path / "dataset.yaml", draft | {"ignore_classes": ["Washbay", "night", "wet"]})
+    split = load_split(tmp_path, "train")
+    assert [sample.level for sample in split.samples] == [1, 3, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("control", "stated", "is_taken"),
+    [
+        ("sharpness", {"c.jpg": 1}, False),
+        ("rating", {"a.jpg": 1, "b.jpg": 2, "c.jpg": 1}, False),
+        ("rating", {"c.jpg": 1}, True),
+        ("whole", {"b.jpg": 4, "c.jpg": 1}, True),
+    ],
+)
+def test_numbers_are_grades_only_if_their_name_or_the_boxes_say_so(
+    tmp_path, control, stated, is_taken
+):
+    tagged(tmp_path, studio("rating", int, control), stated)
+    aliases = ["1=clean", "2=light", "3=moderate", "4=heavy"]
+    if not is_taken:
+        with pytest.raises(OrdinalRCNNError, match=f"the numbers in '{control}' could be"):
+            levels(tmp_path, aliases=aliases)
+        (tmp_path / "dataset.yaml").unlink(missing_ok=True)
+    found = levels(tmp_path, aliases=aliases, grade_from=None if is_taken else control)
+    assert found["c.jpg"] == (0, True)
 
 
 @pytest.mark.parametrize("place", ["cvat name", "labelme flags", "coco field", "voc lists"])
@@ -189,6 +231,16 @@ def test_tags_with_no_box_at_all(tmp_path, place):
 def test_a_field_that_is_half_on_the_scale_leaves_no_photo_clean(tmp_path):
     found = levels(tagged(tmp_path, PLACES["coco field"], {"a.jpg": "awful", "c.jpg": "heavy"}))
     assert "c.jpg" not in found and found["d.jpg"] == (0, True)
+
+
+def test_an_unknown_answer_is_not_clean_where_another_is_a_grade(tmp_path):
+    found = levels(tagged(tmp_path, PLACES["coco field"], {"a.jpg": "heavy", "c.jpg": "awful"}))
+    assert "c.jpg" not in found
+
+
+def test_a_word_for_dirt_in_a_photos_path_is_no_tag(tmp_path):
+    tagged(tmp_path, coco(lambda value: {"path": value}), {"c.jpg": "car dirt/light/c.jpg"})
+    assert levels(tmp_path)["c.jpg"] == (0, True)
 
 
 def test_graded_tags_do_not_hide_a_wrong_grade_from(tmp_path):

@@ -12,7 +12,7 @@ from ..structures.grades import CLEAN_NAME, UNGRADED
 from ..structures.tables import fold, tidy
 from .labels import BLANK_VALUES, Labels, PhotoLabels, Shape
 from .spec import Source, Spec, value_key
-from .tags import TagGrades
+from .tags import TagGrades, is_grade_name
 
 DEFAULT_CLASS = "object"
 
@@ -64,6 +64,7 @@ def interpret(spec: Spec, source: Source, labels: Labels) -> InterpretedSource:
     """Give every shape of a source its class and grade. A value that the spec lacks is refused."""
     rules = _Interpreter(spec, source, labels)
     annotations = [rules.annotations(photo) for photo in labels.photos]
+    rules.refuse_unconfirmed_rating(annotations)
     graded = [one for own in annotations for one in own if one.grade != UNGRADED]
     has_grades = any(one.shape.bbox for one in graded) or (
         bool(graded) and not rules.misses_grades()
@@ -116,7 +117,11 @@ class _Interpreter:
         if self._has_boxes or source.format not in ("csv", "folders"):
             scale = {CLEAN_NAME: MARKED_CLEAN} | grades
             self._tags = TagGrades(
-                labels, scale, source.grade_from.attribute, spec.photo_grade_from
+                labels,
+                scale,
+                source.grade_from.attribute,
+                spec.photo_grade_from,
+                spec.ignore_classes,
             )
 
     def annotations(self, photo: PhotoLabels) -> list[Annotation]:
@@ -142,6 +147,35 @@ class _Interpreter:
                 annotations.append(Annotation(record, "", UNGRADED))
         return annotations
 
+    def refuse_unconfirmed_rating(self, annotations: list[list[Annotation]]) -> None:
+        """Refuse numbers on whole photos that fit the scale, but may rate something else.
+
+        They are taken as grades if they equal their photos' worst boxes more often than they lie
+        below them. Where the boxes do not tell, the attribute's name must.
+        """
+        name = self._tags.attribute if self._tags and self._has_boxes else None
+        is_stated = self._spec.photo_grade_from or name in (self._grade_from.attribute, PHOTO_GRADE)
+        if not name or is_stated:
+            return
+        tags = (tag for photo in self._labels.photos for tag in photo.tags())
+        answers = {value_key(value) for tag in tags for value in tag.values(name)}
+        if not all(map(str.isdecimal, answers.difference(BLANK_VALUES))):
+            return
+        equal = below = 0
+        for of_photo in annotations:
+            graded = [one for one in of_photo if one.grade != UNGRADED]
+            boxes = [one.grade for one in graded if one.shape.bbox]
+            stated = [one.grade for one in graded if not one.shape.bbox]
+            if boxes and stated:
+                equal += max(stated) == max(boxes)
+                below += max(stated) < max(boxes)
+        if below > equal or (below == equal and not is_grade_name(name)):
+            raise OrdinalRCNNError(
+                f"{self._labels.photos[0].origin}: the numbers in {name!r} could be whole photos' "
+                "grades, but the boxes do not confirm that. If they are, give --grade-from "
+                f"{name!r} or set `photo_grade_from` to it in the spec; if not, set that to `none`."
+            )
+
     def misses_grades(self) -> bool:
         """Tell whether boxes that got no grade have one in some other attribute."""
         boxes = [shape for shape in self._labels.shapes() if shape.bbox][:1000]
@@ -151,6 +185,8 @@ class _Interpreter:
     def _tag_annotation(self, tag: Shape, tags: TagGrades) -> Annotation | None:
         """Interpret a label on a whole photo. With no class, its photo cannot be clean."""
         grade = tags.grade(tag)
+        if grade == UNGRADED and tags.has_only_ignored_flags(tag):
+            return None
         try:
             plain = self._annotation(tag)
         except _UnknownValueError:

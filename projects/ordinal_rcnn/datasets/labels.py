@@ -54,10 +54,18 @@ class Shape(NamedTuple):
         return (str(value),)
 
     def attribute_names(self) -> list[str]:
-        """Return the names of the attributes, with those nested under `attributes` first."""
+        """Return the attributes' names, those under `attributes` first. Nested ones are dotted."""
         nested = self.attributes.get("attributes")
-        names = [name for name in self.attributes if name not in _FORMAT_FIELDS]
-        return [*nested, *names] if isinstance(nested, dict) else names
+        items = list(nested.items()) if isinstance(nested, dict) else []
+        items += [item for item in self.attributes.items() if item[0] not in _FORMAT_FIELDS]
+        names = []
+        for name, value in items:
+            # An object of true and false is one answer: the options that are ticked.
+            if isinstance(value, dict) and not all(one in (0, 1, None) for one in value.values()):
+                names += [f"{name}.{inner}" for inner in value]
+            else:
+                names.append(name)
+        return names
 
 
 def _lookup(attributes: Any, name: str) -> Any:

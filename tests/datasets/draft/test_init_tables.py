@@ -47,6 +47,8 @@ def test_the_photos_and_the_grades_show_the_columns(tmp_path, table, scale):
     ("table", "scale", "message"),
     [
         ("image,kim,lee a,0,3 b,1,2 c,2,1 d,3,0", NUMBERS, "could be in 'kim', 'lee'"),
+        ("image,doors,dirt a,0,3 b,1,3 c,2,1 d,3,0", NUMBERS, "could be in 'd"),
+        ("image,fold,target a,0,3 b,1,3 c,2,1 d,3,0", NUMBERS, "could be in 'fold', 'target'"),
         ("front,rear,grade a,b,light c,d,heavy", WORDS, "each of the columns front, rear"),
         ("a.jpg,light b.jpg,heavy", WORDS, "no header"),
         ("code,grade x,light y,heavy", WORDS, "no column that names photos"),
@@ -78,6 +80,7 @@ def test_numbered_photos_are_not_named_by_their_grades(tmp_path):
 
 def test_a_competitions_other_tables_hold_no_labels(tmp_path):
     write(tmp_path / "sampleSubmission.csv", "image_id,label\ne,3")
+    write(tmp_path / "sample_solution.csv", "image_id,label\ne,3")
     write(tmp_path / "test.csv", "image_id,label\ne,")
     assert levels(tmp_path, "image_id,label a,0 b,1 c,2 d,3", **NUMBERS) == [0, 1, 2, 3]
     assert "test:" not in (tmp_path / "dataset.yaml").read_text(encoding="utf-8")

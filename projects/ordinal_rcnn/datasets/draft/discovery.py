@@ -25,7 +25,9 @@ _FILE_PER_PHOTO = ("yolo", "voc", "labelme", _STORAGE)
 _FILES_TRIED_PER_FOLDER = 20
 _SUFFIXES = (".json", ".xml", ".txt", ".parquet", ".zip", ".gz", ".tgz")
 # A competition's template and a model's output look just like tables of labels.
-_MODEL_OUTPUT = re.compile(r"submi(t|ssion)|sample.?sub|predict|^(decisions|suspects)$")
+_MODEL_OUTPUT = re.compile(
+    r"submi(t|ssion)|sample.?(sub|solution|output|answer)|predict|^(decisions|suspects)$"
+)
 _NOT_PHOTOS = re.compile(
     r"mask|segment|annot|(?<!un)label|^gt|truth|visual|^viz|^vis$|preview|thumb|crop|output|runs"
     r"|predict"
@@ -126,8 +128,7 @@ def _labels_by_format(path: Path, export: Export, encoding: str) -> dict[str, li
         files = [path / name for name in _own_files(path, names)]
     found, by_folder = defaultdict(list), defaultdict(list)
     for file in files:
-        # Excel keeps a lock file, `~$NAME`, beside a workbook that is open.
-        is_table = file.suffix.lower() in TABLE_SUFFIXES and not file.name.startswith("~$")
+        is_table = file.suffix.lower() in TABLE_SUFFIXES
         if is_table and file != path and _MODEL_OUTPUT.search(file.stem.lower()):
             export.passed_over.append(
                 f"{file.name} is named like a model's output. If it holds labels, rename it."

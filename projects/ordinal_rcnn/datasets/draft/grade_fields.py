@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from ...structures.errors import OrdinalRCNNError, first_few, validating
 from ...structures.tables import column_key, fold, tidy
@@ -97,6 +98,15 @@ class GradeField:
         """Whether it is an attribute of numbers, which could as well count cameras or folds."""
         is_plain = self.grade_from.attribute not in (None, FLAGS) and not self.is_maybe_named
         return is_plain and all(map(str.isdecimal, self.values))
+
+    @property
+    def is_switch_or_counter(self) -> bool:
+        """Whether it is bare numbers that only tell two things apart, or that count the rows."""
+        if not self.is_bare_numbers:
+            return False
+        numbers = sorted(map(int, self.values.elements()))
+        is_counter = all(after == before + 1 for before, after in pairwise(numbers))
+        return is_counter or set(numbers) in ({0}, {1}, {0, 1}, {1, 2})
 
     def fits(self, scale: Scale) -> bool:
         """Tell whether a scale names most of its values, mere words for clean aside."""
@@ -187,12 +197,12 @@ def only_fit(fields: list[GradeField], scale: Scale, source: object) -> GradeFie
     """Return the field that fits the user's scale, if one does. Two readings are refused."""
     fitting = [field for field in fields if scale.grades and field.fits(scale)]
     if fitting and all(field.is_bare_numbers for field in fitting):
-        fitting += [field for field in fields if field.is_named]
-    best = (
-        list(filter(_is_default, fitting))
-        or [field for field in fitting if field.is_exactly(scale)]
-        or fitting
-    )
+        fitting += [field for field in fields if field.is_named or has_grade_words(field)]
+    complete = [field for field in fitting if field.is_exactly(scale)]
+    # A count of doors can have every number of the scale while the real grades lack one.
+    if complete and all(field.is_bare_numbers for field in complete):
+        complete = [one for one in fitting if one in complete or not one.is_switch_or_counter]
+    best = list(filter(_is_default, fitting)) or complete or fitting
     if any(field.by_shape != best[0].by_shape for field in best):
         raise OrdinalRCNNError(
             f"The grades of {source} could be in {first_few([repr(one.name) for one in best])}. "

@@ -61,23 +61,24 @@ def draft_grading(
     groups = [labels, *by_columns.values()]
     shapes = [_graded_shapes(labels, given), *map(_shapes, groups[1:])]
     tags = [tag for one in labels for photo in one.labels.photos for tag in photo.tags()]
-    chosen = [chosen_field(own, grade_from or "none", given) for own in (*shapes, tags)]
-    if grade_from not in (None, "none") and not any(field.values for field in chosen):
+    chosen = [chosen_field(own, grade_from or "none", given) for own in shapes]
+    is_on_tags = bool(chosen_field(tags, grade_from or "none", given).values)
+    if grade_from not in (None, "none") and not (is_on_tags or any(one.values for one in chosen)):
         raise _no_grade(labels, shapes[0], given)
-    photo_grade_from = grade_from if chosen[-1].values and not chosen[0].values else None
+    photo_grade_from = grade_from if is_on_tags and not chosen[0].values else None
 
     candidates = []
-    for group, own, field in zip(groups, shapes, chosen, strict=False):
+    for group, own, field in zip(groups, shapes, chosen, strict=True):
         found = [field] if grade_from and field.values else possible_fields(own, given)
         fit = only_fit(found, given, _files(group))
         candidates.append([fit] if fit else found)
     # Beside grades of whole photos, the boxes may well have none.
     first = next(iter(candidates[0]), None)
     tag_field = _tag_field(labels, tags, first, photo_grade_from, given)
-    is_sure = first and (
+    boxes_have_grades = first and (
         first is chosen[0] or first.fits(given) or first.is_named or has_grade_words(first)
     )
-    if grade_from == "none" or (not is_sure and (tables or tag_field.values)):
+    if grade_from == "none" or (not boxes_have_grades and (tables or tag_field.values)):
         candidates[0].insert(0, read_field(shapes[0], GradeFrom(), given))
     for group, own, found in zip(groups, shapes, candidates, strict=True):
         if not found:
@@ -112,7 +113,7 @@ def draft_grading(
 
 
 def _graded_shapes(labels: list[DraftSource], given: Scale) -> list[Shape]:
-    """Return the boxes or, with none, the tags but for those that stand beside a grade's tag."""
+    """Return the boxes or, with none, the tags. A tag that stands beside a grade is left out."""
     if boxes := [shape for shape in _shapes(labels) if shape.bbox]:
         return boxes
     others = set()

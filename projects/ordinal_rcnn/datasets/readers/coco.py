@@ -128,9 +128,8 @@ def _photo(path: Path, image: dict[str, Any]) -> PhotoLabels:
     ignored = image.get("ignored")
     fields = own_fields(image, _IMAGE_FIELDS)
     match image:
-        case {"tags": list(tags)} | {
-            "extra": {"user_tags": list(tags)}
-        }:  # the second is Roboflow's
+        # The second is Roboflow's.
+        case {"tags": list(tags)} | {"extra": {"user_tags": list(tags)}}:
             fields[FLAGS] = tags
     return PhotoLabels(
         name,

@@ -109,9 +109,8 @@ class _TableReader:
                 photo.vehicle = tidy(cells[self._vehicle])
             earlier = {column: cell for column, cell in photo.columns.items() if cell}
             photo.columns = {fold(column): tidy(cells[column]) for column in self._extra} | earlier
-            photo.fields = {key: cells[key] for key in self._of_photo if cells[key]} | {
-                **photo.fields
-            }
+            filled = {key: cells[key] for key in self._of_photo if cells[key]}
+            photo.fields = {**filled, **photo.fields}
             photo.shapes += self._shapes(line, cells)
 
         if self._box:

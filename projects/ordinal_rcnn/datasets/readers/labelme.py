@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from ...structures.grades import CLEAN_NAME
 from ...structures.masks import box_around, from_patch
 from ...structures.names import photo_name
 from ...structures.storage import read_json
@@ -39,6 +40,8 @@ def read(source: Source) -> Labels:
                 photo.shapes, photo.incomplete = [], True
             elif any(flags.values()):
                 photo.shapes.insert(0, Shape(None, None, {FLAGS: flags}))
+            elif not records and CLEAN_NAME in map(fold, flags):  # nobody has ticked it
+                photo.incomplete = True
             photo.fields = own_fields(document, _FORMAT_FIELDS)
         labels.photos.append(photo)
     return labels

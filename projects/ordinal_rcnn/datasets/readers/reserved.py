@@ -11,6 +11,7 @@ _IGNORED = {
     "ignore",  # LabelMe's `__ignore__`
     "ignored",  # Datumaro's name for VOC's void
     *("ignoredregion", "ignoredregions"),  # VisDrone
+    *("ignoreregion", "ignoreregions"),  # CityPersons
     "dontcare",  # KITTI
 }
 _NO_CLASS = _IGNORED | set(map(column_key, NO_LABEL))
