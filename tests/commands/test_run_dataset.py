@@ -92,6 +92,14 @@ def test_the_flag_that_is_needed_is_named(tmp_path, options, message):
         plan(grade_folders(tmp_path / "photos", 1), tmp_path / "run", **options)
 
 
+def test_a_spec_with_grades_in_the_wrong_order_is_not_trained_on(tmp_path):
+    photos = grade_folders(tmp_path / "photos", 1)
+    init = ["dataset", "init", str(photos), "--grades", *sorted(GRADES)]
+    assert main([*init, "--output", str(tmp_path / "spec.yaml")]) == 0
+    with pytest.raises(OrdinalRCNNError, match=r"spec\.yaml puts 'heavy' below 'light'"):
+        plan(tmp_path / "spec.yaml", tmp_path / "run")
+
+
 def test_a_spec_is_not_overruled_in_silence(trained, tmp_path):
     plan(trained.spec, tmp_path, grades=GRADES)
     for options, message in (

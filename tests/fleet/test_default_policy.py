@@ -25,6 +25,12 @@ def test_the_default_acts_from_the_middle_of_any_scale(grades, middle):
     assert [grades[rule.grade] for rule in load_policy(None, header).rules] == [middle]
 
 
+def test_there_is_no_default_for_grades_in_the_wrong_order():
+    header = Predictions(classes=["mud"], grades=["heavy", "light", "moderate"], images=[])
+    with pytest.raises(OrdinalRCNNError, match="The model puts 'heavy' below 'light'"):
+        load_policy(None, header)
+
+
 @pytest.mark.parametrize(
     ("grades", "verdicts", "words"),
     [

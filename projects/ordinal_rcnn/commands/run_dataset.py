@@ -11,7 +11,6 @@ import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,7 @@ from pydantic import TypeAdapter
 from ..datasets import Dataset, load_dataset, require_photos
 from ..datasets.builtin import BUILT_IN
 from ..datasets.draft import Draft, Scale, draft_spec
+from ..datasets.grade_words import check_grade_order
 from ..datasets.overview import label_counts
 from ..datasets.readers.yolo import YAML_SUFFIXES, is_ultralytics_yaml
 from ..datasets.spec import SPEC_NAME, Encoding, Format, value_key
@@ -39,8 +39,6 @@ _PENDING_FOLDER = f"{SPEC_FOLDER}.new"
 _SPLIT_FOLDER = "split"
 SHARES = {"train": 80.0, "val": 20.0}
 _DRAFT_HEADER = "# Drafted by `ordinal-rcnn train`, which keeps your edits. Checksum: {}\n"
-_SEVERITY = {"light": 0, "slight": 0, "mild": 0, "moderate": 1, "heavy": 2, "severe": 2}
-"""Grades whose order is beyond doubt. Not `low` and `high`, which may rate cleanliness."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +102,8 @@ def prepare_dataset(
     else:
         data = load_dataset(dataset)
         _refuse_unused_options(data, dataset, options)
+    if not is_trained:
+        check_grade_order(data.grades, str(data.path), "List its `grades` lowest first.")
 
     earlier_split = current / _SPLIT_FOLDER
     if is_trained and not earlier_split.is_dir():
@@ -222,13 +222,7 @@ def _check_grades(grades: Sequence[str]) -> None:
             f"--grades is only {grades[0]!r}. Give two or more, with spaces between them. For "
             "photos that are just clean or dirty, name both, as in --grades clean dirty."
         )
-    known = [grade for grade in grades if value_key(grade) in _SEVERITY]
-    for lower, higher in pairwise(known):
-        if _SEVERITY[value_key(lower)] > _SEVERITY[value_key(higher)]:
-            raise OrdinalRCNNError(
-                f"--grades puts {lower!r} below {higher!r}, so the dirtiest vehicles could pass as "
-                "`ok`. Give the grades lowest first."
-            )
+    check_grade_order(grades, "--grades", "Give the grades lowest first.")
 
 
 def _checked_encoding(name: str | None) -> str:

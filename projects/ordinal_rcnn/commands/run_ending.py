@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
-from ..datasets.clean_grade import lowest_dirty_grade
+from ..datasets.grade_words import lowest_dirty_grade
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN, level_names

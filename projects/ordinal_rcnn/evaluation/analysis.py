@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..datasets.clean_grade import lowest_dirty_grade
+from ..datasets.grade_words import lowest_dirty_grade
 from ..ordinal.metrics import confusion_metrics, safe_divide
 from ..structures.annotations import Split
 from ..structures.calibration import Calibration

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from ..datasets.clean_grade import lowest_dirty_grade
+from ..datasets.grade_words import check_grade_order, lowest_dirty_grade
 from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, as_path, reaching, read_text, write_text
 from .rules import grades_photos, grades_regions
@@ -28,6 +28,7 @@ def action_grade(grades: Sequence[str]) -> int:
 
 def default_policy(header: Predictions) -> dict[str, Any]:
     """Return the contents of a model's default policy."""
+    check_grade_order(header.grades, "The model", "Train it again with the grades lowest first.")
     rules: list[dict[str, Any]] = []
     if grades_photos(header) or grades_regions(header) or not header.classes:
         grade = header.grades[action_grade(header.grades)]

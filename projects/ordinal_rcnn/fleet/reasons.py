@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from ..datasets.clean_grade import lowest_dirty_grade
+from ..datasets.grade_words import lowest_dirty_grade
 from ..datasets.interpret import DEFAULT_CLASS
 from ..structures.grades import CLEAN_NAME, UNGRADED
 from ..structures.photo_prediction import Detection, PhotoPrediction
