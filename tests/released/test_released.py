@@ -72,8 +72,9 @@ def policy(model):
 def assert_holds(now, then, tolerance, but=OF_THE_RUN, where=""):
     """Every value stored then is there now; keys may have been added."""
     if tolerance and where.endswith("/segmentation") and then:
-        # On another processor, a pixel whose probability is at the threshold may tip over.
-        assert area(merge([now, then])) - area(merge([now, then], intersect=True)) <= 4, where
+        # With another processor or Pillow, a pixel that lies at the threshold may tip over.
+        changed = area(merge([now, then])) - area(merge([now, then], intersect=True))
+        assert changed <= max(4, 0.005 * area(then)), where
     elif isinstance(then, dict):
         assert isinstance(now, dict), where
         for key, value in then.items():
