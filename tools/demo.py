@@ -27,7 +27,11 @@ To see the depot's list on these cars, run `make serve`.
 def run_demo() -> int:
     print("Drawing synthetic cars with graded mud and dust.", flush=True)
     spec = synthesize(
-        OUTPUT / "data", counts={"train": 400, "val": 60}, size=(256, 192), classes=("mud", "dust")
+        OUTPUT / "data",
+        counts={"train": 400, "val": 60},
+        size=(256, 192),
+        classes=("mud", "dust"),
+        clean_vehicles=0.3,
     )
     cars = f"--dataset {spec} --split val"
     for command in (

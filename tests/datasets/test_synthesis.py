@@ -122,3 +122,9 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path, spec):
     before = contents(tmp_path)
     assert main(["dataset", "synthesize", "--output", str(tmp_path)]) == 2
     assert contents(tmp_path) == before
+
+
+def test_clean_vehicles_have_no_mark_in_any_photo(tmp_path):
+    spec = synthesize(tmp_path, counts={"a": 80}, size=(128, 96), clean_vehicles=0.5)
+    dirty = {sample.group for sample in load_dataset(spec).split("a").samples if sample.regions}
+    assert 5 <= len(dirty) <= 15  # of 20

@@ -108,3 +108,13 @@ def test_the_recommendation_is_the_cheapest_option(
         saving = cost_by_deciding(vehicles, policy, labels) - followed
         stated = float(re.search(r"saves about ([\d.]+)", check["recommendation"])[1])
         assert 0.9 * saving < stated <= saving
+
+
+@pytest.mark.parametrize(("clean", "words"), [(0, "Label clean ones"), (1, "Keep this policy")])
+def test_a_policy_is_not_recommended_on_dirty_vehicles_alone(clean, words):
+    cases = {"dirty": (DIRTY, 0.9)} | ({"clean": ([], 0.1)} if clean else {})
+    split = make_split({name: gt for name, (gt, _) in cases.items()})
+    run = predicted(*(photo(name, mud(2, score, top=2)) for name, (_, score) in cases.items()))
+    policy = Policy(predicted(), (RegionRule(1, 0.5),))
+    vehicles, labels = label(split, run, policy)
+    assert words in check_policy(vehicles, policy, labels, 0.9)["recommendation"]

@@ -1,6 +1,7 @@
 """A synthetic dataset: graded dirt on drawn cars or on clean photos, written as COCO."""
 
 import itertools
+import os
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -66,11 +67,13 @@ def synthesize(
     boxed_share: float | None = None,
     unlabelled: int = 0,
     outlines: bool = False,
+    clean_vehicles: float = 0.0,
 ) -> Path:
     """Write a dataset called `name`, and return the path of its spec.
 
-    The other arguments are the flags of `dataset synthesize`. The same arguments give the same
-    files, and a split of drawn cars does not depend on the counts of the others.
+    `clean_vehicles` is the share of vehicles with no mark in any photo. The other arguments are
+    the flags of `dataset synthesize`. The same arguments give the same files, and a split of drawn
+    cars does not depend on the counts of the others.
     """
     output, classes = Path(output), list(dict.fromkeys(classes))
     _check_options(counts, size, classes, mark_size)
@@ -103,6 +106,9 @@ def synthesize(
             for index in tqdm(range(1, count + 1), f"Drawing {split}", leave=False, disable=None):
                 image, surface, columns = next(backgrounds)
                 level = None if boxed_share is None else int(rng.integers(len(GRADES) + 1))
+                vehicle_rng = np.random.default_rng([seed, *os.fsencode(columns["vehicle"])])
+                if vehicle_rng.random() < clean_vehicles:
+                    level = CLEAN
                 marks = _add_marks(image, surface, classes, mark_size, level, rng, outlines)
                 file_name = f"synthetic_{split}_{index:05d}.jpg"
                 with atomic_path(output / split / file_name) as temporary:

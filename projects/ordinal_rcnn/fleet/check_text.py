@@ -30,6 +30,8 @@ def recommend(check: Mapping[str, Any], policy: Policy) -> str:
     suggested, now = check["suggested"], f"{check['missed']} of {check['dirty']} dirty vehicles"
     target = suggested["target_recall"]
     if check["recall"] >= target - 1e-9:
+        if not check["clean"]:
+            return f"This policy misses {now}. Label clean ones too, to see if it washes them."
         return f"Keep this policy: it misses {now}, which meets the target recall of {target:g}."
     if suggested["missed"] >= check["missed"]:
         return f"Improve the model: this policy misses {now}, and no min_score misses fewer."
