@@ -1,8 +1,8 @@
 """A synthetic dataset: graded dirt on drawn cars or on clean photos, written as COCO."""
 
 import itertools
-import os
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
