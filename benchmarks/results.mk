@@ -80,12 +80,12 @@ $(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yo
 $(OUT)/speed_damage.md: $(OUT)/student_damage/model_final.pth | $(PEER)
 	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_damage --yolo yolo26n.yaml --rounds 15 \
 		student=$< > $@
-$(OUT)/service.md: $(OUT)/student_damage/model_final.pth $(OUT)/damage_256/model_final.pth
-	ordinal-rcnn export --weights $< --output $(OUT)/student.onnx
-	python benchmarks/service.py --weights $(OUT)/student.onnx --photos $(DATA)/car_dirt/val > $@
-	ordinal-rcnn export --weights $(word 2,$^) --output $(OUT)/teacher.onnx
-	python benchmarks/service.py --weights $(OUT)/teacher.onnx --photos $(DATA)/car_dirt/val \
-		--requests 0 --count 32 >> $@
+output/demo/model.onnx:
+	python tools/demo.py
+$(OUT)/service.md: output/demo/model.onnx $(DIRT)
+	python benchmarks/service.py --weights $< --photos $(DATA)/car_dirt/val --requests 0 > $@
+	python benchmarks/service.py --weights $(OUT)/dirt/model.onnx --photos $(DATA)/car_dirt/val \
+		--requests 0 --count 16 >> $@
 $(OUT)/outlines_%.json: | $(OUT)
 	ordinal-rcnn dataset outline car_dirt --split $* --photos $(if $(filter val,$*),45,90) --output $@
 $(OUT)/subject.md: $(DIRT) $(OUT)/outlines_train.json $(OUT)/outlines_val.json
