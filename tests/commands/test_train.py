@@ -1,8 +1,9 @@
 import shutil
 
+import numpy as np
 import pytest
 
-from ordinal_rcnn import OrdinalRCNNError, decide, load_predictor
+from ordinal_rcnn import OrdinalRCNNError, OrdinalTrainer, decide, load_predictor
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands import run_ending
 from ordinal_rcnn.commands.train import train
@@ -43,6 +44,19 @@ def test_folders_of_photos_end_as_a_finished_model(finished):
     assert len(models) == 2 and all(map(run.weights.samefile, models))
     log = (run.output / "log.txt").read_text(encoding="utf-8")
     assert "Losses: total" in log and "held out" in log
+
+
+def test_an_earlier_best_model_knows_unfamiliar_photos_too(finished, tmp_path, monkeypatch):
+    gaps = iter([90.0])
+    monkeypatch.setattr(
+        OrdinalTrainer, "_validate", lambda *_: {"val": {"grades": {"gAP": next(gaps, 10.0)}}}
+    )
+    words = ["train", "--config-file", INSTANT, f"--dataset={finished.dataset}"]
+    for resume in ([], ["--resume"]):
+        assert main([*words, f"--output={tmp_path}", *resume, "TEST.EVAL_PERIOD", "3"]) == 0
+        best = tmp_path / "model_best.pth"
+        assert not best.samefile(tmp_path / "model_final.pth")
+        assert load_predictor(best)(np.full((96, 128, 3), (255, 0, 255), np.uint8)).unfamiliar > 0.9
 
 
 def test_a_refused_run_moves_nothing_and_the_next_moves_all(finished, tmp_path, monkeypatch):

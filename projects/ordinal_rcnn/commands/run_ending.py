@@ -74,6 +74,10 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
         and read_checkpoint(best)["iteration"] == read_checkpoint(weights)["iteration"]
     ):
         link_best_to_final(folder)
+    # Without a calibration it would know no unfamiliar photo, and could call a receipt `ok`.
+    if best.is_file() and card_of(read_checkpoint(best), best).calibration is None:
+        logger.info("Calibrating %s too.", BEST_MODEL)
+        calibrate_checkpoint(best, training, held_out, device=cfg.MODEL.DEVICE)
     if not onnx.exists():
         logger.info("Exporting to ONNX.")
         try:
