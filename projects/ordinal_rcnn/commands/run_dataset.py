@@ -15,7 +15,6 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from pydantic import TypeAdapter
 
 from ..datasets import Dataset, load_dataset, require_photos
 from ..datasets.builtin import BUILT_IN
@@ -23,7 +22,7 @@ from ..datasets.draft import Draft, Scale, draft_spec
 from ..datasets.grade_words import check_grade_order
 from ..datasets.overview import label_counts
 from ..datasets.readers.yolo import YAML_SUFFIXES, is_ultralytics_yaml
-from ..datasets.spec import SPEC_NAME, Encoding, Format, value_key
+from ..datasets.spec import SPEC_NAME, Format, value_key
 from ..datasets.splitting import RECORD_NAME, SplitRecord, split_dataset
 from ..register import VALIDATION_SPLITS, has_validation
 from ..structures.annotations import Split
@@ -31,7 +30,7 @@ from ..structures.errors import OrdinalRCNNError, first_few, validating
 from ..structures.storage import PathLike, read_json, read_text, write_text
 from ..structures.wording import counted
 from ..training.run_folder import SPEC_FOLDER
-from .dataset.init import parse_aliases, read_splits
+from .dataset.init import checked_encoding, parse_aliases, read_splits
 
 logger = logging.getLogger(__name__)
 
@@ -202,7 +201,7 @@ def _draft(export: Path, options: ExportOptions, folder: Path) -> Dataset:
         grade_from=options.grade_from,
         format_=options.format,
         images=options.images,
-        encoding=_checked_encoding(options.encoding),
+        encoding=checked_encoding(options.encoding or "utf-8"),
     )
     logger.info("%s\n", "\n".join(draft.findings))
     if not options.grades:
@@ -223,11 +222,6 @@ def _check_grades(grades: Sequence[str]) -> None:
             "photos that are just clean or dirty, name both, as in --grades clean dirty."
         )
     check_grade_order(grades, "--grades", "Give the grades lowest first.")
-
-
-def _checked_encoding(name: str | None) -> str:
-    with validating("--encoding"):
-        return TypeAdapter(Encoding).validate_python(name or "utf-8")
 
 
 def _is_reusable(spec: Path, export: Path, options: ExportOptions) -> bool:

@@ -82,8 +82,7 @@ def init(
     folder = export if export.is_dir() else export.parent
     spec = local_path("--output", output) if output else folder / SPEC_NAME
     require_new(spec)
-    with validating("--encoding"):
-        encoding = TypeAdapter(Encoding).validate_python(encoding)
+    encoding = checked_encoding(encoding)
 
     scale = Scale(as_list(grades), as_list(clean), parse_aliases(aliases))
     draft = draft_spec(
@@ -123,3 +122,9 @@ def read_splits(draft: Draft, path: Path) -> tuple[Split, ...]:
         )
     dataset = Dataset(parse_spec(yaml.load(draft.text, Loader=yaml.BaseLoader), path), path)
     return tuple(map(dataset.split, dataset.split_names))
+
+
+def checked_encoding(name: str) -> str:
+    """Return the value of `--encoding`, checked as a spec's `encoding` is."""
+    with validating("--encoding"):
+        return TypeAdapter(Encoding).validate_python(name)
