@@ -71,6 +71,8 @@ class NetworkOutput(NamedTuple):
     """(H, W) the probability that each pixel shows the vehicle, if the network learned that."""
     overall_with_outside: np.ndarray | None = None
     """`overall` over the whole image, where `overall` itself is over the vehicle alone."""
+    grade_map: np.ndarray | None = None
+    """(K, rows, columns) P(a cell has at least each grade), over the whole image."""
 
     def is_finite(self) -> bool:
         """Tell whether no value is NaN or infinite."""

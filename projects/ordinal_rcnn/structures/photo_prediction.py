@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from .annotations import Box
 from .copies import FINGERPRINT_PATTERN
 from .errors import import_extra, suggest
+from .grade_map import GradeMap
 from .grades import at_least, level_names, worst_of_tails
 from .masks import RLE, from_coco
 
@@ -128,6 +129,8 @@ class PhotoPrediction(StoredModel):
     features: list[float] | None = _OMITTED
     """The embedding's PCA coordinates and, last, its residual distance. `drift` reads them."""
     subject: Subject | None = _OMITTED
+    grade_map: GradeMap | None = _OMITTED
+    """Where the dirt is. It includes what lies outside the vehicle."""
     coverage: dict[Name, Share] | None = _OMITTED
     """By grade, the share of the subject, or else of the photo, that is at least that dirty."""
     detections: list[Detection] = []
@@ -202,6 +205,8 @@ def check_photo(
                 f"a mask of {name} has the size {mask['size']}. Give the photo's height and width, "
                 f"which are {[photo.height, photo.width]}."
             )
+    if photo.grade_map and (count := photo.grade_map.shape[0]) != len(grades):
+        raise ValueError(f"`grade_map` of {name} has {count} grades. Give it {len(grades)}.")
     for grade in (photo.coverage or {}).keys() - grades:
         raise ValueError(f"`coverage` of {name} names {grade!r}. {suggest(grade, grades)}")
 

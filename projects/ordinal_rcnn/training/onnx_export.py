@@ -114,7 +114,11 @@ def _trace(backend: TorchBackend) -> onnx.ModelProto:
         extra_outputs = [
             name for name in run_network(backend.model, *example) if name != "instances"
         ]
-    varying = {"masks": {0: "regions"}, "subject": axes["image"]}
+    varying = {
+        "masks": {0: "regions"},
+        "subject": axes["image"],
+        "grade_map": {1: "rows", 2: "columns"},
+    }
     axes |= {name: varying[name] for name in extra_outputs if name in varying}
     file = io.BytesIO()
     with (

@@ -1,0 +1,48 @@
+"""A photo's map of grades: how dirty each place is."""
+
+import base64
+import math
+from typing import Self
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel, PositiveInt, model_validator
+
+MARK_PROBABILITY = 0.5
+"""A place has a grade if it is at least this likely to be that dirty, or dirtier."""
+
+
+class GradeMap(BaseModel):
+    """For each grade and each cell, the probability that the cell is at least that dirty.
+
+    The cells are of one size, and together cover the whole upright photo.
+    """
+
+    shape: tuple[PositiveInt, PositiveInt, PositiveInt]
+    """The numbers of grades, rows and columns."""
+    data: str
+    """255 times each probability, as one byte, in base64."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        count, needed = len(base64.b64decode(self.data, validate=True)), math.prod(self.shape)
+        if count != needed:
+            raise ValueError(f"its data has {count} bytes, but its shape needs {needed}")
+        return self
+
+    @classmethod
+    def of(cls, tails: np.ndarray) -> Self:
+        """Store (K, rows, columns) probabilities."""
+        data = (255 * tails.clip(0, 1)).round().astype(np.uint8).tobytes()
+        return cls.model_validate({"shape": tails.shape, "data": base64.b64encode(data).decode()})
+
+    def tails(self, size: tuple[int, int] | None = None) -> np.ndarray:
+        """Return the (K, rows, columns) probabilities, or resample them to a width and height."""
+        cells = np.frombuffer(base64.b64decode(self.data), np.uint8).reshape(self.shape)
+        tails = cells.astype(np.float32) / 255
+        return resample(tails, size) if size else tails
+
+
+def resample(maps: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Resize (K, rows, columns) float32 maps to a width and height, bilinearly."""
+    return np.stack([Image.fromarray(x).resize(size, Image.Resampling.BILINEAR) for x in maps])
