@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,13 @@ tool = importlib.util.module_from_spec(_spec)
 _spec.loader.exec_module(tool)
 
 NAMES = list(tool.BENCHMARKS)
+LISTED_BY_PHOTO = ["car_dirt", "car_damage", "palm_ripeness"]
 DIRT, FLEET, PALMS = "one/Dirty-Car-dataset", "three/dataset", "four/Dataset"
+LEAVES = "five/classification/dataset"
+LEVELS = ["healthy", "very_low", "low", "high", "very_high"]
+# Ids have gaps, as the real ones do. The splits are what the authors' code makes of eleven rows.
+LEAF_TABLE = "id,rust,severity\n" + "".join(f"{id_},1,{id_ % 5}\n" for id_ in range(2, 24, 2))
+LEAF_SPLITS = {"train": [4, 6, 8, 12, 14, 16, 18, 22], "val": [2, 20], "test": [10]}
 CATEGORIES = [{"id": 0, "name": "severity-damage"}, {"id": 1, "name": "minor-dent"}]
 # One patch, whose upright box is PATCH, as a YOLO box or polygon in a photo lying each way.
 PATCH = (64, 128, 128, 64)
@@ -66,7 +73,7 @@ def run(downloads, *names):
 
 @pytest.fixture
 def downloads(tmp_path, use_lists):
-    """Four small checkouts, and lists that take photos from each published split."""
+    """Five small checkouts, and lists that take photos from each published split."""
     root, dirt = tmp_path / "downloads", []
     upright = Image.new("RGB", (640, 640), "black")
     upright.paste("white", (80, 160, 240, 240))
@@ -104,6 +111,15 @@ def downloads(tmp_path, use_lists):
         photos(root / PALMS / split / "images", f"{name}_mp4-1.jpg", size=(540, 540))
         write(root / PALMS / split / f"labels/{name}_mp4-1.txt", row)
 
+    write(root / LEAVES / "dataset.csv", LEAF_TABLE)
+    leaves = []
+    for split, ids in LEAF_SPLITS.items():
+        photos(root / LEAVES / "leaf", *(f"{id_}.jpg" for id_ in ids), size=(640, 320))
+        table = "file_name,grade\n" + "".join(f"{id_}.jpg,{LEVELS[id_ % 5]}\n" for id_ in ids)
+        crc = tool.checksum(table.encode())
+        leaves.append({"split": split, "photos": len(ids), "labels_crc": crc})
+    photos(root / "five/segmentation/dataset/images/train", "2.jpg", "4.jpg")
+
     def in_splits(*names):
         pairs = zip(names, tool.SPLITS, strict=True)
         return [{"name": name, "split": split, "boxes": 1} for name, split in pairs]
@@ -112,6 +128,7 @@ def downloads(tmp_path, use_lists):
         car_dirt=[usual | {"vehicle": f"g{number}"} | row for number, row in enumerate(dirt)],
         car_damage=in_splits("a.rf.a.jpg", "b.rf.a.jpg"),
         palm_ripeness=in_splits("1_mp4-1.jpg", "2_mp4-1.jpg"),
+        leaf_severity=leaves,
     )
     return root
 
@@ -143,8 +160,55 @@ def test_car_damage_and_the_palms_are_divided_again(downloads, tmp_path):
     assert (tmp_path / "built/car_damage/train/a.rf.a.jpg").read_bytes() == published.read_bytes()
 
 
+def test_the_leaves_are_shrunk_and_split_as_their_authors_do(downloads, tmp_path):
+    assert run(downloads, "leaf_severity") == 0
+    dataset = load_dataset("leaf_severity")
+    assert dataset.spec == load_dataset(tmp_path / "built/leaf_severity/dataset.yaml").spec
+    save(Image.new("RGB", (8, 8)), tmp_path / "88.jpg", quality=88)
+    for split, ids in LEAF_SPLITS.items():
+        samples = dataset.split(split).samples
+        levels = {int(Path(sample.path).stem): sample.level for sample in samples}
+        assert levels == {id_: id_ % 5 for id_ in ids}
+        for sample in samples:
+            with Image.open(sample.path) as image, Image.open(tmp_path / "88.jpg") as reference:
+                assert image.size == (512, 256) and image.quantization == reference.quantization
+
+
+def test_the_leaves_are_compared_split_by_split(downloads, tmp_path):
+    found = tool.Downloads([downloads])
+    first = tool.build("leaf_severity", found, tmp_path / "first").folder
+    rows = [row | {"photo_crc": leaves_crc(first, row)} for row in tool.listed("leaf_severity")]
+    save(
+        Image.new("RGB", (640, 320), "red"),
+        downloads / LEAVES / f"leaf/{LEAF_SPLITS['val'][0]}.jpg",
+    )
+    tool.leaf_severity(rows, found, output := tool.Output(tmp_path / "second"))
+    said = tool.summary(output)
+    assert ": 11 photos." in said and "2 of 3 splits" in said and said.endswith(": val.")
+
+
+def leaves_crc(folder, row):
+    paths = sorted((folder / row["split"]).iterdir(), key=lambda path: int(path.stem))
+    return tool.checksum(b"".join(path.read_bytes() for path in paths))
+
+
+def test_the_real_leaves_follow_the_split_rule_and_the_checksums(real_data):
+    if not (folder := real_data / "leaf_severity").is_dir():
+        pytest.skip("DETECTRON2_DATASETS does not hold leaf_severity")
+    splits = {}
+    for row in tool.listed("leaf_severity"):
+        table = (folder / f"{row['split']}_photos.csv").read_text("utf-8")
+        splits[row["split"]] = list(csv.DictReader(table.splitlines()))
+        assert int(row["photos"]) == len(splits[row["split"]])
+        assert row["labels_crc"] == tool.checksum(table.encode())
+        assert row["photo_crc"] == leaves_crc(folder, row)
+    # The authors' table is in order of id.
+    leaves = sorted(chain(*splits.values()), key=lambda leaf: int(Path(leaf["file_name"]).stem))
+    assert tool.split_leaves(leaves) == splits
+
+
 def test_the_exports_may_be_given_alone_and_renamed(downloads, tmp_path):
-    exports = enumerate((DIRT, "two/dirt finding", FLEET, PALMS))
+    exports = enumerate((DIRT, "two/dirt finding", FLEET, PALMS, LEAVES))
     folders = [str((downloads / one).rename(tmp_path / str(number))) for number, one in exports]
     assert tool.main([*NAMES, "--downloads", *folders, "--output", str(tmp_path / "new")]) == 0
     assert sorted(path.name for path in (tmp_path / "new").iterdir()) == sorted(NAMES)
@@ -168,6 +232,13 @@ def test_data_that_is_not_the_published_results_is_pointed_out(downloads, capsys
         ("palm_ripeness", f"{PALMS}/train/images/2_mp4-1.jpg", None, "lacks photos images/2_mp4"),
         ("palm_ripeness", f"{PALMS}/train/labels/2_mp4-1.txt", "", "is 0, but the benchmark has 1"),
         ("palm_ripeness", "other/images/2_mp4-1.jpg", "another", "either could be"),
+        ("leaf_severity", f"{LEAVES}/dataset.csv", None, "lara2018 at a6c38b69"),
+        ("leaf_severity", f"{LEAVES}/dataset.csv", "id,grade\n2,0", "severity"),
+        ("leaf_severity", f"{LEAVES}/dataset.csv", "id,severity\n2,5", "line 2: severity is '5'"),
+        ("leaf_severity", f"{LEAVES}/dataset.csv", f"{LEAF_TABLE}24,1,0", "has 12 rows, but"),
+        ("leaf_severity", f"{LEAVES}/dataset.csv", f"{LEAF_TABLE[:-2]}0", "other photos or grades"),
+        ("leaf_severity", f"{LEAVES}/leaf/2.jpg", None, "lacks photos 2.jpg"),
+        ("leaf_severity", f"{LEAVES}/leaf/4.jpg", "a Git LFS pointer", "leaf/4.jpg"),
     ],
 )
 def test_a_faulty_download_leaves_nothing(downloads, capsys, name, file, content, message):
@@ -196,8 +267,8 @@ def test_it_runs_as_a_script_without_torch(tmp_path):
 
 
 def test_the_lists_hold_whole_splits_that_share_no_vehicle():
-    sizes = {name: Counter(row["split"] for row in tool.listed(name)) for name in NAMES}
-    assert [(one["train"], one["val"]) for one in sizes.values()] == [
+    sizes = [Counter(row["split"] for row in tool.listed(name)) for name in LISTED_BY_PHOTO]
+    assert [(one["train"], one["val"]) for one in sizes] == [
         (544, 175),
         (1066, 148),
         (975, 325),
@@ -265,7 +336,7 @@ def publish(data, lists, root):
 def test_stand_ins_made_from_the_real_data_build_it_again(real_data, use_lists, tmp_path):
     if not (real_data / "car_dirt").is_dir():
         pytest.skip("DETECTRON2_DATASETS does not hold car_dirt")
-    lists = {name: tool.listed(name)[::60] for name in NAMES}
+    lists = {name: tool.listed(name)[::60] for name in LISTED_BY_PHOTO}
     kinds = {
         (row["source"], row["top_was"], row["boxes"].count(":"), row["grade"] == "clean"): row
         for row in tool.listed("car_dirt")
@@ -274,7 +345,7 @@ def test_stand_ins_made_from_the_real_data_build_it_again(real_data, use_lists, 
     publish(real_data, lists, tmp_path / "downloads")
     use_lists(**lists)
     downloads = tool.Downloads([tmp_path / "downloads"])
-    for name in NAMES:
+    for name in LISTED_BY_PHOTO:
         output = tool.build(name, downloads, tmp_path / "built")
         assert output.photos == len(lists[name]) and not output.other_labels
         assert name != "car_damage" or not output.other_bytes

@@ -1,14 +1,14 @@
 #!/usr/bin/env python
-"""Build a benchmark's train and val splits from its public downloads.
+"""Build a benchmark's splits from its public downloads.
 
-The lists in datasets/splits/ say which photos each split takes, and its README.md says what to
-download.
+The lists in datasets/splits/ say what each split holds, and its README.md says what to download.
 """
 
 import argparse
 import csv
 import hashlib
 import io
+import math
 import os
 import re
 import sys
@@ -21,6 +21,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from ordinal_rcnn.datasets.builtin import datasets_folder
@@ -45,6 +46,7 @@ REPOSITORIES = {
     "dirt-finding": ("a1masssss/decentrathon", "19a1914a"),
     "fleet": ("heliyahasani/lensor_case_study", "a7937516"),
     "palms": ("Awaviviana09/Palm-oil-maturity-detection-model-using-YOLOv8", "633cb0db"),
+    "leaves": ("esgario/lara2018", "a6c38b69"),
 }
 
 DIRT_SIDE, PALM_SIZE, JPEG_QUALITY = 512, (320, 320), 85
@@ -59,8 +61,11 @@ TURNS: dict[str, tuple[Image.Transpose | None, Callable[[float, float], tuple[fl
     "right": (Image.Transpose.ROTATE_90, lambda x, y: (y, 1 - x)),
 }
 
+LEAF_SIDE, LEAF_JPEG_QUALITY, LEAF_SEED = 512, 88, 150
+LEAF_LEVELS = {"0": "healthy", "1": "very_low", "2": "low", "3": "high", "4": "very_high"}
+
 Row = dict[str, str]
-"""One photo's line in a list."""
+"""A line of a list: one photo, or in leaf_severity's, one split."""
 
 
 class CocoPhoto(NamedTuple):
@@ -82,19 +87,19 @@ class Downloads:
         for folder in folders:
             if not folder.is_dir():
                 raise OrdinalRCNNError(f"{folder} is not a folder. Check --downloads.")
-            for name in files_below(folder, (".jpg", ".json")):
+            for name in files_below(folder, (".jpg", ".json", ".csv")):
                 path = folder.resolve() / name
                 self._files[path.name].append(path)
 
-    def photos(self, source: str, paths: Iterable[str]) -> dict[str, Path]:
-        """Find photos by name. Of several copies, take the one with the longest matching path."""
+    def files(self, source: str, paths: Iterable[str], what: str = "photos") -> dict[str, Path]:
+        """Find files by name. Of several copies, take the one with the longest matching path."""
         found = {}
         for path in (paths := list(paths)):
             tail = PurePosixPath(path).parts[::-1]
             if copies := self._files.get(tail[0]):
                 similarity = {one: _common_prefix_length(tail, one.parts[::-1]) for one in copies}
                 found[path] = _best(similarity)
-        self._require(source, "photos", [path for path in paths if path not in found])
+        self._require(source, what, [path for path in paths if path not in found])
         return found
 
     def coco_photos(self, source: str, names: Iterable[str]) -> dict[str, CocoPhoto]:
@@ -145,7 +150,7 @@ def _best(scores: dict[Path, int]) -> Path:
     for other in ties:
         if read_bytes(other) != read_bytes(first):
             raise OrdinalRCNNError(
-                f"{first} and {other} differ, and either could be the published photo. "
+                f"{first} and {other} differ, and either could be the published file. "
                 "Give --downloads the checkouts alone."
             )
     return first
@@ -167,24 +172,45 @@ def labels_checksum(boxes: Iterable[Sequence[float]]) -> str:
 
 @dataclass
 class Output:
-    """A benchmark as it is written, and the files that differ from the published version."""
+    """A benchmark as it is written, and the files that differ from the published version.
+
+    Attributes:
+        unit: what one row of the list covers, and so what `other_bytes` names.
+        compared: how many of those have been compared with their checksums.
+    """
 
     folder: Path
     photos: int = 0
     boxes: int = 0
+    unit: str = "photos"
+    compared: int = 0
     other_bytes: list[str] = field(default_factory=list)
     other_labels: list[str] = field(default_factory=list)
 
     def add(self, name: str, row: Row, photo: bytes, boxes: Sequence[Sequence[float]]) -> None:
         """Write a photo, and compare it and its boxes with the list's checksums."""
+        self._write(name, photo)
+        self._compare(name, row, photo)
+        self.boxes += len(boxes)
+        if labels_checksum(boxes) != row["labels_crc"]:
+            self.other_labels.append(name)
+
+    def add_split(self, row: Row, photos: dict[str, bytes]) -> None:
+        """Write a split's photos, and compare them all with the list's one checksum."""
+        self.unit = "splits"
+        for name, photo in photos.items():
+            self._write(f"{row['split']}/{name}", photo)
+        self._compare(row["split"], row, b"".join(photos.values()))
+
+    def _write(self, name: str, photo: bytes) -> None:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_bytes(photo)
         self.photos += 1
-        self.boxes += len(boxes)
-        if checksum(photo) != row["photo_crc"]:
+
+    def _compare(self, name: str, row: Row, data: bytes) -> None:
+        self.compared += 1
+        if checksum(data) != row["photo_crc"]:
             self.other_bytes.append(name)
-        if labels_checksum(boxes) != row["labels_crc"]:
-            self.other_labels.append(name)
 
 
 def _require_boxes(source: str, labels: Path, photo: Path, found: int, listed: int) -> None:
@@ -207,8 +233,8 @@ def _yolo_labels(source: str, photo: Path) -> tuple[Path, list[list[float]]]:
     return path, [row for row in rows if row]
 
 
-def _jpeg(image: Image.Image) -> bytes:
-    image.save(file := io.BytesIO(), "JPEG", quality=JPEG_QUALITY)
+def _jpeg(image: Image.Image, quality: int = JPEG_QUALITY) -> bytes:
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
     return file.getvalue()
 
 
@@ -241,7 +267,7 @@ def car_damage(rows: list[Row], downloads: Downloads, output: Output) -> None:
 
 def palm_ripeness(rows: list[Row], downloads: Downloads, output: Output) -> None:
     """Resize the photos, and copy their label files, whose numbers are fractions."""
-    found = downloads.photos("palms", (f"images/{row['name']}" for row in rows))
+    found = downloads.files("palms", (f"images/{row['name']}" for row in rows))
     for row in rows:
         photo, folder = found[f"images/{row['name']}"], row["split"].replace("val", "valid")
         labels, boxes = _yolo_labels("palms", photo)
@@ -257,7 +283,7 @@ def car_dirt(rows: list[Row], downloads: Downloads, output: Output) -> None:
     """Turn and shrink the photos, and join the publisher's boxes to the list's grades."""
     found: dict[str, Path] = {}
     for source in ("dirt-car", "dirt-finding"):
-        found |= downloads.photos(source, (row["path"] for row in rows if row["source"] == source))
+        found |= downloads.files(source, (row["path"] for row in rows if row["source"] == source))
     fleet = {row["path"]: row["path"].partition("/")[2] for row in rows if row["source"] == "fleet"}
     in_export = downloads.coco_photos("fleet", fleet.values())
     found |= {path: in_export[name].path for path, name in fleet.items()}
@@ -321,11 +347,72 @@ def _dirt_boxes(row: Row, photo: Path, size: tuple[int, int]) -> list[tuple[int,
     return boxes
 
 
-BENCHMARKS = {recipe.__name__: recipe for recipe in (car_dirt, car_damage, palm_ripeness)}
+def leaf_severity(rows: list[Row], downloads: Downloads, output: Output) -> None:
+    """Split the authors' table as their code does, and shrink the photos."""
+    (table,) = downloads.files("leaves", ["classification/dataset/dataset.csv"], "table").values()
+    leaves, expected = _read_leaves(table), sum(int(row["photos"]) for row in rows)
+    hint = f"so this is another version of the download. {_checkout_hint('leaves')}."
+    if len(leaves) != expected:
+        raise OrdinalRCNNError(
+            f"{table} has {len(leaves):,} rows, but the benchmark has {expected:,}, {hint}"
+        )
+    splits = split_leaves(leaves)
+    for row in rows:
+        labels = output.folder / f"{row['split']}_photos.csv"
+        _write_table(labels, ("file_name", "grade"), splits[row["split"]])
+        if checksum(read_text(labels).encode()) != row["labels_crc"]:
+            raise OrdinalRCNNError(f"{table} gives {row['split']} other photos or grades, {hint}")
+
+    # Only beside the table: the repository's other sets have numbered photos too.
+    folder = table.with_name("leaf")
+    if missing := [one["file_name"] for one in leaves if not (folder / one["file_name"]).is_file()]:
+        raise OrdinalRCNNError(
+            f"{folder} lacks photos {first_few(missing, 2)}. {_checkout_hint('leaves')}."
+        )
+    for row in rows:
+        names = [leaf["file_name"] for leaf in splits[row["split"]]]
+        output.add_split(row, {name: _shrunk_leaf(folder / name) for name in names})
+    write_text(output.folder / "dataset.yaml", read_text(LISTS / "leaf_severity.yaml"))
+
+
+def split_leaves(leaves: Sequence[Row]) -> dict[str, list[Row]]:
+    """Return the first fold of Esgario et al. (2020), with each split in the table's order."""
+    # Not default_rng: the authors seed NumPy's legacy generator, which shuffles differently.
+    order = np.random.RandomState(LEAF_SEED).permutation(len(leaves))
+    parts = np.split(order, [math.ceil(share * len(leaves)) for share in (0.7, 0.85)])
+    return {
+        split: [leaves[index] for index in sorted(part)]
+        for split, part in zip((*SPLITS, "test"), parts, strict=True)
+    }
+
+
+def _read_leaves(path: Path) -> list[Row]:
+    """Return each leaf's `file_name` and `grade`, from the authors' table."""
+    leaves = []
+    with parsing(path, "the file", "BRACOL"):
+        for line, row in enumerate(csv.DictReader(io.StringIO(read_text(path))), 2):
+            if (severity := row["severity"]) not in LEAF_LEVELS:
+                raise OrdinalRCNNError(
+                    f"{path}, line {line}: severity is {severity!r}, not 0 to 4. "
+                    f"{_checkout_hint('leaves')}."
+                )
+            leaves.append({"file_name": f"{row['id']}.jpg", "grade": LEAF_LEVELS[severity]})
+    return leaves
+
+
+def _shrunk_leaf(path: Path) -> bytes:
+    image = read_photo(path).image
+    image.thumbnail((LEAF_SIDE, LEAF_SIDE), Image.Resampling.LANCZOS, reducing_gap=None)
+    return _jpeg(image, LEAF_JPEG_QUALITY)
+
+
+BENCHMARKS = {
+    recipe.__name__: recipe for recipe in (car_dirt, car_damage, palm_ripeness, leaf_severity)
+}
 
 
 def listed(name: str) -> list[Row]:
-    """Return a benchmark's list of photos."""
+    """Return the rows of a benchmark's list."""
     return list(csv.DictReader(io.StringIO(read_text(LISTS / f"{name}.csv"))))
 
 
@@ -342,16 +429,17 @@ def build(name: str, downloads: Downloads, datasets: Path) -> Output:
 
 def summary(output: Output) -> str:
     """Say what was built, and how it compares with the data behind the published results."""
-    lines = [f"{output.folder}: {output.photos:,} photos, {output.boxes:,} boxes."]
+    boxes = f", {output.boxes:,} boxes" if output.boxes else ""
+    lines = [f"{output.folder}: {output.photos:,} photos{boxes}."]
     if output.other_labels:
         lines.append(
             f"  Warning: the boxes of {first_few(output.other_labels, 2)} are not those behind the "
             "published results. Check the download's commit."
         )
     else:
-        lines.append("  Every box is as in the published results.")
-    same = output.photos - len(output.other_bytes)
-    lines.append(f"  {same:,} of {output.photos:,} photos are the same byte for byte.")
+        lines.append("  Every label is as in the published results.")
+    same = output.compared - len(output.other_bytes)
+    lines.append(f"  {same:,} of {output.compared:,} {output.unit} are the same byte for byte.")
     if output.other_bytes:
         lines.append(
             "  These differ, as another JPEG library or another download would make them: "

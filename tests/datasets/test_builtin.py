@@ -73,12 +73,19 @@ def test_car_dirt(base):
     ]
 
 
-def test_the_name_car_dirt_reads_as_its_spec_does(real_data):
-    if not (spec := real_data / "car_dirt/dataset.yaml").exists():
-        pytest.skip("DETECTRON2_DATASETS does not hold car_dirt")
-    by_name, by_spec = load_dataset("car_dirt"), load_dataset(spec)
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("car_dirt", {"train": 544, "val": 175}),
+        ("leaf_severity", {"train": 1180, "val": 253, "test": 252}),
+    ],
+)
+def test_a_name_reads_as_its_spec_does(real_data, name, sizes):
+    if not (spec := real_data / name / "dataset.yaml").exists():
+        pytest.skip(f"DETECTRON2_DATASETS does not hold {name}")
+    by_name, by_spec = load_dataset(name), load_dataset(spec)
     assert by_name.spec == by_spec.spec
-    for split, size in (("train", 544), ("val", 175)):
+    for split, size in sizes.items():
         assert by_name.split(split) == by_spec.split(split)
         assert len(by_name.split(split).samples) == size
 
@@ -182,6 +189,19 @@ def test_mvtec_ad(base):
     assert found["train"] and found["val"]
     boxes = [("defect", "area 5% and up", BOX), ("defect", "area under 1%", (60, 30, 5, 5))]
     assert found["train"] | found["val"] == {f"grid/{name}": boxes for name in faulty}
+
+
+def test_leaf_severity(base):
+    root = base / "leaf_severity"
+    tables = {"train": ["healthy", "very_high"], "val": ["very_low", "high"], "test": ["low"]}
+    for split, levels in tables.items():
+        rows = [f"{level}.jpg,{level}" for level in levels]
+        write(root / f"{split}_photos.csv", "\n".join(["file_name,grade", *rows]))
+        photos(root / split, *(f"{level}.jpg" for level in levels))
+    dataset = load_dataset("leaf_severity")
+    found = [[one.level for one in dataset.split(split).samples] for split in tables]
+    assert list(map(sorted, found)) == [[0, 4], [1, 3], [2]]
+    assert not dataset.split("train").has_boxes
 
 
 def test_car_damage_severity(base):

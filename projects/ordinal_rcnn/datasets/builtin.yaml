@@ -262,6 +262,41 @@ kitti:
   licence: CC BY-NC-SA 3.0
   commercial: No.
 
+leaf_severity:
+  title: Coffee leaf severity (BRACOL)
+  tier: 2
+  domain: leaf disease
+  size: 1,685 photos
+  grades: 4 per photo, and healthy
+  task: >-
+    Grade the disease on a coffee leaf very_low < low < high < very_high. `healthy` is the clean
+    level. The authors report 86.51% accuracy over the five levels.
+  link: https://github.com/esgario/lara2018
+  download: >-
+    Check out that repository and run `python tools/build_benchmark.py leaf_severity`, as
+    datasets/splits/README.md describes.
+  label_format: "`{split}_photos.csv` has the authors' grade for every photo. There are no boxes."
+  splits: >-
+    The authors' first fold: `train` (1,180 photos), `val` (253) and `test` (252). Tune on `val`,
+    and keep `test` for the comparison with their paper.
+  preprocessing: Each photo shows one leaf on white, and is shrunk to 512x256.
+  faults: >-
+    55% of the photos are very_low, and `val` has only 8 that are very_high. The split is random by
+    photo and a few leaves were photographed twice, so `dataset check` reports a leak. Splitting
+    again would lose the comparison with the paper.
+  licence: MIT
+  commercial: >-
+    Yes, with the repository's licence notice. The photos and grades are the work of Esgario,
+    Krohling and Ventura: "Deep learning for classification and severity estimation of coffee leaf
+    biotic stress", Computers and Electronics in Agriculture 169, 105162, 2020.
+  tested_on: real files
+  load:
+    spec: {format: csv, grades: [very_low, low, high, very_high], clean: healthy}
+    splits:
+      train: [[train_photos.csv, train]]
+      val: [[val_photos.csv, val]]
+      test: [[test_photos.csv, test]]
+
 car_damage_severity:
   title: Car Damage Severity
   tier: 2
