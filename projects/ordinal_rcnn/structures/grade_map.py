@@ -8,8 +8,13 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel, PositiveInt, model_validator
 
+from . import masks
+
 MARK_PROBABILITY = 0.5
 """A place has a grade if it is at least this likely to be that dirty, or dirtier."""
+
+_SAMPLES, _MAX_SAMPLES = 192, 768
+"""The range of the number of points along each side at which a map is traced and measured."""
 
 
 class GradeMap(BaseModel):
@@ -41,6 +46,30 @@ class GradeMap(BaseModel):
         cells = np.frombuffer(base64.b64decode(self.data), np.uint8).reshape(self.shape)
         tails = cells.astype(np.float32) / 255
         return resample(tails, size) if size else tails
+
+    def sampled(self, within: masks.RLE | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (K, H, W) probabilities on a fine grid, and each point's share in a mask."""
+        rows, columns = (min(max(_SAMPLES, 4 * count), _MAX_SAMPLES) for count in self.shape[1:])
+        inside = np.ones((rows, columns), np.float32)
+        if within:
+            height, width = within["size"]
+            flags = masks.pixels(within, (width, height), (2 * columns, 2 * rows))
+            inside = flags.reshape(rows, 2, columns, 2).mean((1, 3), np.float32)
+        # Cubic contours are round, where bilinear ones have corners. They overshoot, though, so no
+        # point may exceed the cells around it.
+        cells = self.tails()
+        padded = np.pad(cells, ((0, 0), (1, 1), (1, 1)), "edge")
+        highest = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)).max((3, 4))
+        cubic = [
+            Image.fromarray(x).resize((columns, rows), Image.Resampling.BICUBIC) for x in cells
+        ]
+        tails = np.stack(cubic).clip(0, resample(highest, (columns, rows)))
+        return np.minimum.accumulate(tails), inside
+
+    def points(self, within: masks.RLE | None = None) -> np.ndarray:
+        """Return the (K, P) probabilities at evenly spread points of a mask, or of the photo."""
+        tails, inside = self.sampled(within)
+        return tails[:, inside >= min(0.5, inside.max())]
 
 
 def resample(maps: np.ndarray, size: tuple[int, int]) -> np.ndarray:

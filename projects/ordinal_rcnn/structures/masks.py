@@ -102,7 +102,7 @@ def polygons(mask: RLE) -> list[list[float]]:
     traced: Any = contour_generator(z=flags, fill_type="OuterOffset").filled(0.5, 2)
     borders = [part[: ends[1]] - 0.5 for part, ends in zip(*traced, strict=True)]
     borders = sorted(borders, key=len, reverse=True)
-    corners = (_simplified(border)[:-1] * np.divide(size, coarse) for border in borders)
+    corners = (simplified(border)[:-1] * np.divide(size, coarse) for border in borders)
     return [each.round(1).ravel().tolist() for each in corners if len(each) >= 3]
 
 
@@ -117,14 +117,14 @@ def one_polygon(mask: RLE) -> np.ndarray:
     return whole
 
 
-def _simplified(line: np.ndarray) -> np.ndarray:
+def simplified(line: np.ndarray) -> np.ndarray:
     """Drop the (P, 2) points that lie within a pixel of the line without them (Douglas-Peucker)."""
     step, offsets = line[-1] - line[0], line - line[0]
     along = (offsets @ step / max(step @ step, 1e-9)).clip(0, 1)
     gaps = np.hypot(*(offsets - along[:, None] * step).T)
     if gaps[far := gaps.argmax()] <= 1:
         return line[[0, -1]]
-    return np.vstack([_simplified(line[: far + 1])[:-1], _simplified(line[far:])])
+    return np.vstack([simplified(line[: far + 1])[:-1], simplified(line[far:])])
 
 
 def from_grid(probs: np.ndarray, corners: Sequence[float], size: Size) -> RLE:
