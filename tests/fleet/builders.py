@@ -3,6 +3,7 @@
 import numpy as np
 
 from ordinal_rcnn.fleet.policy import load_policy
+from ordinal_rcnn.structures.grade_map import GradeMap
 from ordinal_rcnn.structures.grades import decode, level_names
 from ordinal_rcnn.structures.photo_prediction import Overall, PhotoPrediction
 from ordinal_rcnn.structures.predictions import Predictions
@@ -27,6 +28,15 @@ def graded(file_name, *probs, interval=None, boxes=(), **fields):
     name = level_names(GRADES)[decode(np.array(probs))]
     overall = Overall(grade_name=name, probs=probs, grade_interval=interval)
     return photo(file_name, *boxes, overall=overall, **fields)
+
+
+def map_of(*patches):
+    """Return a map with cells of 20 px, from boxes that each come with their tails."""
+    cells = np.zeros((len(GRADES), SIDE // 20, SIDE // 20))
+    for bbox, tails in patches:
+        x, y, width, height = (round(each / 20) for each in bbox)
+        cells[:, y : y + height, x : x + width] = np.reshape(tails, (-1, 1, 1))
+    return GradeMap.of(cells)
 
 
 def predicted(*photos, classes=("mud", "dust"), **fields):

@@ -14,7 +14,7 @@ from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from ordinal_rcnn.structures.photo_prediction import Detection, Subject
 from ordinal_rcnn.structures.predictions import ModelInfo
 from tests.evaluation.builders import SIDE
-from tests.fleet.builders import graded, mud, photo, predicted
+from tests.fleet.builders import graded, map_of, mud, photo, predicted
 
 COVERAGE = {"rules": [{"grade_at_least": "moderate", "min_coverage": 0.2}]}
 HEAVY = {"rules": [{"grade_at_least": "heavy", "min_score": 0.5}]}
@@ -130,3 +130,56 @@ def test_max_unfamiliar_needs_a_model_that_gives_it():
         .photo_limits[-1]
         .explicit
     )
+
+
+def left(share, *tails):
+    return map_of(((0, 0, share * SIDE, SIDE), tails))
+
+
+LOOSE = mud(1, bbox=strip(0, 0.6))
+
+
+@pytest.mark.parametrize(
+    ("keys", "grade_map", "boxes", "verdict", "words"),
+    [
+        ({}, left(0.3, 1, 1, 0), [], "act", "Moderate dirt on 30% of the photo"),
+        ({}, left(0.3, 1, 1, 0), [LOOSE], "act", "Moderate mud on 30% of the photo"),
+        ({}, left(0.1, 1, 1, 0), [LOOSE], "ok", ""),  # the box overstates it
+        ({}, left(0.3, 1, 0.3, 0), [], "review", "Possibly moderate dirt on 30% of the photo"),
+        ({}, left(0.3, 1, 0.05, 0), [], "ok", ""),
+        ({}, left(0.3, 0.4, 0.4, 0), [], "ok", ""),
+        ({}, left(0.3, 0, 0, 0), [LOOSE], "review", "Possibly moderate mud on 60% of the photo"),
+        ({"min_score": 0.3}, left(0.3, 0.4, 0.4, 0), [], "act", "Moderate dirt on 29%"),
+        ({"min_score": 0.8}, left(0.3, 0.7, 0.7, 0), [], "ok", ""),
+        ({"class": "mud"}, left(0.3, 1, 1, 0), [], "ok", ""),
+        ({"class": "mud"}, left(0.1, 1, 1, 0), [LOOSE], "act", "Moderate mud on 60%"),
+        ({"min_area": 0.1}, left(0.1, 1, 1, 0), [LOOSE], "act", "Moderate mud on 60%"),
+    ],
+)
+def test_coverage_reads_the_map_unless_the_rule_is_about_regions(
+    keys, grade_map, boxes, verdict, words
+):
+    policy = {"rules": [COVERAGE["rules"][0] | keys]}
+    decision, _ = decide_photo(policy, photo("a.jpg", *boxes, grade_map=grade_map))
+    assert decision.verdict == verdict and decision.words.startswith(words)
+
+
+@pytest.mark.parametrize(
+    ("bbox", "verdict", "words"),
+    [
+        ((0, 0, 120, 200), "act", "Moderate dirt on 30% of the vehicle"),
+        ((0, 240, 400, 160), "review", "Moderate dirt on 40% of the photo, but off the vehicle"),
+    ],
+)
+def test_the_maps_coverage_is_of_the_subject(bbox, verdict, words):
+    subject = Subject(segmentation=TOP_HALF, share=0.5)
+    entry = photo("a.jpg", grade_map=map_of((bbox, (1, 1, 0))), subject=subject)
+    decision, _ = decide_photo(COVERAGE, entry)
+    assert (decision.verdict, decision.words) == (verdict, words)
+
+
+@pytest.mark.parametrize(("tails", "verdict"), [((1, 1, 0), "ok"), ((0, 0, 0), "review")])
+def test_a_dirty_photo_is_in_doubt_if_its_map_does_not_account_for_it(tails, verdict):
+    entry = graded("a.jpg", 0, 0, 1, 0, boxes=[mud(1)], grade_map=left(0.1, *tails))
+    run = predicted(entry, model=ModelInfo(grades_photos=True))
+    assert decide_batch(run, load_policy(COVERAGE, run))[0][0].verdict == verdict

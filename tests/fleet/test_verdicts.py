@@ -234,7 +234,7 @@ def test_reasons_are_structured_and_in_plain_words(run):
     first = decision.reasons[0]
     assert (first.class_name, first.grade, first.file_name) == ("mud", 2, "v/b")
     assert (decision.words, first.regions) == ("Heavy mud", (worst,))
-    assert decision.boxes == [(BOX, 2), (BOX, 1)]
+    assert decision.boxes == [(BOX, 2)]
     assert (decision.reasons[-1].kind, decision.reasons[-1].file_name) == ("dark", "v/c")
     assert "light" in decision.advice
 
@@ -244,7 +244,7 @@ def test_reasons_are_structured_and_in_plain_words(run):
     [((0, 0, 0, 1), (0, 1), "Heavy mud", [2, 0]), ((0, 0, 1, 0), (2,), "Moderate mud", [2])],
 )
 def test_the_worst_box_is_drawn_no_lighter_than_the_words_say(run, probs, boxes, words, drawn):
-    dirty = graded("v/a", *probs, boxes=[mud(grade, 0.4) for grade in boxes])
+    dirty = graded("v/a", *probs, boxes=[mud(k, 0.4, bbox=(50 * k, 0, 40, 40)) for k in boxes])
     decision = run(dirty, policy=OVERALL, **GRADING)["v"]
     assert (decision.words, [grade for _, grade in decision.boxes]) == (words, drawn)
 

@@ -44,6 +44,15 @@ def test_any_label_on_any_box_is_visible(label, bbox):
     assert (np.asarray(plain) != np.asarray(labelled)).any(2).sum() > 200
 
 
+def test_the_labels_of_boxes_with_one_corner_do_not_hide_each_other():
+    marks = [Mark((100, 200, 600, 300), 0, "dust"), Mark((100, 200, 100, 100), 2, "droppings")]
+    plain = drawing.draw_marks(PHOTO, [mark._replace(label="") for mark in marks], 3)
+    alone = drawing.draw_marks(PHOTO, [marks[0]._replace(label=""), marks[1]], 3)
+    both = drawing.draw_marks(PHOTO, marks, 3)
+    first, second = (np.asarray(x) != np.asarray(y) for x, y in ((plain, alone), (alone, both)))
+    assert second.any() and not (first & second).any()
+
+
 def test_korean_letters_are_drawn_where_a_font_has_them():
     if all(drawing._lacks(font, "진") for font in drawing._fonts(11)):
         pytest.skip("No Korean font is installed")
@@ -53,10 +62,11 @@ def test_korean_letters_are_drawn_where_a_font_has_them():
 
 def test_marks_follow_class_thresholds_and_say_class_grade_and_score():
     found = [
-        Detection(bbox=(0, 0, 1, 1), class_name=name, score=score, grade=2)
+        Detection(bbox=(100 * score, 0, 1, 1), class_name=name, score=score, grade=2)
         for name, score in [("mud", 0.9), ("mud", 0.4), ("dust", 0.35), ("dust", 0.2)]
     ]
-    marks = drawing.detection_marks(found, GRADES, 0.3, {"mud": 0.5})
+    entry = PhotoPrediction(file_name="a.jpg", detections=found)
+    marks = drawing.prediction_panel(entry, GRADES, None, {"mud": 0.5}).marks
     assert [mark.label for mark in marks] == ["dust heavy 35%", "mud heavy 90%"]
     regions = [Region((0, 0, 1, 1), 0, *rest) for rest in [(1,), (-1,), (1, True)]]
     marks = drawing.region_marks(regions, ["mud"], GRADES)

@@ -11,6 +11,7 @@ from PIL import Image
 from ordinal_rcnn import OrdinalRCNNError, Predictions, decide, evaluate
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.load_predictor import NotebookPredictor
+from ordinal_rcnn.structures.grade_map import GradeMap
 from tests.datasets.textures import photo, write_dataset
 from tests.fleet.service.harness import running, stub_predictor
 from tests.inference.stub import StubBackend
@@ -97,3 +98,32 @@ def test_a_plate_that_only_the_other_model_finds_is_blanked(tmp_path):
     )
     (panels,) = [each for each in embedded(tmp_path / "out/report.html") if each.width > 1000]
     assert stripes(panels.crop((0, 33, 340, 288))) == (False, True)
+
+
+def with_map(run):
+    tails = np.zeros((3, 12, 16))
+    tails[0, 6:10, 10:15] = 1
+    run.images[0].grade_map = GradeMap.of(tails)
+    return run
+
+
+def test_the_map_narrows_a_loose_box_on_the_wash_list(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg")
+    run = run_of(tmp_path, ("mud", (0, 20, 310, 190)))
+    for left in ((True, True), (False, True)):
+        decide(run, output=tmp_path / "out", redact=[])
+        assert stripes(*embedded(tmp_path / "out/decisions.html")) == left
+        with_map(run)
+
+
+def test_a_photo_with_a_map_and_no_boxes_has_a_tinted_picture_in_the_report(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.jpg")
+    (tmp_path / "val.csv").write_text("file_name,grade\na.jpg,heavy\n", encoding="utf-8")
+    (spec := tmp_path / "dataset.yaml").write_text(
+        "name: cars\nformat: csv\ngrades: [light, moderate, heavy]\n"
+        "splits: {val: {annotations: val.csv, images: .}}\n",
+        encoding="utf-8",
+    )
+    evaluate(spec, "val", with_map(run_of(None)), output=tmp_path / "out", resamples=0)
+    (picture,) = embedded(tmp_path / "out/report.html")
+    assert np.array(picture)[135:150, 215:285, 1].mean() > PIXELS[135:150, 215:285, 1].mean() + 10

@@ -78,7 +78,8 @@ class DecideResult(Displayable):
 
     def _figures(self) -> list[Figure]:
         shown = ((each.photo, f"{each.vehicle.name}: {each.words}") for each in self.decisions)
-        return photo_figures(self.predictions, shown, self.redact)
+        findings = {each.photo.file_name: each.finding for each in self.decisions if each.photo}
+        return photo_figures(self.predictions, shown, self.redact, findings)
 
     def __str__(self) -> str:
         lines = [summarize_verdicts(Counter(self.verdicts.values())), self.policy.summary]

@@ -110,8 +110,8 @@ def visualize(
         input: Photos, folders or a CSV manifest, for `--weights`.
         dataset: A spec file or a built-in name.
         split: The split of `--dataset`.
-        score_threshold: Draw what scores this or more. By default a calibrated model's threshold
-            for each class, or else 0.3.
+        score_threshold: Draw the boxes that score this or more, and the marks of photos that are
+            graded clean. By default a calibrated model's threshold for each class, or else 0.3.
         limit: Draw only so many photos, from the first.
     """
     check_split(dataset, split)
@@ -221,8 +221,10 @@ def _draw(
         if item.prediction.error is not None:
             raise PhotoError(item.path, item.prediction.error or "it was not read")
         grades = run.grades
-        graded = item.prediction.model_copy(update={"overall": run.overall_of(item.prediction)})
-        panel = drawing.prediction_panel(graded, grades, score_threshold, run.class_thresholds)
+        overall = run.overall_of(item.prediction)
+        panel = drawing.prediction_panel(
+            item.prediction, grades, score_threshold, run.class_thresholds, overall=overall
+        )
         panels.append(panel._replace(title="Predicted" if gt else ""))
     return drawing.draw_photo(
         item.path,

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from ..datasets.grade_words import lowest_dirty_grade
 from ..datasets.interpret import DEFAULT_CLASS
+from ..report.places import LIKELY_SCORE, looks_clean
+from ..structures.grade_map import MARK_PROBABILITY
 from ..structures.grades import CLEAN_NAME, UNGRADED
 from ..structures.photo_prediction import Detection, PhotoPrediction
 from ..structures.predictions import Predictions
@@ -15,8 +17,6 @@ from .rules import NEVER, Match, area_share
 
 _MIN_SUPPORTING_SCORE = 0.3
 """A detection that scores less is not shown as the reason for a photo's overall grade."""
-_MIN_TOLERATED_SCORE = 0.5
-"""A detection that scores less is more likely no dirt, so an `ok` does not mention it."""
 
 # The `words` and the `advice` of each kind of fault.
 _FAULTS = {
@@ -83,7 +83,10 @@ def describe_too_few(num_distinct: int, num_photos: int, needed: int) -> Reason:
 
 def describe_tolerated(photo: PhotoPrediction, header: Predictions) -> list[Reason]:
     """Word the dirt in a photo on which no rule fires, so that `ok` does not deny it."""
-    grades = {region.grade for region in photo.detections if region.score >= _MIN_TOLERATED_SCORE}
+    grades = {region.grade for region in photo.detections if region.score >= LIKELY_SCORE}
+    if photo.grade_map and not looks_clean(photo):
+        peaks = photo.grade_map.points(photo.outline).max(1)
+        grades.update(grade for grade, peak in enumerate(peaks) if peak >= MARK_PROBABILITY)
     overall = header.overall_of(photo)
     if overall and overall.level:
         grades.add(overall.level - 1)
@@ -133,7 +136,8 @@ def describe_finding(match: Match, grade: int, grades: Sequence[str]) -> Reason:
         class_name = classes.pop() if len(classes) == 1 else None
         score = match.review_score if is_doubtful else max(match.act_score, 0)
         surface = "vehicle" if match.photo.outline else "photo"
-        words = f"{name(class_name or 'findings')} on {_percent(match.coverage)} of the {surface}"
+        what = class_name or ("findings" if regions else "dirt")
+        words = f"{name(what)} on {_percent(match.coverage)} of the {surface}"
         detail = f"{words} (score {score:.2f})"
     elif match.region:
         kind, regions, class_name = "region", (match.region,), match.region.class_name

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class Match(NamedTuple):
     review_score: float
     """The verdict is at least `review` if this reaches `min_score`. It goes by `max_grade`."""
     coverage: float | None = None
-    """For a coverage rule: the share of the vehicle, or of the photo, under `covering`."""
+    """For a coverage rule: the share of the vehicle, or of the photo, that is dirty."""
     covering: tuple[Detection, ...] = ()
     tails: tuple[float, ...] = ()
     """For the whole photo: P(grade >= k) for each k."""
@@ -94,7 +94,7 @@ class RegionRule:
             is_as_dirty = region.grade is None or region.grade >= self.fallback.grade
             if is_as_dirty and region.score >= self.min_score:
                 return []
-        return [each._replace(act_score=NEVER) for each in self.fallback.match(photo, header)]
+        return _as_doubts(self.fallback.match(photo, header))
 
     def _max_grade(self, region: Detection) -> int:
         if region.grade is None:
@@ -117,12 +117,45 @@ class RegionRule:
 
 @dataclass(frozen=True)
 class CoverageRule(RegionRule):
-    """Fires when qualifying detections together cover enough of the vehicle, or of the photo."""
+    """Fires when enough of the vehicle, or of the photo, is at least as dirty as its grade.
+
+    It reads the photo's map, where `min_score` is a place's probability of that grade or worse. A
+    map knows no classes and no single regions, so a rule about those adds up detections instead.
+    """
 
     min_coverage: float = 0.0
 
     def match(self, photo: PhotoPrediction, header: Predictions) -> list[Match]:
         """Return one match, scored by the highest threshold that keeps enough coverage."""
+        if photo.grade_map is None or self.class_name or self.min_area:
+            return self._match_regions(photo, header)
+        tails = photo.grade_map.points(photo.outline).astype(float).round(6)
+        dirty, certain = tails[0], tails[self.grade]
+        # As for a detection: dirt is in doubt if, being dirt, it may well reach the grade.
+        possible = np.where(certain >= self.review_probability * dirty, dirty, certain)
+        act_score, review_score = (
+            float(np.quantile(each, 1 - self.min_coverage, method="lower"))
+            for each in (certain, np.maximum(certain, possible))
+        )
+        fires = act_score >= self.min_score
+        coverage = float(((certain if fires else possible) >= self.min_score).mean())
+        below = max(self.grade - 1, UNGRADED)
+        grade = self.grade if fires else below
+        covering = tuple(
+            each.region
+            for each in self._match_each(photo)
+            if each.region and (each.act_score if fires else each.review_score) >= self.min_score
+        )
+        scores = act_score, review_score
+        matches = [Match(photo, None, grade, self.grade, *scores, coverage, covering)]
+        if certain.max() < self.min_score:
+            # The map has no such dirt. If the boxes or the photo's grade do, the map may be wrong.
+            boxed = replace(self, fallback=None)._match_regions(photo, header)
+            matches += _as_doubts([each._replace(grade=below) for each in boxed])
+            matches += _as_doubts(self.fallback.match(photo, header) if self.fallback else [])
+        return matches
+
+    def _match_regions(self, photo: PhotoPrediction, header: Predictions) -> list[Match]:
         ranked = sorted(self._match_each(photo), key=lambda each: each.review_score)[::-1]
         possible = [each.region for each in ranked if each.region]
         certain = [each.region for each in ranked if each.region and each.act_score != NEVER]
@@ -187,7 +220,7 @@ class OverallRule:
         matches = [Match(photo, None, grade, max_grade, probability, review_score, tails=tails)]
         if overall.grade_interval is None and not grades_photos(header):
             rule = RegionRule(self.grade, self.min_score, review_probability=1)
-            matches += [each._replace(act_score=NEVER) for each in rule.match(photo, header)]
+            matches += _as_doubts(rule.match(photo, header))
         return matches
 
     def describe(self, grades: Sequence[str]) -> str:
@@ -213,6 +246,10 @@ def area_share(photo: PhotoPrediction | Sample, region: Detection | Region | Non
     if region is None or not photo.width or not photo.height:
         return None
     return region.bbox[2] * region.bbox[3] / (photo.width * photo.height)
+
+
+def _as_doubts(matches: Sequence[Match]) -> list[Match]:
+    return [each._replace(act_score=NEVER) for each in matches]
 
 
 def _coverage(photo: PhotoPrediction, regions: Sequence[Detection]) -> float:

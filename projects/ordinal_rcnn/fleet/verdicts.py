@@ -8,6 +8,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
+from ..report.places import (
+    Finding,
+    areas_showing,
+    boxes_to_draw,
+    is_whole_photo,
+    looks_clean,
+    map_areas,
+)
+from ..report.tint import Area
 from ..structures.annotations import Box
 from ..structures.copies import distinct
 from ..structures.photo_prediction import PhotoPrediction
@@ -155,18 +164,37 @@ class Decision:
         return next((photo for photo in self.vehicle.photos if photo.file_name == name), None)
 
     @property
+    def finding(self) -> Finding | None:
+        """What the picture of `photo` has to show, if the main reason is the model's finding."""
+        if not self.reasons or not (main := self.reasons[0]).is_finding or main.kind == "staff":
+            return None
+        reasons = [reason for reason in self.reasons if reason.file_name == main.file_name]
+        regions = [region for reason in reasons for region in reason.regions]
+        photo = self.photo
+        is_boxed = photo and any(not is_whole_photo(each.bbox, photo) for each in main.regions)
+        if main.kind == "outside":  # it has no grade, as it does not count
+            return Finding(regions, None if is_boxed else 0, is_outside=True)
+        return Finding(regions, None if is_boxed and main.kind != "overall" else main.grade)
+
+    @property
     def boxes(self) -> list[tuple[Box, int | None]]:
         """The boxes to draw on `photo`, the worst first, each with the grade that colours it."""
-        boxes: dict[int, tuple[Box, int | None]] = {}
-        for reason in self.reasons:
-            if reason.file_name != self.reasons[0].file_name:
-                continue
-            for region in reason.regions:
-                boxes.setdefault(id(region), (region.bbox, region.grade))
-                # For a whole-photo finding, colour the worst boxes with at least the photo's grade.
-                if reason.kind == "overall" and region.grade == reason.regions[0].grade:
-                    boxes[id(region)] = region.bbox, max(region.grade or 0, reason.grade or 0)
-        return list(boxes.values())
+        if not (photo := self.photo) or not (finding := self.finding):
+            return []
+        drawn = boxes_to_draw(photo, finding.regions)
+        boxes = [(region.bbox, region.grade) for region in drawn]
+        # With no map to show a whole photo's grade, its worst boxes take that grade's colour.
+        if drawn and finding.grade is not None and not photo.grade_map:
+            worst, raised = drawn[0].grade, max(drawn[0].grade or 0, finding.grade)
+            return [(box, raised if grade == worst else grade) for box, grade in boxes]
+        return boxes
+
+    def areas_on(self, photo: PhotoPrediction) -> list[Area]:
+        """Return the areas to draw on `photo`, or on any photo of a vehicle with no reasons."""
+        if finding := self.finding:
+            shown = photo.with_outside() if finding.is_outside else photo
+            return areas_showing(shown, finding.grade, finding.regions)
+        return map_areas(photo) if self.verdict == "ok" and not looks_clean(photo) else []
 
     @property
     def sort_key(self) -> tuple[int, int, float, str]:

@@ -15,6 +15,8 @@ from tqdm import tqdm
 
 from ..report.drawing import UNGRADED_COLOR, draw_photo, grade_colors
 from ..report.page import ENVIRONMENT, image_uri
+from ..report.redaction import sharp_places
+from ..report.tint import OPACITY, UNITS, Area, contrast_color
 from ..structures.annotations import Box
 from ..structures.errors import first_few
 from ..structures.photos import PhotoError, locate_photo
@@ -46,15 +48,19 @@ _templates = ENVIRONMENT.overlay(
         [jinja2.PackageLoader("ordinal_rcnn.fleet"), jinja2.PackageLoader("ordinal_rcnn.report")]
     )
 )
+_templates.globals = dict(
+    ENVIRONMENT.globals, area_units=UNITS, area_opacity=OPACITY, contrast_color=contrast_color
+)
 
 
 class Picture(NamedTuple):
-    """A photo's URL and upright size, and the boxes to draw over it, each with its colour."""
+    """A photo's URL and upright size, and the boxes and areas to draw over it, with colours."""
 
     source: str
     width: int
     height: int
     boxes: Sequence[tuple[Box, str]]
+    areas: Sequence[tuple[Area, str]]
     large: str = ""
     """The URL of a larger copy, if there is one."""
 
@@ -187,18 +193,24 @@ def _embed_picture(
     decision: Decision, predictions: Predictions, redact: Collection[str] | None
 ) -> Picture | None:
     assert decision.photo and predictions.root
+    boxes, areas = decision.boxes, decision.areas_on(decision.photo)
     try:
         photo = draw_photo(
             locate_photo(predictions.root, decision.photo.file_name),
             predicted=[decision.photo],
             redact=redact,
-            sharp=[box for box, _ in decision.boxes],
+            sharp=sharp_places(decision.photo, boxes, areas),
             max_side=_PICTURE_SIDE,
         )
     except PhotoError:
         return None
-    boxes = [(box, grade_color(grade, predictions.grades)) for box, grade in decision.boxes]
-    return Picture(image_uri(photo.image, quality=60), photo.width, photo.height, boxes)
+    return Picture(
+        image_uri(photo.image, quality=60),
+        photo.width,
+        photo.height,
+        [(box, grade_color(grade, predictions.grades)) for box, grade in boxes],
+        [(area, grade_color(area.grade, predictions.grades)) for area in areas],
+    )
 
 
 def warn_of_missing_pictures(file_names: Sequence[str], predictions: Predictions) -> None:

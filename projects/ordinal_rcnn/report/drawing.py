@@ -1,4 +1,4 @@
-"""Boxes and grades drawn on photos."""
+"""Boxes, areas and grades drawn on photos."""
 
 import io
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,16 +8,25 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from ..datasets.interpret import DEFAULT_CLASS
 from ..structures import masks
 from ..structures.annotations import Box, Region, Sample
 from ..structures.grades import UNGRADED, level_names
-from ..structures.photo_prediction import Detection, PhotoPrediction
+from ..structures.photo_prediction import Detection, Overall, PhotoPrediction
 from ..structures.photos import Photo, PhotoError, PhotoLike, read_photo
 from ..structures.wording import format_share
-from .redaction import redact_photo
+from .places import (
+    Finding,
+    areas_showing,
+    boxes_to_draw,
+    is_whole_photo,
+    likeliest_box,
+    looks_clean,
+)
+from .redaction import Spared, redact_photo, sharp_places
+from .tint import UNITS, Area, contrast_color, tint
 
 DEFAULT_MIN_SCORE = 0.3
 UNGRADED_COLOR = "#b0b0b0"
@@ -63,32 +72,36 @@ class Panel(NamedTuple):
     caption: Caption | None = None
     subject: masks.RLE | None = None
     """The vehicle's mask, whose border is drawn."""
+    areas: Sequence[Area] = ()
+    sharp: Sequence[Spared] | None = None
+    """What redaction spares; by default the marks."""
 
 
 def draw_photo(
     source: PhotoLike | Photo,
     *,
     marks: Sequence[Mark] = (),
+    areas: Sequence[Area] = (),
     panels: Sequence[Panel] = (),
     grades: Sequence[str] = (),
     predicted: Sequence[PhotoPrediction | None] = (),
     sample: Sample | None = None,
     classes: Sequence[str] = (),
     redact: Collection[str] | None = None,
-    sharp: Sequence[Box] = (),
+    sharp: Sequence[Spared] = (),
     max_side: int = 1280,
     min_side: int = 0,
 ) -> Photo:
     """Open a photo, redact it if asked to, and draw on it. Every picture of a photo is made here.
 
     Args:
-        marks: boxes to draw on the bare photo.
-        panels: in place of `marks`: copies to set side by side, above a legend of the grades.
-        grades: the names of the grades that the marks index.
+        marks, areas: boxes to draw, and areas to tint, on the bare photo.
+        panels: in place of those: copies to set side by side, above a legend of the grades.
+        grades: the names of the grades that the marks and areas index.
         predicted: what models found in the photo, which tells redaction what to blank.
         sample: the photo's annotations, likewise. `classes` are the names that they index.
         redact: from `classes_to_redact`. Unless it is None, these classes are blanked, and all is
-            blurred but the marks and the boxes in `sharp`.
+            blurred but the marks and the places in `sharp`.
         max_side, min_side: the limits of the photo's longer side, in pixels.
 
     Returns:
@@ -119,15 +132,17 @@ def draw_photo(
         )
 
     if redact is not None:
-        shown = [*marks, *(mark for panel in panels for mark in panel.marks)]
+        spared = [*sharp, *(mark.bbox for mark in marks)]
+        for panel in panels:
+            spared += [mark.bbox for mark in panel.marks] if panel.sharp is None else panel.sharp
         found = [each for photo in predictions for each in photo.with_outside().detections]
         hidden = [each.bbox for each in found if each.class_name in redact]
         if sample:
             hidden += [each.bbox for each in sample.regions if classes[each.class_id] in redact]
-        photo = redact_photo(photo, [*sharp, *(mark.bbox for mark in shown)], hidden)
+        photo = redact_photo(photo, spared, hidden)
     if panels:
         return replace(photo, image=_side_by_side(photo, panels, grades))
-    return replace(photo, image=draw_marks(photo, marks, len(grades)))
+    return replace(photo, image=draw_marks(photo, marks, len(grades), None, areas))
 
 
 def to_jpeg(image: Image.Image, quality: int = 80) -> bytes:
@@ -145,45 +160,71 @@ def grade_colors(count: int) -> list[str]:
     return ["#" + bytes(map(round, color)).hex() for color in zip(*channels, strict=True)]
 
 
-def detection_marks(
-    detections: Iterable[Detection],
-    grades: Sequence[str],
-    min_score: float = DEFAULT_MIN_SCORE,
-    class_thresholds: Mapping[str, float] | None = None,
-) -> list[Mark]:
-    """Mark the detections that reach their class's threshold or, if it has none, `min_score`."""
-    marks = []
-    for each in sorted(detections, key=lambda each: each.score):  # the best is drawn on top
-        if each.score >= (class_thresholds or {}).get(each.class_name, min_score):
-            grade, word = (UNGRADED, "") if each.grade is None else (each.grade, grades[each.grade])
-            is_made_up = each.class_name == DEFAULT_CLASS and word
-            name = word if is_made_up else f"{each.class_name} {word}".strip()
-            label = f"{name} {format_share(each.score)}"
-            marks.append(Mark(each.bbox, grade, label, each.segmentation))
-    return marks
-
-
 def prediction_panel(
     prediction: PhotoPrediction,
     grades: Sequence[str],
     min_score: float | None = None,
     class_thresholds: Mapping[str, float] | None = None,
+    *,
+    overall: Overall | None = None,
+    finding: Finding | None = None,
 ) -> Panel:
-    """Show a prediction: its detections, its overall grade and the vehicle's outline.
+    """Show a prediction: its map, its detections, its overall grade and the vehicle's outline.
 
     Args:
         min_score: by default each class's threshold, or else `DEFAULT_MIN_SCORE`.
+        overall: in place of the prediction's own, from `Predictions.overall_of`.
+        finding: what a verdict says of the photo.
     """
-    if min_score is None:
-        marks = detection_marks(prediction.detections, grades, DEFAULT_MIN_SCORE, class_thresholds)
+    outline, overall = prediction.outline, overall or prediction.overall
+    photo = prediction.with_outside() if finding and finding.is_outside else prediction
+    thresholds = class_thresholds or {}
+    found = [
+        each
+        for each in photo.detections
+        if each.score
+        >= (thresholds.get(each.class_name, DEFAULT_MIN_SCORE) if min_score is None else min_score)
+    ]
+    level = level_names(grades).index(overall.grade_name) if overall else 0
+    grade = level - 1 if level else None
+    if finding and finding.grade is not None:
+        grade = finding.grade
+
+    if photo.grade_map and looks_clean(photo) and not finding and min_score is None:
+        drawn, areas = boxes_to_draw(photo, (), (x for x in found if x.grade is None)), []
     else:
-        marks = detection_marks(prediction.detections, grades, min_score)
+        drawn = boxes_to_draw(photo, finding.regions if finding else (), found)
+        may_add_a_place = photo.grade_map or min_score is None
+        areas = areas_showing(photo, grade if may_add_a_place else None, drawn)
+
+    # With no map to show the photo's grade, the box that is likeliest to have it does.
+    raised = None
+    if grade is not None and not areas and all((each.grade or 0) < grade for each in drawn):
+        raised = likeliest_box(drawn, grade)
+    marks = [_detection_mark(each, grades, grade if each is raised else None) for each in drawn]
+
     caption = None
-    if overall := prediction.overall:
-        level = overall.level or 0
+    if overall:
         label = f"photo: {overall.grade_name} {format_share(overall.probs[level])}"
-        caption = Caption(level, label)
-    return Panel("", marks, caption, prediction.outline)
+        unboxed = [x for x in found if is_whole_photo(x.bbox, photo) and x not in drawn]
+        names = [x.class_name for x in unboxed if level and x.class_name != DEFAULT_CLASS]
+        caption = Caption(level, ", ".join([label, *names]))
+    # A box that only a verdict brings into the picture stays blurred.
+    own = [(x.bbox, x.grade) for x in drawn if x in found and x in prediction.detections]
+    sharp = sharp_places(photo, own, areas)
+    return Panel("", marks[::-1], caption, outline, areas, sharp)  # the best is drawn on top
+
+
+def _detection_mark(detection: Detection, grades: Sequence[str], possibly: int | None) -> Mark:
+    grade, word = UNGRADED, ""
+    if possibly is not None:
+        grade, word = possibly, f"possibly {grades[possibly]}"
+    elif detection.grade is not None:
+        grade, word = detection.grade, grades[detection.grade]
+    is_made_up = detection.class_name == DEFAULT_CLASS and word
+    name = word if is_made_up else f"{detection.class_name} {word}".strip()
+    label = f"{name} {format_share(detection.score)}"
+    return Mark(detection.bbox, grade, label, detection.segmentation)
 
 
 def label_panel(sample: Sample, classes: Sequence[str], grades: Sequence[str]) -> Panel:
@@ -212,9 +253,13 @@ def region_marks(
 
 
 def draw_marks(
-    photo: Photo, marks: Sequence[Mark], grade_count: int, subject: masks.RLE | None = None
+    photo: Photo,
+    marks: Sequence[Mark],
+    grade_count: int,
+    subject: masks.RLE | None = None,
+    areas: Sequence[Area] = (),
 ) -> Image.Image:
-    """Return a copy of the photo's pixels with the marks, and the subject's border, on it."""
+    """Return a copy of the photo's pixels with the subject's border, areas and marks on it."""
     image = photo.image.copy()
     draw = ImageDraw.Draw(image)
     colors = [*grade_colors(grade_count), UNGRADED_COLOR]
@@ -232,21 +277,47 @@ def draw_marks(
     if subject:
         border = stencil(subject).filter(ImageFilter.FIND_EDGES).filter(ImageFilter.MaxFilter(3))
         image.paste(SUBJECT_COLOR, mask=border)
+    tint(image, areas, colors)
     for mark in marks:
         if mark.outline:
             image.paste(colors[mark.grade], mask=stencil(mark.outline).point([0] + [90] * 255))
     for mark, box in zip(marks, boxes, strict=True):
         color = colors[mark.grade]
-        draw.rectangle((box + np.array([-1, -1, 1, 1])).tolist(), outline=_contrast_color(color))
+        draw.rectangle((box + np.array([-1, -1, 1, 1])).tolist(), outline=contrast_color(color))
         draw.rectangle(box.tolist(), outline=color, width=line)
     size = max(11, round(max(image.size) / 55))
-    for mark, (left, top, _, bottom) in zip(marks, boxes, strict=True):
-        if mark.label:
-            width, height = _tag_size(mark.label, size)
-            x = max(0, min(left, image.width - width))
-            y = top - height if top >= height else bottom if bottom < 3 * height else top
-            _tag(draw, (x, y), mark.label, size, colors[mark.grade])
+    tags = [(mark.label, mark.grade, box) for mark, box in zip(marks, boxes, strict=True)]
+    for area in areas:
+        if not area.is_marked:
+            points = np.reshape(area.rings[0], (-1, 2)) * last / UNITS
+            tags.append(("likeliest place", area.grade, np.r_[points.min(0), points.max(0)]))
+    taken: list[Box] = []
+    for label, grade, box in reversed(tags):
+        if label:
+            taken.append(_place_tag(_tag_size(label, size), box, image.size, taken))
+            _tag(draw, taken[-1][:2], label, size, colors[grade])
     return image
+
+
+def _place_tag(
+    size: masks.Size, corners: np.ndarray, limits: masks.Size, taken: Sequence[Box]
+) -> Box:
+    """Return where a box's label goes: at the first of its corners that hides no other label."""
+    (width, height), (left, top, right, bottom) = size, corners
+    rows = [top - height, top, bottom, bottom - height]
+    if bottom - top < 3 * height:  # a label inside would hide the dirt
+        rows = [top - height, bottom]
+    places = [
+        (max(0, min(x, limits[0] - width)), y, width, height)
+        for y in [y for y in rows if 0 <= y <= limits[1] - height] or [top]
+        for x in (left, max(left, right - width))
+    ]
+
+    def hidden(place: Box) -> int:
+        x, y = place[:2]
+        return sum(-width < x - u < w and -height < y - v < h for u, v, w, h in taken)
+
+    return min(places, key=hidden)
 
 
 def _side_by_side(photo: Photo, panels: Sequence[Panel], grades: Sequence[str]) -> Image.Image:
@@ -265,14 +336,14 @@ def _side_by_side(photo: Photo, panels: Sequence[Panel], grades: Sequence[str]) 
 
     page = Image.new("RGB", (width, y + bar - gap), "white")
     draw = ImageDraw.Draw(page)
-    for number, (title, marks, caption, subject) in enumerate(panels):
+    for number, (title, marks, caption, subject, areas, _) in enumerate(panels):
         left = number * (photo.image.width + gap)
         _tag(draw, (left, gap), title, _BAR_TEXT, "white")
         if caption:
             color = [CLEAN_COLOR, *grade_colors(len(grades)), UNGRADED_COLOR][caption.level]
             corner = left + _tag_size(title, _BAR_TEXT)[0], gap
             _tag(draw, corner, caption.label, _BAR_TEXT, color)
-        page.paste(draw_marks(photo, marks, len(grades), subject), (left, top))
+        page.paste(draw_marks(photo, marks, len(grades), subject, areas), (left, top))
     for place, name, color in zip(places, grades, grade_colors(len(grades)), strict=True):
         _tag(draw, place, name, _BAR_TEXT, color)
     return page
@@ -292,14 +363,10 @@ def _tag(
     draw.text(
         (x + width / 2, y + height / 2),
         text,
-        _contrast_color(color),
+        contrast_color(color),
         _font(text, size),
         anchor="mm",
     )
-
-
-def _contrast_color(color: str) -> str:
-    return "black" if np.mean(ImageColor.getcolor(color, "L")) > 125 else "white"
 
 
 def _font(text: str, size: int) -> _Font:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..structures.photos import PhotoError, locate_photo
 from ..structures.predictions import Predictions
 from ..structures.wording import format_share
-from .drawing import DEFAULT_MIN_SCORE, draw_photo
+from .drawing import draw_photo, prediction_panel
 from .metric_text import Scores, Table
 from .page import image_uri, write_page
 
@@ -90,12 +90,15 @@ def write_drift_page(
     def picture(batch: int, file_name: str) -> str | None:
         run = runs[batch]
         prediction = next(each for each in run.images if each.file_name == file_name)
+        panel = prediction_panel(prediction, run.grades)
         try:
             photo = draw_photo(
                 locate_photo(run.root or Path(), file_name),
+                areas=[area for area in panel.areas if area.is_marked],
+                grades=run.grades,
                 predicted=[prediction],
                 redact=redact[batch],
-                sharp=[x.bbox for x in prediction.detections if x.score >= DEFAULT_MIN_SCORE],
+                sharp=panel.sharp or (),
                 max_side=_PICTURE_SIDE,
             )
         except PhotoError:

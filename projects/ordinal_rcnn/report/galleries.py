@@ -12,10 +12,14 @@ from ..evaluation.boxes import Boxes, DetectedBoxes
 from ..evaluation.matching import Matches
 from ..evaluation.mistakes import Mistake, find_mistakes
 from ..structures.annotations import Box, Split
+from ..structures.grades import UNGRADED
 from ..structures.photos import Photo, PhotoError, locate_photo
 from ..structures.tables import fold
-from .drawing import Mark, Panel, draw_photo, region_marks
+from .drawing import Mark, Panel, draw_photo, grade_colors, region_marks
 from .page import image_uri
+from .places import map_areas
+from .redaction import sharp_places
+from .tint import UNITS, Area, tint
 
 COLORS = {"gt": "#00e5ff", "predicted": "#ff8c00"}
 _DESCRIPTIONS = {
@@ -96,13 +100,20 @@ class Pictures:
 
         That is a square around its boxes or, without redaction, its whole photo.
         """
+        split = self._matches.split
         for example in examples:
             if not example.boxes and self.redact is not None:
                 continue
-            side = _SOURCE_SIDE if example.boxes else _CROP_SIDE
-            if photo := self._draw(example.photo, sharp=[*example.boxes.values()], max_side=side):
-                image = _crop(photo, example.boxes) if example.boxes else photo.image
-                name = self._matches.split.samples[example.photo].file_name
+            prediction, boxes = self._matches.levels.photos[example.photo], example.boxes
+            areas = map_areas(prediction) if prediction else []
+            if boxes:
+                photo = self._draw(example.photo, sharp=[*boxes.values()], max_side=_SOURCE_SIDE)
+                image = photo and _crop(photo, boxes, areas, grade_colors(len(split.grades)))
+            else:
+                photo = self._draw(example.photo, areas=areas, max_side=_CROP_SIDE)
+                image = photo and photo.image
+            if image:
+                name = split.samples[example.photo].file_name
                 yield example, name, image_uri(image, _JPEG_QUALITY)
 
     def of_both_models(self, file_name: str, other: Matches, threshold: float) -> str | None:
@@ -118,7 +129,12 @@ class Pictures:
                 for row in boxes.in_photo(index)
                 if boxes.score[row] >= threshold
             ]
-            panels.append(Panel(title, marks))
+            panel = Panel(title, marks)
+            if prediction := matches.levels.photos[index]:
+                areas = map_areas(prediction)
+                graded = [(x.bbox, None if x.grade == UNGRADED else x.grade) for x in marks]
+                panel = panel._replace(areas=areas, sharp=sharp_places(prediction, graded, areas))
+            panels.append(panel)
         photo = self._draw(index, other, panels=panels, max_side=_PANEL_SIDE, min_side=_PANEL_SIDE)
         return image_uri(photo.image) if photo else None
 
@@ -203,7 +219,9 @@ def _select(split: Split, worst_first: Sequence[Example]) -> list[Example]:
     return [worst_first[row] for row in sorted(selected[:_MAX_EXAMPLES])]
 
 
-def _crop(photo: Photo, boxes: dict[str, Box]) -> Image.Image:
+def _crop(
+    photo: Photo, boxes: dict[str, Box], areas: Sequence[Area], colors: Sequence[str]
+) -> Image.Image:
     """Cut a square with some context around the boxes, and outline each in its side's colour."""
     size = np.array(photo.image.size)
     corners = np.array([[(x, y), (x + max(w, 0), y + max(h, 0))] for x, y, w, h in boxes.values()])
@@ -214,6 +232,7 @@ def _crop(photo: Photo, boxes: dict[str, Box]) -> Image.Image:
     inside = ((low + high - side) / 2).clip(0, np.abs(size - side))
     left, top = np.where(size >= side, inside, (size - side) / 2).round().astype(int).tolist()
     image = photo.image.crop((left, top, left + side, top + side)).resize((_CROP_SIDE, _CROP_SIDE))
+    tint(image, areas, colors, tuple(np.array([left, top, side, side]) * UNITS / np.tile(size, 2)))
     draw = ImageDraw.Draw(image)
     for key, box in zip(boxes, (corners - (left, top)) * (_CROP_SIDE - 1) / side, strict=True):
         draw.rectangle(box.ravel().tolist(), outline=COLORS[key], width=5)

@@ -1,6 +1,6 @@
 """Results for a notebook: they show their picture, and convert to other libraries' types."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -21,6 +21,7 @@ from ..structures.photo_prediction import PhotoPrediction
 from ..structures.photos import Photo, PhotoError, locate_photo, read_photo
 from ..structures.predictions import Predictions
 from .drawing import draw_photo, prediction_panel, to_jpeg
+from .places import Finding
 from .redaction import classes_to_redact
 
 _SIDE = 800
@@ -31,12 +32,14 @@ def photo_figures(
     run: Predictions,
     photos: Iterable[tuple[PhotoPrediction | None, str]] | None = None,
     redact: Collection[str] | None = None,
+    findings: Mapping[str, Finding | None] | None = None,
 ) -> list[Figure]:
     """Draw the first few photos of a run, for a `Displayable`. Unreadable ones are left out.
 
     Args:
         photos: the photos to draw, each with its caption; by default the run's, with their names.
         redact: from `classes_to_redact`.
+        findings: what verdicts say of the photos, by their names.
     """
     if run.root is None:
         return []
@@ -45,11 +48,14 @@ def photo_figures(
     read = ((photo, caption) for photo, caption in photos if photo and photo.error is None)
     figures = []
     for photo, caption in islice(read, MAX_FIGURES):
-        graded = photo.model_copy(update={"overall": run.overall_of(photo)})
+        overall, finding = run.overall_of(photo), (findings or {}).get(photo.file_name)
+        panel = prediction_panel(
+            photo, run.grades, None, run.class_thresholds, overall=overall, finding=finding
+        )
         with suppress(PhotoError):
             picture = draw_photo(
                 locate_photo(run.root, photo.file_name),
-                panels=[prediction_panel(graded, run.grades, None, run.class_thresholds)],
+                panels=[panel],
                 grades=run.grades,
                 predicted=[photo],
                 redact=redact,

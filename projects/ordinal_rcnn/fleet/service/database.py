@@ -91,6 +91,8 @@ class ListedVehicle(Base):
     color: Mapped[str | None]
     boxes: Mapped[list[Any]] = mapped_column(JSON, default=list)
     """The boxes to draw on the photo, each with its colour."""
+    areas: Mapped[list[Any]] = mapped_column(JSON, default=list)
+    """The areas, likewise."""
     notes: Mapped[list[str]] = mapped_column(JSON, default=list)
     comparison: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     site: Mapped[str] = mapped_column(default="")
@@ -125,6 +127,8 @@ class StoredPhoto(Base):
     judgement: Mapped[dict[str, Any]] = mapped_column(JSON)
     boxes: Mapped[list[Any]] = mapped_column("marks", JSON)
     """The box and the grade of each region that shows the judgement's reason."""
+    areas: Mapped[list[Any]] = mapped_column(JSON, default=list)
+    """The fields of each `Area` that its picture shows."""
     staff_level: Mapped[int | None]
     """It holds for every copy of the photo in the vehicle's record."""
     graded_at: Mapped[datetime | None] = mapped_column(index=True)

@@ -15,6 +15,8 @@ from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from ...report.drawing import draw_photo, grade_colors, to_jpeg
+from ...report.redaction import sharp_places
+from ...report.tint import Area
 from ...structures.annotations import Box
 from ...structures.grades import level_names
 from ...structures.photos import PhotoError
@@ -214,6 +216,7 @@ def _redirect(path: str) -> Response:
 
 def _listed_line(listed: Listed, size: str) -> Line:
     line, inspection, photo = listed
+    areas = [(Area(*area), color) for area, color in line.areas]
     return Line(
         inspection.vehicle,
         line.state,
@@ -222,7 +225,7 @@ def _listed_line(listed: Listed, size: str) -> Line:
         notes=line.notes,
         site=line.site,
         details=list(inspection.columns.values()),
-        picture=_picture(inspection, photo, line.boxes, size),
+        picture=_picture(inspection, photo, line.boxes, areas, size),
         taken_at=inspection.taken_at,
         inspection=inspection.id,
         last_arrival=line.last_arrival,
@@ -239,18 +242,22 @@ def _outcome_line(stored: StoredRecord, outcome: Outcome) -> Line:
         decision.words,
         color=color_of(outcome),
         notes=[decision.fault_note] if decision.fault_note else [],
-        picture=_picture(inspection, photo, stored.boxes(shown), "medium"),
+        picture=_picture(inspection, photo, stored.boxes(shown), stored.areas(shown), "medium"),
     )
 
 
 def _picture(
-    inspection: Inspection, photo: StoredPhoto | None, boxes: Sequence[tuple[Box, str]], size: str
+    inspection: Inspection,
+    photo: StoredPhoto | None,
+    boxes: Sequence[tuple[Box, str]],
+    areas: Sequence[tuple[Area, str]],
+    size: str,
 ) -> Picture | None:
     if not photo or photo.file != "kept":
         return None
     url = f"/inspections/{inspection.id}/photos/{photo.number}"
     width, height = photo.width or 0, photo.height or 0
-    return Picture(f"{url}/{size}.jpg", width, height, boxes, f"{url}/large.jpg")
+    return Picture(f"{url}/{size}.jpg", width, height, boxes, areas, f"{url}/large.jpg")
 
 
 def _draw_jpeg(
@@ -258,12 +265,16 @@ def _draw_jpeg(
 ) -> bytes:
     inspection = store.get(inspection_id, entries=redact is not None)
     stored = inspection.photos[number]
+    predicted, sharp = [], []
+    if redact is not None:
+        predicted = [stored.prediction]
+        sharp = sharp_places(predicted[0], stored.boxes, [Area(*each) for each in stored.areas])
     with _DECODING:
         photo = draw_photo(
             store.photo_path(inspection, number),
-            predicted=[] if redact is None else [stored.prediction],
+            predicted=predicted,
             redact=redact,
-            sharp=[box for box, _ in stored.boxes],
+            sharp=sharp,
             max_side=side,
         )
         return to_jpeg(photo.image, quality=82)

@@ -75,7 +75,7 @@ class Recorder:
         Args:
             periods: when it was taken, by each source that says so.
         """
-        is_read = photo.error is None
+        is_read, decision = photo.error is None, decide_photo(photo, self.policy)
         return StoredPhoto(
             number=number,
             file_name=photo.file_name.replace("\0", ""),  # PostgreSQL refuses NUL
@@ -91,7 +91,8 @@ class Recorder:
             taken_before=max((latest for _, latest in periods), default=None),
             held_elsewhere=False,
             judgement=judge(photo, self.policy).model_dump(mode="json", exclude=_WITHOUT_REGIONS),
-            boxes=[[list(box), grade] for box, grade in decide_photo(photo, self.policy).boxes],
+            boxes=[[list(box), grade] for box, grade in decision.boxes],
+            areas=[list(area) for area in decision.areas_on(photo)],
         )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ...report.tint import Area
 from ...structures.annotations import Box
 from ...structures.grades import CLEAN_NAME
 from ...structures.tables import fold
@@ -64,6 +65,18 @@ class StoredRecord:
             return [(box, color) for box, _ in boxes]
         return [(box, grade_color(grade, row.setup.grades)) for box, grade in boxes]
 
+    def areas(self, photo: Evidence) -> list[tuple[Area, str]]:
+        """Return the areas to draw on a photo, each with its colour."""
+        row = self.by_id[photo.inspection.id]
+        if not row.photos or photo.staff_grade == CLEAN_NAME:
+            return []
+        areas, grades = [Area(*each) for each in row.photos[photo.number].areas], row.setup.grades
+        if photo.staff_grade:
+            # Staff say how dirty it is, and not where: keep what the map marks, up to their grade.
+            top = grades.index(photo.staff_grade) if photo.staff_grade in grades else len(grades)
+            areas = [area for area in areas if area.is_marked and area.grade <= top]
+        return [(area, grade_color(area.grade, grades)) for area in areas]
+
     def fill_answer(self, row: Inspection) -> None:
         """Give a new inspection its answer."""
         decision = inspection_outcome(self.state, row.id).decision
@@ -93,6 +106,7 @@ class StoredRecord:
         line.site = next(sites, "")
         line.site_key = fold(line.site)
         line.inspection_id, line.photo, line.boxes = row.id, shown.number, self.boxes(shown)
+        line.areas = [[list(area), color] for area, color in self.areas(shown)]
         line.last_arrival = self.inspections[-1].arrival
         line.state, line.words = state.status, decision.words
         line.grade = -1 if decision.grade is None else decision.grade

@@ -27,7 +27,7 @@ _NEW_COLUMNS: dict[str, list[tuple[Any, Any, str]]] = {
         (sa.Integer, "0", "photo last_arrival"),
         (sa.Text, "", "words"),
         (sa.Text, None, "color"),
-        (sa.JSON, "[]", "boxes notes"),
+        (sa.JSON, "[]", "boxes areas notes"),
         (sa.JSON, None, "comparison"),
     ],
     "inspections": [
@@ -43,6 +43,7 @@ _NEW_COLUMNS: dict[str, list[tuple[Any, Any, str]]] = {
         (sa.DateTime, None, "taken_after taken_before"),
         (sa.Boolean, sa.false(), "held_elsewhere"),
         (sa.JSON, "{}", "judgement"),
+        (sa.JSON, "[]", "areas"),
     ],
 }
 _OLD_COLUMNS = {
