@@ -60,10 +60,8 @@ class GradeMap(BaseModel):
         cells = self.tails()
         padded = np.pad(cells, ((0, 0), (1, 1), (1, 1)), "edge")
         highest = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)).max((3, 4))
-        cubic = [
-            Image.fromarray(x).resize((columns, rows), Image.Resampling.BICUBIC) for x in cells
-        ]
-        tails = np.stack(cubic).clip(0, resample(highest, (columns, rows)))
+        cubic = resample(cells, (columns, rows), Image.Resampling.BICUBIC)
+        tails = cubic.clip(0, resample(highest, (columns, rows)))
         return np.minimum.accumulate(tails), inside
 
     def points(self, within: masks.RLE | None = None) -> np.ndarray:
@@ -72,6 +70,8 @@ class GradeMap(BaseModel):
         return tails[:, inside >= min(0.5, inside.max())]
 
 
-def resample(maps: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Resize (K, rows, columns) float32 maps to a width and height, bilinearly."""
-    return np.stack([Image.fromarray(x).resize(size, Image.Resampling.BILINEAR) for x in maps])
+def resample(
+    maps: np.ndarray, size: tuple[int, int], method: Image.Resampling = Image.Resampling.BILINEAR
+) -> np.ndarray:
+    """Resize (K, rows, columns) float32 maps to a width and height."""
+    return np.stack([np.asarray(Image.fromarray(x).resize(size, method)) for x in maps])
