@@ -41,9 +41,10 @@ def test_a_file_is_drawn_at_its_thresholds(tmp_path, predictions):
         assert visualize(tmp_path / name, "--predictions", tmp_path / "p.json", *words) == 0
     own, every, none = (pictures(tmp_path / name) for name in arms)
     assert len(own) == 4
-    for name, same, other in [("van0/00.png.jpg", none, every), ("van0/01.png.jpg", every, none)]:
-        assert (own[name] == same[name]).all()
-        assert (own[name] != other[name]).any()
+    under, over = "van0/00.png.jpg", "van0/01.png.jpg"
+    assert (own[over] == every[over]).all() and (own[over] != none[over]).any()
+    # The photo is dirty, so the box under its threshold is dashed as the likeliest place.
+    assert (own[under] != every[under]).any() and (own[under] != none[under]).any()
 
 
 def test_moved_photos_need_images_and_bad_ones_exit_with_1(tmp_path, predictions, capsys, caplog):

@@ -126,6 +126,15 @@ def test_a_whole_photo_models_class_is_in_the_caption_and_not_on_a_box():
     assert (panel.caption.label, panel.marks) == ("photo: moderate 100%, mud", [])
 
 
+def test_a_box_around_the_whole_photo_takes_its_duplicates_with_it():
+    whole, stacked = (
+        mud(1, bbox=(0, 0, SIDE, SIDE)),
+        mud(1, 0.6, bbox=(9, 9, 380, 380), name="dust"),
+    )
+    spot = mud(2, bbox=(50, 50, 30, 30))
+    assert boxes_to_draw(photo("a", grade_map=LEFT), (), [whole, stacked, spot]) == [spot]
+
+
 BIG = (0, 0, 200, 200)
 
 

@@ -8,14 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, get_args
 
-from ..report.places import (
-    Finding,
-    areas_showing,
-    boxes_to_draw,
-    is_whole_photo,
-    looks_clean,
-    map_areas,
-)
+from ..report.places import Finding, areas_showing, boxes_to_draw, looks_clean, map_areas
 from ..report.tint import Area
 from ..structures.annotations import Box
 from ..structures.copies import distinct
@@ -170,8 +163,8 @@ class Decision:
             return None
         reasons = [reason for reason in self.reasons if reason.file_name == main.file_name]
         regions = [region for reason in reasons for region in reason.regions]
-        photo = self.photo
-        is_boxed = photo and any(not is_whole_photo(each.bbox, photo) for each in main.regions)
+        drawn = boxes_to_draw(photo, regions) if (photo := self.photo) else []
+        is_boxed = any(each in drawn for each in main.regions)
         if main.kind == "outside":  # it has no grade, as it does not count
             return Finding(regions, None if is_boxed else 0, is_outside=True)
         return Finding(regions, None if is_boxed and main.kind != "overall" else main.grade)

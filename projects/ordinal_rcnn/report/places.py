@@ -83,11 +83,10 @@ def boxes_to_draw(
     ranked = [*named, *sorted(others, key=lambda each: (-(each.grade or 0), -each.score))]
     kept: list[Detection] = []
     for each in ranked:
-        # A whole-photo model's box says nothing of the place, and its map does.
-        if photo.grade_map and each.grade is not None and is_whole_photo(each.bbox, photo):
-            continue
         if not any(_stands_for(better, each) for better in kept):
             kept.append(each)
+    if photo.grade_map:  # a box around the whole photo says nothing of the place, and the map does
+        return [x for x in kept if x.grade is None or not is_whole_photo(x.bbox, photo)]
     return kept
 
 

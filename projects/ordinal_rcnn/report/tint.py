@@ -66,7 +66,8 @@ def likeliest_area(grade_map: GradeMap, grade: int, within: masks.RLE | None = N
             parts = _trace(np.minimum(tail / level - 0.999, inside - 0.5))
             row, column = np.unravel_index((tail * is_inside).argmax(), tail.shape)
             point = (np.array([column, row]) + 0.5) * UNITS / tail.shape[::-1]
-            return Area(_flattened(next(x for x in parts if _holds(x, point))), grade, False)
+            border = next(part[0] for part in parts if _holds(part, point))
+            return Area(_flattened([border]), grade, False)
     return None
 
 
