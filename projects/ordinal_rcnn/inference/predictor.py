@@ -78,7 +78,7 @@ class Predictor:
             single_core: keep an ONNX model to one core, because other threads are predicting too.
         """
         try:
-            read = self._read(photo)
+            read = self._read(photo, single_core)
         except PhotoError as error:
             return _failed(name_photo(photo, name), error)
         backend = self.backend
@@ -136,7 +136,7 @@ class Predictor:
             if photo.fault:
                 return photo, PhotoError(photo.file_name, photo.fault, missing=not photo.path)
             try:
-                return photo, self._read(photo.path)
+                return photo, self._read(photo.path, single_core=len(photos) > 1)
             except PhotoError as error:
                 return photo, error
 
@@ -175,8 +175,9 @@ class Predictor:
         )
         return predictions
 
-    def _read(self, photo: PhotoLike) -> Photo:
-        read = read_photo(photo, self.card.preprocessing.resized, measure=True)
+    def _read(self, photo: PhotoLike, single_core: bool = False) -> Photo:
+        two_cores = _has_spare_core(self.backend) and not single_core
+        read = read_photo(photo, self.card.preprocessing.resized, measure=True, two_cores=two_cores)
         if read.is_one_of_several:
             raise PhotoError(source_name(photo), _SEVERAL)
         return read
@@ -194,13 +195,17 @@ class Predictor:
             return output
 
         # Much of an ONNX graph runs on one core, so another can measure the quality meanwhile.
-        has_spare_core = isinstance(backend, OnnxBackend) and backend.threads > 1
+        rgb = np.array(photo.image)  # first, or this would wait for the other thread's Python
         with ThreadPoolExecutor(1) as pool:
-            measures = pool.submit(lambda: photo.measures) if has_spare_core else None
-            output = detect_in_tiles(np.array(photo.image), detect, self.card.preprocessing)
+            measures = pool.submit(lambda: photo.measures) if _has_spare_core(backend) else None
+            output = detect_in_tiles(rgb, detect, self.card.preprocessing)
         result = postprocess(output, photo, self.card, file_name, self.score_threshold)
         result.resolution = round(max(photo.width, photo.height) / max(photo.image.size), 3)
         return result.model_copy(update=measures.result() if measures else photo.measures)
+
+
+def _has_spare_core(backend: Backend) -> bool:
+    return isinstance(backend, OnnxBackend) and backend.threads > 1
 
 
 def _failed(file_name: str, error: PhotoError) -> PhotoPrediction:

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from typing import IO
 
-_JPEG_START, _JPEG_SCAN, _JPEG_COMMENT = b"\xff\xd8", 0xDA, 0xFE
+_JPEG_START, JPEG_SCAN, _JPEG_COMMENT = b"\xff\xd8", 0xDA, 0xFE
 _JPEG_METADATA = set(range(0xE0, 0xF0)) - {0xEE}
 """The APPn segments, but for APP14, which names the colour space."""
 _PNG_START = b"\x89PNG\r\n\x1a\n"
@@ -32,7 +32,7 @@ def bare(data: bytes) -> tuple[bytes, bytes]:
 def _bare_jpeg(data: bytes) -> tuple[bytes, bytes]:
     """Turn metadata into comments. The MPF index of further frames, and its offsets, stay valid."""
     blanked, exif = bytearray(data), b""
-    for marker, start, end in _jpeg_segments(io.BytesIO(data)):
+    for marker, start, end in jpeg_segments(io.BytesIO(data)):
         if marker in _JPEG_METADATA and not data.startswith(b"MPF\0", start):
             blanked[start - 3] = _JPEG_COMMENT
             if data.startswith(b"Exif\0\0", start):
@@ -42,14 +42,14 @@ def _bare_jpeg(data: bytes) -> tuple[bytes, bytes]:
 
 def first_scan_components(file: IO[bytes]) -> int:
     """Return the number of colour components in a JPEG's first scan, or 0 if that is not found."""
-    for marker, start, _ in _jpeg_segments(file):
-        if marker == _JPEG_SCAN:
+    for marker, start, _ in jpeg_segments(file):
+        if marker == JPEG_SCAN:
             file.seek(start)
             return int.from_bytes(file.read(1))
     return 0
 
 
-def _jpeg_segments(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
+def jpeg_segments(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
     """Yield the marker of each segment up to the first scan, and where its content lies."""
     start = len(_JPEG_START)
     for _ in range(_MAX_PARTS):
@@ -59,7 +59,7 @@ def _jpeg_segments(file: IO[bytes]) -> Iterator[tuple[int, int, int]]:
             return
         end = start + 2 + int.from_bytes(header[2:])
         yield header[1], start + 4, end
-        if header[1] == _JPEG_SCAN:
+        if header[1] == JPEG_SCAN:
             return
         start = end
 

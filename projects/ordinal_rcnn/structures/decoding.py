@@ -47,11 +47,25 @@ def opened(file: IO[bytes]) -> AbstractContextManager[None]:
 
 def file_bytes(file: IO[bytes] | None) -> int:
     """Estimate the memory that a file takes beside its pixels."""
+    return _COPIES_OF_FILE * file_size(file)
+
+
+def file_size(file: IO[bytes] | None) -> int:
+    """Return an open file's length, and leave its position as it was."""
     if file is None:
         return 0
     position, size = file.tell(), file.seek(0, io.SEEK_END)
     file.seek(position)
-    return _COPIES_OF_FILE * size
+    return size
+
+
+def contents(file: IO[bytes]) -> bytes:
+    """Return all of an open file, and leave its position as it was."""
+    position = file.tell()
+    file.seek(0)
+    data = file.read()
+    file.seek(position)
+    return data
 
 
 def is_too_large(needed: int) -> bool:

@@ -8,9 +8,10 @@ import stat
 import unicodedata
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import unquote_to_bytes
@@ -24,6 +25,7 @@ from .clutter import file_reason
 from .containers import bare
 from .errors import OrdinalRCNNError
 from .frames import has_several_pictures
+from .jpeg_halves import decode_in_halves
 from .storage import PathLike, as_path, is_path, is_remote, reason_of
 
 MAX_PIXELS = 250_000_000
@@ -42,6 +44,8 @@ PHOTO_SUFFIXES = frozenset(
     | {".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm"}
 )
 MAX_PHOTO_BYTES = 512 * 1024**2
+_MIN_BYTES_FOR_TWO_CORES = 256 * 1024
+"""A smaller file would not repay the start of a thread."""
 
 PhotoLike = PathLike | bytes | IO[bytes] | Image.Image | np.ndarray
 """A path or URL, a file's bytes, an open file, a Pillow image or an (H, W, 3) uint8 RGB array."""
@@ -142,7 +146,11 @@ def photo_size(photo: PhotoLike) -> tuple[int, int]:
 
 
 def read_photo(
-    photo: PhotoLike, resized: ResizeRule | None = None, *, measure: bool = False
+    photo: PhotoLike,
+    resized: ResizeRule | None = None,
+    *,
+    measure: bool = False,
+    two_cores: bool = False,
 ) -> Photo:
     """Read a photo upright, as 8-bit RGB. An image in memory is left as it is.
 
@@ -150,6 +158,8 @@ def read_photo(
         resized: gives the size wanted. A JPEG that shrinks is decoded at reduced size, which is
             several times faster.
         measure: keep the grey copy that `Photo.quality` needs, and examine the file.
+        two_cores: let a second thread share the work on a large file. It decodes half of a JPEG
+            that has restart markers. The result is the same.
 
     Raises:
         PhotoError: the photo is missing, broken or past a limit.
@@ -157,7 +167,8 @@ def read_photo(
     if isinstance(photo, Image.Image):
         # Decode it whole first, or Pillow would shrink the caller's JPEG in place.
         _apply(lambda source: source.image.load(), photo)
-    return _apply(lambda source: _read(source, resized, measure), photo)
+    with ThreadPoolExecutor(1) if two_cores else nullcontext() as helper:
+        return _apply(lambda source: _read(source, resized, measure, helper), photo)
 
 
 def source_name(photo: PhotoLike) -> str:
@@ -211,19 +222,34 @@ def _measure_size(source: _Source) -> tuple[int, int]:
     return _upright_size(image.size, _orientation(source))
 
 
-def _read(source: _Source, resized: ResizeRule | None, measure: bool) -> Photo:
+def _read(
+    source: _Source, resized: ResizeRule | None, measure: bool, helper: Executor | None
+) -> Photo:
+    if decoding.file_size(source.original) < _MIN_BYTES_FOR_TWO_CORES:
+        helper = None
+    digest = None
+    if measure and source.original:
+        digest = _start(helper, hashlib.sha256, decoding.contents(source.original))
     try:
-        photo = _decode(source, resized, measure)
+        photo = _decode(source, resized, measure, helper)
     except OSError:
         if not (whole := _decode_with_end_marker(source, resized, measure)):
             raise
         photo = whole
-    if not (measure and source.file and source.original):
+    if not (digest and source.file):
         return photo
-    source.original.seek(0)
-    sha256 = hashlib.sha256(source.original.read()).hexdigest()
     several = has_several_pictures(_identify(source.file), source.file)
-    return replace(photo, sha256=sha256, is_one_of_several=several)
+    return replace(photo, sha256=digest().hexdigest(), is_one_of_several=several)
+
+
+def _start(
+    helper: Executor | None, function: Callable[..., _Result], *arguments: Any
+) -> Callable[[], _Result]:
+    """Call a function, in `helper` if there is one. Return what waits for its result."""
+    if helper:
+        return helper.submit(function, *arguments).result
+    result = function(*arguments)
+    return lambda: result
 
 
 def _decode_with_end_marker(
@@ -251,7 +277,9 @@ def _decode_with_end_marker(
     return None
 
 
-def _decode(source: _Source, resized: ResizeRule | None, measure: bool) -> Photo:
+def _decode(
+    source: _Source, resized: ResizeRule | None, measure: bool, helper: Executor | None = None
+) -> Photo:
     image = source.image
     stored_size = image.size
     needed = decoding.coefficient_bytes(image, source.file) + decoding.file_bytes(source.original)
@@ -274,14 +302,18 @@ def _decode(source: _Source, resized: ResizeRule | None, measure: bool) -> Photo
 
     with decoding.reserved(needed + decoding.pixel_bytes(image)):
         try:
-            image.load()
+            rgb = None
+            if helper and is_jpeg and box and source.file:
+                rgb = decode_in_halves(source.file, round(stored_size[0] / box[2]), helper)
+            if rgb is None:
+                image.load()
+                rgb = _to_rgb(image)
             orientation = _orientation(source)
-            rgb = _to_rgb(image)
-            pixels = rgb.resize(target(orientation), Image.Resampling.BILINEAR, box)
-            grey = (
-                rgb.convert("L").resize(small, Image.Resampling.BILINEAR, box) if measure else None
-            )
-            del rgb
+            resize = partial(Image.Image.resize, resample=Image.Resampling.BILINEAR, box=box)
+            shrink = _start(helper, resize, rgb.convert("L"), small) if measure else None
+            pixels = resize(rgb, target(orientation))
+            grey = shrink() if shrink else None
+            del rgb, shrink
         finally:
             if source.file:
                 Image.Image.close(image)  # frees the pixels; a subclass would close the file too
