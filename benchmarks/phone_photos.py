@@ -6,36 +6,53 @@ Every row runs the same network at the same input size, from file to result.
 """
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 from detectron2.data.detection_utils import read_image
 from detectron2.engine import DefaultPredictor
 from inference_common import export, limit_cores, make_parser, median_seconds, print_table
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageChops
 
 from ordinal_rcnn import load_predictor
 from ordinal_rcnn.config import parse_config
 from ordinal_rcnn.inference.inputs import find_inputs
+from ordinal_rcnn.structures.photos import read_photo
 
-_SIZE = (4032, 3024)
+SIZE = (4032, 3024)
 _PHOTOS = 6
 
 
-def write_photos(folder: Path) -> None:
-    """Write photos with detail at every scale; a smooth picture would decode too quickly."""
+def write_photos(
+    folder: Path, scenes: Sequence[Path] = (), restart_markers: bool = False
+) -> list[Path]:
+    """Write photos of about 3 MB. They have grain, since a smooth one would decode too quickly.
+
+    Args:
+        scenes: small photos to enlarge. Without any, the photos show only noise.
+        restart_markers: one after each row of blocks, as some cameras write them.
+    """
     rng = np.random.default_rng(0)
-    pixels = np.zeros((*_SIZE[::-1], 3), dtype=np.uint8)
-    for cell, depth in ((200, 150), (20, 60), (3, 25), (1, 15)):
-        shape = (_SIZE[1] // cell, _SIZE[0] // cell, 3)
-        layer = Image.fromarray(rng.integers(0, depth, shape, dtype=np.uint8))
-        pixels += np.array(layer.resize(_SIZE, Image.Resampling.BILINEAR))
-    for number in range(_PHOTOS):
+
+    def noise(cell: int, depth: int) -> np.ndarray:
+        pixels = rng.integers(0, depth, (SIZE[1] // cell, SIZE[0] // cell, 3), dtype=np.uint8)
+        return np.array(Image.fromarray(pixels).resize(SIZE, Image.Resampling.BILINEAR))
+
+    grain = Image.fromarray(noise(3, 25) + noise(1, 15))
+    folder.mkdir(exist_ok=True)
+    paths = [folder / f"{number}.jpg" for number in range(_PHOTOS)]
+    for number, path in enumerate(paths):
+        if scenes:
+            scene = read_photo(scenes[number % len(scenes)]).image
+        else:
+            scene = Image.fromarray(20 + noise(200, 150) + noise(20, 60))
         exif = Image.Exif()
-        exif[ExifTags.Base.Orientation] = 6 if number % 2 else 1  # half are held upright
-        photo = Image.fromarray(np.roll(pixels, 300 * number, axis=1))
-        photo.save(folder / f"{number}.jpg", quality=92, exif=exif)
+        if number % 2:  # half are held upright
+            scene, exif[ExifTags.Base.Orientation] = scene.transpose(Image.Transpose.ROTATE_90), 6
+        photo = ImageChops.add(scene.resize(SIZE, Image.Resampling.BILINEAR), grain, offset=-20)
+        photo.save(path, quality=92, exif=exif, restart_marker_rows=int(restart_markers))
+    return paths
 
 
 def main() -> None:

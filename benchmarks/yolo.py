@@ -68,11 +68,17 @@ def predictions_of(predict: Callable, split: Split) -> Predictions:
     return Predictions(classes=list(split.classes), grades=list(split.grades), images=images)
 
 
-def to_onnx(weights: Path, size: list[int], folder: Path) -> Path:
-    """Export trained weights, or the random ones of a model's YAML name, into a folder."""
+def to_onnx(weights: Path, size: list[int], folder: Path, num_classes: int) -> Path:
+    """Export trained weights, or a model's YAML name with random ones, into a new folder."""
+    folder.mkdir()
     model = shutil.copyfile(weights, folder / "yolo.pt") if weights.suffix == ".pt" else weights
     with contextlib.chdir(folder), contextlib.redirect_stdout(sys.stderr):
-        return folder / load(model, folder).export(format="onnx", imgsz=size, simplify=False)
+        peer = load(model, folder)
+        if weights.suffix != ".pt":  # COCO's 80 classes would widen its head, and slow it
+            recipe = yaml.safe_dump(peer.model.yaml | {"nc": num_classes})
+            (folder / weights.name).write_text(recipe, encoding="utf-8")
+            peer = load(folder / weights.name, folder)
+        return folder / peer.export(format="onnx", imgsz=size, simplify=False)
 
 
 def to_int8(source: Path, images: Iterable[np.ndarray]) -> Path:
