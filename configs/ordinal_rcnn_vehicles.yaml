@@ -11,6 +11,10 @@ MODEL:
     BLOCKS: [6, 10]
     NECK_DIM: 128
     DROPOUT: 0.3
+  GRADE_MAP:
+    ENABLED: True
+  PHOTO_HEAD:
+    TOP_SHARE: 0.04
   FPN:
     NORM: GN
   RPN:
@@ -27,6 +31,7 @@ MODEL:
     FC_DIM: 128
 INPUT:
   VIEWS: -1
+  VIEW_KINDS: [far, cast, crop]
   MAP_CROP: 0.7
   LIGHT_JITTER: 0.25
 SOLVER:

@@ -87,6 +87,10 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     # The head's weight in a box's grade. At 0 it leaves boxes and their scores alone.
     cfg.MODEL.PHOTO_HEAD.BOX_SHARE = 0.5
 
+    # Whether OrdinalRCNN gives a map of grades, on which the photo's grade then rests.
+    cfg.MODEL.GRADE_MAP = CN()
+    cfg.MODEL.GRADE_MAP.ENABLED = False
+
     # OrdinalRCNN's head for the vehicle's outline. 1 or 0; derived: if the labels have some.
     cfg.MODEL.SUBJECT = CN()
     cfg.MODEL.SUBJECT.ENABLED = DERIVED
@@ -144,6 +148,9 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     cfg.INPUT.LIGHT_JITTER = 0.0
     # Train on this many fixed views of each photo, whose frozen ViT features are cached (0: off).
     cfg.INPUT.VIEWS = 0
+    # The first view is the photo itself. The others take these kinds in turn: crop, cast (a crop
+    # in dim, coloured light) and far (the photo shrunk, and pasted into a clean one).
+    cfg.INPUT.VIEW_KINDS = ["crop"]
     # The minimum share of each side that a training crop of a ViT's dense map keeps (1: off).
     cfg.INPUT.MAP_CROP = 1.0
 

@@ -9,6 +9,7 @@ from PIL import Image
 from ..structures import masks
 from ..structures.card import ModelCard
 from ..structures.detections import SUBJECT_THRESHOLD, NetworkOutput, RawDetections
+from ..structures.grade_map import MARK_PROBABILITY, GradeMap
 from ..structures.grades import at_least, decode, level_names, worst_of_tails
 from ..structures.photo_prediction import (
     COVERAGE_SCORE,
@@ -54,8 +55,11 @@ def postprocess(
     result.overall = _grade_photo(level_probs, raw, card, min_score)
     detections = to_detections(raw, card, min(score_threshold, COVERAGE_SCORE), size)
     result.detections = [each for each in detections if each.score >= score_threshold]
+    if output.grade_map is not None:  # no place is likelier to have a grade than the photo is
+        limits = at_least(np.array(result.overall.probs))[1:, None, None]
+        result.grade_map = GradeMap.of(np.minimum(output.grade_map, limits))
     if not card.whole_photo:
-        result.coverage = _coverage(detections, card, size, result.outline)
+        result.coverage = _coverage(result, detections, card)
     if card.familiar and output.embedding is not None:
         result.features = card.familiar.features(output.embedding)
         if card.calibration:
@@ -136,9 +140,13 @@ def _grade_photo(
 
 
 def _coverage(
-    detections: list[Detection], card: ModelCard, size: masks.Size, subject: masks.RLE | None
+    photo: PhotoPrediction, detections: list[Detection], card: ModelCard
 ) -> dict[str, float]:
-    """Return, for each grade, the share of the vehicle under detections of that grade or worse."""
+    """Return the share of the vehicle with each grade or worse, on the map or else under boxes."""
+    size, subject = (photo.width, photo.height), photo.outline
+    if photo.grade_map:
+        shares = (photo.grade_map.points(subject) >= MARK_PROBABILITY).mean(1)
+        return dict(zip(card.grades, shares.round(4).tolist(), strict=True))
     confident = [each for each in detections if each.score >= COVERAGE_SCORE]
     coverage = {}
     for grade, name in enumerate(card.grades):

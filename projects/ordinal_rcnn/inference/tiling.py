@@ -7,6 +7,7 @@ import numpy as np
 
 from ..structures.card import Preprocessing
 from ..structures.detections import NetworkOutput, RawDetections
+from ..structures.grade_map import resample
 from ..structures.grades import worst_of
 
 _SAME_IOU = 0.5
@@ -52,6 +53,7 @@ def detect_in_tiles(
         np.mean(embeddings, 0) if embeddings else None,
         _stitch([view.subject for view in views if view.subject is not None], tiles),
         _worst_tile([view.overall_with_outside for view in views]),
+        _stitch_cells([view.grade_map for view in views if view.grade_map is not None], tiles),
     )
 
 
@@ -61,12 +63,23 @@ def _worst_tile(tile_probs: list[np.ndarray | None]) -> np.ndarray | None:
 
 
 def _stitch(maps: list[np.ndarray], tiles: np.ndarray) -> np.ndarray | None:
+    """Join (..., H, W) maps, each as large as its tile. Where they overlap, the highest counts."""
     if not maps:
         return None
-    whole = np.zeros(tiles[:, :1:-1].max(0), np.float32)
+    whole = np.zeros((*maps[0].shape[:-2], *tiles[:, :1:-1].max(0)), np.float32)
     for probs, (x0, y0, x1, y1) in zip(maps, tiles, strict=True):
-        np.maximum(whole[y0:y1, x0:x1], probs, out=whole[y0:y1, x0:x1])
+        np.maximum(whole[..., y0:y1, x0:x1], probs, out=whole[..., y0:y1, x0:x1])
     return whole
+
+
+def _stitch_cells(maps: list[np.ndarray], tiles: np.ndarray) -> np.ndarray | None:
+    """Join (K, rows, columns) maps, on a grid whose cells are as large as theirs."""
+    if not maps:
+        return None
+    photo, cell = tiles[-1, 2:], tiles[0, 2:] / maps[0].shape[:0:-1]
+    cells = (tiles * np.tile(np.ceil(photo / cell) / photo, 2)).round().astype(int)
+    sizes = (cells[:, 2:] - cells[:, :2]).tolist()
+    return _stitch([resample(x, tuple(size)) for x, size in zip(maps, sizes, strict=True)], cells)
 
 
 def _join(found: list[RawDetections], tiles: np.ndarray) -> RawDetections:

@@ -1,15 +1,12 @@
 """The crops that training takes, of photos and of their dense maps.
 
 * `RandomWindow`: a square around a box, so that an iteration costs the same at any input size.
-* `build_views`: a few fixed crops of each photo, whose frozen features can be cached.
 * `crop_dense_maps`: crops after the backbone, which cost no second pass through it.
 * `StudentCrop`: one square of both a photo and its teacher's dense map.
 """
 
 import math
-import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,8 +29,6 @@ _AROUND_BOX = 0.75
 """The share of windows that are placed around a box. The others teach the background."""
 _MAX_STRETCH = 1.15
 """A window is stretched along one axis, and squeezed along the other, by up to this factor."""
-_MIN_VIEW_SIDE = 0.8
-"""A view keeps at least this share of each side, so that the photo's grade mostly holds for it."""
 _LARGE_BOX_CELLS = 3
 """A cell's features encode where in the cell a mark lies, and resizing or flipping the map does
 not update that. Both are done only if every box is at least this many cells wide and high."""
@@ -73,50 +68,13 @@ class RandomWindow(T.Augmentation):
         window = np.maximum(window.round(), 1).astype(int)
         corner = np.minimum((low + np.random.rand(2) * (high - low)).round(), photo - window)
         new_size = (window * zoom).round().clip(1, self.size).astype(int)
-        return _crop_and_resize(photo, corner, window, new_size)
+        return crop_and_resize(photo, corner, window, new_size)
 
 
-class RandomView(T.Augmentation):
-    """Cut off a random margin, and resize the rest to the photo's test size."""
-
-    def __init__(self, preprocessing: Preprocessing, min_side: float = _MIN_VIEW_SIDE) -> None:
-        super().__init__()
-        self._init(locals())
-
-    def get_transform(self, image: np.ndarray) -> T.Transform:
-        photo = np.array([image.shape[1], image.shape[0]])
-        window = np.ceil(photo * np.random.uniform(self.min_side, 1, 2)).astype(int)
-        corner = np.random.randint(photo - window + 1)
-        return _crop_and_resize(photo, corner, window, self.preprocessing.resized(*photo))
-
-
-def _crop_and_resize(photo: Any, corner: Any, window: Any, new_size: Any) -> T.Transform:
+def crop_and_resize(photo: Any, corner: Any, window: Any, new_size: Any) -> T.Transform:
     """Each argument is an (x, y) or a (width, height) pair."""
     crop = T.CropTransform(int(corner[0]), int(corner[1]), *window, *photo)
     return T.TransformList([crop, T.ResizeTransform(*window[::-1], *new_size[::-1])])
-
-
-def build_views(
-    count: int,
-    preprocessing: Preprocessing,
-    flips: Sequence[T.RandomFlip],
-    light_jitter: Sequence[T.Augmentation],
-) -> list[T.AugmentationList]:
-    """Return each view's augmentations: first the photo as it is tested, and then random crops.
-
-    Every second view is flipped, if `flips` holds a flip.
-    """
-    always = [T.RandomFlip(1.0, horizontal=x.horizontal, vertical=x.vertical) for x in flips]
-    views = [T.AugmentationList([RandomView(preprocessing, min_side=1)])]
-    for view in range(1, count):
-        flip = always if view % 2 else []
-        views.append(T.AugmentationList([RandomView(preprocessing), *flip, *light_jitter]))
-    return views
-
-
-def view_seed(file_name: str, view: int) -> list[int]:
-    """Return a view's seed. It is the same in every run, so that runs share cached features."""
-    return [zlib.crc32(ascii(Path(file_name).name).encode()), view]
 
 
 def crop_dense_maps(

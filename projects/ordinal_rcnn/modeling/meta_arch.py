@@ -12,8 +12,9 @@ from torch.nn import functional as F
 
 from ..roi_heads import OrdinalROIHeads
 from ..structures.grades import Decoder, decode
-from .backbone import BackboneOutput, as_encoder, encode_image
+from .backbone import BackboneOutput, as_encoder, encode_image, remove_padding
 from .crops import crop_dense_maps
+from .grade_map_head import GradeMapHead, build_photo_head
 from .photo_head import PhotoHead, whole_photo_instances, worst_level
 from .simple_pyramid import SimplePyramid
 from .subject_head import SubjectHead, mask_background
@@ -34,11 +35,13 @@ class OrdinalRCNN(GeneralizedRCNN):
 
     Beside `instances`, an output holds:
 
-    * `overall`, with a photo head: the (K + 1,) probabilities of the photo's levels.
+    * `overall`, if it grades photos: the (K + 1,) probabilities of the photo's levels.
+    * `grade_map`, with a `GradeMapHead`: (K, rows, columns) probabilities of at least each grade.
     * `subject`, with a subject head: (H, W) probabilities that the input's pixels show the vehicle.
       `overall` is then the vehicle's, and `overall_with_outside` the whole photo's.
 
     Args:
+        grades_photos: if not, a photo head only draws its map, and the boxes grade the photo.
         whole_photo: there is no detector. Each class gets one detection, the whole photo.
         use_dense_maps: whether a head, a teacher, the crops or the feature cache need each image's
             own dense map. If none does, the model is a plain `GeneralizedRCNN`.
@@ -55,6 +58,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         *,
         photo_head: PhotoHead | None,
         subject_head: SubjectHead | None,
+        grades_photos: bool,
         whole_photo: bool,
         use_dense_maps: bool,
         dense_features: list[str],
@@ -68,7 +72,8 @@ class OrdinalRCNN(GeneralizedRCNN):
             kwargs |= {"proposal_generator": None, "roi_heads": None}
         super().__init__(**kwargs)
         self.photo_head, self.subject_head = photo_head, subject_head
-        self.whole_photo, self.use_dense_maps = whole_photo, use_dense_maps
+        self.grades_photos, self.whole_photo = grades_photos, whole_photo
+        self.use_dense_maps = use_dense_maps
         self.dense_features, self.map_crop, self.map_weight = dense_features, map_crop, map_weight
         self.test_score_thresh, self.decoder = test_score_thresh, decoder
         if whole_photo and isinstance(self.backbone, SimplePyramid):
@@ -82,6 +87,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         use_dense_maps = (
             grades_photos
             or has_subject
+            or model.GRADE_MAP.ENABLED
             or cfg.INPUT.MAP_CROP < 1
             or cfg.INPUT.VIEWS != 0
             or model.TEACHER.WEIGHTS != ""
@@ -89,7 +95,8 @@ class OrdinalRCNN(GeneralizedRCNN):
         )
         return arguments | {
             "subject_head": SubjectHead(encoder.stage_channels) if has_subject else None,
-            "photo_head": PhotoHead(cfg, encoder.dense_channels) if grades_photos else None,
+            "photo_head": build_photo_head(cfg, encoder.dense_channels),
+            "grades_photos": grades_photos,
             "whole_photo": grades_photos and model.ORDINAL_HEAD.WHOLE_PHOTO,
             "use_dense_maps": use_dense_maps,
             "dense_features": model.ROI_HEADS.IN_FEATURES if use_dense_maps else [],
@@ -156,7 +163,8 @@ class OrdinalRCNN(GeneralizedRCNN):
 
         losses = {"loss_map": loss(maps, "teacher_map")}
         if self.photo_head and "teacher_evidence" in inputs[0]:
-            losses["loss_evidence"] = loss(self.photo_head.evidence(maps), "teacher_evidence")
+            evidence = torch.stack([self.photo_head(dense) for dense in maps])
+            losses["loss_evidence"] = loss(evidence, "teacher_evidence")
         return losses
 
     def inference(
@@ -194,10 +202,10 @@ class OrdinalRCNN(GeneralizedRCNN):
         output: Record = {"instances": found}
         with torch.autocast(self.device.type, enabled=False):
             if self.photo_head:
-                output = self._grade_photo(self.photo_head, encoded.dense[0], found, size)
+                output = self._grade(self.photo_head, encoded.dense[0], found, size)
             if self.subject_head and given is None:
                 output["subject"] = self.subject_head(encoded, size)
-            if self.photo_head and "subject" in output:
+            if self.photo_head and self.grades_photos and "subject" in output:
                 dense = encoded.dense[0]
                 dense = mask_background(dense, self.photo_head(dense), output["subject"])
                 output["overall_with_outside"] = output["overall"]
@@ -213,8 +221,15 @@ class OrdinalRCNN(GeneralizedRCNN):
         (found,), _ = self.roi_heads(images, features, proposals, None)
         return found
 
-    def _grade_photo(self, head: PhotoHead, dense: Tensor, found: Any, size: Any) -> Record:
-        evidence = head(dense)
+    def _grade(self, head: PhotoHead, dense: Tensor, found: Any, size: Any) -> Record:
+        evidence, output = head(dense), {"instances": found}
+        if self.grades_photos:
+            output = self._grade_photo(head, evidence, found, size)
+        if isinstance(head, GradeMapHead):
+            output["grade_map"] = remove_padding(head.grade_map(evidence)[None], [size])[0]
+        return output
+
+    def _grade_photo(self, head: PhotoHead, evidence: Tensor, found: Any, size: Any) -> Record:
         level_probs = head.photo_probs(evidence)
         if self.whole_photo:
             found = whole_photo_instances(level_probs, size, found)

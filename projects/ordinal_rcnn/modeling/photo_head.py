@@ -57,7 +57,7 @@ class PhotoHead(nn.Module):
     ) -> None:
         super().__init__()
         self.evidence = nn.Sequential(nn.GELU(), nn.Conv2d(in_channels, num_outputs, 1))
-        self.method, self.num_outputs = method, num_outputs
+        self.in_channels, self.method, self.num_outputs = in_channels, method, num_outputs
         self.top_share, self.box_share = top_share, box_share
         _initialize_monotonic(method)
         self.pooler = ROIAlign(method.map_shape[1:], 1 / STRIDE, sampling_ratio=1)
@@ -89,11 +89,15 @@ class PhotoHead(nn.Module):
 
     def loss(self, maps: list[Tensor], records: list[dict[str, Any]]) -> Tensor:
         """Return the loss of photos and of their ground-truth boxes, from their dense maps."""
+        return self._loss([self(dense) for dense in maps], records)
+
+    def _loss(self, outputs: list[Tensor], records: list[dict[str, Any]]) -> Tensor:
         areas, targets, weights = [], [], []
-        for dense, record in zip(maps, records, strict=True):
-            evidence, weight = self(dense), record.get("weight", 1.0)
+        unknown = torch.zeros(self.num_outputs, self.method.num_grades)
+        for evidence, record in zip(outputs, records, strict=True):
+            weight = record.get("weight", 1.0)
             areas.append(self._pool_photo(evidence))
-            targets.append(record["levels"].to(evidence.device))
+            targets.append(record.get("levels", unknown).to(evidence.device))
             weights += [weight] * self.num_outputs
             boxes = record["instances"].to(evidence.device)
             if len(boxes):
@@ -102,9 +106,9 @@ class PhotoHead(nn.Module):
                 targets.append(F.pad(grades, (1, 0)))  # a box is never clean
                 weights += [_BOX_LOSS_WEIGHT * weight / len(boxes)] * len(boxes)
         features, pooled = zip(*areas, strict=True)
-        outputs = self.method(cat(features), cat(pooled))
+        logits = self.method(cat(features), cat(pooled))
         return expected_loss(
-            self.method, outputs, cat(targets), evidence.new_tensor(weights)[:, None]
+            self.method, logits, cat(targets), evidence.new_tensor(weights)[:, None]
         )
 
     def refine_boxes(self, found: Instances, evidence: Tensor, level_probs: Tensor) -> None:
@@ -120,15 +124,16 @@ class PhotoHead(nn.Module):
         if not self.box_share:
             return
         pooled = self._pool_boxes(evidence, found.pred_boxes.tensor)
-        under_box = _given_dirty(self.method.probs(self.method(*pooled)))
+        under_box = given_dirty(self.method.probs(self.method(*pooled)))
         probs = (1 - self.box_share) * found.pred_grade_probs + self.box_share * under_box
         if found.has("scores"):
             share = self.box_share * _nearness_to_worst(probs, found.scores)
-            probs = probs + share[:, None] * (_given_dirty(level_probs) - probs)
+            probs = probs + share[:, None] * (given_dirty(level_probs) - probs)
             found.scores = found.scores * level_probs[0, 1:].sum().clamp(0, 1) ** 0.5
         found.pred_grade_probs = probs
 
     def _pool_photo(self, evidence: Tensor) -> MethodInputs:
+        evidence = evidence[: self.num_outputs]
         cells = evidence.flatten(1)
         if self.training:
             count = cells.shape[1]
@@ -136,12 +141,12 @@ class PhotoHead(nn.Module):
         _, rows, columns = evidence.shape
         corner = [evidence.new_ones(1) * side * STRIDE for side in (columns, rows)]
         maps = self.pooler(evidence[None], cat([evidence.new_zeros(3), *corner])[None])
-        return _top_mean(cells, self.top_share), maps.transpose(0, 1)
+        return _features(top_mean(cells, self.top_share)), maps.transpose(0, 1)
 
     def _pool_boxes(self, evidence: Tensor, boxes: Tensor) -> MethodInputs:
         boxes = with_spare_row(boxes)  # ONNX Runtime cannot sort a tensor with no rows
-        maps = self.pooler(evidence[None], cat([boxes[:, :1] * 0, boxes], dim=1))
-        return _top_mean(maps.flatten(1), _BOX_TOP_SHARE)[:-1], maps[:-1]
+        maps = self.pooler(evidence[None, :1], cat([boxes[:, :1] * 0, boxes], dim=1))
+        return _features(top_mean(maps.flatten(1), _BOX_TOP_SHARE))[:-1], maps[:-1]
 
 
 def whole_photo_instances(level_probs: Tensor, size: Any, given: Instances | None) -> Instances:
@@ -160,11 +165,11 @@ def whole_photo_instances(level_probs: Tensor, size: Any, given: Instances | Non
             scores=1 - level_probs[:, 0],
             pred_classes=torch.arange(num_classes, device=level_probs.device),
         )
-    found.pred_grade_probs = _given_dirty(level_probs)[found.pred_classes]
+    found.pred_grade_probs = given_dirty(level_probs)[found.pred_classes]
     return found
 
 
-def _given_dirty(level_probs: Tensor) -> Tensor:
+def given_dirty(level_probs: Tensor) -> Tensor:
     """Turn (R, K + 1) probabilities of levels into (R, K) probabilities of grades."""
     dirty = cat([level_probs[:, 1:2] + 1e-9, level_probs[:, 2:]], dim=1)
     return dirty / dirty.sum(1, keepdim=True)
@@ -183,15 +188,24 @@ def _nearness_to_worst(probs: Tensor, scores: Tensor) -> Tensor:
     return (grades - with_spare_row(grades * confident).max()).clamp(max=0).exp()
 
 
-def _top_mean(cells: Tensor, share: float) -> Tensor:
-    """Return (R, 2) features: the mean of the top share of (R, P) scores, and a constant.
+def top_mean(cells: Tensor, share: float) -> Tensor:
+    """Return the (R,) means of the top share of (R, P) scores."""
+    ranks = torch.ones_like(cells).cumsum(1)  # P may vary in an exported graph
+    weights = (share * ranks[:, -1:] - ranks + 1).clamp(0, 1)
+    return (cells.sort(descending=True).values * weights).sum(1) / weights.sum(1)
+
+
+def score_inputs(scores: Tensor, method: OrdinalMethod) -> MethodInputs:
+    """Return a method's inputs for R areas, each of which has one score throughout."""
+    return _features(scores), scores[:, None, None, None].expand(-1, *method.map_shape)
+
+
+def _features(scores: Tensor) -> Tensor:
+    """Return (R, 2) features: each of R scores, and a constant.
 
     Both are multiplied by GAIN, so that a method's slopes and biases converge in a short schedule.
     """
-    ranks = torch.ones_like(cells).cumsum(1)  # P may vary in an exported graph
-    weights = (share * ranks[:, -1:] - ranks + 1).clamp(0, 1)
-    score = (cells.sort(descending=True).values * weights).sum(1) / weights.sum(1)
-    return GAIN * torch.stack([score, torch.ones_like(score)], dim=1)
+    return GAIN * torch.stack([scores, torch.ones_like(scores)], dim=1)
 
 
 def _clean_value(grade_values: list[float]) -> float:
@@ -214,7 +228,7 @@ def _initialize_monotonic(method: OrdinalMethod) -> None:
     cuts = _INITIAL_GAP * (torch.arange(method.num_grades - 1) - (method.num_grades - 2) / 2)
     scores = torch.linspace(-1, 1, 32)[:, None] * _INITIAL_GAP * method.num_grades / 2
     targets = log_probs_between(scores - cuts).exp()
-    inputs = _top_mean(scores, 1.0), scores[..., None, None].expand(-1, *method.map_shape)
+    inputs = score_inputs(scores[:, 0], method)
     optimizer = torch.optim.Adam(method.parameters(), 0.01)
     for _ in range(100):
         expected_loss(method, method(*inputs), targets).backward()

@@ -17,7 +17,7 @@ from ..config import parse_config
 from ..evaluation.calibration import CalibrationSet, vehicle_folds
 from ..modeling.backbone import encode_image
 from ..modeling.meta_arch import OrdinalRCNN
-from ..modeling.photo_head import PhotoHead, worst_level
+from ..modeling.photo_head import worst_level
 from ..modeling.simple_pyramid import TokenNeck, ViTPyramid
 from ..structures.annotations import Sample
 from ..structures.calibration import OutlierModel
@@ -68,7 +68,7 @@ def out_of_fold_levels(backend: TorchBackend, samples: Sequence[Sample]) -> Cali
 def _grades_on_frozen_vit(model: nn.Module, cfg: CfgNode) -> bool:
     return (
         isinstance(model, OrdinalRCNN)
-        and model.photo_head is not None
+        and model.grades_photos
         and isinstance(model.backbone, ViTPyramid)
         and model.backbone.bottom_up.is_frozen
         and cfg.INPUT.VIEWS > 0
@@ -92,7 +92,7 @@ class _PhotoGrader(nn.Module):
 
     def __init__(self, model: OrdinalRCNN, cfg: CfgNode) -> None:
         super().__init__()
-        self.head = PhotoHead(cfg, model.backbone.dense_channels)
+        self.head: Any = type(model.photo_head)(cfg, model.backbone.dense_channels)
         self.neck = copy.deepcopy(model.backbone.neck) or nn.Identity()
         if isinstance(self.neck, TokenNeck):  # its normalisation uses no labels, so it is kept
             self.neck.linear.reset_parameters()

@@ -238,9 +238,10 @@ class DistillMapper:
         (dense,) = encode_image(self._teacher, image, self._dense_features).dense
         record, dense = self._crop(record, dense)
         photo_head = getattr(self._teacher, "photo_head", None)
-        if photo_head and "levels" in record:
+        if photo_head:
             evidence = photo_head(dense)
             record["teacher_evidence"] = evidence.cpu()
+        if photo_head and self._teacher.grades_photos and "levels" in record:
             # The label is of the whole photo and the teacher's answer of this crop: average them.
             levels = record["levels"] + photo_head.photo_probs(evidence).cpu()
             record["levels"] = levels / levels.sum(1, keepdim=True)

@@ -12,6 +12,7 @@ from detectron2.data import DatasetCatalog, DatasetFromList
 from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
+from ..modeling.views import add_scenes
 from ..structures.errors import OrdinalRCNNError
 from .mapper import OrdinalDatasetMapper
 
@@ -102,7 +103,7 @@ class TrainLoader:
         if cfg.MODEL.PHOTO_HEAD.ENABLED < 1 and not cfg.MODEL.TEACHER.WEIGHTS:
             dicts = [record for record in dicts if record.get("boxed", True)]
         return {
-            "dicts": dicts,
+            "dicts": add_scenes(dicts),
             "mapper": mapper or OrdinalDatasetMapper(cfg, is_train=True),
             "total_batch_size": cfg.SOLVER.IMS_PER_BATCH,
             "seed": cfg.SEED,

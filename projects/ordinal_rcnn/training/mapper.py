@@ -12,7 +12,8 @@ from detectron2.data import detection_utils as utils
 from detectron2.data import transforms as T
 from detectron2.structures import BitMasks, BoxMode
 
-from ..modeling.crops import MIN_VISIBLE, RandomView, RandomWindow, build_views, view_seed
+from ..modeling.crops import MIN_VISIBLE, RandomWindow
+from ..modeling.views import RandomView, build_views, view_seed
 from ..structures import masks
 from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError
@@ -84,7 +85,8 @@ class OrdinalDatasetMapper(DatasetMapper):
             factors = 1 - cfg.INPUT.LIGHT_JITTER, 1 + cfg.INPUT.LIGHT_JITTER
             light = [T.RandomBrightness(*factors), T.RandomContrast(*factors)]
         if cfg.INPUT.VIEWS:
-            arguments["views"] = build_views(cfg.INPUT.VIEWS, test_size, flips, light)
+            count, kinds = cfg.INPUT.VIEWS, cfg.INPUT.VIEW_KINDS
+            arguments["views"] = build_views(count, kinds, test_size, flips, light)
             min_size, max_size = 2 * test_size.min_size, 2 * test_size.max_size
         head = cfg.MODEL.ORDINAL_HEAD
         if cfg.MODEL.PHOTO_HEAD.ENABLED > 0:
@@ -141,6 +143,7 @@ class OrdinalDatasetMapper(DatasetMapper):
         image, width, height = self._read(record, read_size)
         as_read = T.ResizeTransform(height, width, *image.shape[:2])
         augmented = T.AugInput(image, boxes=as_read.apply_box(corners.copy()))
+        augmented.scene = record.get("scene")
         transforms = T.TransformList([as_read, how(augmented)])
         return augmented.image, transforms
 

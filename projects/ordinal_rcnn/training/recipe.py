@@ -175,6 +175,8 @@ def _fit_heads(cfg: CfgNode, samples: list[Sample], teacher: CfgNode | None) -> 
     if teacher:
         has_grades |= teacher.MODEL.PHOTO_HEAD.ENABLED > 0
         has_outlines |= teacher.MODEL.SUBJECT.ENABLED > 0
+        model.GRADE_MAP.ENABLED = teacher.MODEL.GRADE_MAP.ENABLED
+        model.PHOTO_HEAD.TOP_SHARE = teacher.MODEL.PHOTO_HEAD.TOP_SHARE
     if model.PHOTO_HEAD.ENABLED == DERIVED:
         model.PHOTO_HEAD.ENABLED = int(has_grades)
     if model.SUBJECT.ENABLED == DERIVED:
@@ -199,6 +201,7 @@ def _require_ordinal_rcnn(cfg: CfgNode) -> None:
         return
     for is_needed, what, opt_out in (
         (model.PHOTO_HEAD.ENABLED, "learn the photos' grades", "MODEL.PHOTO_HEAD.ENABLED 0"),
+        (model.GRADE_MAP.ENABLED, "give a map of grades", "MODEL.GRADE_MAP.ENABLED False"),
         (model.SUBJECT.ENABLED, "learn the vehicle's outline", "MODEL.SUBJECT.ENABLED 0"),
         (model.TEACHER.WEIGHTS, "learn from a teacher", 'MODEL.TEACHER.WEIGHTS ""'),
         (cfg.INPUT.MAP_CROP < 1, "crop the dense map", "INPUT.MAP_CROP 1"),

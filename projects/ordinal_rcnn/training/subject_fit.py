@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..modeling.crops import view_seed
+from ..modeling.views import view_seed
 from ..structures import masks
 from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
