@@ -88,3 +88,30 @@ def test_a_photo_is_as_dirty_as_its_own_head_or_any_of_its_boxes_says(seed, coun
     for grade in range(3):
         surest = max([own[grade + 1 :].sum(), *(scores * probs[:, grade:].sum(1))])
         assert sum(overall.probs[grade + 1 :]) == pytest.approx(surest, abs=1e-5)
+
+
+class Mapping(StubBackend):
+    """What is red is moderate, in cells of 16 px. The photo has the `overall` that is given."""
+
+    overall = np.array([0, 0, 1.0, 0])
+
+    def detect(self, rgb, score_threshold=0):
+        red = np.asarray(Image.fromarray((rgb[..., 0] > 127).astype(np.float32)).reduce(16))
+        tails = np.stack([red, red, 0 * red])
+        return super().detect(rgb)._replace(overall=self.overall, grade_map=tails)
+
+
+@pytest.mark.parametrize("tile_size", [0, 128, 96])
+def test_the_map_covers_the_photo_across_tiles_and_sets_the_coverage(tile_size):
+    pixels = np.array(paint((320, 240), [(96, 48, 160, 96, 0, 1)]))
+    entry = Predictor(Mapping(make_card(min_size=240, max_size=320, tile_size=tile_size)))(pixels)
+    drawn, true = entry.grade_map.tails((320, 240))[1] >= 0.5, pixels[..., 0] > 127
+    assert (drawn & true).sum() / (drawn | true).sum() > 0.85
+    assert list(entry.coverage.values()) == pytest.approx([0.2, 0.2, 0], abs=0.025)
+
+
+def test_no_place_is_likelier_to_have_a_grade_than_its_photo():
+    backend = Mapping(make_card(min_size=240, max_size=320))
+    backend.overall = np.array([0, 0.8, 0.2, 0])
+    entry = Predictor(backend)(paint((320, 240), [(96, 48, 160, 96, 0, 0)]))
+    assert entry.grade_map.tails().max((1, 2)) == pytest.approx([1, 0.2, 0], abs=0.01)

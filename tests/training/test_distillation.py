@@ -62,6 +62,7 @@ def test_the_student_is_an_ordinary_model_that_knows_all_its_teacher_does(spec, 
     result = own(load_split(spec, "val").samples[0].path)
     assert result.features and 0 < result.subject.share < 1 and own.card.grades_photos
     assert "masks" in [output.name for output in own.backend.session.get_outputs()]
+    assert result.grade_map.shape == (3, 6, 8)
 
 
 def test_the_students_map_comes_to_match_the_teachers(spec, teacher, tmp_path):
@@ -69,8 +70,9 @@ def test_the_students_map_comes_to_match_the_teachers(spec, teacher, tmp_path):
     key = "roi_heads.grade_head.map_fc.weight"
     assert torch.equal(trainer.model.state_dict()[key], weights_of(teacher)[key])
     trainer.train()
-    losses = [value for value, _ in trainer.storage.history("loss_map").values()]
-    assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:10])
+    for name in ("loss_map", "loss_evidence"):
+        losses = [value for value, _ in trainer.storage.history(name).values()]
+        assert np.mean(losses[-10:]) < 0.8 * np.mean(losses[:10])
     assert len(trainer.data_loader.dicts) == 12 + 4
 
 

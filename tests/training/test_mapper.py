@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ordinal_rcnn import OrdinalDatasetMapper, OrdinalRCNNError
+from ordinal_rcnn.modeling.views import add_scenes
 from tests.training.builders import instant_config
 
 # Each box is painted with a red value that tells its grade.
@@ -131,3 +132,41 @@ def test_views_are_few_and_the_same_in_every_run(record):
         mapper = OrdinalDatasetMapper(instant_config("INPUT.VIEWS", 3), is_train=True)
         seen.append({mapper(record)["image"].numpy().tobytes() for _ in range(30)})
     assert len(seen[0]) == 3 and seen[0] == seen[1]
+
+
+def second_view(kind, record, *overrides):
+    keys = "INPUT.VIEWS", 2, "INPUT.VIEW_KINDS", [kind], "INPUT.LIGHT_JITTER", 0, *overrides
+    mapper = OrdinalDatasetMapper(instant_config("INPUT.MIN_SIZE_TEST", 144, *keys), is_train=True)
+    mapper.views = mapper.views[1:]
+    return mapper(record)
+
+
+def test_a_far_view_pastes_the_photo_with_its_boxes_and_masks_into_a_clean_one(record, tmp_path):
+    Image.new("RGB", (50, 90), (0, 200, 0)).save(tmp_path / "clean.png")
+    clean = {"file_name": str(tmp_path / "clean.png"), "level": 0, "annotations": []}
+    unboxed = {"file_name": "dirty.png", "level": 2, "annotations": []}
+    outline = [[200, 160, 310, 160, 310, 230, 200, 230]]
+    dirty = record | {"annotations": [box(BOXES[2], 2, segmentation=outline)]}
+    records = add_scenes([dirty, unboxed, clean])
+    assert {x["scene"] for x in records} == {clean["file_name"]}
+    mapped = second_view("far", records[0], "MODEL.MASK_ON", True)
+    image, instances = mapped["image"], mapped["instances"]
+    assert 0.5 < (image[1] == 200).float().mean() < 0.85
+    painted, mask = image[0] > 175, instances.gt_masks.tensor[0]
+    assert (painted & mask).sum() / (painted | mask).sum() > 0.85
+    assert instances.gt_boxes.area().item() == pytest.approx(mask.sum().item(), rel=0.1)
+
+
+def test_with_no_clean_photo_a_far_view_is_a_crop(record):
+    (alone,) = add_scenes([record])
+    assert second_view("far", alone)["image"].equal(second_view("crop", record)["image"])
+
+
+def test_a_cast_dims_a_photo_and_changes_its_hue(record, tmp_path):
+    colours = []
+    for name in "abcdefgh":
+        Image.new("RGB", (320, 240), (150, 150, 150)).save(path := tmp_path / f"{name}.png")
+        grey = record | {"file_name": str(path), "annotations": []}
+        colours.append(second_view("cast", grey)["image"][:, 0, 0].tolist())
+    red, _, blue = np.transpose(colours)
+    assert red.max() <= 150 and red.min() < 100 and (blue / red).min() < 0.7

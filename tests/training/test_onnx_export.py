@@ -26,11 +26,12 @@ ONE_STAGE = (
 )
 FLAT = (*ONE_STAGE, "MODEL.ROI_HEADS.NAME", "FlatROIHeads")
 MIXED = ("MODEL.META_ARCHITECTURE", "OrdinalRCNN", "MODEL.PHOTO_HEAD.ENABLED", 1)
+MAP = ("MODEL.GRADE_MAP.ENABLED", True)
 MODELS = {
-    **{name: (*ONE_STAGE, "MODEL.ORDINAL_HEAD.METHOD", name) for name in sorted(METHODS)},
+    **{name: (*ONE_STAGE, *MAP, "MODEL.ORDINAL_HEAD.METHOD", name) for name in sorted(METHODS)},
     "pooled flat": FLAT,
     "stock flat": (*FLAT, "MODEL.FLAT_HEAD.POOLED", False),
-    "photo grades alone": (*MIXED, "MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
+    "photo grades alone": (*MIXED, *MAP, "MODEL.ORDINAL_HEAD.WHOLE_PHOTO", True),
     "DINOv3 with a photo head": (
         *(*MIXED, *ONE_STAGE, "MODEL.BACKBONE.NAME", "build_timm_vit_backbone"),
         *("MODEL.TIMM.NAME", "vit_small_patch16_dinov3", "MODEL.VIT.BLOCKS", [1]),

@@ -31,18 +31,20 @@ class GradeMapHead(PhotoHead):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        channels = self.in_channels
-        self.context = nn.Conv2d(channels, channels, 1)
-        self.place = nn.Conv2d(channels, 1, 1)
+        self.place = nn.Conv2d(self.in_channels, 1, 1)
+        # The rest of the photo shifts every score alike. If it reached `place` too, then a dirty
+        # photo with no box could be marked anywhere.
+        self.context = nn.Conv2d(self.in_channels, self.num_outputs, 1)
         blur = torch.tensor(_BLUR)
         self.register_buffer("blur", blur.outer(blur)[None, None], persistent=False)
 
     def forward(self, dense: Tensor) -> Tensor:
         """Turn a (channels, H, W) dense map into (M + 1, H, W): M scores, and the logit of dirt."""
         cells = dense[None].float()
-        cells = cells + self.context(F.gelu(cells).mean((2, 3), keepdim=True))
-        place = self._blurred(self.place(F.gelu(cells))[0])
-        return cat([self.evidence(cells)[0] - F.softplus(-place), place])
+        hidden = F.gelu(cells)
+        place = self._blurred(self.place(hidden)[0])
+        scores = self.evidence(cells) + self.context(hidden.mean((2, 3), keepdim=True))
+        return cat([scores[0] - F.softplus(-place), place])
 
     def grade_map(self, cells: Tensor) -> Tensor:
         """Return the (K, H, W) probabilities that each cell has at least each grade."""

@@ -9,7 +9,6 @@ import numpy as np
 from detectron2.data import transforms as T
 
 from ..structures.card import Preprocessing
-from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN
 from ..structures.photos import read_photo
 from .crops import crop_and_resize
@@ -85,8 +84,6 @@ def build_views(
     """
     crop = RandomView(preprocessing)
     steps = {"crop": [crop], "cast": [crop, RandomCast()], "far": [RandomPaste(preprocessing)]}
-    if not kinds or not set(kinds) <= steps.keys():
-        raise OrdinalRCNNError(f"INPUT.VIEW_KINDS is {kinds}. List some of {', '.join(steps)}.")
     always = [T.RandomFlip(1.0, horizontal=x.horizontal, vertical=x.vertical) for x in flips]
     views = [T.AugmentationList([RandomView(preprocessing, min_side=1)])]
     for view in range(1, count):

@@ -59,6 +59,10 @@ def check_config(cfg: CfgNode) -> None:
         "INPUT.TILE.OVERLAP": (0 <= overlap < 1 or overlap == DERIVED, "at least 0 and under 1"),
         "INPUT.LIGHT_JITTER": (0 <= sizes.LIGHT_JITTER < 1, "at least 0 and under 1"),
         "INPUT.VIEWS": (sizes.VIEWS >= DERIVED, "0 or more, or -1"),
+        "INPUT.VIEW_KINDS": (
+            sizes.VIEW_KINDS and all(x in ("crop", "cast", "far") for x in sizes.VIEW_KINDS),
+            "a list of some of crop, cast and far",
+        ),
         "INPUT.MAP_CROP": (0 < sizes.MAP_CROP <= 1, "above 0 and at most 1"),
         # Over None, YACS accepts any type, so that the word `false` would turn the masks on.
         "MODEL.MASK_ON": (model.MASK_ON in (True, False, None), "True, False or None"),

@@ -83,7 +83,7 @@ def preprocessing_of(cfg: CfgNode) -> Preprocessing:
         max_size=cfg.INPUT.MAX_SIZE_TEST,
         tile_size=cfg.INPUT.TILE.SIZE,
         tile_overlap=cfg.INPUT.TILE.OVERLAP,
-        multiple=32 if _is_dense_recipe(cfg) else 1,
+        multiple=32 if _is_dense_recipe(cfg) or cfg.MODEL.GRADE_MAP.ENABLED else 1,
     )
 
 
