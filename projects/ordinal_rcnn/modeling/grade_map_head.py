@@ -35,6 +35,9 @@ class GradeMapHead(PhotoHead):
         # The rest of the photo shifts every score alike. If it reached `place` too, then a dirty
         # photo with no box could be marked anywhere.
         self.context = nn.Conv2d(self.in_channels, self.num_outputs, 1)
+        # From random weights, dirt with no box could start below the top cells and stay there.
+        for layer in (self.place, self.context):
+            nn.init.zeros_(layer.weight)
         blur = torch.tensor(_BLUR)
         self.register_buffer("blur", blur.outer(blur)[None, None], persistent=False)
 
