@@ -87,7 +87,7 @@ def write_sheets(folder: Path, name: str, results: Sequence) -> None:
             row, column = divmod(number, SHEET_COLUMNS)
             picture = ImageOps.contain(result.picture(), (THUMBNAIL - 4,) * 2)
             sheet.paste(picture, (column * THUMBNAIL, row * THUMBNAIL))
-        sheet.save(folder / f"{name}_{start // SHEET_PHOTOS}.jpg", quality=90)
+        sheet.save(folder / f"{name}_{start // SHEET_PHOTOS}.png")
 
 
 def main() -> None:

@@ -50,11 +50,16 @@ class GradeMapHead(PhotoHead):
         return cat([scores[0] - F.softplus(-place), place])
 
     def grade_map(self, cells: Tensor) -> Tensor:
-        """Return the (K, H, W) probabilities that each cell has at least each grade."""
-        scores = self._blurred(cells[:-1])
+        """Return the (K, H, W) probabilities that each cell has at least each grade.
+
+        The method learned from the top cells of boxes and photos, so a cell is graded by the top
+        one around it. That it is dirt and that its dirt is heavy are far from independent, so the
+        less likely of the two counts, and not their product.
+        """
+        scores = self._blurred(F.max_pool2d(cells[None, :-1], 3, stride=1, padding=1)[0])
         probs = self.method.probs(self.method(*score_inputs(scores.flatten(), self.method)))
         tails = at_least(given_dirty(probs)).reshape(*scores.shape, -1).amax(0)
-        return tails.permute(2, 0, 1) * cells[-1].sigmoid()
+        return tails.permute(2, 0, 1).minimum(cells[-1].sigmoid())
 
     def _loss(self, outputs: list[Tensor], records: list[dict[str, Any]]) -> Tensor:
         photos = zip(outputs, records, strict=True)
