@@ -46,7 +46,8 @@ def scene(level, corner, boxed):
 
 def trained_head(method, boxed):
     torch.manual_seed(0)
-    head = GradeMapHead(instant_config("MODEL.ORDINAL_HEAD.METHOD", method), 4)
+    keys = "MODEL.ORDINAL_HEAD.METHOD", method, "MODEL.ORDINAL_HEAD.WHOLE_PHOTO", not boxed
+    head = GradeMapHead(instant_config(*keys, classes=1), 4)
     optimizer = torch.optim.Adam(head.parameters(), 0.03)
     for _ in range(120):
         batch = [scene(level, torch.randint(9, (2,)).tolist(), boxed) for level in range(4)]

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from detectron2.layers import cat
 from detectron2.structures import Instances
 from torch import Tensor, nn
@@ -26,28 +26,34 @@ class GradeMapHead(PhotoHead):
 
     Boxes, masks and clean photos teach the first. The grades of photos and of boxes teach the
     second, which is lowered by the logarithm of the first: a photo's grade thus rests on the
-    cells that its map shows.
+    cells that its map shows. Both see the mean of all cells too, which is the photo's context.
+
+    Args:
+        has_boxes: if not, the first gets no context, or it could mark any part of a dirty photo.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.place = nn.Conv2d(self.in_channels, 1, 1)
-        # The rest of the photo shifts every score alike. If it reached `place` too, then a dirty
-        # photo with no box could be marked anywhere.
-        self.context = nn.Conv2d(self.in_channels, self.num_outputs, 1)
+    @configurable
+    def __init__(self, in_channels: int, *, has_boxes: bool, **kwargs: Any) -> None:
+        super().__init__(in_channels, **kwargs)
+        self.has_boxes = has_boxes
+        self.context = nn.Conv2d(in_channels, in_channels, 1)
+        self.place = nn.Conv2d(in_channels, 1, 1)
         # From random weights, dirt with no box could start below the top cells and stay there.
-        for layer in (self.place, self.context):
-            nn.init.zeros_(layer.weight)
+        nn.init.zeros_(self.place.weight)
         blur = torch.tensor(_BLUR)
         self.register_buffer("blur", blur.outer(blur)[None, None], persistent=False)
 
+    @classmethod
+    def from_config(cls, cfg: CfgNode, in_channels: int) -> dict[str, Any]:
+        has_boxes = not cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO
+        return super().from_config(cfg, in_channels) | {"has_boxes": has_boxes}
+
     def forward(self, dense: Tensor) -> Tensor:
         """Turn a (channels, H, W) dense map into (M + 1, H, W): M scores, and the logit of dirt."""
-        cells = dense[None].float()
-        hidden = F.gelu(cells)
-        place = self._blurred(self.place(hidden)[0])
-        scores = self.evidence(cells) + self.context(hidden.mean((2, 3), keepdim=True))
-        return cat([scores[0] - F.softplus(-place), place])
+        alone = dense[None].float()
+        cells = alone + self.context(F.gelu(alone).mean((2, 3), keepdim=True))
+        place = self._blurred(self.place(F.gelu(cells if self.has_boxes else alone))[0])
+        return cat([self.evidence(cells)[0] - F.softplus(-place), place])
 
     def grade_map(self, cells: Tensor) -> Tensor:
         """Return the (K, H, W) probabilities that each cell has at least each grade.

@@ -57,7 +57,7 @@ class PhotoHead(nn.Module):
     ) -> None:
         super().__init__()
         self.evidence = nn.Sequential(nn.GELU(), nn.Conv2d(in_channels, num_outputs, 1))
-        self.in_channels, self.method, self.num_outputs = in_channels, method, num_outputs
+        self.method, self.num_outputs = method, num_outputs
         self.top_share, self.box_share = top_share, box_share
         _initialize_monotonic(method)
         self.pooler = ROIAlign(method.map_shape[1:], 1 / STRIDE, sampling_ratio=1)
