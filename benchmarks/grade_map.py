@@ -99,7 +99,7 @@ def main() -> None:
     args = parser.parse_args()
     predictor = load_predictor(args.weights, device="cpu")
     if args.weights.endswith(".pth"):
-        use_cache(predictor.backend.model, parse_config(predictor.card.config))
+        use_cache(predictor.backend.model, parse_config(predictor.card.config), exact=True)
     samples = load_dataset(args.dataset).split(args.split).samples
     photos = [predictor(x.path) for x in samples]
 

@@ -19,7 +19,7 @@ from ordinal_rcnn.structures.grades import at_least, decode
 from ordinal_rcnn.training.checkpoint import load_model
 from ordinal_rcnn.training.photo_grader import encode_samples, train_grader
 
-ITERATIONS = {0.1: 200, 1.0: 600}
+ITERATIONS = {0.1: 150, 1.0: 500}
 """For each share of the labels."""
 
 

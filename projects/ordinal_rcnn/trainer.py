@@ -34,7 +34,7 @@ from .training.checkpoint import (
 from .training.checks import check_config, check_data, check_fitted_config, warn_about_data
 from .training.dataset_dicts import class_and_grade_names, training_hash
 from .training.distillation import DistillMapper, Teacher
-from .training.feature_cache import drop_cache, use_cache
+from .training.feature_cache import existing_cache, use_cache
 from .training.loader import TrainLoader
 from .training.mapper import OrdinalDatasetMapper
 from .training.recipe import fit_config, training_samples
@@ -240,11 +240,12 @@ class OrdinalTrainer(DefaultTrainer):
             card.familiar = fit_outlier_model(TorchBackend(model, card), samples)
 
     def _validate(self, final: bool) -> Results:
-        weights = None
-        if final:
-            drop_cache(self.checkpointer.model)  # so that the last scores are those of `predict`
-            weights = Path(self.cfg.OUTPUT_DIR, FINAL_MODEL)
-        return self.test_predictor(self.cfg, self.build_predictor(weights))
+        if not final:
+            return self.test_predictor(self.cfg, self.build_predictor(None))
+        predictor = self.build_predictor(Path(self.cfg.OUTPUT_DIR, FINAL_MODEL))
+        # The last scores are those of `predict`. Calibration and the report reuse these features.
+        with existing_cache(self.checkpointer.model, self.cfg, exact=True):
+            return self.test_predictor(self.cfg, predictor)
 
     @classmethod
     def test_predictor(cls, cfg: CfgNode, predictor: Predictor) -> Results:

@@ -57,7 +57,7 @@ def trained_head(method, boxed):
     return head.eval().requires_grad_(False)
 
 
-@pytest.mark.parametrize(("method", "boxed"), [("corn", True), ("sord", True), ("corn", False)])
+@pytest.mark.parametrize(("method", "boxed"), [("corn", True), ("clm", True), ("corn", False)])
 def test_the_map_learns_the_place_and_the_grade_with_or_without_boxes(method, boxed):
     head = trained_head(method, boxed)
     for level in range(4):

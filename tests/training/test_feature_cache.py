@@ -60,3 +60,14 @@ def test_the_cache_leaves_room_for_checkpoints(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**9))
     cached_vit(tmp_path)(torch.randn(1, 3, 256, 256))
     assert not list(tmp_path.rglob("*.val"))
+
+
+def test_exact_features_are_those_of_no_cache_even_beside_rounded_ones(tmp_path, monkeypatch):
+    vit, images = cached_vit(tmp_path), torch.randn(1, 3, 64, 64)
+    rounded, _ = vit(images)
+    vit.cache = None
+    expected, _ = vit(images)
+    vit.cache = FeatureCache(vit, str(tmp_path), 1, mixed=True, exact=True)
+    assert torch.equal(vit(images)[0], expected) and not torch.equal(rounded, expected)
+    monkeypatch.setattr(vit, "_embed", None)  # so that computing anything fails
+    assert torch.equal(vit(images)[0], expected)

@@ -135,9 +135,11 @@ def calibrate_checkpoint(
         val: photos of other vehicles. One of the two splits must be given.
     """
     with needs_detectron2("`calibrate`"):
+        from ..config import parse_config
         from ..training.backbone_features import fit_outlier_model
         from ..training.checkpoint import read_checkpoint, write_checkpoint
         from ..training.cross_validation import out_of_fold_distances, out_of_fold_levels
+        from ..training.feature_cache import existing_cache
         from ..training.torch_backend import TorchBackend
 
     predictor = load_predictor(weights, device=device)
@@ -151,7 +153,8 @@ def calibrate_checkpoint(
     if card.familiar is None and trained_on:
         card.familiar = fit_outlier_model(backend, trained_on)
 
-    predictions = predictor.predict_split(labelled)
+    with existing_cache(backend.model, parse_config(card.config), exact=True):
+        predictions = predictor.predict_split(labelled)
     matches = match(labelled, predictions)
     levels, out_of_fold = matches.levels.gt[matches.levels.paired], None
     if len(levels) < _ENOUGH_PHOTOS or (levels > CLEAN).sum() < _ENOUGH_DIRTY_PHOTOS:

@@ -1,9 +1,7 @@
 """Running a backbone alone on photos: for the outlier model, and to describe photos and boxes."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,7 +17,7 @@ from ..structures.annotations import Sample
 from ..structures.calibration import OutlierModel
 from ..structures.errors import OrdinalRCNNError
 from .dataset_dicts import as_record
-from .feature_cache import drop_cache, use_cache
+from .feature_cache import existing_cache, use_cache
 from .mapper import OrdinalDatasetMapper
 from .recipe import fit_config, preprocessing_of
 from .torch_backend import TorchBackend
@@ -76,17 +74,6 @@ def embed_photos(
             if passes_left <= 0 and len(embeddings) >= _MIN_PHOTOS:
                 break
     return chosen, np.array(embeddings)
-
-
-@contextmanager
-def existing_cache(model: GeneralizedRCNN, cfg: CfgNode) -> Iterator[None]:
-    """Use the training's feature cache for a while, if it is on this machine."""
-    if Path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():
-        use_cache(model, cfg)
-    try:
-        yield
-    finally:
-        drop_cache(model)
 
 
 class FrozenFeatures:

@@ -5,7 +5,8 @@ import logging
 import shutil
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import diskcache
@@ -35,13 +36,16 @@ class FeatureCache:
     Args:
         gigabytes: past this size, the oldest entries are evicted.
         mixed: compute in mixed precision, on a device where that is faster.
+        exact: round nothing, so that results are those of a model with no cache.
 
     Attributes:
         misses, miss_seconds: how many images it has had to compute, and the time that they took.
     """
 
-    def __init__(self, vit: ViT, folder: str, gigabytes: float, mixed: bool = False) -> None:
-        self._mixed, self._capacity = mixed, gigabytes * 1e9
+    def __init__(
+        self, vit: ViT, folder: str, gigabytes: float, mixed: bool = False, exact: bool = False
+    ) -> None:
+        self._mixed, self._exact, self._capacity = mixed and not exact, exact, gigabytes * 1e9
         self.misses, self.miss_seconds, self._miss_bytes = 0, 0.0, 0
         self._folder, self._writable = Path(folder).expanduser(), gigabytes > 0
         self._store: diskcache.Cache | None = None
@@ -68,7 +72,7 @@ class FeatureCache:
         device = image.device.type
         precision = mixed_precision_type(image.device) if self._mixed else None
         digest = self._weights_hash.copy()
-        digest.update(repr((image.shape, device, precision)).encode())
+        digest.update(repr((image.shape, device, "exact" if self._exact else precision)).encode())
         digest.update(image.cpu().contiguous().numpy())
         if stored := self._read(digest.hexdigest()):
             try:
@@ -77,7 +81,9 @@ class FeatureCache:
                 pass  # the entry was cut short, as by a power failure: compute it again
         start, limit = time.perf_counter(), torch.finfo(torch.float16).max
         with torch.autocast(device, precision, enabled=precision is not None):
-            features = compute(image[None])[0].float().clamp(-limit, limit).half().cpu()
+            features = compute(image[None])[0].float().cpu()
+        if not self._exact:
+            features = features.clamp(-limit, limit).half()
         self._write(digest.hexdigest(), features)
         self.misses += 1
         self.miss_seconds += time.perf_counter() - start
@@ -118,12 +124,23 @@ class FeatureCache:
         )
 
 
-def use_cache(model: nn.Module, cfg: CfgNode) -> None:
+def use_cache(model: nn.Module, cfg: CfgNode, exact: bool = False) -> None:
     """Turn on a model's feature cache, if its config gives each photo fixed views."""
     if cfg.INPUT.VIEWS:
         keys = cfg.DATALOADER.FEATURE_CACHE
         for vit in _vits(model):
-            vit.cache = FeatureCache(vit, keys.DIR, keys.GB, cfg.SOLVER.AMP.ENABLED)
+            vit.cache = FeatureCache(vit, keys.DIR, keys.GB, cfg.SOLVER.AMP.ENABLED, exact)
+
+
+@contextmanager
+def existing_cache(model: nn.Module, cfg: CfgNode, exact: bool = False) -> Iterator[None]:
+    """Use the training's feature cache for a while, if it is on this machine."""
+    if Path(cfg.DATALOADER.FEATURE_CACHE.DIR).expanduser().is_dir():
+        use_cache(model, cfg, exact)
+    try:
+        yield
+    finally:
+        drop_cache(model)
 
 
 def cache_of(model: nn.Module) -> FeatureCache | None:

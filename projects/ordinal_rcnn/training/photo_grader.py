@@ -15,8 +15,8 @@ from ..modeling.meta_arch import OrdinalRCNN
 from ..modeling.photo_head import worst_level
 from ..modeling.simple_pyramid import TokenNeck
 from ..structures.annotations import Sample
-from .backbone_features import existing_cache
 from .dataset_dicts import as_record
+from .feature_cache import existing_cache
 from .mapper import OrdinalDatasetMapper
 
 Record = dict[str, Any]

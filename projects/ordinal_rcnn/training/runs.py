@@ -27,6 +27,7 @@ from ..trainer import OrdinalTrainer
 from .checkpoint import load_model, require_scale
 from .checks import check_config
 from .dataset_dicts import add_to_catalog, class_and_grade_names
+from .feature_cache import existing_cache
 from .torch_backend import TorchBackend
 
 logger = logging.getLogger(__name__)
@@ -138,7 +139,8 @@ def evaluate_checkpoint(weights: Path, cfg: CfgNode, overrides: Sequence[str]) -
         log.start()
         threshold = model_cfg.MODEL.ROI_HEADS.SCORE_THRESH_TEST
         predictor = Predictor(TorchBackend(model, card, weights), threshold)
-        OrdinalTrainer.test_predictor(model_cfg, predictor)
+        with existing_cache(model, model_cfg, exact=True):
+            OrdinalTrainer.test_predictor(model_cfg, predictor)
 
 
 class RunLog(logging.FileHandler):
