@@ -65,3 +65,10 @@ def test_the_gpu_config_starts_from_detectron2s_coco_model(trained, tmp_path):
     new = started(trained.spec, path, tmp_path, config="ordinal_rcnn_R50_FPN")
     made_anew = {key for key in zoo if not torch.equal(new[key].cpu(), zoo[key])}
     assert {key.split(".")[2] for key in made_anew} == {"cls_score", "bbox_pred"}
+
+
+@pytest.mark.parametrize("rate", [0, 0.001])
+def test_a_run_that_learns_nothing_gets_no_untrained_map(trained, tmp_path, rate):
+    keys = "MODEL.GRADE_MAP.ENABLED", True, "SOLVER.BASE_LR", rate
+    added = started(trained.spec, trained.weights, tmp_path, *keys).keys()
+    assert bool(added - weights_of(trained.weights).keys()) == bool(rate)

@@ -71,6 +71,12 @@ def fit_config(cfg: CfgNode, teacher: CfgNode | None = None) -> None:
     _fit_schedule(cfg, samples)
 
 
+def inherit_photo_head(cfg: CfgNode, other: CfgNode) -> None:
+    """Make a config's photo head one that can take over the weights of another's."""
+    cfg.MODEL.GRADE_MAP.ENABLED = other.MODEL.GRADE_MAP.ENABLED
+    cfg.MODEL.PHOTO_HEAD.TOP_SHARE = other.MODEL.PHOTO_HEAD.TOP_SHARE
+
+
 def training_samples(cfg: CfgNode) -> list[Sample]:
     """Return the photos of DATASETS.TRAIN."""
     return [sample for name in cfg.DATASETS.TRAIN for sample in catalog_split(name).samples]
@@ -175,8 +181,7 @@ def _fit_heads(cfg: CfgNode, samples: list[Sample], teacher: CfgNode | None) -> 
     if teacher:
         has_grades |= teacher.MODEL.PHOTO_HEAD.ENABLED > 0
         has_outlines |= teacher.MODEL.SUBJECT.ENABLED > 0
-        model.GRADE_MAP.ENABLED = teacher.MODEL.GRADE_MAP.ENABLED
-        model.PHOTO_HEAD.TOP_SHARE = teacher.MODEL.PHOTO_HEAD.TOP_SHARE
+        inherit_photo_head(cfg, teacher)
     if model.PHOTO_HEAD.ENABLED == DERIVED:
         model.PHOTO_HEAD.ENABLED = int(has_grades)
     if model.SUBJECT.ENABLED == DERIVED:

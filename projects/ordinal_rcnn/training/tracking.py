@@ -35,8 +35,8 @@ _PROJECT = "ordinal-rcnn"
 _LIBRARIES = ("torch", "torchvision", "detectron2", "timm", "numpy", "pillow", "pycocotools")
 _TRACKER_PERIOD = 20
 _PROGRESS_SECONDS = 10
-_FINAL_PASSES = 3
-"""The `val` photos are predicted for the last validation, the calibration and the report."""
+_FINAL_PASSES = 2
+"""The cost of the `val` photos' last, unrounded features, relative to those of training."""
 
 
 def write_record(cfg: CfgNode, train_hash: str, seconds: float | None = None) -> None:

@@ -7,13 +7,17 @@ from typing import Any
 
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
 from detectron2.utils.file_io import PathManager
 from torch import Tensor
 
+from ..config import parse_config
 from ..structures.card import CARD_KEY, ModelCard
 from ..structures.errors import OrdinalRCNNError, first_few
 from .checkpoint import card_of, read_checkpoint
+from .recipe import inherit_photo_head
+from .run_folder import find_moved
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +54,16 @@ def warm_start(model: GeneralizedRCNN, card: ModelCard, path: str) -> None:
     logger.info("  New layers: %s.", first_few(layers, 12) or "none")
     if old:
         _log_changes(old, card)
+
+
+def keep_photo_head(cfg: CfgNode) -> None:
+    """Give a run that learns nothing the photo head of MODEL.WEIGHTS, or it would stay random."""
+    path = cfg.MODEL.WEIGHTS
+    if cfg.SOLVER.BASE_LR or not path.endswith(".pth") or "://" in path:
+        return
+    checkpoint = read_checkpoint(path := find_moved(path, Path(cfg.OUTPUT_DIR)))
+    if CARD_KEY in checkpoint:
+        inherit_photo_head(cfg, parse_config(card_of(checkpoint, path).config))
 
 
 def _log_changes(old: ModelCard, new: ModelCard) -> None:
