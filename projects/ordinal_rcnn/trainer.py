@@ -50,7 +50,7 @@ from .training.subject_fit import fit_subject_head
 from .training.torch_backend import TorchBackend
 from .training.tracking import DeferredWriter, ProgressLogger, tracking_hooks, write_record
 from .training.validation import Results, ValidationHook, broadcast_buffers, validate
-from .training.warm_start import keep_photo_head, warm_start
+from .training.warm_start import keep_heads, warm_start
 
 logger = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class OrdinalTrainer(DefaultTrainer):
         """Return a frozen copy, with the derived values, the device and the seed filled in."""
         cfg = cfg.clone()
         cfg.defrost()
-        keep_photo_head(cfg)
+        keep_heads(cfg)
         fit_config(cfg, self._teacher.cfg if self._teacher else None)
         cfg.MODEL.DEVICE = choose_device(cfg.MODEL.DEVICE)
         if cfg.SEED < 0:

@@ -7,8 +7,9 @@ from detectron2.config import get_cfg
 from detectron2.modeling import build_model
 
 from ordinal_rcnn import OrdinalRCNNError, OrdinalTrainer
+from ordinal_rcnn.config import load_config
 from ordinal_rcnn.training import runs
-from tests.training.builders import respec, weights_of
+from tests.training.builders import fit, respec, train, weights_of
 
 SCORE = "roi_heads.box_predictor.cls_score.weight"
 EMBEDDING = "roi_heads.grade_head.class_embedding.weight"
@@ -72,3 +73,13 @@ def test_a_run_that_learns_nothing_gets_no_untrained_map(trained, tmp_path, rate
     keys = "MODEL.GRADE_MAP.ENABLED", True, "SOLVER.BASE_LR", rate
     added = started(trained.spec, trained.weights, tmp_path, *keys).keys()
     assert bool(added - weights_of(trained.weights).keys()) == bool(rate)
+
+
+@pytest.mark.parametrize("asked", [None, "emd"])
+def test_fine_tuning_keeps_the_models_method_unless_told_otherwise(trained, tmp_path, asked):
+    short = "SOLVER.MAX_ITER", 1, "DATASETS.TEST", "()"
+    fit(trained.spec, tmp_path / "old", *short, "MODEL.ORDINAL_HEAD.METHOD", "clm")
+    words = ["MODEL.WEIGHTS", tmp_path / "old/model_final.pth", *short]
+    words += ["MODEL.ORDINAL_HEAD.METHOD", asked] if asked else []
+    assert train(trained.spec, tmp_path / "new", *words) == 0
+    assert (asked or "clm") == load_config(tmp_path / "new/config.yaml").MODEL.ORDINAL_HEAD.METHOD

@@ -13,7 +13,7 @@ from ..config import load_config
 from ..structures.storage import PathLike
 from ..training import runs
 from ..training.checks import check_config, check_data
-from ..training.recipe_choice import DEFAULT_RECIPE, choose_recipe
+from ..training.recipe_choice import DEFAULT_RECIPE, choose_recipe, inherited_method
 from .run_dataset import ExportOptions, keep_pending, name_of, prepare_dataset
 from .run_leaks import refuse_leaks
 
@@ -69,6 +69,7 @@ def make_plan(
         cfg = runs.set_up(config_file, data, overrides)
     if not eval_only:
         refuse_leaks(cfg, data, folder)
+        overrides = [*inherited_method(cfg, config_file or DEFAULT_RECIPE), *overrides]
     source = (data.path or data.name) if data else None
     return Plan(config_file or DEFAULT_RECIPE, source, overrides), cfg
 

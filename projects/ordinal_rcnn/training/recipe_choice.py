@@ -1,17 +1,16 @@
 """Chooses a shipped recipe for a dataset, where the user names no config."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from detectron2.config import CfgNode
 
-from ..config import load_config, parse_config, shipped_configs
+from ..config import load_config, shipped_configs
 from ..structures.annotations import Sample
-from ..structures.card import CARD_KEY, Preprocessing
-from .checkpoint import card_of, read_checkpoint
+from ..structures.card import Preprocessing
+from ..structures.storage import PathLike
 from .recipe import DENSE_SIZE_RANGE, box_sizes, training_samples
-from .run_folder import find_moved
+from .warm_start import stored_config
 
 DEFAULT_RECIPE = "ordinal_rcnn_vehicles"
 TINY_BOX_PIXELS = 4
@@ -52,16 +51,22 @@ def tiny_share(samples: list[Sample], preprocessing: Preprocessing) -> float:
     return float(np.mean(sizes < TINY_BOX_PIXELS)) if sizes.size else 0.0
 
 
+def inherited_method(cfg: CfgNode, recipe: PathLike) -> list[str]:
+    """Return KEY VALUE items for the method of a teacher or of MODEL.WEIGHTS, whose heads then fit.
+
+    A config file of the user's own keeps its method.
+    """
+    source = stored_config(cfg.MODEL.TEACHER.WEIGHTS or cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR)
+    if source is None or str(recipe) not in shipped_configs():
+        return []
+    return ["MODEL.ORDINAL_HEAD.METHOD", source.MODEL.ORDINAL_HEAD.METHOD]
+
+
 def _recipe_of_weights(cfg: CfgNode) -> str | None:
     """Return the shipped recipe with the backbone of the model that training starts from."""
-    path = cfg.MODEL.WEIGHTS
-    if not path.endswith(".pth") or "://" in path:
+    if (source := stored_config(cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR)) is None:
         return None
-    path = find_moved(path, Path(cfg.OUTPUT_DIR))
-    checkpoint = read_checkpoint(path)
-    if CARD_KEY not in checkpoint:
-        return None
-    theirs = parse_config(card_of(checkpoint, path).config).MODEL
+    theirs = source.MODEL
     for name in shipped_configs():  # sorted, so the CPU recipe comes before the demo's
         ours = load_config(name).MODEL
         if (ours.BACKBONE.NAME, ours.TIMM.NAME) == (theirs.BACKBONE.NAME, theirs.TIMM.NAME):

@@ -56,14 +56,19 @@ def warm_start(model: GeneralizedRCNN, card: ModelCard, path: str) -> None:
         _log_changes(old, card)
 
 
-def keep_photo_head(cfg: CfgNode) -> None:
-    """Give a run that learns nothing the photo head of MODEL.WEIGHTS, or it would stay random."""
-    path = cfg.MODEL.WEIGHTS
-    if cfg.SOLVER.BASE_LR or not path.endswith(".pth") or "://" in path:
-        return
-    checkpoint = read_checkpoint(path := find_moved(path, Path(cfg.OUTPUT_DIR)))
-    if CARD_KEY in checkpoint:
-        inherit_photo_head(cfg, parse_config(card_of(checkpoint, path).config))
+def stored_config(path: str, output_dir: str) -> CfgNode | None:
+    """Return the config of the model that a run starts from, if it is one of this project."""
+    if not path.endswith(".pth") or "://" in path:
+        return None
+    checkpoint = read_checkpoint(path := find_moved(path, Path(output_dir)))
+    return parse_config(card_of(checkpoint, path).config) if CARD_KEY in checkpoint else None
+
+
+def keep_heads(cfg: CfgNode) -> None:
+    """Give a run that learns nothing the heads of MODEL.WEIGHTS, as others would stay random."""
+    if not cfg.SOLVER.BASE_LR and (source := stored_config(cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR)):
+        inherit_photo_head(cfg, source)
+        cfg.MODEL.ORDINAL_HEAD.METHOD = source.MODEL.ORDINAL_HEAD.METHOD
 
 
 def _log_changes(old: ModelCard, new: ModelCard) -> None:
