@@ -204,3 +204,12 @@ def test_a_place_that_is_only_the_likeliest_stays_blurred():
     boxed = graded("a", *HEAVY, boxes=[mud(2, 0.1, bbox=(100, 100, 120, 120))])
     for entry in (faint, boxed):
         assert prediction_panel(entry, GRADES).areas and sharp_at(entry, (160, 160)) == [False]
+
+
+@pytest.mark.parametrize(
+    ("grade_map", "min_score", "count"), [(None, None, 1), (LEFT, None, 0), (LEFT, 0.1, 1)]
+)
+def test_a_weak_box_is_drawn_beside_a_map_only_on_request(grade_map, min_score, count):
+    weak = Detection(bbox=(10, 10, 50, 50), class_name="mud", score=0.15, grade=0)
+    entry = photo("a", weak, grade_map=grade_map)
+    assert len(prediction_panel(entry, GRADES, min_score, {"mud": 0.07}).marks) == count

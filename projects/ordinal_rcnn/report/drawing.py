@@ -172,19 +172,23 @@ def prediction_panel(
     """Show a prediction: its map, its detections, its overall grade and the vehicle's outline.
 
     Args:
-        min_score: by default each class's threshold, or else `DEFAULT_MIN_SCORE`.
+        min_score: by default each class's threshold, or else `DEFAULT_MIN_SCORE`. Beside a map
+            it is never less than that, since weak boxes of dirt would only hide the map.
         overall: in place of the prediction's own, from `Predictions.overall_of`.
         finding: what a verdict says of the photo.
     """
     outline, overall = prediction.outline, overall or prediction.overall
     photo = prediction.with_outside() if finding and finding.is_outside else prediction
     thresholds = class_thresholds or {}
-    found = [
-        each
-        for each in photo.detections
-        if each.score
-        >= (thresholds.get(each.class_name, DEFAULT_MIN_SCORE) if min_score is None else min_score)
-    ]
+
+    def threshold_of(detection: Detection) -> float:
+        if min_score is not None:
+            return min_score
+        calibrated = thresholds.get(detection.class_name, DEFAULT_MIN_SCORE)
+        is_mapped = photo.grade_map and detection.grade is not None
+        return max(calibrated, DEFAULT_MIN_SCORE) if is_mapped else calibrated
+
+    found = [each for each in photo.detections if each.score >= threshold_of(each)]
     level = level_names(grades).index(overall.grade_name) if overall else 0
     grade = level - 1 if level else None
     if finding and finding.grade is not None:
