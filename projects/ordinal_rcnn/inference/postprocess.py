@@ -59,7 +59,7 @@ def postprocess(
         limits = at_least(np.array(result.overall.probs))[1:, None, None]
         result.grade_map = GradeMap.of(np.minimum(output.grade_map, limits))
     if not card.whole_photo:
-        result.coverage = _coverage(result, detections, card)
+        result.coverage = _coverage(result, detections, card, size)
     if card.familiar and output.embedding is not None:
         result.features = card.familiar.features(output.embedding)
         if card.calibration:
@@ -140,18 +140,17 @@ def _grade_photo(
 
 
 def _coverage(
-    photo: PhotoPrediction, detections: list[Detection], card: ModelCard
+    photo: PhotoPrediction, detections: list[Detection], card: ModelCard, size: masks.Size
 ) -> dict[str, float]:
     """Return the share of the vehicle with each grade or worse, on the map or else under boxes."""
-    size, subject = (photo.width, photo.height), photo.outline
     if photo.grade_map:
-        shares = (photo.grade_map.points(subject) >= MARK_PROBABILITY).mean(1)
+        shares = (photo.grade_map.points(photo.outline) >= MARK_PROBABILITY).mean(1)
         return dict(zip(card.grades, shares.round(4).tolist(), strict=True))
     confident = [each for each in detections if each.score >= COVERAGE_SCORE]
     coverage = {}
     for grade, name in enumerate(card.grades):
         regions = [each for each in confident if each.grade is not None and each.grade >= grade]
-        coverage[name] = round(masks.covered_share(regions, size, subject), 4)
+        coverage[name] = round(masks.covered_share(regions, size, photo.outline), 4)
     return coverage
 
 

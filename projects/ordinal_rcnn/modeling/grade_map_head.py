@@ -32,6 +32,8 @@ class GradeMapHead(PhotoHead):
         has_boxes: if not, the first gets no context, or it could mark any part of a dirty photo.
     """
 
+    blur: Tensor
+
     @configurable
     def __init__(self, in_channels: int, *, has_boxes: bool, **kwargs: Any) -> None:
         super().__init__(in_channels, **kwargs)

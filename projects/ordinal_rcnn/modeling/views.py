@@ -1,5 +1,6 @@
 """A few fixed variations of each photo, whose frozen features can be cached."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,11 +56,12 @@ class RandomPaste(T.Augmentation):
         if scene is None:
             return RandomView(self.preprocessing).get_transform(image)
         width, height = size = self.preprocessing.resized(image.shape[1], image.shape[0])
-        small = np.ceil(np.random.uniform(*_FAR_SIDE) * np.array(size)).astype(int)
-        x, y = np.random.randint(size - small + 1).tolist()
-        paste = _Paste(x, y, width - small[0] - x, height - small[1] - y)
+        share = np.random.uniform(*_FAR_SIDE)
+        across, down = math.ceil(share * width), math.ceil(share * height)
+        x, y = np.random.randint([width - across + 1, height - down + 1]).tolist()
+        paste = _Paste(x, y, width - across - x, height - down - y)
         paste.background = np.asarray(read_photo(scene, lambda *_: size).image)
-        return T.TransformList([T.ResizeTransform(*image.shape[:2], *small[::-1]), paste])
+        return T.TransformList([T.ResizeTransform(*image.shape[:2], down, across), paste])
 
 
 class _Paste(T.PadTransform):
