@@ -61,7 +61,9 @@ class RandomPaste(T.Augmentation):
         x, y = np.random.randint([width - across + 1, height - down + 1]).tolist()
         paste = _Paste(x, y, width - across - x, height - down - y)
         paste.background = np.asarray(read_photo(scene, lambda *_: size).image)
-        return T.TransformList([T.ResizeTransform(*image.shape[:2], down, across), paste])
+        return T.TransformList(
+            [T.ResizeTransform(image.shape[0], image.shape[1], down, across), paste]
+        )
 
 
 class _Paste(T.PadTransform):
