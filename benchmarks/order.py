@@ -41,7 +41,8 @@ SMALL = {
     "MODEL.FPN.OUT_CHANNELS": 32,
     "MODEL.ROI_BOX_HEAD.FC_DIM": 128,
     "MODEL.ROI_BOX_HEAD.BBOX_REG_LOSS_WEIGHT": 2.0,  # at 10 it outweighs flat classes' loss
-    "MODEL.PHOTO_HEAD.BOX_SHARE": 0.0,  # or the photo head would grade every method's boxes
+    "MODEL.PHOTO_HEAD.TOP_SHARE": 0.1,
+    "MODEL.GRADE_MAP.ENABLED": False,  # its loss would train the neck beside every method's own
     "MODEL.RPN.POST_NMS_TOPK_TEST": 24,
     "INPUT.MIN_SIZE_TEST": 192,
     "INPUT.VIEWS": 1,

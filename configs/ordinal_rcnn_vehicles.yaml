@@ -15,6 +15,7 @@ MODEL:
     ENABLED: True
   PHOTO_HEAD:
     TOP_SHARE: 0.04
+    BOX_SHARE: 0.0  # beside a map, boxes and photos are both graded better without it
   FPN:
     NORM: GN
   RPN:

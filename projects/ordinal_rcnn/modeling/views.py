@@ -87,6 +87,7 @@ def build_views(
     Every second view is flipped, if `flips` holds a flip.
     """
     crop = RandomView(preprocessing)
+    steps: dict[str, list[T.Augmentation]]
     steps = {"crop": [crop], "cast": [crop, RandomCast()], "far": [RandomPaste(preprocessing)]}
     always = [T.RandomFlip(1.0, horizontal=x.horizontal, vertical=x.vertical) for x in flips]
     views = [T.AugmentationList([RandomView(preprocessing, min_side=1)])]

@@ -74,7 +74,8 @@ def fit_config(cfg: CfgNode, teacher: CfgNode | None = None) -> None:
 def inherit_photo_head(cfg: CfgNode, other: CfgNode) -> None:
     """Make a config's photo head one that can take over the weights of another's."""
     cfg.MODEL.GRADE_MAP.ENABLED = other.MODEL.GRADE_MAP.ENABLED
-    cfg.MODEL.PHOTO_HEAD.TOP_SHARE = other.MODEL.PHOTO_HEAD.TOP_SHARE
+    for key in ("TOP_SHARE", "BOX_SHARE"):
+        cfg.MODEL.PHOTO_HEAD[key] = other.MODEL.PHOTO_HEAD[key]
 
 
 def training_samples(cfg: CfgNode) -> list[Sample]:
