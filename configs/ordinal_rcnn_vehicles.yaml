@@ -15,7 +15,7 @@ MODEL:
     ENABLED: True
   PHOTO_HEAD:
     TOP_SHARE: 0.04
-    BOX_SHARE: 0.0  # beside a map, boxes and photos are both graded better without it
+    BOX_SHARE: 0.1  # more grades worse; at 0, stray boxes send clean photos to review
   FPN:
     NORM: GN
   RPN:
