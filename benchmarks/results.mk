@@ -23,12 +23,12 @@ FULL_LENGTH := SOLVER.MAX_ITER 1568
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-TABLES := dirt damage student alone damage_256 student_damage order speed \
-	speed_damage service subject unfamiliar safe_defaults coverage labelling quality drift \
+TABLES := dirt damage student map leaves methods order speed \
+	service subject unfamiliar safe_defaults coverage labelling quality drift \
 	intervals scale
 all: $(TABLES:%=$(OUT)/%.md)
 
-BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness)
+BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness leaf_severity)
 $(BENCHMARKS):
 	python tools/build_benchmark.py $(@F) --downloads $(DOWNLOADS) --output $(DATA)
 $(OUT): | $(BENCHMARKS)
@@ -41,45 +41,45 @@ $(DIRT): | $(OUT)
 	$(call train,vehicles,car_dirt)
 $(OUT)/damage/model_final.pth: | $(OUT)
 	$(call train,vehicles,car_damage)
-$(OUT)/damage_256/model_final.pth: | $(OUT)
-	$(call train,vehicles,car_damage) INPUT.MIN_SIZE_TEST 256 SOLVER.MAX_ITER 1300
-$(OUT)/resnet/model_final.pth: | $(OUT)
-	$(call train,R18_cpu,car_dirt) $(CPU_OPTIONS)
+$(OUT)/leaves_%/model_final.pth: | $(OUT)
+	$(call train,vehicles,leaf_severity) SEED $*
 $(PALMS): | $(OUT)
 	$(call train,R18_cpu,palm_ripeness) $(CPU_OPTIONS) $(FULL_LENGTH)
-# It takes as many iterations as the distilled student.
-$(OUT)/alone/model_final.pth: | $(OUT)
-	$(call train,student,car_dirt) SOLVER.MAX_ITER 2939
 $(STUDENT): $(DIRT)
 	python benchmarks/dirt_spec.py $(OUT)/unlabelled.yaml --unlabelled $(DATA)/car_damage/train
 	$(call distill,$(OUT)/unlabelled.yaml)
-$(OUT)/student_damage/model_final.pth: $(OUT)/damage_256/model_final.pth
-	$(call distill,car_damage)
 
 # Ultralytics is AGPL-licensed, and gets an environment of its own.
 $(PEER): | $(OUT)
 	python -m venv --system-site-packages $(OUT)/peer
 	$@ -m pip install --no-deps ultralytics ultralytics-thop polars polars-runtime-32
-$(OUT)/yolo/yolo26n.pt: | $(PEER)
-	$(PEER) benchmarks/yolo.py car_dirt --output $(@D)
 
 # Tables.
 evaluate = ordinal-rcnn evaluate --dataset $(1) --split val --output $(<D)/report \
 	--predictions $(<D)/inference/$(1)_val/predictions.json > $@
-$(OUT)/dirt.md $(OUT)/student.md $(OUT)/alone.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
+$(OUT)/dirt.md $(OUT)/student.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
 	$(call evaluate,car_dirt)
-$(OUT)/damage.md $(OUT)/damage_256.md $(OUT)/student_damage.md: $(OUT)/%.md: $(OUT)/%/model_final.pth
+$(OUT)/damage.md: $(OUT)/damage/model_final.pth
 	$(call evaluate,car_damage)
+$(OUT)/map.md: $(DIRT) $(STUDENT)
+	for weights in $^; do \
+		python benchmarks/grade_map.py $$weights car_dirt --output $$(dirname $$weights)/sheets \
+		|| exit; done > $@
+$(OUT)/leaves.md: $(foreach seed,0 1 2,$(OUT)/leaves_$(seed)/model_final.pth)
+	for weights in $^; do \
+		ordinal-rcnn train --eval-only --dataset leaf_severity MODEL.WEIGHTS $$weights \
+		DATASETS.TEST '("leaf_severity_test",)' OUTPUT_DIR $$(dirname $$weights)/test \
+		|| exit; done > $@ 2>&1
+$(OUT)/methods.md: $(DIRT) $(OUT)/leaves_0/model_final.pth
+	python benchmarks/methods.py $< car_dirt > $@
+	python benchmarks/methods.py $(word 2,$^) leaf_severity >> $@
 $(OUT)/order.md: | $(OUT)
 	for name in car_dirt palm_ripeness; do \
 		python benchmarks/order.py $$name --output $(OUT)/order \
 		--methods softmax flat corn coral || exit; done > $@
-$(OUT)/speed.md: $(STUDENT) $(DIRT) $(OUT)/resnet/model_final.pth $(OUT)/yolo/yolo26n.pt
-	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo $(word 4,$^) \
-		--chart $(OUT)/speed.svg student=$(STUDENT) teacher=$(DIRT) R18_cpu=$(word 3,$^) > $@
-$(OUT)/speed_damage.md: $(OUT)/student_damage/model_final.pth | $(PEER)
-	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_damage --yolo yolo26n.yaml --rounds 15 \
-		student=$< > $@
+$(OUT)/speed.md: $(STUDENT) $(DIRT) | $(PEER)
+	$(PEER) benchmarks/speed_and_accuracy.py --dataset car_dirt --yolo yolo26n.yaml --rounds 15 \
+		--chart $(OUT)/speed.svg student=$(STUDENT) teacher=$(DIRT) > $@
 output/demo/model.onnx:
 	python tools/demo.py
 $(OUT)/service.md: output/demo/model.onnx $(DIRT)

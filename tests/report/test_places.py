@@ -213,3 +213,9 @@ def test_a_weak_box_is_drawn_beside_a_map_only_on_request(grade_map, min_score, 
     weak = Detection(bbox=(10, 10, 50, 50), class_name="mud", score=0.15, grade=0)
     entry = photo("a", weak, grade_map=grade_map)
     assert len(prediction_panel(entry, GRADES, min_score, {"mud": 0.07}).marks) == count
+
+
+@pytest.mark.parametrize(("box_grade", "dashed"), [(1, 1), (2, 0)])
+def test_a_box_of_the_photos_grade_needs_no_likeliest_place_beside_it(box_grade, dashed):
+    panel = prediction_panel(graded("a", *HEAVY, boxes=[mud(box_grade)], grade_map=LEFT), GRADES)
+    assert sum(not area.is_marked for area in panel.areas) == dashed

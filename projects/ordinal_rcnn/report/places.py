@@ -48,10 +48,13 @@ def areas_showing(
 ) -> list[Area]:
     """Return `map_areas` and, if a grade is to be shown and none reaches it, its likeliest place.
 
-    That place is the map's. Failing that it is the best box, unless a graded one is `drawn`.
+    A `drawn` box of that grade is place enough. Otherwise the place is the map's. Failing that
+    it is the best box, unless a graded one is `drawn`.
     """
     areas = map_areas(photo)
     if grade is None or any(area.grade >= grade for area in areas):
+        return areas
+    if any(each.grade is not None and each.grade >= grade for each in drawn):
         return areas
     if photo.grade_map and (area := likeliest_area(photo.grade_map, grade, photo.outline)):
         return [*areas, area]
