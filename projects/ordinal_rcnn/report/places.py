@@ -54,7 +54,8 @@ def areas_showing(
     areas = map_areas(photo)
     if grade is None or any(area.grade >= grade for area in areas):
         return areas
-    if any(each.grade is not None and each.grade >= grade for each in drawn):
+    grades = [x.grade for x in drawn if x.grade is not None and not is_whole_photo(x.bbox, photo)]
+    if any(each >= grade for each in grades):
         return areas
     if photo.grade_map and (area := likeliest_area(photo.grade_map, grade, photo.outline)):
         return [*areas, area]
