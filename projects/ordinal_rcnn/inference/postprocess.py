@@ -144,8 +144,9 @@ def _coverage(
 ) -> dict[str, float]:
     """Return the share of the vehicle with each grade or worse, on the map or else under boxes."""
     if photo.grade_map:
-        shares = (photo.grade_map.points(photo.outline) >= MARK_PROBABILITY).mean(1)
-        return dict(zip(card.grades, shares.round(4).tolist(), strict=True))
+        marked = photo.grade_map.points(photo.outline) >= MARK_PROBABILITY
+        shares = (round(np.count_nonzero(x) / len(x), 4) for x in marked)
+        return dict(zip(card.grades, map(float, shares), strict=True))
     confident = [each for each in detections if each.score >= COVERAGE_SCORE]
     coverage = {}
     for grade, name in enumerate(card.grades):

@@ -2,6 +2,7 @@
 
 import base64
 import math
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -59,15 +60,18 @@ class GradeMap(BaseModel):
         # point may exceed the cells around it.
         cells = self.tails()
         padded = np.pad(cells, ((0, 0), (1, 1), (1, 1)), "edge")
-        highest = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2)).max((3, 4))
+        highest = np.maximum.reduce([padded[:, :-2], padded[:, 1:-1], padded[:, 2:]])
+        highest = np.maximum.reduce([highest[..., :-2], highest[..., 1:-1], highest[..., 2:]])
         cubic = resample(cells, (columns, rows), Image.Resampling.BICUBIC)
-        tails = cubic.clip(0, resample(highest, (columns, rows)))
-        return np.minimum.accumulate(tails), inside
+        tails = np.minimum(cubic.clip(0), resample(highest, (columns, rows)))
+        for lower, higher in pairwise(tails):  # `np.minimum.accumulate` is far slower
+            np.minimum(lower, higher, out=higher)
+        return tails, inside
 
     def points(self, within: masks.RLE | None = None) -> np.ndarray:
         """Return the (K, P) probabilities at evenly spread points of a mask, or of the photo."""
         tails, inside = self.sampled(within)
-        return tails[:, inside >= min(0.5, inside.max())]
+        return tails.reshape(len(tails), -1).compress((inside >= min(0.5, inside.max())).ravel(), 1)
 
 
 def resample(
