@@ -69,7 +69,7 @@ def make_plan(
         cfg = runs.set_up(config_file, data, overrides)
     if not eval_only:
         refuse_leaks(cfg, data, folder)
-        overrides = [*inherited_method(cfg, config_file or DEFAULT_RECIPE), *overrides]
+        overrides = [*inherited_method(cfg, config_file or DEFAULT_RECIPE, resume), *overrides]
     source = (data.path or data.name) if data else None
     return Plan(config_file or DEFAULT_RECIPE, source, overrides), cfg
 

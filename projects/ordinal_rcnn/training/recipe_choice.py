@@ -1,5 +1,6 @@
 """Chooses a shipped recipe for a dataset, where the user names no config."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from detectron2.config import CfgNode
 from ..config import load_config, shipped_configs
 from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
-from ..structures.storage import PathLike
+from ..structures.storage import PathLike, read_text
 from .recipe import DENSE_SIZE_RANGE, box_sizes, training_samples
 from .warm_start import stored_config
 
@@ -51,15 +52,18 @@ def tiny_share(samples: list[Sample], preprocessing: Preprocessing) -> float:
     return float(np.mean(sizes < TINY_BOX_PIXELS)) if sizes.size else 0.0
 
 
-def inherited_method(cfg: CfgNode, recipe: PathLike) -> list[str]:
+def inherited_method(cfg: CfgNode, recipe: PathLike, resume: bool) -> list[str]:
     """Return KEY VALUE items for the method of a teacher or of MODEL.WEIGHTS, whose heads then fit.
 
     A config file of the user's own keeps its method.
     """
-    source = stored_config(cfg.MODEL.TEACHER.WEIGHTS or cfg.MODEL.WEIGHTS, cfg.OUTPUT_DIR)
-    if source is None or str(recipe) not in shipped_configs():
+    path, folder = cfg.MODEL.TEACHER.WEIGHTS or cfg.MODEL.WEIGHTS, Path(cfg.OUTPUT_DIR)
+    if not path or str(recipe) not in shipped_configs():
         return []
-    return ["MODEL.ORDINAL_HEAD.METHOD", source.MODEL.ORDINAL_HEAD.METHOD]
+    if resume and (folder / "last_checkpoint").is_file():  # the first weights may be gone by now
+        path = str(folder / read_text(folder / "last_checkpoint").strip())
+    source = stored_config(path, cfg.OUTPUT_DIR)
+    return ["MODEL.ORDINAL_HEAD.METHOD", source.MODEL.ORDINAL_HEAD.METHOD] if source else []
 
 
 def _recipe_of_weights(cfg: CfgNode) -> str | None:
