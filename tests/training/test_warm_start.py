@@ -83,3 +83,5 @@ def test_fine_tuning_keeps_the_models_method_unless_told_otherwise(trained, tmp_
     words += ["MODEL.ORDINAL_HEAD.METHOD", asked] if asked else []
     assert train(trained.spec, tmp_path / "new", *words) == 0
     assert (asked or "clm") == load_config(tmp_path / "new/config.yaml").MODEL.ORDINAL_HEAD.METHOD
+    (tmp_path / "old/model_final.pth").unlink()
+    assert train(trained.spec, tmp_path / "new", "--resume", *words) == 0
