@@ -88,7 +88,8 @@ def test_a_released_runs_config_loads_and_warns_of_a_removed_setting(tmp_path, c
 def test_upgrading_a_config_twice_changes_nothing_more():
     once = upgrade_config(yaml.safe_load(RELEASED_CONFIG.read_bytes()))
     assert upgrade_config(once) == once
-    assert flatten(once).keys() <= flatten(load_config("ordinal_rcnn_instant")).keys()
+    added = {"INPUT.VIEW_KINDS", "MODEL.GRADE_MAP.ENABLED"}
+    assert flatten(once).keys() == flatten(load_config("ordinal_rcnn_instant")).keys() - added
 
 
 def test_a_grade_head_stored_without_the_box_size_ignores_it():
