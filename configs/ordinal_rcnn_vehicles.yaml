@@ -15,7 +15,7 @@ MODEL:
     ENABLED: True
   PHOTO_HEAD:
     TOP_SHARE: 0.04
-    BOX_SHARE: 0.1  # more grades worse; at 0, stray boxes send clean photos to review
+    BOX_SHARE: 0.1  # above 0, so that stray boxes on a clean photo get low scores
   FPN:
     NORM: GN
   RPN:

@@ -14,6 +14,7 @@ from ..structures.storage import PathLike
 from ..training import runs
 from ..training.checks import check_config, check_data
 from ..training.recipe_choice import DEFAULT_RECIPE, choose_recipe, inherited_method
+from ..training.run_folder import last_checkpoint
 from .run_dataset import ExportOptions, keep_pending, name_of, prepare_dataset
 from .run_leaks import refuse_leaks
 
@@ -57,7 +58,7 @@ def make_plan(
     overrides = [*overrides, "OUTPUT_DIR", str(folder)]
     if dataset:
         names_splits = cfg.DATASETS.TRAIN or cfg.DATASETS.TEST or "DATASETS.TEST" in overrides[::2]
-        is_trained = eval_only or (resume and (folder / "last_checkpoint").is_file())
+        is_trained = eval_only or (resume and bool(last_checkpoint(folder)))
         data = prepare_dataset(
             dataset, options, folder, split=not names_splits, is_trained=is_trained
         )

@@ -76,6 +76,7 @@ def _stitch_cells(maps: list[np.ndarray], tiles: np.ndarray) -> np.ndarray | Non
     """Join (K, rows, columns) maps, on a grid whose cells are as large as theirs."""
     if not maps:
         return None
+    # Widths and heights in pixels. The last tile ends at the photo's corner; the first starts at 0.
     photo, cell = tiles[-1, 2:], tiles[0, 2:] / maps[0].shape[:0:-1]
     cells = (tiles * np.tile(np.ceil(photo / cell) / photo, 2)).round().astype(int)
     sizes = (cells[:, 2:] - cells[:, :2]).tolist()

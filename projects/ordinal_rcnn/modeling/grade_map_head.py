@@ -22,14 +22,14 @@ _UNBOXED_LOSS_WEIGHT = 0.25
 
 
 class GradeMapHead(PhotoHead):
-    """Gives each cell a probability of being dirt, and a score for how dirty it is.
+    """Gives each cell a `place` logit, for being dirt, and `evidence` of how dirty it is.
 
-    Boxes, masks and clean photos teach the first. The grades of photos and of boxes teach the
-    second, which is lowered by the logarithm of the first: a photo's grade thus rests on the
-    cells that its map shows. Both see the mean of all cells too, which is the photo's context.
+    Boxes, masks and clean photos teach `place`. The grades of photos and of boxes teach `evidence`,
+    to which log P(dirt) is added, so that a photo's grade rests on the cells that its map shows.
+    Both also see the mean of all cells, which is the photo's `context`.
 
     Args:
-        has_boxes: if not, the first gets no context, or it could mark any part of a dirty photo.
+        has_boxes: if not, `place` gets no context, or it could mark any part of a dirty photo.
     """
 
     blur: Tensor

@@ -222,6 +222,7 @@ class OrdinalRCNN(GeneralizedRCNN):
         return found
 
     def _grade(self, head: PhotoHead, dense: Tensor, found: Any, size: Any) -> Record:
+        """Return the photo head's outputs: the photo's grade, its map, or both."""
         evidence, output = head(dense), {"instances": found}
         if self.grades_photos:
             output = self._grade_photo(head, evidence, found, size)

@@ -67,6 +67,8 @@ class RandomPaste(T.Augmentation):
 
 
 class _Paste(T.PadTransform):
+    """Moves boxes and masks as padding does, and fills the margin with `background`."""
+
     background: np.ndarray
 
     def apply_image(self, image: np.ndarray) -> np.ndarray:

@@ -21,12 +21,13 @@ from ..modeling.methods import METHODS, find_method
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError, first_few, suggest
 from ..structures.predictions import Predictions
-from ..structures.storage import PathLike, locked, read_json, read_text, sha256
+from ..structures.storage import PathLike, locked, read_json, sha256
 from . import runs
 from .checkpoint import load_model, method_name, read_checkpoint, run_differences
 from .dataset_dicts import catalog_split, data_hash, training_hash
 from .feature_cache import drop_cache, use_cache
 from .recipe import fit_config
+from .run_folder import last_checkpoint
 from .torch_backend import TorchBackend, network_cost
 
 logger = logging.getLogger(__name__)
@@ -103,10 +104,7 @@ class Run:
 
     def check_reusable(self) -> None:
         """Refuse a folder that holds weights of another config or of other data."""
-        cfg, pointer = self.cfg, self.folder / "last_checkpoint"
-        paths = {self.weights}
-        if pointer.is_file():
-            paths.add(self.folder / read_text(pointer).strip())
+        cfg, paths = self.cfg, {self.weights, last_checkpoint(self.folder) or self.weights}
         ignored = FREE_KEYS | {key for key in flatten(cfg) if not _affects(key, method_name(cfg))}
         for path in filter(Path.is_file, paths):
             checkpoint = read_checkpoint(path)
@@ -233,7 +231,7 @@ def run_variants(variants: Sequence[Variant], seeds: Sequence[int], output: Path
     for number, run in enumerate(pending, start=1):
         logger.info("\nRun %d of %d: %s", number, len(pending), run.folder)
         with locked(run.folder):
-            runs.train(run.cfg, resume=(run.folder / "last_checkpoint").is_file())
+            runs.train(run.cfg, resume=bool(last_checkpoint(run.folder)))
 
     entries = []
     for variant in variants:

@@ -9,8 +9,9 @@ from detectron2.config import CfgNode
 from ..config import load_config, shipped_configs
 from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
-from ..structures.storage import PathLike, read_text
+from ..structures.storage import PathLike
 from .recipe import DENSE_SIZE_RANGE, box_sizes, training_samples
+from .run_folder import last_checkpoint
 from .warm_start import stored_config
 
 DEFAULT_RECIPE = "ordinal_rcnn_vehicles"
@@ -60,8 +61,8 @@ def inherited_method(cfg: CfgNode, recipe: PathLike, resume: bool) -> list[str]:
     path, folder = cfg.MODEL.TEACHER.WEIGHTS or cfg.MODEL.WEIGHTS, Path(cfg.OUTPUT_DIR)
     if not path or str(recipe) not in shipped_configs():
         return []
-    if resume and (folder / "last_checkpoint").is_file():  # the first weights may be gone by now
-        path = str(folder / read_text(folder / "last_checkpoint").strip())
+    if resume and (last := last_checkpoint(folder)):  # the first weights may be gone by now
+        path = str(last)
     source = stored_config(path, cfg.OUTPUT_DIR)
     return ["MODEL.ORDINAL_HEAD.METHOD", source.MODEL.ORDINAL_HEAD.METHOD] if source else []
 

@@ -7,7 +7,7 @@ from itertools import count, takewhile
 from pathlib import Path
 
 from ..structures.outputs import guard_outputs
-from ..structures.storage import LOCK_NAME, atomic_path, reaching
+from ..structures.storage import LOCK_NAME, atomic_path, reaching, read_text
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,12 @@ def move_aside(folder: Path) -> None:
         for path in _matching(folder, _RUN_FILES):
             shutil.move(path, aside / path.name)
     logger.warning("The earlier run in %s is now in %s.", folder, aside)
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    """Return the checkpoint that a run in this folder would resume from, if it has one."""
+    pointer = folder / "last_checkpoint"
+    return folder / read_text(pointer).strip() if pointer.is_file() else None
 
 
 def find_moved(path: str, folder: Path) -> str:
