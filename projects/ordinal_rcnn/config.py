@@ -149,7 +149,8 @@ def add_ordinal_rcnn_config(cfg: CN) -> None:
     # Train on this many fixed views of each photo, whose frozen ViT features are cached (0: off).
     cfg.INPUT.VIEWS = 0
     # The first view is the photo itself. The others take these kinds in turn: crop, cast (a crop
-    # in dim, coloured light) and far (the photo shrunk, and pasted into a clean one).
+    # in dim, coloured light) and far (the photo shrunk, and pasted into a clean one). With too few
+    # views for them all, the kinds differ from photo to photo.
     cfg.INPUT.VIEW_KINDS = ["crop"]
     # The minimum share of each side that a training crop of a ViT's dense map keeps (1: off).
     cfg.INPUT.MAP_CROP = 1.0

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from detectron2.structures import BoxMode
@@ -6,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from ordinal_rcnn import OrdinalDatasetMapper, OrdinalRCNNError
-from ordinal_rcnn.modeling.views import add_scenes
+from ordinal_rcnn.modeling.views import add_scenes, views_of_photo
 from tests.training.builders import instant_config
 
 # Each box is painted with a red value that tells its grade.
@@ -132,6 +134,24 @@ def test_views_are_few_and_the_same_in_every_run(record):
         mapper = OrdinalDatasetMapper(instant_config("INPUT.VIEWS", 3), is_train=True)
         seen.append({mapper(record)["image"].numpy().tobytes() for _ in range(30)})
     assert len(seen[0]) == 3 and seen[0] == seen[1]
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_too_few_views_for_every_kind_share_the_kinds_among_the_photos(record, tmp_path, count):
+    keys = "INPUT.VIEWS", count, "INPUT.VIEW_KINDS", ["far", "cast", "crop"]
+    mapper = OrdinalDatasetMapper(instant_config(*keys), is_train=True)
+    every = OrdinalDatasetMapper(instant_config(*keys, "INPUT.VIEWS", 4), is_train=True)
+    np.random.seed(0)
+    used = set()
+    for number in range(8):
+        photo = record | {"file_name": shutil.copy(record["file_name"], f"{tmp_path}/{number}.png")}
+        seen, possible = (
+            {how(photo)["image"].numpy().tobytes() for _ in range(40)} for how in (mapper, every)
+        )
+        assert len(seen) == count and seen <= possible and len(possible) == 4
+        assert mapper(photo | {"views": 1})["image"].numpy().tobytes() in seen
+        used |= set(views_of_photo(photo["file_name"], count, 4))
+    assert used == {0, 1, 2, 3}
 
 
 def second_view(kind, record, *overrides):

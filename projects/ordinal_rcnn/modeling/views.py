@@ -86,17 +86,27 @@ def build_views(
 ) -> list[T.AugmentationList]:
     """Return each view's augmentations: first the photo as it is tested, then `kinds` in turn.
 
-    Every second view is flipped, if `flips` holds a flip.
+    There are `count` views, or more if that leaves out a kind (see `views_of_photo`). Every second
+    view is flipped, if `flips` holds a flip.
     """
     crop = RandomView(preprocessing)
     steps: dict[str, list[T.Augmentation]]
     steps = {"crop": [crop], "cast": [crop, RandomCast()], "far": [RandomPaste(preprocessing)]}
     always = [T.RandomFlip(1.0, horizontal=x.horizontal, vertical=x.vertical) for x in flips]
     views = [T.AugmentationList([RandomView(preprocessing, min_side=1)])]
-    for view in range(1, count):
+    for view in range(1, max(count, 1 + len(kinds))):
         kind, flip = kinds[(view - 1) % len(kinds)], always if view % 2 else []
         views.append(T.AugmentationList([*steps[kind], *flip, *light_jitter]))
     return views
+
+
+def views_of_photo(file_name: str, count: int, total: int) -> list[int]:
+    """Return `count` of `total` views: the first, and others that differ from photo to photo.
+
+    So a dataset that is too large for every kind of view of each photo still shows every kind.
+    """
+    start = view_seed(file_name, 0)[0]
+    return [0, *sorted(1 + (start + step) % (total - 1) for step in range(min(count, total) - 1))]
 
 
 def add_scenes(dicts: list[dict[str, Any]]) -> list[dict[str, Any]]:

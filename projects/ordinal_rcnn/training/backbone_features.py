@@ -36,11 +36,10 @@ class PhotoEncoder:
     def __init__(self, cfg: CfgNode, model: GeneralizedRCNN) -> None:
         self.model, self._preprocessing = model, preprocessing_of(cfg)
         self._mapper = OrdinalDatasetMapper(cfg, is_train=cfg.INPUT.VIEWS > 0, cache_bytes=0)
-        self._mapper.views = self._mapper.views[:1]
 
     def read(self, sample: Sample) -> tuple[Tensor, np.ndarray]:
         """Return a photo's (3, H, W) pixels at its test size, and its tiles' (T, 4) corners."""
-        image = self._mapper(as_record(sample) | {"boxed": True})["image"]
+        image = self._mapper(as_record(sample) | {"boxed": True, "views": 1})["image"]
         return image, tile_boxes(image.shape[2], image.shape[1], self._preprocessing)
 
     @torch.no_grad()

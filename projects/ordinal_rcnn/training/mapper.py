@@ -13,7 +13,7 @@ from detectron2.data import transforms as T
 from detectron2.structures import BitMasks, BoxMode
 
 from ..modeling.crops import MIN_VISIBLE, RandomWindow
-from ..modeling.views import RandomView, build_views, view_seed
+from ..modeling.views import RandomView, build_views, view_seed, views_of_photo
 from ..structures import masks
 from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError
@@ -41,6 +41,7 @@ class OrdinalDatasetMapper(DatasetMapper):
         level_shape: (M, K + 1), the shape of the photo head's target, if the model has that head.
         uncropped: the augmentations of a photo whose dirt has no box, which a window might miss.
         views: if any, a photo only ever gets one of these augmentations, each with a fixed seed.
+        views_per_photo: how many of those each photo gets.
     """
 
     @configurable
@@ -54,12 +55,13 @@ class OrdinalDatasetMapper(DatasetMapper):
         level_shape: tuple[int, int] | None = None,
         uncropped: Sequence[T.Augmentation] = (),
         views: Sequence[T.AugmentationList] = (),
+        views_per_photo: int = 1,
         **kwargs: Any,
     ) -> None:
         super().__init__(is_train, **kwargs)
         self.read_size = read_size
         self.whole_photo = whole_photo
-        self.level_shape, self.views = level_shape, views
+        self.level_shape, self.views, self.views_per_photo = level_shape, views, views_per_photo
         self.uncropped = T.AugmentationList(list(uncropped))
         self._cache: dict[object, Any] = {}
         self._free_bytes = cache_bytes
@@ -85,8 +87,8 @@ class OrdinalDatasetMapper(DatasetMapper):
             factors = 1 - cfg.INPUT.LIGHT_JITTER, 1 + cfg.INPUT.LIGHT_JITTER
             light = [T.RandomBrightness(*factors), T.RandomContrast(*factors)]
         if cfg.INPUT.VIEWS:
-            count, kinds = cfg.INPUT.VIEWS, cfg.INPUT.VIEW_KINDS
-            arguments["views"] = build_views(count, kinds, test_size, flips, light)
+            count = arguments["views_per_photo"] = cfg.INPUT.VIEWS
+            arguments["views"] = build_views(count, cfg.INPUT.VIEW_KINDS, test_size, flips, light)
             min_size, max_size = 2 * test_size.min_size, 2 * test_size.max_size
         head = cfg.MODEL.ORDINAL_HEAD
         if cfg.MODEL.PHOTO_HEAD.ENABLED > 0:
@@ -148,7 +150,9 @@ class OrdinalDatasetMapper(DatasetMapper):
         return augmented.image, transforms
 
     def _random_view(self, record: Record, corners: np.ndarray) -> tuple[np.ndarray, T.Transform]:
-        view = np.random.randint(record.get("views", len(self.views)))
+        count = record.get("views", self.views_per_photo)
+        own = views_of_photo(record["file_name"], count, len(self.views))
+        view = own[np.random.randint(len(own))]
         key = record["file_name"], view
         if key in self._cache:
             return self._cache[key]

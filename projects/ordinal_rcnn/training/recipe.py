@@ -38,7 +38,8 @@ _MAX_WINDOW_FILL = 0.9
 _MIN_BOXES_FOR_MEDIAN = 10
 _VIEW_MEGAPIXELS = 150
 """The budget for all the views of all the photos, each of which a frozen backbone sees once."""
-_MAX_VIEWS = 8
+_MIN_VIEWS, _MAX_VIEWS = 2, 8
+"""With only the photo itself, a model misses half of the dirty vehicles that are far away."""
 _FINE_STAGE_BELOW = 24
 """If the small boxes have fewer input pixels than this, the pyramid gets a finer stage."""
 _MIN_PHOTOS_FOR_BEST_MODEL = 200
@@ -257,7 +258,7 @@ def _fit_input(cfg: CfgNode, samples: list[Sample]) -> None:
         sizes.MAX_SIZE_TRAIN = round(sizes.MAX_SIZE_TEST * max(growth, 1))
     if sizes.VIEWS == DERIVED:
         views = int(_VIEW_MEGAPIXELS * 1e6 / _mean_pixels(cfg, samples) / len(samples))
-        sizes.VIEWS = 0 if tile.SIZE else min(max(views, 1), _MAX_VIEWS)
+        sizes.VIEWS = 0 if tile.SIZE else min(max(views, _MIN_VIEWS), _MAX_VIEWS)
     if window.SIZE == DERIVED:
         side = min(tile.SIZE or _MAX_WINDOW, sizes.MIN_SIZE_TEST or _MAX_WINDOW)
         window.SIZE = 0 if sizes.CROP.ENABLED else side
