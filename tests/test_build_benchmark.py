@@ -1,7 +1,7 @@
 """tools/build_benchmark.py, on stand-ins with the layout of the public downloads."""
 
 import csv
-import importlib.util
+import importlib
 import shutil
 import subprocess
 import sys
@@ -18,9 +18,9 @@ from ordinal_rcnn.structures.storage import read_json
 from tests.datasets.scenes import as_scene, photos, write
 
 ROOT = Path(__file__).parents[1]
-_spec = importlib.util.spec_from_file_location("build_benchmark", ROOT / "tools/build_benchmark.py")
-tool = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(tool)
+with pytest.MonkeyPatch.context() as _patch:
+    _patch.syspath_prepend(ROOT / "tools")  # as Python does for a script
+    tool = importlib.import_module("build_benchmark")
 
 NAMES = list(tool.BENCHMARKS)
 LISTED_BY_PHOTO = ["car_dirt", "car_damage", "palm_ripeness"]

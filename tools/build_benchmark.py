@@ -10,30 +10,26 @@ import hashlib
 import io
 import math
 import os
-import re
 import sys
 import tempfile
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
-from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from benchmark_downloads import Downloads, checkout_hint
 from PIL import Image
 
 from ordinal_rcnn.datasets.builtin import datasets_folder
 from ordinal_rcnn.datasets.readers.files import parsing
 from ordinal_rcnn.datasets.readers.geometry import enclosing_box
 from ordinal_rcnn.structures.errors import OrdinalRCNNError, first_few
-from ordinal_rcnn.structures.folders import files_below
 from ordinal_rcnn.structures.photos import read_photo
 from ordinal_rcnn.structures.storage import (
     reaching,
     read_bytes,
-    read_json,
     read_text,
     write_json,
     write_text,
@@ -41,13 +37,6 @@ from ordinal_rcnn.structures.storage import (
 
 LISTS = Path(__file__).resolve().parents[1] / "datasets/splits"
 SPLITS = ("train", "val")
-REPOSITORIES = {
-    "dirt-car": ("batyr121/AutoMind-AI-Decentrathon4.0", "b4c60c83"),
-    "dirt-finding": ("a1masssss/decentrathon", "19a1914a"),
-    "fleet": ("heliyahasani/lensor_case_study", "a7937516"),
-    "palms": ("Awaviviana09/Palm-oil-maturity-detection-model-using-YOLOv8", "633cb0db"),
-    "leaves": ("esgario/lara2018", "a6c38b69"),
-}
 
 DIRT_SIDE, PALM_SIZE, JPEG_QUALITY = 512, (320, 320), 85
 DIRT_CLASSES = ("droppings", "dust", "mud")
@@ -66,98 +55,6 @@ LEAF_LEVELS = {"0": "healthy", "1": "very_low", "2": "low", "3": "high", "4": "v
 
 Row = dict[str, str]
 """A line of a list: one photo, or in leaf_severity's, one split."""
-
-
-class CocoPhoto(NamedTuple):
-    """A photo of a COCO export, with the file that labels it."""
-
-    path: Path
-    labels: Path
-    header: dict[str, Any]
-    image: dict[str, Any]
-    annotations: list[dict[str, Any]]
-
-
-class Downloads:
-    """The folders that hold the downloads, at any depth and under any names."""
-
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
-        self._files: dict[str, list[Path]] = defaultdict(list)
-        for folder in folders:
-            if not folder.is_dir():
-                raise OrdinalRCNNError(f"{folder} is not a folder. Check --downloads.")
-            for name in files_below(folder, (".jpg", ".json", ".csv")):
-                path = folder.resolve() / name
-                self._files[path.name].append(path)
-
-    def files(self, source: str, paths: Iterable[str], what: str = "photos") -> dict[str, Path]:
-        """Find files by name. Of several copies, take the one with the longest matching path."""
-        found = {}
-        for path in (paths := list(paths)):
-            tail = PurePosixPath(path).parts[::-1]
-            if copies := self._files.get(tail[0]):
-                similarity = {one: _common_prefix_length(tail, one.parts[::-1]) for one in copies}
-                found[path] = _best(similarity)
-        self._require(source, what, [path for path in paths if path not in found])
-        return found
-
-    def coco_photos(self, source: str, names: Iterable[str]) -> dict[str, CocoPhoto]:
-        """Find photos in whichever COCO files list them.
-
-        The copy nearest to the labels is taken: a repository may also hold it with boxes drawn on.
-        """
-        names, found = set(names), {}
-        self._require(source, "photos", sorted(names - self._files.keys()))
-        files = [path for paths in self._files.values() for path in paths if path.suffix == ".json"]
-        for labels in files:
-            listed = re.findall(rb'"file_name":\s*"([^"]+)"', read_bytes(labels))
-            if not (wanted := {name.decode(errors="replace") for name in listed} & names):
-                continue
-            with parsing(labels, "the file", "COCO"):
-                header, boxes = read_json(labels), defaultdict(list)
-                for annotation in header.pop("annotations"):
-                    boxes[annotation["image_id"]].append(annotation)
-                for image in header.pop("images"):
-                    if (name := image["file_name"]) in wanted and name not in found:
-                        path = _best(
-                            {one: -_tree_distance(labels, one) for one in self._files[name]}
-                        )
-                        found[name] = CocoPhoto(path, labels, header, image, boxes[image["id"]])
-        self._require(source, "COCO labels for", sorted(names - found.keys()))
-        return found
-
-    def _require(self, source: str, what: str, missing: list[str]) -> None:
-        if missing:
-            raise OrdinalRCNNError(
-                f"{first_few(self._folders)} lacks {what} {first_few(missing, 2)}. "
-                f"{_checkout_hint(source)}, unpack any archive in it, and add it to --downloads."
-            )
-
-
-def _common_prefix_length(one: Sequence[str], other: Sequence[str]) -> int:
-    """Count the leading parts that two paths share."""
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
-
-
-def _tree_distance(one: Path, other: Path) -> int:
-    """Return the distance between two paths in the folder tree."""
-    return len(one.parts) + len(other.parts) - 2 * _common_prefix_length(one.parts, other.parts)
-
-
-def _best(scores: dict[Path, int]) -> Path:
-    first, *ties = (path for path, score in scores.items() if score == max(scores.values()))
-    for other in ties:
-        if read_bytes(other) != read_bytes(first):
-            raise OrdinalRCNNError(
-                f"{first} and {other} differ, and either could be the published file. "
-                "Give --downloads the checkouts alone."
-            )
-    return first
-
-
-def _checkout_hint(source: str) -> str:
-    return "Check out https://github.com/{} at {}".format(*REPOSITORIES[source])
 
 
 def checksum(data: bytes) -> str:
@@ -217,7 +114,7 @@ def _require_boxes(source: str, labels: Path, photo: Path, found: int, listed: i
     if found != listed:
         raise OrdinalRCNNError(
             f"{labels}: the number of boxes for {photo.name} is {found}, but the benchmark has "
-            f"{listed}, so this is another version of the download. {_checkout_hint(source)}."
+            f"{listed}, so this is another version of the download. {checkout_hint(source)}."
         )
 
 
@@ -225,7 +122,7 @@ def _yolo_labels(source: str, photo: Path) -> tuple[Path, list[list[float]]]:
     """Return a photo's label file, and its rows."""
     path = photo.parents[1] / "labels" / f"{photo.stem}.txt"
     if not path.is_file():
-        raise OrdinalRCNNError(f"There is no {path}. {_checkout_hint(source)}.")
+        raise OrdinalRCNNError(f"There is no {path}. {checkout_hint(source)}.")
     with parsing(path, "the file", "YOLO"):
         rows = [list(map(float, line.split())) for line in read_text(path).splitlines()]
         if any(row and (len(row) < 5 or len(row) % 2 == 0) for row in rows):
@@ -351,7 +248,7 @@ def leaf_severity(rows: list[Row], downloads: Downloads, output: Output) -> None
     """Split the authors' table as their code does, and shrink the photos."""
     (table,) = downloads.files("leaves", ["classification/dataset/dataset.csv"], "table").values()
     leaves, expected = _read_leaves(table), sum(int(row["photos"]) for row in rows)
-    hint = f"so this is another version of the download. {_checkout_hint('leaves')}."
+    hint = f"so this is another version of the download. {checkout_hint('leaves')}."
     if len(leaves) != expected:
         raise OrdinalRCNNError(
             f"{table} has {len(leaves):,} rows, but the benchmark has {expected:,}, {hint}"
@@ -367,7 +264,7 @@ def leaf_severity(rows: list[Row], downloads: Downloads, output: Output) -> None
     folder = table.with_name("leaf")
     if missing := [one["file_name"] for one in leaves if not (folder / one["file_name"]).is_file()]:
         raise OrdinalRCNNError(
-            f"{folder} lacks photos {first_few(missing, 2)}. {_checkout_hint('leaves')}."
+            f"{folder} lacks photos {first_few(missing, 2)}. {checkout_hint('leaves')}."
         )
     for row in rows:
         names = [leaf["file_name"] for leaf in splits[row["split"]]]
@@ -394,7 +291,7 @@ def _read_leaves(path: Path) -> list[Row]:
             if (severity := row["severity"]) not in LEAF_LEVELS:
                 raise OrdinalRCNNError(
                     f"{path}, line {line}: severity is {severity!r}, not 0 to 4. "
-                    f"{_checkout_hint('leaves')}."
+                    f"{checkout_hint('leaves')}."
                 )
             leaves.append({"file_name": f"{row['id']}.jpg", "grade": LEAF_LEVELS[severity]})
     return leaves
