@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ..structures.grades import CLEAN, level_names
 from ..structures.vehicles import name_key
-from .reasons import Reason, capitalize, describe_fault
-from .record import Grade, Inspection, Judgement, Photo, Record, Standard
+from .reasons import Reason, describe_fault, describe_settlement, describe_staff_grade
+from .record import Grade, Inspection, Judgement, Photo, Record, Settlement, Standard
+from .verdicts import Verdict
 
 MAX_AGE = timedelta(days=360)
 """A photo that claims to be older than this on arrival is from a clock that was never set."""
@@ -50,6 +51,8 @@ class Evidence:
     sha256: str | None
     fingerprint: str | None
     view: str
+    """The `name_key` of `view_name`."""
+    view_name: str
     judgement: Judgement
     """That of the latest model to see it, as staff's grade corrects it."""
     standard: Standard
@@ -58,6 +61,10 @@ class Evidence:
     when: When
     is_history: bool
     """It has only ever arrived together with the photos that replace it."""
+    settlement: Settlement | None = None
+    marked_level: int = 0
+    is_spent: bool = False
+    """It is uploaded again, after it has served in an earlier visit that had every view."""
 
     @property
     def findings(self) -> list[Reason]:
@@ -92,6 +99,12 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
         judgement, grade = last_photo.judgement, record.grades.get(key)
         if grade:
             judgement = _apply_grade(judgement, grade, last.standard, photo.file_name)
+        settlement = record.settlements.get(key)
+        # Staff did not see what a later model finds in the photo.
+        if settlement and last.arrival > settlement.seen and judgement.verdict == "act":
+            settlement = settlement if settlement.needs_wash else None
+        if settlement:
+            judgement = _apply_settlement(judgement, settlement, last.standard, photo.file_name)
         # A re-saved copy is as old as its original, unless it shows dirt, which may be new.
         if photo.copy_of in copies and judgement.verdict == "ok":
             first, first_photo = copies[photo.copy_of][0]
@@ -99,6 +112,10 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
             judgement = _refuse(judgement, "is already held for another vehicle", photo.file_name)
         elif _is_of_another_end(inspection, first):
             judgement = _refuse(judgement, "is not of this end of the rental", photo.file_name)
+        # A photo keeps its first view. But if it is refused, the view it was sent for is wanted.
+        view = first_photo.view or last_photo.view
+        if judgement.verdict == "retake" and inspection.standard.views:
+            view = photo.view or view
         evidence[inspection.id].append(
             Evidence(
                 inspection,
@@ -107,15 +124,25 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
                 photo.file_name,
                 photo.digest,
                 photo.fingerprint,
-                view=name_key(first_photo.view or last_photo.view),
-                judgement=judgement,
+                view=name_key(view),
+                view_name=view,
+                judgement=_name_view(judgement, view),
                 standard=last.standard,
                 staff_grade=level_names(grade.standard.grades)[grade.level] if grade else None,
                 when=_date(first_photo, first, *clocks[first.id]),
                 is_history=all(holder.is_history for holder, _ in copies[key]),
+                settlement=settlement,
+                marked_level=photo.marked_level,
             )
         )
     return dict(evidence)
+
+
+def _name_view(judgement: Judgement, view: str) -> Judgement:
+    if not view or judgement.verdict == "ok":
+        return judgement
+    reasons = tuple(reason.model_copy(update={"view": view}) for reason in judgement.reasons)
+    return judgement.model_copy(update={"reasons": reasons})
 
 
 def _apply_grade(judgement: Judgement, grade: Grade, standard: Standard, name: str) -> Judgement:
@@ -130,14 +157,8 @@ def _apply_grade(judgement: Judgement, grade: Grade, standard: Standard, name: s
         level_names(grade.standard.grades)[grade.level],
         level_names(standard.grades),
     )
-    stated = Reason(
-        kind="staff",
-        words=f"{capitalize(grade_name)}, as graded by staff",
-        detail=f"{grade_name}, as graded by staff",
-        file_name=name,
-        grade=None if grade.level == CLEAN else min(grade.level, len(standard.grades)) - 1,
-        score=1,
-    )
+    index = None if grade.level == CLEAN else min(grade.level, len(standard.grades)) - 1
+    stated = describe_staff_grade(grade_name, index, name)
     ungraded = [] if grade.level == CLEAN else list(judgement.ungraded)
     findings = [stated, *ungraded] if needs_wash else ungraded
     faults = [reason for reason in judgement.reasons if not reason.is_finding]
@@ -146,6 +167,23 @@ def _apply_grade(judgement: Judgement, grade: Grade, standard: Standard, name: s
         reasons=(*findings, *faults) or (stated,),
         levels=tuple(float(each == grade_name) for each in names) if grade_name in names else (),
     )
+
+
+def _apply_settlement(
+    judgement: Judgement, settlement: Settlement, standard: Standard, name: str
+) -> Judgement:
+    """Put staff's answer in place of a doubt. It rules out the levels on its other side."""
+    needs_wash, levels = settlement.needs_wash, judgement.levels
+    stated = describe_settlement(standard.wash_level - 1 if needs_wash else None, name)
+    # If the photo itself was in no doubt, the answer is about the vehicle since then.
+    if judgement.verdict == "review":
+        kept = [p if (k >= standard.wash_level) == needs_wash else 0 for k, p in enumerate(levels)]
+        levels = tuple(p / sum(kept) for p in kept) if any(kept) else ()
+    faults = tuple(reason for reason in judgement.reasons if not reason.is_finding)
+    if needs_wash:
+        return Judgement(verdict="act", reasons=(stated, *faults), levels=levels)
+    verdict: Verdict = "retake" if faults else "ok"
+    return Judgement(verdict=verdict, reasons=faults or (stated,), levels=levels)
 
 
 def _is_of_another_end(inspection: Inspection, first: Inspection) -> bool:

@@ -5,14 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
 from ..structures.errors import OrdinalRCNNError, suggest, validating
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import COVERAGE_SCORE, PhotoPrediction
 from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, read_yaml
-from ..structures.tables import fold
+from ..structures.tables import fold, tidy
+from ..structures.vehicles import name_key
 from ..structures.wording import counted, warnings_of
 from .default_policy import action_grade, default_policy
 from .rules import (
@@ -54,9 +63,13 @@ class _RuleEntry(_Strict):
         return keys
 
 
+_View = Annotated[str, Field(max_length=200, coerce_numbers_to_str=True), AfterValidator(tidy)]
+
+
 class _PolicyFile(_Strict):
     format_version: int = Field(default=1, ge=1, le=1)
     min_photos: int = Field(default=1, ge=1)
+    views: list[_View] = Field(default=[], max_length=100)
     min_brightness: float | None = Field(default=None, ge=0, lt=255)
     max_overexposure: float | None = Field(default=None, gt=0, le=1)
     max_glare: float | None = Field(default=None, gt=0, le=1)
@@ -70,6 +83,15 @@ class _PolicyFile(_Strict):
     ] = "review"
     rules: list[_RuleEntry] = Field(min_length=1)
     costs: Costs | None = None
+
+    @field_validator("views")
+    @classmethod
+    def _check_views(cls, views: list[str]) -> list[str]:
+        keys = [name_key(view) for view in views]
+        for view, key in zip(views, keys, strict=True):
+            if not key or not view.isprintable() or keys.count(key) > 1:
+                raise ValueError(f"{view!r} is no name, or is given twice. Name each view once")
+        return views
 
 
 class PhotoLimit(NamedTuple):
@@ -118,6 +140,8 @@ class Policy:
     """Give `review` where a rule would fire on something outside the vehicle's outline."""
     source: str = "The policy"
     """What messages call it."""
+    views: tuple[str, ...] = ()
+    """Each needs a usable photo."""
 
     @property
     def summary(self) -> str:
@@ -188,7 +212,16 @@ def load_policy(source: PathLike | Mapping[str, Any] | None, predictions: Predic
         rules = _with_fallbacks(rules, header)
     limits = _build_limits(file, predictions, where)
     review_off_subject = file.off_subject == "review"
-    return Policy(header, rules, file.min_photos, limits, file.costs, review_off_subject, where)
+    return Policy(
+        header,
+        rules,
+        file.min_photos,
+        limits,
+        file.costs,
+        review_off_subject,
+        where,
+        tuple(file.views),
+    )
 
 
 def _build_rule(entry: _RuleEntry, header: Predictions, where: str) -> Rule:

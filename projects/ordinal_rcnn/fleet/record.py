@@ -4,13 +4,15 @@ A record holds what happened, and `state.py` says what follows from it. Each pho
 by the model and the policy that it arrived under, so a record outlives both.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Self
 
 from pydantic import BaseModel
 
+from ..report.tint import Area
+from ..structures.annotations import Box
 from ..structures.grades import UNGRADED
 from ..structures.photo_prediction import PhotoPrediction
 from .policy import Policy
@@ -27,12 +29,14 @@ class Standard:
     wash_level: int
     """The lowest level that some rule acts on."""
     min_photos: int
+    views: Sequence[str] = ()
+    """Each needs a usable photo."""
 
     @classmethod
     def of(cls, policy: Policy) -> Self:
         """Return a policy's standard."""
         grade = min((rule.grade for rule in policy.rules if rule.grade != UNGRADED), default=0)
-        return cls(policy.grades, grade + 1, policy.min_photos)
+        return cls(policy.grades, grade + 1, policy.min_photos, policy.views)
 
 
 class Judgement(BaseModel, frozen=True):
@@ -68,6 +72,8 @@ class Photo:
     """When it arrived, it was already in another vehicle's record."""
     copy_of: str | None = None
     """The digest of an earlier photo in this record, of which it is a re-saved or resized copy."""
+    marked_level: int = 0
+    """The highest level to which its picture gives a place. Only a rental's photos need it."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,16 @@ class Grade:
 
 
 @dataclass(frozen=True)
+class Settlement:
+    """Staff's answer to a doubt about one photo. It names no grade, so it is no training label."""
+
+    needs_wash: bool
+    seen: int
+    """The last arrival that its maker had seen."""
+    at: datetime
+
+
+@dataclass(frozen=True)
 class Wash:
     """A mark that the vehicle was washed."""
 
@@ -118,6 +134,17 @@ class Record:
     grades: Mapping[str, Grade] = field(default_factory=dict)
     """By the photo's digest."""
     washes: Sequence[Wash] = ()
+    settlements: Mapping[str, Settlement] = field(default_factory=dict)
+    """By the photo's digest."""
+
+
+def marked_level(
+    boxes: Iterable[tuple[Box, int | None]], areas: Iterable[Area], pixels: int
+) -> int:
+    """Return the highest level of a photo's marks. A guess, or a box around all, is no place."""
+    grades = [area.grade for area in areas if area.is_marked]
+    grades += [x for box, x in boxes if x is not None and box[2] * box[3] <= 0.999 * pixels]
+    return max(grades, default=-1) + 1
 
 
 def judge(photo: PhotoPrediction, policy: Policy) -> Judgement:

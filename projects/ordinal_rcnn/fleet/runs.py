@@ -11,10 +11,10 @@ from ..structures.vehicles import Manifest
 from ..structures.wording import warnings_of
 from .policy import Policy, find_blind_spots
 from .reasons import Reason
-from .record import Inspection, Photo, Record, Standard, judge
+from .record import Inspection, Photo, Record, Standard, judge, marked_level
 from .state import VehicleState, faults_of_visits, vehicle_state
 from .vehicles import Vehicle, group_vehicles, phase_of
-from .verdicts import Decision
+from .verdicts import Decision, decide_photo
 
 
 class Part(NamedTuple):
@@ -39,6 +39,12 @@ def decide_batch(
     cleared = [each.vehicle.name for each in decisions if each.verdict == "ok" and each.reasons]
     heading = "These are `ok` only because what was found lies off the vehicle's outline"
     notes += warnings_of({heading: cleared})
+    photos = (photo for vehicle in vehicles for photo in vehicle.photos)
+    if policy.views and not any(photo.columns.get("view") for photo in photos):
+        notes.append(
+            f"{policy.source} names `views`, but no photo has one, so no vehicle can be `ok`. "
+            "Give a manifest with a `view` column."
+        )
     return decisions, notes + find_blind_spots(policy, predictions.images)
 
 
@@ -90,6 +96,10 @@ def split_vehicle(vehicle: Vehicle) -> list[Part]:
 
 def record_photo(photo: PhotoPrediction, policy: Policy, time: datetime | None = None) -> Photo:
     """Return a prediction as a photo of a record. `time` is its manifest's."""
+    level = 0
+    if phase_of(photo):
+        decision, pixels = decide_photo(photo, policy), (photo.width or 0) * (photo.height or 0)
+        level = marked_level(decision.boxes, decision.areas_on(photo), pixels)
     return Photo(
         photo.file_name,
         judge(photo, policy),
@@ -98,6 +108,7 @@ def record_photo(photo: PhotoPrediction, policy: Policy, time: datetime | None =
         view=photo.columns.get("view", ""),
         taken_after=time,
         taken_before=end_of(time) if time else None,
+        marked_level=level,
     )
 
 

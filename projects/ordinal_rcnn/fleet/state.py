@@ -2,7 +2,8 @@
 
 1. Inspections of one end of a rental are one visit, and so are a retake and what it retakes.
 2. A wash deals with every photo that was taken before it. If none is left, the state is `washed`.
-3. The latest visit's photos all count, and must be usable and enough.
+3. The latest visit's photos all count, and must be usable and enough, and show each view
+   that the policy names.
 4. Earlier dirt, certain or doubtful, stays until a newer usable photo shows its view. Other newer
    photos, if they are usable and enough, only bring it down to `review`.
 5. The verdict is the first that applies of `act`, `retake`, `review` and `ok`.
@@ -30,10 +31,11 @@ from .evidence import (
     is_suspiciously_late,
     seems_newer,
 )
-from .reasons import Reason, describe_fault, describe_too_few
+from .reasons import Reason, describe_earlier, describe_fault, describe_too_few
 from .record import Inspection, Record
 from .vehicles import MAX_VISIT, Vehicle
 from .verdicts import Decision, Verdict
+from .views import view_faults
 
 
 @dataclass(eq=False)
@@ -43,6 +45,12 @@ class Visit:
     inspections: list[Inspection] = field(default_factory=list)
     photos: list[Evidence] = field(default_factory=list)
     rental: "Rental | None" = None
+
+    @property
+    def views(self) -> list[str]:
+        """The views that it needs. Those that an upload was asked for stay, whatever joins it."""
+        asking = [*(each for each in self.inspections if not each.from_run), self.inspections[-1]]
+        return [view for each in asking for view in each.standard.views]
 
     def add(self, inspection: Inspection, photos: Sequence[Evidence]) -> None:
         """Join an inspection's photos to the usable ones that came before."""
@@ -170,8 +178,9 @@ def photo_outcome(photo: Evidence) -> Outcome:
     return Outcome(photo.judgement.verdict, photo.judgement.reasons, [photo], photo)
 
 
-def _find_visits(record: Record, evidence: Mapping[str, list[Evidence]]) -> dict[str, Visit]:
-    """Return each inspection's visit, by its id."""
+def _find_visits(record: Record, evidence: dict[str, list[Evidence]]) -> dict[str, Visit]:
+    """Return each inspection's visit, by its id, and mark the spent photos in `evidence`."""
+    brought: dict[int, list[Visit]] = defaultdict(list)  # by arrival
     visit_of: dict[str, Visit] = {}
     rentals: dict[str, list[Rental]] = defaultdict(list)
     for inspection in record.inspections:
@@ -185,9 +194,22 @@ def _find_visits(record: Record, evidence: Mapping[str, list[Evidence]]) -> dict
             visit = rental.start if inspection.phase == "start" else rental.end
         else:
             visit = Visit()
+        if not inspection.from_run and (
+            inspection.standard.views or (visit.photos and visit.views)
+        ):
+            photos = [_mark_if_spent(x, visit, brought[x.when.arrival]) for x in photos]
+            evidence[inspection.id] = photos
         visit.add(inspection, photos)
         visit_of[inspection.id] = visit
+        brought[inspection.arrival].append(visit)
     return visit_of
+
+
+def _mark_if_spent(photo: Evidence, visit: Visit, first: Sequence[Visit]) -> Evidence:
+    """Mark a photo that first came with other visits, unless they were to be retaken."""
+    if first and visit not in first and not faults_of_visits(first):
+        return replace(photo, is_spent=True)
+    return photo
 
 
 def _find_rental(
@@ -256,16 +278,20 @@ def _follows(visit: Visit, other: Visit) -> bool:
 def faults_of_visits(visits: Sequence[Visit]) -> list[tuple[Evidence | None, Reason]]:
     """Return what keeps visits from `ok` even if they show no dirt, each with its photo."""
     faults: list[tuple[Evidence | None, Reason]] = []
-    by_arrival: dict[int, list[Evidence]] = defaultdict(list)
+    by_arrival: dict[int, list[Visit]] = defaultdict(list)
     for visit in visits:
         last = visit.inspections[-1]
-        by_arrival[last.arrival] += visit.photos
+        by_arrival[last.arrival].append(visit)
         # A start that is uploaded has a verdict of its own. A run is expected to hold the end.
         if last.from_run and visit.rental and not visit.rental.end.photos:
             detail = f"the rental {visit.rental.name} has no end photos"
             faults.append((None, describe_fault("no_end", detail)))
-    for photos in by_arrival.values():
+    for together in by_arrival.values():
+        photos = [photo for visit in together for photo in visit.photos]
         faults += [(photo, fault) for photo in _without_repeats(photos) for fault in photo.faults]
+        ends = [visit.photos for visit in together if visit.rental]
+        others = [photo for visit in together if not visit.rental for photo in visit.photos]
+        faults += view_faults(ends, others, [view for visit in together for view in visit.views])
         needed = photos[-1].inspection.standard.min_photos
         if needed > 1 and photos[0].file_name and (count := len(distinct(photos))) < needed:
             faults.append((None, describe_too_few(count, len(photos), needed)))
@@ -298,7 +324,10 @@ def _earlier_dirt(visits: Sequence[Visit], latest: Sequence[Visit]) -> list[Evid
         if any(not is_suspiciously_late(dirty, photo) for photo in newer):
             continue
         complete = filter(is_complete, reversed(visits))
-        if any(is_since(photo, dirty) for visit in complete for photo in visit.photos):
+        # Photos that staff had seen when they asked for a wash do not put it in doubt again.
+        seen = dirty.settlement.seen if dirty.settlement else 0
+        since = (x for visit in complete for x in visit.photos if x.when.arrival > seen)
+        if any(is_since(photo, dirty) for photo in since):
             dirty = _in_doubt(dirty)
         left.append(dirty)
     return left
@@ -315,15 +344,7 @@ def _are_resent_from_before(visits: Sequence[Visit], dirty: Evidence) -> bool:
 
 def _in_doubt(photo: Evidence) -> Evidence:
     """Return a dirty photo as a `review`, worded as earlier dirt."""
-    reasons = tuple(
-        reason.model_copy(
-            update={
-                "words": f"{reason.words} earlier, not yet cleared",
-                "detail": f"earlier {reason.detail}, with no wash or newer photo of its view since",
-            }
-        )
-        for reason in photo.findings
-    )
+    reasons = tuple(map(describe_earlier, photo.findings))
     changes = {"verdict": "review", "reasons": reasons}
     return replace(photo, judgement=photo.judgement.model_copy(update=changes))
 

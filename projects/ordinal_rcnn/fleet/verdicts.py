@@ -13,13 +13,17 @@ from ..report.tint import Area
 from ..structures.annotations import Box
 from ..structures.copies import distinct
 from ..structures.photo_prediction import PhotoPrediction
-from ..structures.tables import fold
+from ..structures.vehicles import name_key
 from ..structures.wording import counted
+from .phrases import Phrase
 from .policy import Policy
 from .reasons import (
+    NOTHING_FOUND,
     Reason,
+    describe_also,
     describe_fault,
     describe_finding,
+    describe_main,
     describe_off_subject,
     describe_ok,
     describe_tolerated,
@@ -46,7 +50,8 @@ def decide_photo(photo: PhotoPrediction, policy: Policy) -> "Decision":
 
     # The vehicle's outline may be wrong, so dirt outside it is always reported.
     unmasked = [photo.with_outside()] if photo.subject else []
-    outside = tuple(map(describe_off_subject, _apply_rules(unmasked, policy, "act")))
+    found = _apply_rules(unmasked, policy, "act", is_outside=True)
+    outside = tuple(map(describe_off_subject, found))
     if outside and policy.review_off_subject:
         return Decision(alone, "review", outside)
     return Decision(alone, "ok", outside, tuple(describe_tolerated(photo, policy.header)))
@@ -80,7 +85,10 @@ def photo_fault(photo: PhotoPrediction, policy: Policy) -> Reason | None:
 
 
 def _apply_rules(
-    photos: Sequence[PhotoPrediction], policy: Policy, verdict: Literal["act", "review"]
+    photos: Sequence[PhotoPrediction],
+    policy: Policy,
+    verdict: Literal["act", "review"],
+    is_outside: bool = False,
 ) -> list[Reason]:
     """Return the findings that call for a verdict, the worst first.
 
@@ -96,7 +104,7 @@ def _apply_rules(
                 else:
                     score, grade = match.review_score, match.max_grade
                 if score >= rule.min_score:
-                    finding = describe_finding(match, grade, policy.grades)
+                    finding = describe_finding(match, grade, policy.grades, is_outside)
                     findings[id(match.region or photo)] = finding
     return sorted(findings.values(), key=lambda each: (-(each.grade or 0), -(each.score or 0)))
 
@@ -113,12 +121,12 @@ class Decision:
     """For `ok`: the dirt that was found, but that no rule acts on."""
 
     @property
-    def words(self) -> str:
-        """The main reason for staff and customers, such as `Heavy mud`."""
+    def words(self) -> Phrase:
+        """The main reason for staff and customers, such as `Heavy mud, left side`."""
         if self.reasons:
-            return self.reasons[0].words
+            return describe_main(self.reasons)
         if not self.vehicle.photos:  # a stored decision, which was read without its photos
-            return "Nothing found"
+            return NOTHING_FOUND
         return describe_ok(self.tolerated, self._num_photos)
 
     @property
@@ -133,17 +141,23 @@ class Decision:
         return len(distinct(self.vehicle.photos))
 
     @property
-    def advice(self) -> str:
+    def advice(self) -> Phrase:
         """What to do about the first fault of the photos, if they have one."""
-        return next((reason.advice for reason in self.reasons if reason.advice), "")
+        return next((reason.advice for reason in self.reasons if reason.advice), Phrase(""))
 
     @property
-    def fault_note(self) -> str:
+    def fault_note(self) -> Phrase:
         """The wash list's second line: `advice` or, where `words` is a finding, the first fault."""
         faults = [reason for reason in self.reasons if not reason.is_finding]
         if faults and self.reasons[0].is_finding:
-            return f"Also: {faults[0].words[0].lower()}{faults[0].words[1:]}"
+            return describe_also(faults)
         return self.advice
+
+    @property
+    def retake_views(self) -> list[str]:
+        """The views whose photos are missing or unusable."""
+        views = (reason.view for reason in self.reasons if not reason.is_finding)
+        return list({name_key(view): view for view in views if view}.values())
 
     @property
     def grade(self) -> int | None:
@@ -194,4 +208,4 @@ class Decision:
         """A key that sorts the most urgent first."""
         score = self.reasons[0].score if self.reasons else None
         rank = VERDICTS.index(self.verdict)
-        return rank, -(self.grade or 0), -(score or 0), fold(self.vehicle.name)
+        return rank, -(self.grade or 0), -(score or 0), name_key(self.vehicle.name)

@@ -9,7 +9,18 @@ from alembic.config import Config
 from alembic.migration import MigrationContext
 from alembic.util import CommandError
 from filelock import FileLock
-from sqlalchemy import JSON, URL, DateTime, ForeignKey, Index, Text, TypeDecorator, event, select
+from sqlalchemy import (
+    JSON,
+    URL,
+    DateTime,
+    Double,
+    ForeignKey,
+    Index,
+    Text,
+    TypeDecorator,
+    event,
+    select,
+)
 from sqlalchemy.engine import Connection, Dialect, Engine, create_engine, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -18,6 +29,7 @@ from ...structures.errors import OrdinalRCNNError, import_extra
 from ...structures.migrate import upgrade_photo
 from ...structures.photo_prediction import PhotoPrediction
 from ...structures.storage import read_text, write_text
+from ..phrases import Phrase
 
 SQLITE_NAME = "inspections.db"
 ID_NAME = "store.id"
@@ -39,6 +51,21 @@ class _UTCDateTime(TypeDecorator[datetime]):
         return value.replace(tzinfo=UTC) if value else None
 
 
+class _Phrases(TypeDecorator[Any]):
+    """A phrase or a list of them, stored with their templates."""
+
+    impl = JSON
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        if isinstance(value, list):
+            return [Phrase.load(each).dump() for each in value]
+        return Phrase.load(value).dump()
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return list(map(Phrase.load, value)) if isinstance(value, list) else Phrase.load(value)
+
+
 class Base(DeclarativeBase):
     """Holds the tables' metadata. A change to a table needs a revision in `migrations/versions`."""
 
@@ -51,7 +78,7 @@ class Setup(Base):
     __tablename__ = "setups"
 
     id: Mapped[str] = mapped_column(primary_key=True)
-    """A hash of the other columns."""
+    """A hash of its model, its policy and its grades."""
     model_file: Mapped[str | None]
     model_sha256: Mapped[str | None]
     policy_file: Mapped[str]
@@ -61,6 +88,7 @@ class Setup(Base):
     wash_level: Mapped[int]
     """The lowest level that some rule acts on."""
     min_photos: Mapped[int]
+    views: Mapped[list[str]] = mapped_column(JSON, default=list)
 
 
 class StoreInfo(Base):
@@ -71,6 +99,8 @@ class StoreInfo(Base):
     id: Mapped[str] = mapped_column(primary_key=True)
     clock: Mapped[datetime]
     """The latest time that is believed. Photos expire by it."""
+    webhook_seen_at: Mapped[datetime | None]
+    """When a service with a webhook last ran. While it is None, no deliveries are stored."""
 
 
 class ListedVehicle(Base):
@@ -85,15 +115,17 @@ class ListedVehicle(Base):
     photo: Mapped[int] = mapped_column(default=0)
     last_arrival: Mapped[int] = mapped_column(default=0)
     state: Mapped[str] = mapped_column(default="retake", index=True)
-    words: Mapped[str] = mapped_column(default="")
+    words: Mapped[str] = mapped_column(_Phrases, default="")
     grade: Mapped[int] = mapped_column(default=0)
-    """That of the main reason, or else -1."""
+    """That of the main reason, or else 0."""
+    score: Mapped[float] = mapped_column(Double, default=0)
+    """Likewise."""
     color: Mapped[str | None]
     boxes: Mapped[list[Any]] = mapped_column(JSON, default=list)
     """The boxes to draw on the photo, each with its colour."""
     areas: Mapped[list[Any]] = mapped_column(JSON, default=list)
     """The areas, likewise."""
-    notes: Mapped[list[str]] = mapped_column(JSON, default=list)
+    notes: Mapped[list[str]] = mapped_column(_Phrases, default=list)
     comparison: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     site: Mapped[str] = mapped_column(default="")
     site_key: Mapped[str] = mapped_column(default="")
@@ -132,6 +164,10 @@ class StoredPhoto(Base):
     staff_level: Mapped[int | None]
     """It holds for every copy of the photo in the vehicle's record."""
     graded_at: Mapped[datetime | None] = mapped_column(index=True)
+    needs_wash: Mapped[bool | None]
+    """Staff's answer to a doubt about it. See `record.Settlement`."""
+    settled_after: Mapped[int | None]
+    settled_at: Mapped[datetime | None]
 
     @property
     def prediction(self) -> PhotoPrediction:
@@ -155,6 +191,8 @@ class Inspection(Base):
     vehicle: Mapped[str]
     site: Mapped[str | None]
     rental: Mapped[str | None]
+    rental_key: Mapped[str | None] = mapped_column(index=True)
+    """The `name_key` of `rental`, which `Store.add` sets."""
     phase: Mapped[str | None]
     columns: Mapped[dict[str, str]] = mapped_column("manifest_columns", JSON)
     """The manifest's other values that all its photos share."""
@@ -177,6 +215,7 @@ class Inspection(Base):
     reason: Mapped[str] = mapped_column(default="")
     words: Mapped[str] = mapped_column(default="")
     advice: Mapped[str] = mapped_column(default="")
+    retake_views: Mapped[list[str]] = mapped_column(JSON, default=list)
     comparison: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     state: Mapped[str] = mapped_column(default="")
     """The vehicle's."""
@@ -197,6 +236,33 @@ class StoredWash(Base):
     at: Mapped[datetime]
     after: Mapped[int]
     seen: Mapped[int]
+
+
+class Delivery(Base):
+    """A change of a vehicle's state that the webhook has not yet accepted."""
+
+    __tablename__ = "deliveries"
+    __table_args__ = (Index("ix_deliveries_order", "vehicle_key", "number"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    """Its `webhook-id`, which every attempt repeats."""
+    vehicle_key: Mapped[str] = mapped_column(ForeignKey("vehicles.key"))
+    number: Mapped[int]
+    """Orders the deliveries that are waiting for one vehicle."""
+    body: Mapped[str]
+    made_at: Mapped[datetime]
+    attempts: Mapped[int]
+    due_at: Mapped[datetime] = mapped_column(index=True)
+
+
+class LinkGeneration(Base):
+    """How often a vehicle's links and printed codes have been withdrawn."""
+
+    __tablename__ = "link_generations"
+
+    vehicle_hash: Mapped[str] = mapped_column(primary_key=True)
+    """Its `Store.id_prefix`, so that the row can outlast the vehicle's record."""
+    generation: Mapped[int]
 
 
 def open_database(folder: Path, url: str | None = None, create: bool = True) -> Engine:

@@ -5,6 +5,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from typing import IO, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -90,6 +91,7 @@ class Inspector:
         uploads: Sequence[UploadFile],
         views: Sequence[str | None],
         key: str | None,
+        taken_at: datetime | None = None,
     ) -> Inspection:
         """Add photos to a vehicle's record, and return once they and their verdict are on the disk.
 
@@ -97,6 +99,7 @@ class Inspector:
             new: from `Recorder.begin`, with its `retakes`.
             views: one for each photo, or none.
             key: the idempotency key. A request that repeats it gets the first one's inspection.
+            taken_at: the time of the photos whose EXIF data give none.
         """
         if views and len(views) != len(uploads):
             raise OrdinalRCNNError(
@@ -115,6 +118,8 @@ class Inspector:
         except Exception:
             await run_in_threadpool(self.store.delete_photos, new)
             raise
+        if taken_at:
+            results = [x._replace(periods=x.periods or [(taken_at, taken_at)]) for x in results]
         # After a database error the photos stay until they expire: the commit may have happened.
         return await run_in_threadpool(self._save, new, results, views)
 

@@ -14,6 +14,7 @@ from ...structures.photo_prediction import PhotoPrediction
 from ...structures.predictions import ModelInfo
 from ...structures.storage import PathLike, as_path, read_text, sha256
 from ...structures.vehicles import name_key
+from ..phrases import WITH_TEMPLATES
 from ..policy import Policy
 from ..record import Standard, judge
 from ..runs import end_of
@@ -43,7 +44,12 @@ class Recorder:
             "grades": policy.grades,
             "wash_level": standard.wash_level,
         }
-        self.setup = Setup(id=hash_json(columns), min_photos=standard.min_photos, **columns)
+        self.setup = Setup(
+            id=hash_json(columns),
+            min_photos=standard.min_photos,
+            views=list(standard.views),
+            **columns,
+        )
         store.add_setup(self.setup)
 
     def begin(
@@ -90,7 +96,9 @@ class Recorder:
             taken_after=min((earliest for earliest, _ in periods), default=None),
             taken_before=max((latest for _, latest in periods), default=None),
             held_elsewhere=False,
-            judgement=judge(photo, self.policy).model_dump(mode="json", exclude=_WITHOUT_REGIONS),
+            judgement=judge(photo, self.policy).model_dump(
+                mode="json", exclude=_WITHOUT_REGIONS, context=WITH_TEMPLATES
+            ),
             boxes=[[list(box), grade] for box, grade in decision.boxes],
             areas=[list(area) for area in decision.areas_on(photo)],
         )

@@ -27,8 +27,8 @@ def _blank_to_none(value: Any) -> Any:
 
 
 State = Literal["act", "retake", "review", "ok", "washed"]
-_TIDY = BeforeValidator(_blank_to_none)
-_Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
+TIDY = BeforeValidator(_blank_to_none)
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH, pattern=r"^[^\x00-\x1f\x7f]+$")]
 
 
 class ErrorResponse(BaseModel):
@@ -40,15 +40,15 @@ class ErrorResponse(BaseModel):
 class Upload(BaseModel):
     """A vehicle's photos, where they were taken, and at which end of which rental."""
 
-    vehicle: Annotated[_Name, _TIDY]
-    site: Annotated[_Name | None, _TIDY] = None
-    rental: Annotated[_Name | None, _TIDY] = None
-    phase: Annotated[Literal["start", "end"] | None, _TIDY] = None
+    vehicle: Annotated[Name, TIDY]
+    site: Annotated[Name | None, TIDY] = None
+    rental: Annotated[Name | None, TIDY] = None
+    phase: Annotated[Literal["start", "end"] | None, TIDY] = None
     photos: list[UploadFile] = Field(min_length=1)
-    views: list[Annotated[_Name | None, _TIDY]] = Field(
+    views: list[Annotated[Name | None, TIDY]] = Field(
         default=[], description="What each photo shows, such as `front`, in the photos' order"
     )
-    retakes: Annotated[_Name | None, _TIDY] = Field(
+    retakes: Annotated[Name | None, TIDY] = Field(
         default=None, description="The `id` of an inspection whose usable photos these join"
     )
 

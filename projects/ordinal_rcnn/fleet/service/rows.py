@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from ...report.tint import Area
 from ...structures.annotations import Box
@@ -10,10 +12,19 @@ from ...structures.grades import CLEAN_NAME
 from ...structures.tables import fold
 from .. import record
 from ..evidence import Evidence
-from ..record import Grade, Judgement, Photo, Record, Standard, Wash
+from ..phrases import WITH_TEMPLATES
+from ..reasons import NEWER_PHOTOS_UNUSABLE
+from ..record import Grade, Judgement, Photo, Record, Settlement, Standard, Wash, marked_level
 from ..rentals import compare_latest_rental, compare_visit
-from ..state import Outcome, VehicleState, faults_of_visits, inspection_outcome, vehicle_state
-from ..wash_list import grade_color, search_text
+from ..state import (
+    Outcome,
+    Rental,
+    VehicleState,
+    faults_of_visits,
+    inspection_outcome,
+    vehicle_state,
+)
+from ..wash_list import current_site, grade_color, merged_columns, search_text
 from .database import Inspection, ListedVehicle, StoredPhoto, StoredWash
 
 
@@ -27,9 +38,10 @@ class StoredRecord:
     @cached_property
     def state(self) -> VehicleState:
         """The state that follows from them."""
-        inspections, grades = [], {}
+        inspections, grades, settlements = [], {}, {}
         for row in self.inspections:
-            standard = Standard(row.setup.grades, row.setup.wash_level, row.setup.min_photos)
+            setup = row.setup
+            standard = Standard(setup.grades, setup.wash_level, setup.min_photos, setup.views)
             inspection = record.Inspection(
                 id=row.id,
                 arrival=row.arrival,
@@ -46,8 +58,12 @@ class StoredRecord:
             for photo in row.photos:
                 if photo.sha256 and photo.staff_level is not None:
                     grades[photo.sha256] = Grade(photo.staff_level, standard)
+                if photo.sha256 and photo.needs_wash is not None and photo.settled_at:
+                    settlements[photo.sha256] = Settlement(
+                        photo.needs_wash, photo.settled_after or 0, photo.settled_at
+                    )
         washes = [Wash(row.at, row.after, row.seen) for row in self.washes]
-        return vehicle_state(Record(inspections, grades, washes))
+        return vehicle_state(Record(inspections, grades, washes, settlements))
 
     @cached_property
     def by_id(self) -> dict[str, Inspection]:
@@ -84,7 +100,7 @@ class StoredRecord:
         row.verdict, row.words, row.advice = decision.verdict, decision.words, decision.advice
         row.reason = decision.reason.replace("\0", "")  # PostgreSQL refuses NUL
         row.comparison = change.model_dump(mode="json") if change else None
-        row.state = self.state.status
+        row.state, row.retake_views = self.state.status, decision.retake_views
 
     def fill_line(self, line: ListedVehicle) -> None:
         """Make the vehicle's line of the wash list say its state."""
@@ -95,24 +111,45 @@ class StoredRecord:
         notes = [decision.fault_note]
         is_earlier = all(shown not in visit.photos for visit in state.latest)
         if is_earlier and faults_of_visits(state.latest):
-            notes = ["Newer photos could not be used", decision.advice]
+            notes = [NEWER_PHOTOS_UNUSABLE, decision.advice]
         if state.status == "washed":
             notes = []
         line.notes = [note for note in (*notes, change.words if change else "") if note]
-        line.comparison = change.model_dump(mode="json") if change else None
+        line.comparison = change.model_dump(mode="json", context=WITH_TEMPLATES) if change else None
 
         latest = [self.by_id[visit.inspections[-1].id] for visit in state.latest]
-        sites = (each.site for each in reversed([*self.inspections, *latest]) if each.site)
-        line.site = next(sites, "")
+        line.site = current_site(state, {each.id: each.site for each in self.inspections})
         line.site_key = fold(line.site)
         line.inspection_id, line.photo, line.boxes = row.id, shown.number, self.boxes(shown)
         line.areas = [[list(area), color] for area, color in self.areas(shown)]
         line.last_arrival = self.inspections[-1].arrival
         line.state, line.words = state.status, decision.words
-        line.grade = -1 if decision.grade is None else decision.grade
+        line.grade, line.score = decision.grade or 0, -decision.sort_key[2]
         line.color = color_of(state.outcome)
-        texts = [x for each in (row, *latest) for x in (each.rental or "", *each.columns.values())]
+        texts = [each.rental or "" for each in (row, *latest)]
+        texts += merged_columns(each.columns for each in self.inspections).values()
         line.search = search_text(state.status, row.vehicle, line.site, line.words, *texts)
+
+
+class StoredRental(NamedTuple):
+    """One rental of one vehicle, with the record that it is a part of."""
+
+    stored: StoredRecord
+    rental: Rental
+    use: int
+    """Counts from 1 the vehicle's rentals that have this name."""
+
+    @property
+    def vehicle(self) -> str:
+        """The vehicle's name."""
+        return self.stored.inspections[-1].vehicle
+
+    @property
+    def received_at(self) -> datetime:
+        """When its last photos arrived."""
+        return max(
+            x.received_at for x in (*self.rental.start.inspections, *self.rental.end.inspections)
+        )
 
 
 def color_of(outcome: Outcome) -> str | None:
@@ -132,4 +169,7 @@ def _record_photo(row: StoredPhoto) -> Photo:
         taken_before=row.taken_before,
         held_elsewhere=row.held_elsewhere,
         copy_of=row.copy_of,
+        marked_level=marked_level(
+            row.boxes, (Area(*each) for each in row.areas), (row.width or 0) * (row.height or 0)
+        ),
     )

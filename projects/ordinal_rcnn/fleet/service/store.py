@@ -30,7 +30,7 @@ from .database import (
     StoreInfo,
     open_database,
 )
-from .rows import StoredRecord
+from .rows import StoredRecord, StoredRental
 
 _WITH_ENTRIES = selectinload(Inspection.photos).undefer(StoredPhoto.entry)
 
@@ -151,6 +151,7 @@ class Store:
                     _trace_origin(session, key, photo, shared or {})
                 for part, inspection in enumerate(new):
                     inspection.arrival, inspection.part = arrival, part
+                    inspection.rental_key = inspection.rental and name_key(inspection.rental)
                     inspection.setup = session.get_one(Setup, inspection.setup_id)
                 stored = StoredRecord([*before.inspections, *new], before.washes)
                 for inspection in new:
@@ -188,10 +189,23 @@ class Store:
         with self.sessions() as session:
             return _read_record(session, lookup_key(vehicle))
 
+    def rentals(self, name: str) -> list[StoredRental]:
+        """Return every rental of that name or number, of any vehicle, the newest first."""
+        key, found = lookup_key(name), []
+        vehicles = select(Inspection.vehicle_key).filter_by(rental_key=key).distinct()
+        with self.sessions() as session:
+            records = [_read_record(session, each) for each in session.scalars(vehicles).all()]
+        for stored in records:
+            visits = stored.state.visits.values() if stored.inspections else ()
+            rentals = dict.fromkeys(visit.rental for visit in visits if visit.rental)
+            namesakes = (rental for rental in rentals if name_key(rental.name) == key)
+            found += [StoredRental(stored, each, use) for use, each in enumerate(namesakes, 1)]
+        return sorted(found, key=lambda each: (each.received_at, each.use), reverse=True)
+
     def line(self, vehicle: str) -> Listed:
         """Return a vehicle's line of the wash list."""
         with self.sessions() as session:
-            row = session.execute(_LINES.where(ListedVehicle.key == lookup_key(vehicle))).first()
+            row = session.execute(LINES.where(ListedVehicle.key == lookup_key(vehicle))).first()
         if row is None:
             raise NotStoredError(f"There is no vehicle {vehicle!r}. Check its name.")
         return Listed(*row)
@@ -224,7 +238,7 @@ class Store:
             wanted.append(ListedVehicle.site_key == fold(site.replace("\0", "")[:1000]))
         rank = case({name: place for place, name in enumerate(STATES)}, value=state)
         place = rank, -ListedVehicle.grade, ListedVehicle.key
-        lines = _LINES.where(*wanted, state.in_(TABS[tab])).order_by(*place).limit(limit)
+        lines = LINES.where(*wanted, state.in_(TABS[tab])).order_by(*place).limit(limit)
         if after:
             lines = lines.where(tuple_(*place) > after)
         counts = select(state, func.count()).where(*wanted).group_by(state)
@@ -291,6 +305,8 @@ class Store:
                 for copy in holder.photos:
                     if copy.graded_at and copy.sha256 in digests:
                         copy.staff_level, copy.graded_at, holder.may_expire = None, None, True
+                    if name is not None and copy.sha256 in digests:  # a grade says more
+                        copy.needs_wash = copy.settled_after = copy.settled_at = None
             if name is not None:
                 for photo in photos:
                     photo.staff_level, photo.graded_at = names.index(name), datetime.now(UTC)
@@ -304,7 +320,7 @@ class Store:
             yield session
 
 
-_LINES = (
+LINES = (
     select(ListedVehicle, Inspection, StoredPhoto)
     .select_from(ListedVehicle)
     .join(Inspection, Inspection.id == ListedVehicle.inspection_id)

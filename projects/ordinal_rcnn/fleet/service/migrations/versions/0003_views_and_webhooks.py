@@ -1,0 +1,51 @@
+"""A policy's views, settled doubts, rentals' numbers, links, and the webhook's deliveries."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from ordinal_rcnn.structures.vehicles import name_key
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    """Add the columns and the tables, and leave the list's lines to be derived again."""
+    op.drop_column("vehicles", "words")  # it was plain text, and now keeps its template
+    for table, column in (
+        ("setups", sa.Column("views", sa.JSON, nullable=False, server_default="[]")),
+        ("store", sa.Column("webhook_seen_at", sa.DateTime)),
+        ("vehicles", sa.Column("words", sa.JSON, nullable=False, server_default='""')),
+        ("vehicles", sa.Column("score", sa.Double, nullable=False, server_default="0")),
+        ("inspections", sa.Column("rental_key", sa.Text)),
+        ("inspections", sa.Column("retake_views", sa.JSON, nullable=False, server_default="[]")),
+        ("photos", sa.Column("needs_wash", sa.Boolean)),
+        ("photos", sa.Column("settled_after", sa.Integer)),
+        ("photos", sa.Column("settled_at", sa.DateTime)),
+    ):
+        op.add_column(table, column)
+    op.execute("UPDATE vehicles SET inspection_id = NULL")
+
+    connection = op.get_bind()
+    rentals = connection.execute(sa.text("SELECT id, rental FROM inspections WHERE rental != ''"))
+    if keys := [{"id": id_, "key": name_key(rental)} for id_, rental in rentals]:
+        connection.execute(sa.text("UPDATE inspections SET rental_key = :key WHERE id = :id"), keys)
+    op.create_index("ix_inspections_rental_key", "inspections", ["rental_key"])
+
+    op.create_table(
+        "link_generations",
+        sa.Column("vehicle_hash", sa.Text, primary_key=True),
+        sa.Column("generation", sa.Integer, nullable=False),
+    )
+    op.create_table(
+        "deliveries",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("vehicle_key", sa.Text, sa.ForeignKey("vehicles.key"), nullable=False),
+        sa.Column("number", sa.Integer, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.Column("made_at", sa.DateTime, nullable=False),
+        sa.Column("attempts", sa.Integer, nullable=False),
+        sa.Column("due_at", sa.DateTime, nullable=False),
+    )
+    op.create_index("ix_deliveries_order", "deliveries", ["vehicle_key", "number"])
+    op.create_index("ix_deliveries_due_at", "deliveries", ["due_at"])
