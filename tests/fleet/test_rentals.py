@@ -6,10 +6,11 @@ from ordinal_rcnn.fleet.policy import Policy
 from ordinal_rcnn.fleet.rentals import compare_rentals
 from ordinal_rcnn.fleet.rules import OverallRule
 from ordinal_rcnn.fleet.vehicles import Rental, Vehicle
-from tests.fleet.builders import graded, mud, photo, predicted
+from tests.fleet.builders import BOX, SIDE, graded, map_of, mud, photo, predicted
 
 POLICY = Policy(predicted(), (OverallRule(1, 0.5),))
 RULES = {"rules": [{"overall_at_least": "moderate", "min_score": 0.5}]}
+MODERATE = map_of((BOX, (0.9, 0.9, 0)))
 STATES = {
     "clean": lambda name, **fields: photo(name, **fields),
     "dirty": lambda name, **fields: photo(name, mud(2), **fields),
@@ -18,6 +19,10 @@ STATES = {
 
 
 def compare_rental(start, end, policy):
+    start, end = (
+        [x.model_copy(update={"columns": {**x.columns, "rental": "r", "phase": phase}}) for x in xs]
+        for phase, xs in (("start", start), ("end", end))
+    )
     return compare_rentals([Vehicle("van", end, [Rental("r", start, end)])], policy)["van", "r"]
 
 
@@ -129,9 +134,51 @@ def test_the_probability_is_that_of_drawing_a_higher_level():
 
 def test_an_end_reaches_each_level_as_surely_as_any_of_its_photos():
     # The photo with the higher mean is the less likely to be moderate or above.
-    end = [graded("a", 0.25, 0.2, 0.55, 0), graded("b", 0, 0.65, 0.35, 0)]
+    end = [graded("a", 0.25, 0.2, 0.55, 0, grade_map=MODERATE), graded("b", 0, 0.65, 0.35, 0)]
     change = compare_rental([graded("c", 0, 1, 0, 0)], end, POLICY)
     assert (change.change, change.probability, change.end_grade) == ("dirtier", 0.55, "moderate")
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "change", "view"),
+    [
+        # New dirt counts, even if another view was as dirty before.
+        ("dirty,front clean,left", "dirty,front dirty,left", "dirtier", "left"),
+        ("dirty,front clean,left", "clean,front dirty,Left", "dirtier", "Left"),
+        # Nothing shows that this dirt is new.
+        ("clean,front", "clean,front dirty,left", "unknown", None),
+        ("clean,front", "dirty,left", "unknown", None),
+        ("dirty, clean,left", "dirty,left", "same", None),
+        ("clean, clean,", "dirty,left", "dirtier", "left"),
+        # Nor that this dirt is gone.
+        ("clean,front dirty,left", "clean,front", "same", None),
+    ],
+)
+def test_each_view_is_compared_with_itself(start, end, change, view):
+    def photos(phase, text):
+        pairs = enumerate(each.split(",") for each in text.split())
+        return [STATES[state](f"{phase}{n}", columns={"view": name}) for n, (state, name) in pairs]
+
+    result = compare_rental(photos("start", start), photos("end", end), POLICY)
+    assert (result.change, result.view) == (change, view)
+    assert ("left side" in result.words) == bool(view)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [
+        (None, {"grade_map": MODERATE}, "dirtier"),
+        (None, {"boxes": [mud(1)]}, "dirtier"),
+        (None, {}, "unknown"),
+        (None, {"boxes": [mud(1, bbox=(0, 0, SIDE, SIDE))]}, "unknown"),
+        (None, {"grade_map": map_of((BOX, (0.3, 0.2, 0)))}, "unknown"),  # only a likeliest place
+        (MODERATE, {"grade_map": MODERATE}, "unknown"),  # both pictures mark the same
+    ],
+)
+def test_dirtier_needs_a_place(before, after, change):
+    start = graded("a", 0, 1, 0, 0, grade_map=before)
+    result = compare_rental([start], [graded("b", 0, 0, 1, 0, **after)], POLICY)
+    assert (result.change, result.probability) == (change, 1)
 
 
 def test_a_name_that_is_used_again_begins_a_new_rental(run):
