@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,10 +23,13 @@ from ..structures.photos import PhotoError, locate_photo
 from ..structures.predictions import Predictions
 from ..structures.storage import PathLike, write_csv, write_text
 from ..structures.tables import fold
+from ..structures.vehicles import name_key
 from .check_text import plot_costs, tabulate_check
 from .policy import Policy
 from .rentals import RentalChange, compare_latest_rental
-from .runs import state_of
+from .runs import split_vehicle, state_of
+from .state import VehicleState
+from .vehicles import Vehicle
 from .verdicts import Decision
 
 logger = logging.getLogger(__name__)
@@ -39,6 +42,9 @@ TABS = {
     "all": tuple(STATES),
 }
 """The states of the vehicles under each tab of the list."""
+
+OWN_COLUMNS = ("site", "rental", "phase", "time", "view")
+"""The manifest's columns that have a meaning. The others are only shown and searched."""
 
 _PICTURE_SIDE = 720
 
@@ -84,21 +90,55 @@ class Line:
     last_arrival: int = 0
     """The last of the vehicle's uploads and runs that it takes into account, in the service."""
     file_name: str = ""
+    search: str = ""
+    """The `search_text`, on the page that searches by itself."""
 
     @property
-    def search(self) -> str:
-        """The text that the search box looks through."""
-        return search_text(self.state, self.vehicle, self.site, self.words, *self.details)
+    def site_key(self) -> str:
+        """The same for every spelling of its site."""
+        return fold(self.site)
 
 
 def search_key(text: str) -> str:
     """Normalise text so that `12가-3456` finds `12가 3456`. `decisions.js` must do the same."""
-    return re.sub(r"[\s\x00|-]", "", fold(text))
+    return re.sub(r"[\x00|-]", "", name_key(text))
 
 
-def search_text(state: str, *texts: str) -> str:
-    """Join a vehicle's state and other texts into one string to search."""
-    return "|".join(map(search_key, (state, STATES[state], *texts)))
+def search_text(state: str, vehicle: str, *texts: str) -> str:
+    """Join a vehicle's name, its state and other texts into one string to search, in that order."""
+    return "|".join(map(search_key, (vehicle, state, STATES[state], *texts)))
+
+
+def current_site(state: VehicleState, sites: Mapping[str, str | None]) -> str:
+    """Return the site of a vehicle's latest photos, or else the last that any photos name.
+
+    Args:
+        sites: by the id of each inspection, the earliest first.
+    """
+    latest = [visit.inspections[-1].id for visit in state.latest]
+    return next(filter(None, (sites[each] for each in reversed([*sites, *latest]))), "")
+
+
+def merged_columns(inspections: Iterable[Mapping[str, str]]) -> dict[str, str]:
+    """Return the last value of each column. An upload has none, and must not erase a run's."""
+    return {
+        column: value
+        for columns in inspections
+        for column, value in columns.items()
+        if column not in OWN_COLUMNS
+    }
+
+
+def column_values(photos: Iterable[Mapping[str, str]]) -> list[str]:
+    """Return the different values in the columns of some photos, whose rows need not agree."""
+    values = (value for each in photos for key, value in each.items() if key not in OWN_COLUMNS)
+    return list(dict.fromkeys(values))
+
+
+def site_choices(names: Iterable[str]) -> dict[str, str]:
+    """Return one spelling of each site by its key, in the order in which to offer them."""
+    spellings = {fold(name): name for name in sorted(names, reverse=True) if name}
+    return dict(sorted(spellings.items()))
 
 
 def grade_color(grade: int | None, grades: Sequence[str]) -> str:
@@ -158,7 +198,7 @@ def write_decisions_page(
         "decisions.html",
         lines=lines,
         counts=counts,
-        sites=sorted({line.site for line in lines} - {""}, key=fold),
+        sites=site_choices(line.site for line in lines),
         run=predictions,
         written_at=datetime.now(UTC),
         policy=policy,
@@ -172,20 +212,28 @@ def write_decisions_page(
 
 
 def _build_line(decision: Decision, picture: Picture | None, policy: Policy) -> Line:
-    columns = decision.vehicle.columns
-    change = None
-    if decision.vehicle.rentals:
-        change = compare_latest_rental(state_of(decision.vehicle, policy))
+    vehicle, change = decision.vehicle, None
+    parts = [Vehicle("", list(part.photos)).columns for part in split_vehicle(vehicle)]
+    site = vehicle.columns.get("site", "")
+    if vehicle.rentals:
+        state = state_of(vehicle, policy)
+        change = compare_latest_rental(state)
+        sites = {str(number): each.get("site", site) for number, each in enumerate(parts)}
+        site = current_site(state, sites)
+    rentals = [rental.name for rental in vehicle.latest_rentals]
+    texts = [vehicle.columns.get("rental", ""), *rentals, *merged_columns(parts).values()]
+    texts += column_values(photo.columns for photo in vehicle.photos)
     return Line(
         decision.vehicle.name,
         decision.verdict,
         decision.words,
         color=None if decision.grade is None else grade_color(decision.grade, policy.grades),
         notes=[text for text in (decision.fault_note, change.words if change else "") if text],
-        site=columns.get("site", ""),
-        details=[value for column, value in columns.items() if column not in ("site", "phase")],
+        site=site,
+        details=[value for key, value in vehicle.columns.items() if key not in ("site", "phase")],
         picture=picture,
         file_name=decision.photo.file_name if decision.photo else "",
+        search=search_text(decision.verdict, vehicle.name, site, decision.words, *texts),
     )
 
 

@@ -1,11 +1,13 @@
 """The depot's pages in a real browser, at the size of a phone."""
 
 import io
+import re
 import shutil
+from importlib.resources import files
 
 import pytest
 from PIL import Image, ImageColor
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from ordinal_rcnn.commands.decide import decide
 from ordinal_rcnn.report.drawing import grade_colors
@@ -14,11 +16,11 @@ from tests.fleet.service.harness import (
     DARK,
     HEAVY,
     MODERATE,
-    PASSWORD,
     POLICY,
-    TOKEN,
+    fresh,
     stub_predictor,
 )
+from tests.fleet.service.phones import double_tap
 
 MARKUP = "<img src=x>"
 FLEET = {
@@ -28,37 +30,6 @@ FLEET = {
     "bus": (DARK, "North"),
     "car": (CLEAN, "North"),
 }
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("Chromium is not on PATH")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-quic"])
-
-
-@pytest.fixture
-def phone(browser):
-    """Open an address on a phone of its own. A script error or a request elsewhere fails."""
-    faults, pages = [], []
-
-    def phone(address):
-        own = ("/".join(address.split("/")[:3]) if address.startswith("http") else address, "blob:")
-        page = browser.new_page(viewport={"width": 390, "height": 750}, is_mobile=True)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda call: call.url.startswith(own) or faults.append(call.url))
-        page.goto(address)
-        pages.append(page)
-        return page
-
-    yield phone
-    for page in pages:
-        page.close()
-    assert not faults
 
 
 @pytest.fixture
@@ -167,29 +138,87 @@ def test_marks_show_on_other_phones(phone, service):
     expect(mine.locator("#toast")).to_contain_text("Not saved")
 
 
+@pytest.mark.parametrize("kind", ["service", "static_page"])
+def test_a_search_says_where_else_a_vehicle_is(phone, kind, request):
+    source = request.getfixturevalue(kind)
+    page = phone(source.url if kind == "service" else source)
+    page.get_by_label("Site").select_option("South")
+    page.get_by_role("searchbox").fill("12가3456")
+    expect(page.locator(".hint")).to_have_text(["12가 3456 is at North."])
+    expect(names(page)).to_have_count(0)
+    expect(page.locator("#found")).to_be_hidden()
+
+
+def test_a_double_tap_undoes_no_mark(phone, service):
+    page = phone(f"{service.url}/?q=bus")  # its line stays, with Undo in the same place
+    double_tap(page, page.get_by_role("button", name="Mark washed"))
+    assert service.states()["bus"] == "washed"
+
+    page = phone(f"{service.url}/inspections/{service.inspect('jeep', fresh('heavy'))['id']}")
+    light = page.get_by_role("button", name="light", exact=True)
+    double_tap(page, light)
+    with page.expect_response(lambda answer: answer.request.method == "GET"):
+        light.click()  # nor does a later tap
+    expect(light).to_have_attribute("aria-pressed", "true")
+    assert service.states()["jeep"] == "ok"
+    page.get_by_role("button", name="Take the grade back").click()
+    expect(page.locator(".verdict")).to_contain_text("Heavy mud")
+
+
+def test_a_slow_save_shows_as_such(phone, service):
+    page, held = phone(service.url), []
+    page.clock.install()
+    page.route("**/washed", lambda route: held.append(route))
+    buttons = page.get_by_role("button", name="Mark washed")
+    buttons.first.click()
+    expect(page.locator("#toast")).to_have_text("Saving…")
+    expect(buttons.last).to_be_disabled()
+    page.clock.fast_forward(20_000)
+    expect(page.locator("#toast")).to_contain_text("Still saving")
+    page.clock.fast_forward(11_000)
+    expect(page.locator("#toast")).to_contain_text("may not be saved")
+    expect(buttons.last).to_be_enabled()
+    held[0].abort()
+
+
+def test_the_printout_waits_for_its_pictures(phone, service):
+    page, held = phone(f"{service.url}/?show=washed"), []
+    page.route("**/*.jpg", lambda route: held.append(route))
+    widths = "[...document.images].map(image => image.naturalWidth)"
+    page.evaluate(f"() => {{ print = () => (printed = {widths}) }}")
+    page.locator("[name=show][value=all]").check()
+    expect(names(page)).to_have_count(9)
+    page.get_by_role("button", name="Print").click()
+    expect(page.locator("#print")).to_have_text("Loading…")
+    while len(held) < 9:
+        page.wait_for_timeout(20)
+    assert page.evaluate("window.printed") is None
+    for route in held:
+        route.continue_()
+    assert page.wait_for_function("() => window.printed").json_value() == [80] * 9
+
+
+def test_the_pages_use_nothing_that_safari_15_lacks():
+    newer = r":has\(|\d[dsl]v[hw]\b|<dialog|focus-visible|@container|@layer|color-mix\(|\.at\("
+    newer += r"|\.submitter|structuredClone|\.findLast|\.toSorted|Object\.hasOwn"
+    newer += r"|randomUUID|\(\?<[=!]"
+    for file in (files("ordinal_rcnn.fleet") / "templates").iterdir():
+        assert not re.findall(newer, file.read_text("utf-8")), file.name
+
+
+def test_a_vehicles_page_shows_a_whole_visit(phone, service):
+    first = service.inspect("jeep", fresh("heavy"), views="front")
+    last = service.inspect("jeep", fresh("dark"), views="rear", retakes=first["id"])
+    page = phone(f"{service.url}/inspections/{last['id']}")
+    expect(page.locator(".photos img")).to_have_count(2)
+    assert page.get_by_role("link", name="Retake").get_attribute("href").endswith(last["id"])
+    page.get_by_role("button", name="clean", exact=True).first.click()
+    expect(page.locator(".verdict")).to_contain_text("too dark")
+    expect(page.locator(".history")).to_have_count(0)
+
+
 def test_a_long_list_says_that_it_is_cut(phone, service):
     page = phone(f"{service.url}/?limit=3")
     expect(page.locator(".more")).to_contain_text("first 3 of 8")
     page.get_by_role("link", name="Show all").click()
     expect(names(page)).to_have_count(8)
-
-
-def test_staff_sign_in_take_photos_and_read_the_docs(phone, start):
-    service = start(token=TOKEN, password=PASSWORD, max_photos=2)
-    page = phone(f"{service.url}/camera?vehicle=van7")
-    for password in ("wrong", PASSWORD):
-        page.get_by_label("Staff password").fill(password)
-        page.get_by_role("button", name="Sign in").click()
-    for photo in (DARK, CLEAN, HEAVY):
-        file = {"name": "image.png", "mimeType": "image/png", "buffer": photo}
-        page.locator("[capture=environment]").set_input_files(file)
-    page.get_by_role("button", name="Check the vehicle").click()
-    expect(page.locator("#problem")).to_contain_text("Too many photos")
-    page.get_by_label("Remove this photo").first.click()
-    page.get_by_role("button", name="Check the vehicle").click()
-    expect(page.locator(".verdict")).to_contain_text("Heavy mud")
-    expect(page.locator(".photos img")).to_have_count(2)
-    assert service.states() == {"van7": "act"}
-
-    page.goto(f"{service.url}/docs")
-    expect(page.locator("[data-path='/v1/inspections']")).to_be_visible()

@@ -1,56 +1,44 @@
 """The depot's pages, and the marks that staff make on them."""
 
-import re
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlencode
-from uuid import uuid4
 
 from fastapi import APIRouter, Form, Query, Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
-from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from ...report.drawing import draw_photo, grade_colors, to_jpeg
 from ...report.redaction import sharp_places
 from ...report.tint import Area
-from ...structures.annotations import Box
 from ...structures.grades import level_names
 from ...structures.photos import PhotoError
 from ...structures.tables import fold
 from ..rentals import compare_visit
-from ..state import Outcome, inspection_outcome, photo_outcome
-from ..wash_list import TABS, Line, Picture, count_by_tab, render
+from ..state import faults_of_visits, photo_outcome, visit_outcome
+from ..wash_list import TABS, count_by_tab, site_choices
+from . import checks, disputes
 from .access import COOKIE
-from .database import Inspection, StoredPhoto
-from .inspector import MAX_NAME_LENGTH
 from .limits import LimitedRoute
-from .routes import InspectorDep, StoreDep, Upload
-from .rows import StoredRecord, color_of
-from .store import Listed, NotStoredError, Store
+from .listing import count_vehicles, found_elsewhere, list_vehicles
+from .page_parts import html_page, listed_line, outcome_line, redirect
+from .routes import StoreDep
+from .store import NotStoredError, Store
 
 PAGE_LENGTH = 200
+_MAX_ELSEWHERE = 5
+_MAX_HISTORY = 10
 
-_CAMERA_FIELDS = ("vehicle", "site", "rental", "phase")
 _PICTURE_SIDES = {"small": 320, "medium": 900, "large": 2000}
 _DECODING = threading.Semaphore(2)
 """Bounds memory: a phone asks for many pictures at once, and each is large until it is resized."""
 
 router = APIRouter(route_class=LimitedRoute, include_in_schema=False)
+router.include_router(checks.router)
+router.include_router(disputes.router)
 
 _FormText = Annotated[str, Form()]
-
-
-class _CameraUpload(Upload):
-    key: str = Field(default="", pattern=r"^[\w-]{0,100}$")
-
-
-def html_page(template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
-    """Answer with one of the depot's pages."""
-    return HTMLResponse(render(f"{template}.html", **context), status)
 
 
 @router.get("/")
@@ -65,16 +53,20 @@ def wash_list(
     """The vehicles that need work, or those of another tab. The URL holds the filter."""
     if show not in TABS:
         show = "all" if q else "todo"
-    lines, by_state = store.wash_list(show, site, q, limit)
-    sites = {fold(name): name for name in (site, *store.sites()) if name}
+    sites = site_choices(store.sites())
+    if site:  # a bookmark's site may have no vehicle today
+        site = sites.setdefault(fold(site), site)
+    elsewhere = found_elsewhere(store, site, q, _MAX_ELSEWHERE)
     query = {"show": show, "site": site, "q": q}
     return html_page(
         "live_list",
-        lines=[_listed_line(listed, "small") for listed in lines],
-        counts=count_by_tab(by_state),
-        sites=[sites[key] for key in sorted(sites)],
+        lines=[listed_line(each, "small") for each in list_vehicles(store, show, site, q, limit)],
+        counts=count_by_tab(count_vehicles(store, site, q)),
+        elsewhere=[listed_line(each, "small") for each in elsewhere],
+        rentals=store.rentals(q) if q else [],
+        sites=sites,
         show=show,
-        site=sites.get(fold(site), ""),
+        site=site,
         search=q,
         back=f"/?{urlencode(query)}",
         everything=f"/?{urlencode({**query, 'limit': 10**6})}",
@@ -84,31 +76,35 @@ def wash_list(
 
 @router.get("/inspections/{id}")
 def inspection_page(id: str, store: StoreDep) -> Response:
-    """The vehicle's state, and one inspection's photos with buttons to grade them."""
+    """The vehicle's state, and the photos of an inspection's visit with buttons to grade them."""
     vehicle = store.get(id).vehicle
     stored, listed = store.record(vehicle), store.line(vehicle)
-    inspection, state = stored.by_id[id], stored.state
-    change = compare_visit(state.visits[id])
-    fields = {name: getattr(inspection, name) for name in _CAMERA_FIELDS}
-    colors = ["#fff", *grade_colors(len(inspection.setup.grades))]
-    others = [each.id for each in stored.inspections[-10:] if each.id != id]
+    state = stored.state
+    visit = state.visits[id]
+    last, change = stored.by_id[visit.inspections[-1].id], compare_visit(visit)
+    newest_first = dict.fromkeys(state.visits[each.id] for each in reversed(stored.inspections))
+    others = [each for each in newest_first if each is not visit]
+    photos = []
+    for photo in visit.photos:
+        if (holder := stored.by_id[photo.inspection.id]).photos:
+            colors = ["#fff", *grade_colors(len(holder.setup.grades))]
+            levels = list(zip(level_names(holder.setup.grades), colors, strict=True))
+            card = outcome_line(stored, photo_outcome(photo))
+            photos.append((holder.photos[photo.number], photo, card, levels))
     return html_page(
         "inspection",
-        inspection=inspection,
-        line=_listed_line(listed, "medium"),
-        own=_outcome_line(stored, inspection_outcome(state, id)),
+        inspection=last,
+        line=listed_line(listed, "medium"),
+        own=outcome_line(stored, visit_outcome(visit)),
+        rests_on_others=state.visits[listed.inspection.id] is not visit,
+        needs_retake=bool(faults_of_visits([visit])),
         comparison=change.words if change else "",
         washed_at=stored.washes[-1].at if state.status == "washed" else None,
-        photos=[
-            (row, photo.staff_grade, _outcome_line(stored, photo_outcome(photo)))
-            for row, photo in zip(inspection.photos, state.evidence[id], strict=False)
-        ],
+        photos=photos,
         others=[
-            (stored.by_id[each], _outcome_line(stored, inspection_outcome(state, each)))
-            for each in reversed(others)
+            (stored.by_id[each.inspections[-1].id], outcome_line(stored, visit_outcome(each)))
+            for each in others[:_MAX_HISTORY]
         ],
-        levels=list(zip(level_names(inspection.setup.grades), colors, strict=True)),
-        retake_fields={name: value for name, value in fields.items() if value} | {"retakes": id},
     )
 
 
@@ -146,40 +142,20 @@ def mark_washed(
         store.wash(inspection.vehicle, seen)
     else:
         store.wash(inspection.vehicle, inspection.arrival)
-    return _redirect(back)
+    return redirect(back)
 
 
 @router.post("/inspections/{id}/grade")
 def grade(
-    id: str, store: StoreDep, photo: Annotated[int | None, Form()] = None, grade: _FormText = ""
+    id: str,
+    store: StoreDep,
+    photo: Annotated[int | None, Form()] = None,
+    grade: _FormText = "",
+    back: _FormText = "",
 ) -> Response:
     """Grade one photo, or all. An empty grade takes the earlier one back."""
     store.grade(id, photo, grade or None)
-    return _redirect(f"/inspections/{id}")
-
-
-@router.get("/camera")
-def camera(request: Request, inspector: InspectorDep) -> Response:
-    """The form that takes photos. The URL can fill in its fields."""
-    return html_page(
-        "camera",
-        given={name: request.query_params.get(name, "") for name in (*_CAMERA_FIELDS, "retakes")},
-        sites=inspector.store.sites(),
-        min_photos=inspector.policy.min_photos,
-        max_length=MAX_NAME_LENGTH,
-        key=uuid4().hex,
-    )
-
-
-@router.post("/camera")
-async def upload(form: Annotated[_CameraUpload, Form()], inspector: InspectorDep) -> Response:
-    """Inspect the photos, and go to the verdict."""
-    # A browser sends a file input that was left empty as a file with no name.
-    if not (photos := [photo for photo in form.photos if photo.filename or photo.size]):
-        raise HTTPException(422, "Take a photo first.")
-    key = f"camera {form.key}" if form.key else None
-    inspection = await inspector.inspect(form.begin(inspector), photos, form.views, key)
-    return _redirect(f"/inspections/{inspection.id}")
+    return redirect(back or f"/inspections/{id}")
 
 
 @router.get("/sign-in")
@@ -191,7 +167,7 @@ async def sign_in_page() -> Response:
 @router.post("/sign-in")
 async def sign_in(request: Request, password: _FormText = "", back: _FormText = "/") -> Response:
     """Check the password, and set the staff's cookie."""
-    response = _redirect(back)
+    response = redirect(back)
     try:
         request.app.state.access.sign_in(request, password, response)
     except HTTPException as error:
@@ -203,61 +179,10 @@ async def sign_in(request: Request, password: _FormText = "", back: _FormText = 
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
     """End this phone's session, and drop the pictures in its cache."""
-    response = _redirect("/")
+    response = redirect("/")
     request.app.state.access.sign_out(request, response)
     response.headers["Clear-Site-Data"] = '"cache"'
     return response
-
-
-def _redirect(path: str) -> Response:
-    """Redirect within this site only."""
-    return RedirectResponse(path if re.fullmatch(r"/([\w?][!-~]*)?", path) else "/", 303)
-
-
-def _listed_line(listed: Listed, size: str) -> Line:
-    line, inspection, photo = listed
-    areas = [(Area(*area), color) for area, color in line.areas]
-    return Line(
-        inspection.vehicle,
-        line.state,
-        line.words,
-        color=line.color,
-        notes=line.notes,
-        site=line.site,
-        details=list(inspection.columns.values()),
-        picture=_picture(inspection, photo, line.boxes, areas, size),
-        taken_at=inspection.taken_at,
-        inspection=inspection.id,
-        last_arrival=line.last_arrival,
-    )
-
-
-def _outcome_line(stored: StoredRecord, outcome: Outcome) -> Line:
-    shown, decision = outcome.shown, outcome.decision
-    inspection = stored.by_id[shown.inspection.id]
-    photo = inspection.photos[shown.number] if inspection.photos else None
-    return Line(
-        inspection.vehicle,
-        outcome.verdict,
-        decision.words,
-        color=color_of(outcome),
-        notes=[decision.fault_note] if decision.fault_note else [],
-        picture=_picture(inspection, photo, stored.boxes(shown), stored.areas(shown), "medium"),
-    )
-
-
-def _picture(
-    inspection: Inspection,
-    photo: StoredPhoto | None,
-    boxes: Sequence[tuple[Box, str]],
-    areas: Sequence[tuple[Area, str]],
-    size: str,
-) -> Picture | None:
-    if not photo or photo.file != "kept":
-        return None
-    url = f"/inspections/{inspection.id}/photos/{photo.number}"
-    width, height = photo.width or 0, photo.height or 0
-    return Picture(f"{url}/{size}.jpg", width, height, boxes, areas, f"{url}/large.jpg")
 
 
 def _draw_jpeg(

@@ -1,17 +1,27 @@
-/* Times are shown in the phone's own zone. */
+/* The pages work from Safari 15.0 on, as do the phones that can have nothing newer. */
+
+/* Times are shown in the phone's own zone. A `data-full` one has its year and its zone too. */
 function showTimes(root) {
   for (const time of root.querySelectorAll("time")) {
     const date = new Date(time.dateTime);
-    const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-    const style = { year, month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+    const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+    if ("full" in time.dataset) Object.assign(style, { year: "numeric", timeZoneName: "short" });
+    if (date.getFullYear() !== new Date().getFullYear()) style.year = "numeric";
     time.textContent = date.toLocaleString(undefined, { ...style, hourCycle: "h23" });
   }
 }
 addEventListener("DOMContentLoaded", () => showTimes(document));
 
+/* Fills the named places of a sentence that the page holds, such as "{vehicle} is at {site}." */
+const fillIn = (sentence, places) => sentence.replace(/\{(\w+)\}/g, (_, name) => places[name]);
+
 const viewer = document.getElementById("viewer");
+function closeViewer() {
+  viewer.hidden = true;
+  viewer.openedBy.focus();
+}
 document.addEventListener("click", ({ target }) => {
-  if (viewer.open) return viewer.close();
+  if (!viewer.hidden) return closeViewer();
   const shot = target.closest("button.shot");
   if (!shot) return;
   const [image, marks] = [...shot.children].map((part) => part.cloneNode(true));
@@ -20,7 +30,39 @@ document.addEventListener("click", ({ target }) => {
   const file = Object.assign(document.createElement("small"), { textContent: shot.dataset.file });
   viewer.querySelector("p").replaceChildren(shot.dataset.caption, file);
   viewer.querySelector("div").replaceChildren(image, marks);
-  viewer.showModal();
+  Object.assign(viewer, { hidden: false, openedBy: shot });
+  viewer.querySelector("button").focus();
+});
+
+/* Pictures load only as they are scrolled to, and a printout would lack the others. */
+async function printWithPictures(button) {
+  const { dataset } = button;
+  if (dataset.label) return finish(); /* a second tap does not wait for a picture that is stuck */
+  function finish() {
+    button.textContent = dataset.label;
+    delete dataset.label;
+    print();
+  }
+  dataset.label = button.textContent;
+  const waitingSince = Date.now();
+  while (dataset.label) {
+    const waiting = [...document.images].filter((image) => !image.complete);
+    if (!waiting.length) return finish();
+    for (const image of waiting) image.loading = "eager";
+    button.disabled = Date.now() - waitingSince < 5000;
+    button.textContent = button.disabled ? dataset.waiting : dataset.anyway;
+    await new Promise((resolve) => setTimeout(resolve, 100));
+    button.disabled = false;
+  }
+}
+const printButton = document.getElementById("print");
+printButton?.addEventListener("click", () => printWithPictures(printButton));
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape" && !viewer.hidden) closeViewer();
+  if (printButton && event.key === "p" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    printButton.click();
+  }
 });
 
 /* What is folded away on the screen, such as a warning, belongs on the printout. */
