@@ -181,6 +181,20 @@ def test_dirtier_needs_a_place(before, after, change):
     assert (result.change, result.probability) == (change, 1)
 
 
+@pytest.mark.parametrize(
+    ("views", "probability", "change"),
+    [("a", 0.6, "dirtier"), ("abcd", 0.8, "unknown"), ("abcd", 0.85, "dirtier")],
+)
+def test_each_further_view_raises_the_bar(views, probability, change):
+    start, end = (
+        [graded(phase + view, 1, 0, 0, 0, columns={"view": view}) for view in views]
+        for phase in ("start", "end")
+    )
+    probs = 1 - probability, 0, probability, 0
+    end[0] = graded("dirty", *probs, grade_map=MODERATE, columns={"view": "a"})
+    assert compare_rental(start, end, POLICY).change == change
+
+
 def test_a_name_that_is_used_again_begins_a_new_rental(run):
     first = "dirty,R-1,start,2026-05-01 dirty,r-1,end,2026-05-02"
     result = run(f"{first} clean,r-1,start,2026-05-03 dirty,R-1,end,2026-05-04")

@@ -20,7 +20,7 @@ _DIRTIER = "Came back dirtier: {start}, then {end} ({percent}% sure)"
 _DIRTIER_IN_VIEW = "Came back dirtier, {view}: {start}, then {end} ({percent}% sure)"
 _CLEANER = "Came back cleaner: {start}, then {end} ({percent}% sure)"
 _SAME = "No clear change ({percent}% chance that it is dirtier)"
-_NOT_SHOWN = "Cannot compare: it may be dirtier, but the photos do not show where"
+_NOT_SHOWN = "Cannot compare: it may be dirtier, but no photo shows clearly where"
 _NO_START = "Cannot compare: at the start, no photos"
 _NO_END = "Cannot compare: at the end, no photos"
 _START_FAULT = "Cannot compare: at the start, {fault}"
@@ -37,12 +37,20 @@ class RentalChange(BaseModel, frozen=True):
         description="`dirtier` only if `end_photo` shows dirt that the start's same view lacks"
     )
     words: Phrase = Field(description="Such as `Came back dirtier: clean, then heavy (97% sure)`")
-    probability: float | None = Field(None, description="That the end is the dirtier")
-    start_grade: str | None = Field(None, description="The start's, in `view` if there is one")
-    end_grade: str | None = Field(None, description="The end's, likewise")
-    start_photo: str | None = Field(None, description="The `file_name` of the start's photo")
-    end_photo: str | None = Field(None, description="That of the end's photo to set beside it")
-    view: str | None = Field(None, description="Where it is dirtier, if the photos have views")
+    probability: float | None = Field(default=None, description="That the end is the dirtier")
+    start_grade: str | None = Field(
+        default=None, description="The start's, in `view` if there is one"
+    )
+    end_grade: str | None = Field(default=None, description="The end's, likewise")
+    start_photo: str | None = Field(
+        default=None, description="The `file_name` of the start's photo"
+    )
+    end_photo: str | None = Field(
+        default=None, description="That of the end's photo to set beside it"
+    )
+    view: str | None = Field(
+        default=None, description="Where it is dirtier, if the photos have views"
+    )
 
 
 class _Difference(NamedTuple):
@@ -55,8 +63,8 @@ class _Difference(NamedTuple):
     end_level: int
     start_photo: Evidence
     end_photo: Evidence
-    is_shown: bool
-    """It is probably dirtier, and `end_photo` marks worse dirt than any start photo has."""
+    is_marked: bool
+    """`end_photo` marks worse dirt than any start photo has."""
 
     def as_change(self, change: str, template: str, probability: float = 0) -> RentalChange:
         names = level_names(self.end_photo.standard.grades)
@@ -118,7 +126,7 @@ def compare_ends(start: Visit, end: Visit) -> RentalChange:
     if why := _obstacle(start, end):
         return RentalChange(change="unknown", words=why)
     by_view = _compare_views(start, end)
-    if shown := [each for each in by_view if each.is_shown]:
+    if shown := _clearly_dirtier(by_view):
         worst = max(shown, key=lambda each: (each.end_level - each.start_level, each.dirtier))
         template = _DIRTIER_IN_VIEW if worst.end_photo.view else _DIRTIER
         return worst.as_change("dirtier", template, worst.dirtier)
@@ -142,7 +150,7 @@ def dirtier_photos(start: Visit, end: Visit) -> list[Evidence]:
     """Return the end photo that shows it, for each view in which a vehicle came back dirtier."""
     if _obstacle(start, end):
         return []
-    return [each.end_photo for each in _compare_views(start, end) if each.is_shown]
+    return [each.end_photo for each in _clearly_dirtier(_compare_views(start, end))]
 
 
 def _obstacle(start: Visit, end: Visit) -> Phrase | None:
@@ -178,6 +186,15 @@ def _compare_views(start: Visit, end: Visit) -> list[_Difference]:
     return differences
 
 
+def _clearly_dirtier(views: Sequence[_Difference]) -> list[_Difference]:
+    """Return the views that show new dirt.
+
+    Each view is another chance of a false claim, so the bar rises with their number, by the Sidak
+    correction: 50% for one view, and 84% for four.
+    """
+    return [each for each in views if each.is_marked and each.dirtier ** len(views) > 0.5]
+
+
 def may_match(first: Evidence, second: Evidence) -> bool:
     """Tell whether two photos may be of one view. One with no view may be of any."""
     return not (first.view and second.view) or first.view == second.view
@@ -197,7 +214,7 @@ def _compare(start: Sequence[Evidence], end: Sequence[Evidence]) -> _Difference:
         end_level,
         _dirtiest(start),
         _dirtiest(showing or end),
-        is_shown=bool(showing) and dirtier > 0.5,
+        is_marked=bool(showing),
     )
 
 
