@@ -8,6 +8,7 @@ from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets.synthesis import synthesize
 
 OUTPUT = Path("output/demo")
+SIZE = (256, 192)
 
 CLOSING = f"""
 Wash list: {OUTPUT}/today/decisions.html
@@ -29,7 +30,7 @@ def run_demo() -> int:
     spec = synthesize(
         OUTPUT / "data",
         counts={"train": 400, "val": 60},
-        size=(256, 192),
+        size=SIZE,
         classes=("mud", "dust"),
         clean_vehicles=0.3,
     )
