@@ -12,6 +12,7 @@ from alembic import command
 from alembic.config import Config
 
 from ordinal_rcnn.fleet.service.database import database_url
+from ordinal_rcnn.fleet.service.listing import count_vehicles
 from ordinal_rcnn.fleet.service.store import Store
 from tests.fleet.service.conftest import database, postgres  # noqa: F401
 from tests.released.test_released import WORDING, assert_holds, assert_same_rows
@@ -65,6 +66,31 @@ def test_the_store_gives_the_same_answers_and_goes_on(database, capsys):  # noqa
         assert_holds(end, read_json("rental_end.json"), 1e-3, WORDING)
 
 
+def test_a_store_at_the_second_revision_opens_and_finds_its_rentals(database):  # noqa: F811
+    move_to(database)
+    engine = sa.create_engine(database_url(SQLITE.parent, database))
+    with engine.begin() as connection:
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", "ordinal_rcnn.fleet.service:migrations")
+        command.upgrade(config, "0002")
+        connection.exec_driver_sql(
+            "UPDATE vehicles SET words = 'Heavy {mud', notes = '[\"Also: {\"]', inspection_id = "
+            "(SELECT max(id) FROM inspections WHERE vehicle_key = vehicles.key)"
+        )
+    engine.dispose()
+    routes = read_json("routes.json")
+    ends = [x for x in routes.values() if isinstance(x, dict) and x.get("phase")]
+    with closing(Store(SQLITE.parent, database)) as store:
+        for then in routes["/v1/vehicles"]:
+            line = store.line(then["vehicle"]).line
+            assert line.state == then["state"] and "{" not in line.words
+        for then in ends:
+            found = store.rentals(then["rental"].upper())
+            visits = [getattr(each.rental, then["phase"]) for each in found]
+            assert then["id"] in [each.id for visit in visits for each in visit.inspections]
+    assert ends
+
+
 def test_no_listed_dirt_is_lost_where_two_vehicles_become_one(database):  # noqa: F811
     # Each pair's photos were two vehicles' at the release. bus2's dirty photos are graded clean,
     # and van6 and car6 each hold one of them too.
@@ -78,7 +104,7 @@ def test_no_listed_dirt_is_lost_where_two_vehicles_become_one(database):  # noqa
     move_to(database)
     with closing(Store(SQLITE.parent, database)) as store:
         assert [store.line(name).line.state for name in pairs] == ["review", "review", "act"]
-        assert sum(store.wash_list("all")[1].values()) == 17
+        assert sum(count_vehicles(store).values()) == 17
 
 
 @pytest.mark.parametrize("output", ["new", "staff"])

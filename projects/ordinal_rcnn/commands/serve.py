@@ -38,6 +38,7 @@ def serve(
     host: str = "127.0.0.1",
     port: Integer = 8000,
     open: bool = False,
+    webhook: str | None = None,
     redact: Redact = None,
     keep_days: float = 30,
     max_photos: Integer = 24,
@@ -61,6 +62,8 @@ def serve(
         host: The address to listen on. Any but loopback needs a token.
         port: The port to listen on; 0 takes a free one.
         open: Open the list in a browser.
+        webhook: Post each change of a vehicle's state to this URL, signed with the value of
+            `ORDINAL_RCNN_WEBHOOK_SECRET`.
         keep_days: Delete a photo this many days after it arrived. Its inspection stays.
         max_photos: A request with more photos gets a 413.
         max_megabytes: A larger request gets a 413.
@@ -68,10 +71,12 @@ def serve(
         score_threshold: Keep the regions that score this or more.
         threads: The number of cores to use; by default all that a container's quota allows.
     """
-    import_extra("ordinal_rcnn.fleet.service.app", "serve")
+    for module in ("app", "webhook"):
+        import_extra(f"ordinal_rcnn.fleet.service.{module}", "serve")
     from ..fleet.service.access import PASSWORD_VARIABLE, TOKEN_VARIABLE, Settings
     from ..fleet.service.app import create_app, run_server
     from ..fleet.service.inspector import Inspector
+    from ..fleet.service.webhook import SECRET_VARIABLE, Webhook, posting
 
     settings = Settings(
         host=host,
@@ -84,6 +89,7 @@ def serve(
         max_queue=max_queue,
         redact=redact,
     )
+    receiver = None if webhook is None else Webhook(webhook, os.environ.get(SECRET_VARIABLE, ""))
 
     def announce(url: str) -> None:
         kept = f"Photos are kept in {data} for {keep_days:g} days."
@@ -98,7 +104,9 @@ def serve(
     with open_store(data, database) as store:
         policy = policy or save_default_policy(data, predictor.header(store.photo_folder))
         inspector = Inspector(predictor, policy, store)
-        run_server(create_app(inspector, settings), host, port, on_ready=announce)
+        app = create_app(inspector, settings)
+        with posting(store, receiver):
+            run_server(app, host, port, on_ready=announce)
 
 
 def open_store(data: PathLike, database: str | None, create: bool = True) -> "closing[Store]":

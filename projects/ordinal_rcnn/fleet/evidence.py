@@ -47,6 +47,8 @@ class Evidence:
     number: int
     key: str
     """The same for every copy of the photo."""
+    original: str
+    """The `key` of the photo of which it is a re-saved copy, or else its own."""
     file_name: str
     sha256: str | None
     fingerprint: str | None
@@ -106,8 +108,10 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
         if settlement:
             judgement = _apply_settlement(judgement, settlement, last.standard, photo.file_name)
         # A re-saved copy is as old as its original, unless it shows dirt, which may be new.
+        original = key
         if photo.copy_of in copies and judgement.verdict == "ok":
-            first, first_photo = copies[photo.copy_of][0]
+            original = photo.copy_of
+            first, first_photo = copies[original][0]
         if photo.held_elsewhere and judgement.verdict != "act":
             judgement = _refuse(judgement, "is already held for another vehicle", photo.file_name)
         elif _is_of_another_end(inspection, first):
@@ -121,6 +125,7 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
                 inspection,
                 number,
                 key,
+                original,
                 photo.file_name,
                 photo.digest,
                 photo.fingerprint,

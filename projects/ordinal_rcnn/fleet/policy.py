@@ -63,7 +63,7 @@ class _RuleEntry(_Strict):
         return keys
 
 
-_View = Annotated[str, Field(max_length=200, coerce_numbers_to_str=True), AfterValidator(tidy)]
+_View = Annotated[str, Field(max_length=200), AfterValidator(tidy)]
 
 
 class _PolicyFile(_Strict):

@@ -49,7 +49,7 @@ class Visit:
     @property
     def views(self) -> list[str]:
         """The views that it needs. Those that an upload was asked for stay, whatever joins it."""
-        asking = [*(each for each in self.inspections if not each.from_run), self.inspections[-1]]
+        asking = [*(each for each in self.inspections if not each.from_run), *self.inspections[-1:]]
         return [view for each in asking for view in each.standard.views]
 
     def add(self, inspection: Inspection, photos: Sequence[Evidence]) -> None:
@@ -170,6 +170,11 @@ def inspection_outcome(state: VehicleState, inspection_id: str) -> Outcome:
     for inspection in reversed(chain):
         visit.add(inspection, state.evidence[inspection.id])
     visit.rental = state.visits[inspection_id].rental
+    return visit_outcome(visit)
+
+
+def visit_outcome(visit: Visit) -> Outcome:
+    """Return the verdict on one visit's photos alone."""
     return _conclude(visit.photos, faults_of_visits([visit]), [])
 
 
@@ -180,7 +185,7 @@ def photo_outcome(photo: Evidence) -> Outcome:
 
 def _find_visits(record: Record, evidence: dict[str, list[Evidence]]) -> dict[str, Visit]:
     """Return each inspection's visit, by its id, and mark the spent photos in `evidence`."""
-    brought: dict[int, list[Visit]] = defaultdict(list)  # by arrival
+    served = _ServedPhotos()
     visit_of: dict[str, Visit] = {}
     rentals: dict[str, list[Rental]] = defaultdict(list)
     for inspection in record.inspections:
@@ -194,22 +199,29 @@ def _find_visits(record: Record, evidence: dict[str, list[Evidence]]) -> dict[st
             visit = rental.start if inspection.phase == "start" else rental.end
         else:
             visit = Visit()
-        if not inspection.from_run and (
-            inspection.standard.views or (visit.photos and visit.views)
-        ):
-            photos = [_mark_if_spent(x, visit, brought[x.when.arrival]) for x in photos]
-            evidence[inspection.id] = photos
+        if not inspection.from_run and (inspection.standard.views or visit.views):
+            photos = evidence[inspection.id] = [served.mark(photo, visit) for photo in photos]
         visit.add(inspection, photos)
         visit_of[inspection.id] = visit
-        brought[inspection.arrival].append(visit)
+        served.add(visit, photos)
     return visit_of
 
 
-def _mark_if_spent(photo: Evidence, visit: Visit, first: Sequence[Visit]) -> Evidence:
-    """Mark a photo that first came with other visits, unless they were to be retaken."""
-    if first and visit not in first and not faults_of_visits(first):
-        return replace(photo, is_spent=True)
-    return photo
+class _ServedPhotos:
+    """Finds the photos that are sent again after a whole visit, and not to retake a faulty one."""
+
+    def __init__(self) -> None:
+        self._last_visit: dict[str, Visit] = {}
+        self._spent: set[str] = set()
+
+    def add(self, visit: Visit, photos: Sequence[Evidence]) -> None:
+        self._last_visit.update((photo.original, visit) for photo in photos)
+
+    def mark(self, photo: Evidence, visit: Visit) -> Evidence:
+        earlier = self._last_visit.get(photo.original, visit)
+        if earlier is not visit and not faults_of_visits([earlier]):
+            self._spent.add(photo.original)
+        return replace(photo, is_spent=True) if photo.original in self._spent else photo
 
 
 def _find_rental(

@@ -29,7 +29,7 @@ def view_faults(
     newest = max((photo.when.earliest for photo in photos if photo.when.earliest), default=None)
 
     def is_old(photo: Evidence) -> bool:
-        taken = max(photo.when.latest, photo.when.earliest or photo.when.latest)
+        taken = max(photo.when.file_time, photo.when.earliest or photo.when.file_time)
         return newest is not None and newest - taken > MAX_SPREAD
 
     faults = []

@@ -11,6 +11,7 @@ import psycopg
 import pytest
 
 from tests.fleet.service.harness import running
+from tests.fleet.service.phones import browser, phone  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from ordinal_rcnn.fleet.service.access import Settings
 from ordinal_rcnn.fleet.service.app import create_app
 from ordinal_rcnn.fleet.service.inspector import Inspector
 from ordinal_rcnn.fleet.service.store import Store
+from ordinal_rcnn.fleet.service.webhook import posting
 from ordinal_rcnn.inference import Predictor
 from tests.inference.stub import GRADES, StubBackend, make_card
 
@@ -94,12 +95,13 @@ class Service:
 
 
 @contextmanager
-def running(folder, database=None, policy=POLICY, predictor=None, **options):
+def running(folder, database=None, policy=POLICY, predictor=None, webhook=None, **options):
     settings = make_settings(**options)
     (folder / "policy.yaml").write_text(policy, encoding="utf-8")
     with (
         closing(Store(folder / "data", database)) as store,
         socket.create_server(("127.0.0.1", 0)) as listener,
+        posting(store, webhook),
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         inspector = Inspector(predictor or stub_predictor(), folder / "policy.yaml", store)

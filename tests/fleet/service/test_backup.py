@@ -11,6 +11,7 @@ import pytest
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.commands.backup import backup
 from ordinal_rcnn.fleet.service import backup as module
+from ordinal_rcnn.fleet.service.listing import count_vehicles
 from ordinal_rcnn.fleet.service.store import Store
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from tests.fleet.service.harness import CLEAN, HEAVY, LIGHT, photo, running
@@ -85,7 +86,7 @@ def test_an_earlier_release_s_store_is_copied_and_not_migrated(tmp_path):
     result = backup(data=old, output=tmp_path / "copy")
     assert (old / "inspections.db").read_bytes() == before
     with closing(Store(result.folder, create=False)) as copy, closing(Store(old)) as store:
-        assert copy.wash_list("all")[1] == store.wash_list("all")[1] != {}
+        assert count_vehicles(copy) == count_vehicles(store) != {}
 
 
 def test_a_vehicle_that_is_deleted_meanwhile_leaves_no_photo(start, tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ordinal_rcnn.cli import main
 from tests.fleet.service.harness import TOKEN, Service, client
+from tests.fleet.service.receiver import SECRET, receiving, wait_until
 
 RELEASED = Path(__file__).parents[2] / "released/ffd7e59"
 WEIGHTS, POLICY = (
@@ -33,6 +34,7 @@ def command(folder, *flags, without="torch"):
 @contextmanager
 def serving(folder, database=None, flags=(POLICY,)):
     variables = {"ORDINAL_RCNN_TOKEN": TOKEN, "ORDINAL_RCNN_DATABASE": database or ""}
+    variables["ORDINAL_RCNN_WEBHOOK_SECRET"] = SECRET
     with subprocess.Popen(
         command(folder, "--port=0", *flags),
         env=os.environ | variables,
@@ -70,9 +72,8 @@ def test_verdicts_equal_those_of_predict_and_decide_and_sigterm_loses_none(tmp_p
     with serving(tmp_path / "data") as (process, service):
         for vehicle, entries in vehicles.items():
             files = [("photos", file(entry)) for entry in entries]
-            answer = service.http.post(
-                "/v1/inspections", data={"vehicle": vehicle}, files=files
-            ).json()
+            form = {"vehicle": vehicle, "views": [entry["columns"]["view"] for entry in entries]}
+            answer = service.http.post("/v1/inspections", data=form, files=files).json()
             assert (answer["verdict"], answer["reason"]) == expected[vehicle]
             assert list(map(own, answer["photos"])) == list(map(own, entries))
             assert answer["model"]["sha256"] == run["model"]["sha256"]
@@ -110,6 +111,20 @@ def test_what_was_answered_survives_a_kill(tmp_path, database):
         assert service.states() == {"van1": "washed", "van2": "act"}
         assert service.http.get(f"/inspections/{answer['id']}/photos/0/large.jpg").is_success
     assert (tmp_path / "inspections.db").exists() == (database is None)
+
+
+def test_deliveries_survive_a_kill_in_the_middle_of_one(tmp_path, database):
+    with receiving() as receiver:
+        flags, receiver.status = (POLICY, f"--webhook={receiver.url}"), None
+        with serving(tmp_path, database, flags) as (process, service):
+            service.inspect("van", PHOTO)
+            wait_until(lambda: receiver.attempts)
+            service.wash("van")
+            process.send_signal(signal.SIGKILL)
+        receiver.status = 204
+        with serving(tmp_path, database, flags):
+            assert receiver.changes(2) == [("van", None, "act"), ("van", "act", "washed")]
+    assert receiver.attempts[0] == receiver.attempts[1] != receiver.attempts[2]
 
 
 def test_the_default_policy_is_printed_and_saved_and_its_edits_apply(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 import time_machine
 from PIL import ExifTags, Image, ImageDraw
 
+from ordinal_rcnn.fleet.service.listing import list_vehicles
 from tests.fleet.service.harness import (
     BROKEN,
     CLEAN,
@@ -84,7 +85,7 @@ def test_a_wash_holds_for_the_photos_that_its_maker_had_seen(start, database):
     for fields in ({}, {"seen": 1}):  # from a phone that still shows the morning's list
         service.mark(morning, "washed", **fields)
         assert service.states() == {"van 1": "act"}
-    assert len(service.store.wash_list("todo", site="NORTH")[0]) == 1
+    assert len(list_vehicles(service.store, "todo", site="NORTH")) == 1
     for _ in range(2):
         service.mark(evening, "washed")
     assert service.states() == {"van 1": "washed"}
@@ -194,10 +195,10 @@ def test_a_resaved_copy_clears_nothing_but_a_similar_photo_does(start, database)
         van, bus, rental = f"van{seed}", f"bus{seed}", {"rental": "r", "views": "front"}
         assert service.inspect(van, scene(seed), phase="start", **rental)["state"] == "ok"
         for answer in (
-            service.inspect(bus, scene(seed, size=(240, 180))),
+            service.inspect(bus, scene(seed, size=(240, 180)), views="front"),
             service.inspect(van, scene(seed, quality=70), phase="end", **rental),
         ):
-            assert (answer["state"], answer["words"]) == ("retake", "Photo was sent before")
+            assert (answer["state"], answer["words"]) == ("retake", "Photo was sent before, front")
         # The next vehicle at a fixed camera stops in almost the same place.
         assert service.inspect(bus, scene(seed, shift=2))["state"] == "ok"
 

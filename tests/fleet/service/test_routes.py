@@ -219,7 +219,7 @@ def test_a_failing_model_gives_no_verdict_and_leaves_no_photo(start):
     service.inspector.predictor.backend.detect = lambda *_: 1 / 0
     failed = service.post("van", CLEAN, LIGHT)
     assert (failed.status_code, list(failed.json())) == (500, ["detail"])
-    assert not service.files() and not service.store.wash_list("all")[0]
+    assert not service.files() and not service.states()
 
 
 def _send_headers_only(service, length):

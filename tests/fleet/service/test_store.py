@@ -50,7 +50,7 @@ def test_photos_expire_unless_staff_graded_them(start, database):
     expire(service.store, limit)
     assert {path.read_bytes() for path in service.files()} == {CLEAN, MODERATE}
     assert service.http.get(picture).status_code == 404
-    assert "has been deleted" in service.http.get(f"/inspections/{old['id']}").text
+    assert "has expired" in service.http.get(f"/inspections/{old['id']}").text
     assert service.states() == {"van1": "act", "van2": "act"}
 
     expire(service.store, limit + timedelta(days=2))

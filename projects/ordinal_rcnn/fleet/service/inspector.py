@@ -101,6 +101,7 @@ class Inspector:
             key: the idempotency key. A request that repeats it gets the first one's inspection.
             taken_at: the time of the photos whose EXIF data give none.
         """
+        views = views if any(views) else ()  # a form may send the field empty
         if views and len(views) != len(uploads):
             raise OrdinalRCNNError(
                 f"There are {len(views)} `views` for {len(uploads)} `photos`. Give one for each "

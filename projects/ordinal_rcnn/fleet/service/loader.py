@@ -14,10 +14,10 @@ from ...structures.storage import read_bytes
 from ...structures.vehicles import name_key
 from ..runs import Part, end_of, split_vehicle
 from ..vehicles import Vehicle
+from ..wash_list import OWN_COLUMNS
 from .database import Inspection, StoredPhoto
 from .recorder import Recorder, exif_periods, hash_json, hash_photo_set
 
-_OWN_COLUMNS = ("site", "rental", "phase", "time", "view")
 _RESULT_KEYS = ("error", "brightness", "overall", "detections")
 """The keys of a photo's entry that tell one model's result from another's."""
 
@@ -65,7 +65,7 @@ class Loader:
         rental = part.rental or columns.get("rental")
         new = self._recorder.begin(vehicle.name, site, rental, part.phase)
         new.from_run, new.is_history = True, part.is_history
-        new.columns = {key: value for key, value in columns.items() if key not in _OWN_COLUMNS}
+        new.columns = {key: value for key, value in columns.items() if key not in OWN_COLUMNS}
 
         predicted_at, times = self._run.predicted_at or new.received_at, []
         for number, photo in enumerate(part.photos):

@@ -1,5 +1,6 @@
-"""Deleting what the store must no longer hold: old photos, and all of a vehicle."""
+"""Deleting what the store must no longer hold: old photos and deliveries, and all of a vehicle."""
 
+import logging
 import shutil
 import sqlite3
 import time
@@ -11,8 +12,11 @@ from pathlib import Path
 
 from sqlalchemy import delete, select, update
 
+from . import outbox
 from .database import Inspection, StoredPhoto, StoredWash, StoreInfo
 from .store import NotStoredError, Store, day_of, lookup_key
+
+logger = logging.getLogger(__name__)
 
 MAX_PAUSE = timedelta(days=7)
 """A clock that is further ahead of the store's last run than this may simply be wrong."""
@@ -41,6 +45,9 @@ class Expiry:
             else:  # if the pause was real, this catches up with it
                 info.clock += timedelta(seconds=2 * elapsed)
         expire(self._store, min(now, info.clock) - self._keep)
+        with self._store.sessions.begin() as session:
+            if count := outbox.drop_old(session, min(now, info.clock)):
+                logger.warning("Changes that no webhook accepted were given up: %d.", count)
         _empty_write_ahead_log(self._store)  # in case a deletion could not
 
 

@@ -24,7 +24,7 @@ from ..state import (
     inspection_outcome,
     vehicle_state,
 )
-from ..wash_list import current_site, grade_color, merged_columns, search_text
+from ..wash_list import column_values, current_site, grade_color, merged_columns, search_text
 from .database import Inspection, ListedVehicle, StoredPhoto, StoredWash
 
 
@@ -128,6 +128,9 @@ class StoredRecord:
         line.color = color_of(state.outcome)
         texts = [each.rental or "" for each in (row, *latest)]
         texts += merged_columns(each.columns for each in self.inspections).values()
+        runs = [each for each in self.inspections if each.from_run and not each.is_history]
+        photos = [x for each in runs if each.arrival == runs[-1].arrival for x in each.photos]
+        texts += column_values(photo.entry.get("columns", {}) for photo in photos)
         line.search = search_text(state.status, row.vehicle, line.site, line.words, *texts)
 
 

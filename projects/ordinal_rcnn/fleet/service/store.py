@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import and_, case, delete, func, select, tuple_
+from sqlalchemy import and_, delete, func, select
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, lazyload, selectinload, sessionmaker
@@ -18,10 +18,10 @@ from sqlalchemy.orm import Session, lazyload, selectinload, sessionmaker
 from ...structures.copies import buckets_of_copies, is_surely_copy
 from ...structures.errors import OrdinalRCNNError, suggest
 from ...structures.grades import level_names
-from ...structures.tables import fold
 from ...structures.vehicles import name_key
-from ..wash_list import STATES, TABS, search_key
+from . import outbox
 from .database import (
+    Delivery,
     Inspection,
     ListedVehicle,
     Setup,
@@ -45,11 +45,6 @@ class Listed(NamedTuple):
     line: ListedVehicle
     inspection: Inspection
     photo: StoredPhoto | None
-
-    @property
-    def place(self) -> tuple[int, int, str]:
-        """The key by which the list is sorted."""
-        return list(STATES).index(self.line.state), -self.line.grade, self.line.key
 
 
 class Store:
@@ -217,37 +212,6 @@ class Store:
         with self.sessions() as session:
             return session.scalars(query).all()
 
-    def wash_list(
-        self,
-        tab: str,
-        site: str = "",
-        search: str = "",
-        limit: int | None = None,
-        after: tuple[int, int, str] | None = None,
-    ) -> tuple[list[Listed], dict[str, int]]:
-        """Return a tab's vehicles, the most urgent first, and the number in each state.
-
-        Both are filtered by `site` and `search`.
-
-        Args:
-            after: the `place` of the last vehicle on the page before.
-        """
-        state = ListedVehicle.state
-        wanted = [ListedVehicle.search.contains(search_key(search), autoescape=True)]
-        if site:
-            wanted.append(ListedVehicle.site_key == fold(site.replace("\0", "")[:1000]))
-        rank = case({name: place for place, name in enumerate(STATES)}, value=state)
-        place = rank, -ListedVehicle.grade, ListedVehicle.key
-        lines = LINES.where(*wanted, state.in_(TABS[tab])).order_by(*place).limit(limit)
-        if after:
-            lines = lines.where(tuple_(*place) > after)
-        counts = select(state, func.count()).where(*wanted).group_by(state)
-        with self.sessions() as session:
-            return (
-                [Listed(*row) for row in session.execute(lines)],
-                {row[0]: row[1] for row in session.execute(counts)},
-            )
-
     def wash(self, vehicle: str, seen: int | None = None) -> None:
         """Record that a vehicle was washed.
 
@@ -356,10 +320,15 @@ def _read_record(session: Session, key: str) -> StoredRecord:
 
 
 def _update_line(session: Session, key: str, stored: StoredRecord) -> None:
-    if stored.inspections:
-        stored.fill_line(session.get_one(ListedVehicle, key))
-    else:
+    if not stored.inspections:
+        session.execute(delete(Delivery).filter_by(vehicle_key=key))
         session.execute(delete(ListedVehicle).filter_by(key=key))
+        return
+    line = session.get_one(ListedVehicle, key)
+    previous = line.state if line.last_arrival else None  # the lock makes a new vehicle's line
+    stored.fill_line(line)
+    if line.state != previous:
+        outbox.add(session, line, stored.by_id[stored.state.outcome.shown.inspection.id], previous)
 
 
 def _trace_origin(
