@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from ordinal_rcnn.fleet.service import access, pages, routes
+from ordinal_rcnn.fleet.service import access, camera, checks, disputes, link_routes, pages, routes
 from ordinal_rcnn.structures.errors import OrdinalRCNNError
 from tests.fleet.service.harness import HEAVY, HTML, PASSWORD, TOKEN, client, make_settings
 
@@ -28,13 +28,15 @@ def test_unsafe_settings_are_refused(options, named):
 
 def test_no_route_but_health_answers_without_the_token(start):
     service = start(token=TOKEN, password=PASSWORD)
-    values = {"id": service.inspect("van7", HEAVY)["id"], "number": 0, "size": "small"}
-    values["vehicle:path"] = "van7"
+    answer = service.inspect("van7", HEAVY, rental="R-1", phase="end")
+    values = {"id": answer["id"], "number": 0, "size": "small", "vehicle:path": "van7"}
+    values |= {"rental:path": "R-1", "number:path": "R-1"}
+    modules = (routes, link_routes, camera, pages, checks, disputes)
     calls = [
         (method, re.sub(r"\{(.*?)\}", lambda name: str(values[name[1]]), route.path))
-        for route in (*routes.router.routes, *pages.router.routes)
-        for method in route.methods
-        if route.path != "/sign-in"
+        for route in (route for each in modules for route in each.router.routes)
+        for method in getattr(route, "methods", ())  # an included router has none
+        if route.path != "/sign-in" and not route.path.startswith("/driver")
     ]
     calls += [("GET", path) for path in ("/docs", "/openapi.json", "/docs/files/swagger-ui.css")]
     wrong = [{}, HTML, {"Cookie": f"{access.COOKIE}=staff"}]
@@ -46,7 +48,7 @@ def test_no_route_but_health_answers_without_the_token(start):
                 refused = stranger.request(method, path, headers=headers)
                 assert refused.status_code == 401 and "Heavy mud" not in refused.text, path
             if method == "GET":
-                assert service.http.get(path).status_code == 200, path
+                assert service.http.get(f"{path}?vehicle=van7").status_code == 200, path
     assert service.states() == {"van7": "act"}
 
 
@@ -54,10 +56,10 @@ def test_staff_sign_in_to_the_pages_only(start):
     service = start(token=TOKEN, password=PASSWORD)
     washed = f"/inspections/{service.inspect('van7', HEAVY)['id']}/washed"
     with client(service.url) as phone:
-        assert phone.post("/sign-in", data={"password": TOKEN}).status_code == 401
+        assert phone.post("/sign-in", data={"password": TOKEN[:-1]}).status_code == 401
         signed = phone.post("/sign-in", data={"password": PASSWORD, "back": "//other.example"})
         cookie = signed.headers["Set-Cookie"].lower()
-        assert "httponly" in cookie and "samesite=strict" in cookie and "secure" not in cookie
+        assert "httponly" in cookie and "samesite=lax" in cookie and "secure" not in cookie
         assert signed.headers["Location"] == "/"
         assert "van7" in phone.get("/").text
         for method, path in (("GET", "/metrics"), ("DELETE", "/v1/vehicles/van7")):
@@ -77,13 +79,40 @@ def test_staff_sign_in_to_the_pages_only(start):
         assert "Secure" in signed.headers["Set-Cookie"]
 
 
-def test_wrong_passwords_are_limited(start, monkeypatch):
-    with client(start(token=TOKEN, password=PASSWORD).url) as phone:
-        tries = ["wrong"] * access.MAX_FAILURES_PER_CLIENT + [PASSWORD]
-        codes = [phone.post("/sign-in", data={"password": each}).status_code for each in tries]
-        assert codes == [401] * access.MAX_FAILURES_PER_CLIENT + [429]
+def try_password(phone, password, address="10.0.0.1"):
+    headers = {"X-Forwarded-For": address}
+    return phone.post("/sign-in", data={"password": password}, headers=headers).status_code
+
+
+def test_wrong_passwords_lock_out_their_own_browser_alone(start, monkeypatch):
+    url = start(token=TOKEN, password=PASSWORD).url
+    with client(url) as phone, client(url) as colleague:
+        phone.get("/", headers=HTML)
+        codes = [try_password(phone, each) for each in ["wrong"] * 120 + [PASSWORD]]
+        assert codes == [401] * access.MAX_FAILURES_PER_CLIENT + [429] * 111
+        assert try_password(colleague, PASSWORD) == 303
         monkeypatch.setattr(access, "LOCKOUT_SECONDS", 0)
-        assert phone.post("/sign-in", data={"password": PASSWORD}).status_code == 303
+        assert try_password(phone, PASSWORD) == 303
+
+
+def test_a_guesser_is_bounded_and_locks_out_no_phone_that_has_signed_in(start):
+    url = start(token=TOKEN, password=PASSWORD).url
+    with client(url) as known, client(url) as guesser:
+        assert try_password(known, PASSWORD) == 303
+        known.post("/sign-out")
+        assert known.get("/").status_code == 401
+        guesses = []
+        for address in ("10.0.0.1", "10.0.0.2", "10.0.0.3"):
+            codes = []
+            for number in range(60):
+                names = (access.BROWSER_COOKIE, access.KNOWN_COOKIE)
+                guesser.cookies = dict.fromkeys(names, str(number))
+                codes.append(try_password(guesser, "wrong", address))
+            guesses.append(codes.count(401))
+        assert guesses == [50, 50, 0]
+        assert try_password(known, PASSWORD) == 303
+        codes = [try_password(known, "wrong") for _ in range(11)]
+        assert codes == [401] * access.MAX_FAILURES_PER_CLIENT + [429]
 
 
 def test_an_unset_password_admits_nobody(start):

@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.fleet.service.harness import HEAVY, TOKEN, client
-from tests.fleet.service.test_pages import browser, phone  # noqa: F401
 
 
 @pytest.mark.parametrize("path", ["/", "/v1/vehicles"])
@@ -31,7 +30,7 @@ def test_pages_are_compressed_and_photos_are_not(start):
     assert picture.is_success and "Content-Encoding" not in picture.headers
 
 
-def test_a_phone_asks_only_for_changes(start, phone):  # noqa: F811
+def test_a_phone_asks_only_for_changes(start, phone):
     service = start()
     page = phone(service.url)
 

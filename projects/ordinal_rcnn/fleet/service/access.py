@@ -1,4 +1,4 @@
-"""The service's settings, and who may reach it: programs by token, and staff by password."""
+"""The service's settings, and who may reach it: programs, staff, and drivers with a link."""
 
 import hashlib
 import hmac
@@ -6,18 +6,20 @@ import ipaddress
 import logging
 import secrets
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from itsdangerous import TimestampSigner
+from itsdangerous import BadData, TimestampSigner
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from ...structures.errors import OrdinalRCNNError
+from .links import DRIVER_PATH, LinkSigner
 
 logger = logging.getLogger(__name__)
 
@@ -27,8 +29,16 @@ PASSWORD_VARIABLE = "ORDINAL_RCNN_PASSWORD"
 COOKIE = "ordinal_rcnn_staff"
 COOKIE_DAYS = 14
 
-# So many wrong passwords within `LOCKOUT_SECONDS` close the sign-in form.
+# These cookies tell browsers apart, and one that has signed in before from the others. They are
+# OWASP's "device cookies", and admit nobody.
+BROWSER_COOKIE = "ordinal_rcnn_browser"
+KNOWN_COOKIE = "ordinal_rcnn_known"
+_KNOWN_DAYS = 365
+
+# So many wrong passwords within `LOCKOUT_SECONDS` close the sign-in form: to one browser, and
+# then to the browsers that have never signed in, first at its address and then everywhere.
 MAX_FAILURES_PER_CLIENT = 10
+MAX_FAILURES_PER_ADDRESS = 50
 MAX_FAILURES = 100
 LOCKOUT_SECONDS = 600
 
@@ -48,7 +58,7 @@ class Settings:
     redact: Sequence[str] | None
 
     def __post_init__(self) -> None:
-        if not self.token and not _is_loopback(self.host):
+        if not self.token and not is_loopback(self.host):
             raise OrdinalRCNNError(
                 f"--host {self.host} would show the photos to anyone who can reach this machine. "
                 f"Set {TOKEN_VARIABLE} to a long random text, or leave --host out."
@@ -78,7 +88,7 @@ class Access:
     for every service that shares the folder, and while the database is down.
     """
 
-    def __init__(self, settings: Settings, data_folder: Path) -> None:
+    def __init__(self, settings: Settings, data_folder: Path, store_id: str) -> None:
         self._sessions = data_folder / "sessions"
         self._token, self._password = settings.token, settings.password
         if self._token and not self._password:
@@ -88,19 +98,25 @@ class Access:
         both = f"{self._token}\n{self._password}".encode()
         key = hashlib.scrypt(both, salt=COOKIE.encode(), n=2**14, r=8, p=1)
         self._signer = TimestampSigner(key, digest_method=hashlib.sha256)
-        self._failed_logins: deque[tuple[float, str]] = deque()
+        self._known_signer = TimestampSigner(key, KNOWN_COOKIE, digest_method=hashlib.sha256)
+        self._failed_logins: deque[tuple[float, Collection[str]]] = deque()
+        self.links = LinkSigner(self._token, store_id)
 
     def check(self, request: Request) -> None:
-        """Refuse a request that may not reach its route."""
-        path = request.scope["path"]
+        """Refuse a request that may not reach its route, and set its `state.link`."""
+        path, request.state.link = request.scope["path"], None
+        is_drivers = path in (DRIVER_PATH, f"{DRIVER_PATH}/walk")
+        if is_drivers and (request.method, path) != ("GET", DRIVER_PATH):
+            token = request.headers.get("authorization", "").removeprefix("Link ")
+            request.state.link = self.links.read(token)
         if path == "/healthz" or self._has_token(request):
             return
         # DNS rebinding: another site can point its own name at 127.0.0.1, and read the answers.
-        if not self._token and not _is_loopback(request.url.hostname or ""):
+        if not self._token and not is_loopback(request.url.hostname or ""):
             raise HTTPException(403, f"Without {TOKEN_VARIABLE}, only localhost is served.")
         if request.method not in ("GET", "HEAD") and _is_cross_site(request):
             raise HTTPException(403, "The request came from another site's page.")
-        if not self._token or path == "/sign-in":
+        if not self._token or path == "/sign-in" or is_drivers:
             return
         if is_api_path(request) or not self._is_staff(request):
             raise HTTPException(
@@ -109,37 +125,55 @@ class Access:
                 {"WWW-Authenticate": "Bearer"},
             )
 
+    def mark_browser(self, request: Request, status: int, headers: MutableHeaders) -> None:
+        """Give a browser that is shown the sign-in form a name, to count its wrong passwords by."""
+        is_form = request.scope["path"] == "/sign-in" or status == 401
+        if is_form and not is_api_path(request) and BROWSER_COOKIE not in request.cookies:
+            carrier = Response()
+            _set_cookie(request, carrier, BROWSER_COOKIE, secrets.token_urlsafe(12), 1)
+            headers.append("Set-Cookie", carrier.headers["Set-Cookie"])
+
     def sign_in(self, request: Request, password: str, response: Response) -> None:
         """Set the staff's cookie if the password is right. It is not thread-safe."""
-        now, client = time.monotonic(), request.client.host if request.client else ""
-        failures = self._failed_logins
+        now, limits, failures = time.monotonic(), self._failure_limits(request), self._failed_logins
         while failures and failures[0][0] < now - LOCKOUT_SECONDS:
             failures.popleft()
-        own = sum(address == client for _, address in failures)
-        if own >= MAX_FAILURES_PER_CLIENT or len(failures) >= MAX_FAILURES:
+        counts = Counter(name for _, names in failures for name in names)
+        if any(counts[name] >= limit for name, limit in limits.items()):
             raise HTTPException(
                 429,
                 f"Too many wrong passwords. Wait {LOCKOUT_SECONDS // 60} minutes.",
                 {"Retry-After": str(LOCKOUT_SECONDS)},
             )
-        if not self._password or not _equal_secrets(
-            password.strip().encode(), self._password.encode()
-        ):
-            failures.append((now, client))
+        # A browser cannot send the token as a header, so it takes `/docs` this way.
+        given, accepted = password.strip().encode(), (self._password, self._token)
+        if not any(_equal_secrets(given, each.encode()) for each in accepted if each):
+            failures.append((now, limits))
             raise HTTPException(401, "That is not the password.")
-        response.set_cookie(
-            COOKIE,
-            self._begin_session(),
-            max_age=COOKIE_DAYS * 86400,
-            secure=request.url.scheme == "https",
-            httponly=True,
-            samesite="strict",
-        )
+        _set_cookie(request, response, COOKIE, self._begin_session(), COOKIE_DAYS)
+        known = self._known_signer.sign(secrets.token_urlsafe(12)).decode()
+        _set_cookie(request, response, KNOWN_COOKIE, known, _KNOWN_DAYS)
 
     def sign_out(self, request: Request, response: Response) -> None:
         """End the request's session, so that a copy of its cookie is worthless too."""
         self._session_file(request.cookies.get(COOKIE, "")).unlink(missing_ok=True)
         response.delete_cookie(COOKIE)
+
+    def _failure_limits(self, request: Request) -> dict[str, int]:
+        """Return the counts that a wrong password adds to, each with its limit.
+
+        A depot's phones share one address. A guesser can drop cookies, but not forge a known one.
+        """
+        with suppress(BadData):
+            cookie = request.cookies.get(KNOWN_COOKIE, "")
+            name = self._known_signer.unsign(cookie, _KNOWN_DAYS * 86400).decode()
+            return {f"known {name}": MAX_FAILURES_PER_CLIENT}
+        address = request.client.host if request.client else ""
+        return {
+            f"browser {address} {request.cookies.get(BROWSER_COOKIE, '')}": MAX_FAILURES_PER_CLIENT,
+            f"address {address}": MAX_FAILURES_PER_ADDRESS,
+            "all": MAX_FAILURES,
+        }
 
     def _begin_session(self) -> str:
         """Record a new session and return its cookie. Expired sessions are deleted meanwhile."""
@@ -163,13 +197,19 @@ class Access:
 
     def _is_staff(self, request: Request) -> bool:
         cookie = request.cookies.get(COOKIE, "")
-        is_signed = bool(self._password) and self._signer.validate(cookie, COOKIE_DAYS * 86400)
+        is_signed = self._signer.validate(cookie, COOKIE_DAYS * 86400)
         return is_signed and self._session_file(cookie).exists()
 
 
 def is_api_path(request: Request) -> bool:
     """Tell whether a path takes the token only, and answers in JSON whoever asks."""
     return request.scope["path"].startswith(("/v1/", "/metrics"))
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, days: int) -> None:
+    # `lax` lets a link from another site open a page. No GET changes anything.
+    is_secure = request.url.scheme == "https"
+    response.set_cookie(name, value, days * 86400, secure=is_secure, httponly=True, samesite="lax")
 
 
 def _equal_secrets(given: bytes, secret: bytes) -> bool:
@@ -185,7 +225,7 @@ def _is_cross_site(request: Request) -> bool:
     return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     """Tell whether a name or an address can only mean this machine. No DNS lookup is made."""
     try:
         return ipaddress.ip_address(host).is_loopback

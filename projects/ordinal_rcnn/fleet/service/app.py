@@ -29,16 +29,18 @@ from ...report.redaction import classes_to_redact
 from ...structures.decoding import limit_memory
 from ...structures.errors import ModelError, OrdinalRCNNError
 from ...structures.storage import reason_of
-from . import health, pages, routes
+from . import camera, health, link_routes, pages, routes
 from .access import Access, Settings, is_api_path
 from .caching import ETagMiddleware
 from .inspector import Inspector, Metrics
+from .links import DRIVER_PATH
+from .page_parts import html_page
 from .retention import Expiry
 from .store import NotStoredError, Store
 
 logger = logging.getLogger(__name__)
 
-UPLOAD_PATHS = ("/v1/predict", "/v1/inspections", "/camera")
+UPLOAD_PATHS = ("/v1/predict", "/v1/inspections", "/camera", DRIVER_PATH)
 UPLOAD_IDLE_SECONDS = 30
 """A request that takes so long over its next `_PROGRESS_BYTES` gets a 408."""
 SLOW_UPLOAD_SECONDS = 5
@@ -83,12 +85,12 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
         static_url="/docs/files",
         lifespan=lifespan,
     )
-    access = Access(settings, inspector.store.photo_folder.parent)
+    access = Access(settings, inspector.store.photo_folder.parent, inspector.store.id)
     app.state.inspector, app.state.settings, app.state.access = inspector, settings, access
     app.state.redact = redact
     app.state.watchdog = health.Watchdog(inspector.store.engine)
     app.state.large_request_lock = asyncio.Lock()
-    for router in (health.router, routes.router, pages.router):
+    for router in (health.router, routes.router, link_routes.router, camera.router, pages.router):
         app.include_router(router)
     app.add_middleware(ETagMiddleware)
     app.add_middleware(GZipMiddleware, compresslevel=5)
@@ -161,6 +163,7 @@ class GuardMiddleware:
                 status, headers = message["status"], MutableHeaders(scope=message)
                 for name, value in _SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
+                self.access.mark_browser(request, status, headers)
             await send(message)
 
         try:
@@ -271,9 +274,9 @@ async def _error_response(request: Request, error: Exception) -> Response:
         response = JSONResponse({"detail": http_error.detail}, status)
     elif status == 401:
         back = f"{request.url.path}?{request.url.query}" if request.method == "GET" else "/"
-        response = pages.html_page("sign_in", status, problem="", back=back.removesuffix("?"))
+        response = html_page("sign_in", status, problem="", back=back.removesuffix("?"))
     else:
-        response = pages.html_page("problem", status, problem=http_error.detail)
+        response = html_page("problem", status, problem=http_error.detail)
     response.headers.update(http_error.headers or {})
     return response
 
