@@ -1,246 +1,180 @@
-"""Active learning against random selection, and the share of label noise that is found.
+"""QWK on `val` against the number of grades, with `train`'s photos as the unlabelled pile.
 
-Both use the features of `dataset suspects`, which come from the feature cache after a training.
+    python benchmarks/labelling.py car_dirt --chart docs/labelling.svg
+    python benchmarks/labelling.py car_dirt --train
 
-Active learning: for each seed, every strategy starts from the same random photos of `train` and
-adds a batch at a time. After each batch, kernel ridge regression is refitted in place of a network
-and scored on `val`. Its estimates for the unlabelled photos are the strategy's predictions. They
-have `features`, but no boxes and no folder, so there is no search for duplicates.
-
-Label noise: each seed moves a tenth of the photos' grades, and of the boxes', by two grades.
-
-    python benchmarks/labelling.py --dataset car_dirt/dataset.yaml --chart docs/labelling.svg
+The dataset's grades stand in for a person's. In each draw the photos have other hashes, so `label`
+chooses others. By default only the neck and the photo head of the recipe for vehicles are trained,
+briefly and on the plain photos, and random choice and no words are tried too. `--train` runs the
+real `train` in their place, and counts the default policy's verdicts.
 """
 
 import argparse
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from detectron2.modeling import build_model
 from matplotlib.axes import Axes
-from scipy import stats
-from sklearn.metrics import cohen_kappa_score
 from tabulate import tabulate
 
-from ordinal_rcnn.commands.dataset.export import unusable_photos
-from ordinal_rcnn.commands.dataset.suspects import DEFAULT_CONFIG
-from ordinal_rcnn.datasets import load_dataset
-from ordinal_rcnn.datasets.preannotations import Task, review_queue
-from ordinal_rcnn.evaluation.active_learning import select_photos
-from ordinal_rcnn.evaluation.label_noise import (
-    KernelRidgeGrader,
-    PhotoFeatures,
-    rank_box_grades,
-    rank_photo_grades,
-)
+import ordinal_rcnn as orc
+from ordinal_rcnn.datasets import Dataset, load_dataset
+from ordinal_rcnn.fleet.default_policy import action_grade
+from ordinal_rcnn.labelling.grades import TAKEN_BACK, Grade
+from ordinal_rcnn.labelling.job import Job
+from ordinal_rcnn.labelling.settings import Settings
+from ordinal_rcnn.labelling.words import DEFAULT_ENCODER
+from ordinal_rcnn.ordinal import quadratic_weighted_kappa
 from ordinal_rcnn.report.charts import chart
-from ordinal_rcnn.structures.calibration import OutlierModel
-from ordinal_rcnn.structures.grades import UNGRADED, decode, level_names
-from ordinal_rcnn.structures.photo_prediction import Overall, PhotoPrediction
-from ordinal_rcnn.structures.photos import read_photo
-from ordinal_rcnn.structures.predictions import Predictions
-from ordinal_rcnn.training.backbone_features import FrozenFeatures
+from ordinal_rcnn.structures.grades import CLEAN, decode, level_names
+from ordinal_rcnn.training.photo_grader import encode_samples, train_grader, with_soft_labels
+from ordinal_rcnn.training.recipe import fit_config
 from ordinal_rcnn.training.runs import set_up
+from ordinal_rcnn.training.siglip import SigLIP
 
-Strategy = Callable[[Predictions, int, np.random.Generator], Sequence[Task | PhotoPrediction]]
-NOISE_SHARE = 0.1
-REVIEWED_SHARE = 0.15  # the top of the ranking, which a person would look at
-
-
-def select_usable(run: Predictions, count: int) -> list[Task]:
-    """Select photos as `dataset export --limit` does."""
-    return select_photos(run, count, unusable=unusable_photos(run)).tasks
+ITERATIONS = 250
+CHOSEN, RANDOM, NO_WORDS = "With words", "With words, random photos", "Without words"
 
 
-def without_features(run: Predictions) -> Predictions:
-    photos = [photo.model_copy(update={"features": None}) for photo in run.images]
-    return run.model_copy(update={"images": photos})
+class Pile:
+    """One draw: copies of the training photos, which `label` has ranked."""
+
+    def __init__(self, data: Dataset, args: argparse.Namespace, folder: Path, draw: int) -> None:
+        samples = data.split("train").samples
+        rows = np.random.default_rng(0).permutation(len(samples))[: args.photos]
+        self.samples = {samples[row].path.name: samples[row] for row in rows}
+        self._names, self.output = level_names(data.grades), folder / "labelled"
+        (folder / "photos").mkdir()
+        for name, sample in self.samples.items():  # bytes after its end change no pixel
+            (folder / "photos" / name).write_bytes(sample.path.read_bytes() + bytes(draw))
+        describe = [text.partition("=")[::2] for text in args.describe]
+        settings = Settings(input="../photos", grades=list(data.grades), describe=describe)
+        self._job = job = Job(settings, self.output)
+        job.read_photos(SigLIP(DEFAULT_ENCODER))
+        job.write()
+        chosen = [job.ranking.photos[row].sample.file_name for row in job.ranking.chosen]
+        self.orders = {CHOSEN: chosen, RANDOM: np.random.default_rng(draw).permutation(chosen)}
+
+    def label(self, names: Sequence[str]) -> Dataset:
+        """Grade these photos and no others, and return the dataset that `label` writes."""
+        grades = [Grade(name, TAKEN_BACK) for name in self.samples]
+        grades += [Grade(name, self._names[self.samples[name].level]) for name in names]
+        self._job.add_grades(grades)
+        self._job.write()
+        return load_dataset(self.output)
 
 
-STRATEGIES: dict[str, Strategy] = {
-    "random": lambda run, n, rng: [run.images[i] for i in rng.permutation(len(run.images))[:n]],
-    "chosen": lambda run, n, _: select_usable(run, n),
-    "chosen, no features": lambda run, n, _: select_usable(without_features(run), n),
-    "least certain": lambda run, n, _: review_queue(run)[:n],
-}
+class Heads:
+    """Trains the layers above the frozen ViT."""
+
+    def __init__(self, data: Dataset, overrides: Sequence[str]) -> None:
+        self._cfg = cfg = set_up("ordinal_rcnn_vehicles", data, overrides)
+        fit_config(cfg)
+        cfg.MODEL.ORDINAL_HEAD.WHOLE_PHOTO, cfg.MODEL.ROI_HEADS.NUM_CLASSES = True, 1
+        cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST = 256, 512  # as with no boxes
+        self._model, self._records = build_model(cfg).eval(), {}
+        val = data.split("val").samples
+        self._val, self._levels = encode_samples(self._model, cfg, val), [x.level for x in val]
+        first = encode_samples(self._model, cfg, data.split("train").samples[:8])
+        self._model.backbone.neck.fit_once([record["tokens"] for record in first])
+
+    def _encode(self, samples: Sequence) -> list[dict]:
+        """Encode photos by name, once for all draws."""
+        new = [sample for sample in samples if sample.path.name not in self._records]
+        records = encode_samples(self._model, self._cfg, new) if new else []
+        self._records |= {x.path.name: record for x, record in zip(new, records, strict=True)}
+        return [self._records[sample.path.name] for sample in samples]
+
+    def qwk(self, labelled: Dataset, seed: int, words: bool = True) -> float:
+        records = []
+        graded = labelled.split("train").samples
+        for sample, record in zip(graded, self._encode(graded), strict=True):
+            one_hot = np.eye(len(labelled.grades) + 1)[sample.level].tolist()
+            records += with_soft_labels([record], [one_hot], 1)
+        if words and (soft := labelled.model_labels):
+            probs = [label.probs for label in soft.labels]
+            records += with_soft_labels(self._encode(soft.samples), probs, len(probs))
+        grader = train_grader(self._model, self._cfg, records, ITERATIONS, seed)
+        predicted = decode(np.array([grader.predict(record) for record in self._val]))
+        return quadratic_weighted_kappa(self._levels, predicted)
 
 
-def curves(
-    photos: list[PhotoFeatures],
-    embeddings: dict[Path, np.ndarray],
-    grades: Sequence[str],
-    seeds: int,
-    batch: int,
-    rounds: int,
-) -> dict[str, np.ndarray]:
-    """Return each strategy's (seeds, rounds) QWK on val."""
-    pool, val = (
-        [x for x in photos if x.split == name and x.sample.level != UNGRADED]
-        for name in ("train", "val")
-    )
-    features, val_features = (np.stack([x.whole for x in part]) for part in (pool, val))
-    levels, val_levels = (np.array([x.sample.level for x in part]) for part in (pool, val))
-    names, cuts = level_names(grades), np.arange(len(grades)) + 0.5
-    pool_embeddings = np.stack([embeddings[x.sample.path] for x in pool])
-    entries = [
-        PhotoPrediction(
-            file_name=str(row),
-            group=x.sample.vehicle,
-            width=x.sample.width,
-            height=x.sample.height,
-            **read_photo(x.sample.path, measure=True).quality,
-        )
-        for row, x in enumerate(pool)
-    ]
-
-    def predictions(grader: KernelRidgeGrader, labelled: list[int]) -> Predictions:
-        below = stats.norm.cdf(cuts, grader(features)[:, None], max(grader.error_std, 1e-3))
-        level_probs = np.diff(below, prepend=0, append=1)
-        outlier_model = OutlierModel.fit(pool_embeddings[labelled])
-        for entry, probs, embedding in zip(entries, level_probs, pool_embeddings, strict=True):
-            entry.features = outlier_model.features(embedding)
-            entry.overall = Overall(grade_name=names[decode(probs)], probs=probs.tolist())
-        rest = [entries[row] for row in np.setdiff1d(range(len(pool)), labelled)]
-        return Predictions(classes=[], grades=list(grades), images=rest)
-
-    results = {name: np.zeros((seeds, rounds)) for name in STRATEGIES}
-    for name, strategy in STRATEGIES.items():
-        for seed in range(seeds):
-            rng = np.random.default_rng(seed)
-            labelled = rng.permutation(len(pool))[:batch].tolist()
-            for round_index in range(rounds):
-                assert len(labelled) == batch * (round_index + 1), (
-                    "too few usable photos for --rounds"
-                )
-                grader = KernelRidgeGrader(features[labelled], levels[labelled])
-                predicted = np.digitize(grader(val_features), cuts)
-                results[name][seed, round_index] = cohen_kappa_score(
-                    val_levels, predicted, weights="quadratic"
-                )
-                if round_index + 1 < rounds:
-                    more = strategy(predictions(grader, labelled), batch, rng)
-                    labelled += [int(each.file_name) for each in more]
-    return results
+def train_and_decide(labelled: Dataset, data: Dataset, overrides: Sequence[str]) -> dict:
+    """Return the QWK of the model that `train` makes, and shares of its verdicts on `val`."""
+    run = orc.train(overrides, dataset=labelled.path, output=labelled.path.parent.parent / "run")
+    val = data.split("val")
+    predictions = orc.load_predictor(run.onnx).predict_split(val)
+    for photo in predictions.images:
+        photo.group = None  # each is judged alone
+    verdicts, dirty = orc.decide(predictions).verdicts, action_grade(data.grades) + 1
+    of_dirty = Counter(verdicts[x.file_name] for x in val.samples if x.level >= dirty)
+    of_clean = Counter(verdicts[x.file_name] for x in val.samples if x.level == CLEAN)
+    levels = [x.level for x in val.samples], [x.overall.level for x in predictions.images]
+    return {
+        "QWK": quadratic_weighted_kappa(*levels),
+        "Dirty called ok": of_dirty["ok"] / of_dirty.total(),
+        "Clean not ok": 1 - of_clean["ok"] / of_clean.total(),
+    }
 
 
-def print_curves(results: dict[str, np.ndarray], counts: np.ndarray) -> None:
-    base, rows = results["random"], []
-    for name, qwk in results.items():
-        gains = (qwk - base)[:, 1:].mean(1)
-        margin = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
-        needed = np.interp(base.mean(0), np.maximum.accumulate(qwk.mean(0)), counts, right=np.inf)
-        saved = np.median(1 - (needed / counts)[1:])
-        gain = f"{gains.mean():+.3f} ± {margin:.3f}"
-        rows.append([name, *qwk.mean(0), gain, f"{saved:.0%}"])
-    header = ["labels", *counts, "over random (95%)", "fewer labels (median)"]
-    print(tabulate(rows, header, "github", ".3f"))
+def measure(args: argparse.Namespace) -> Iterator[tuple[str, int, float]]:
+    """Yield each result's name, its number of grades and its value."""
+    data = load_dataset(args.dataset)
+    heads = None if args.train else Heads(data, args.overrides)
+    for draw in args.draws:
+        with tempfile.TemporaryDirectory() as folder:
+            pile = Pile(data, args, Path(folder), draw)
+            for count in args.counts:
+                labelled = pile.label(pile.orders[CHOSEN][:count])
+                if heads:
+                    results = {CHOSEN: heads.qwk(labelled, draw)}
+                    results[NO_WORDS] = heads.qwk(labelled, draw, words=False)
+                    results[RANDOM] = heads.qwk(pile.label(pile.orders[RANDOM][:count]), draw)
+                else:
+                    results = train_and_decide(labelled, data, [*args.overrides, "SEED", draw])
+                yield from ((name, count, value) for name, value in results.items())
 
 
-def draw_curves(results: dict[str, np.ndarray], counts: np.ndarray, path: Path) -> None:
+def draw_chart(results: dict[str, dict[int, list[float]]], path: Path) -> None:
     def draw(axes: Axes) -> None:
-        for name, qwk in results.items():
-            axes.plot(counts, qwk.mean(0), marker=".", label=name)
-            axes.fill_between(counts, qwk.min(0), qwk.max(0), alpha=0.1)
-        axes.set(xlabel="Labelled photos", ylabel="QWK on val")
+        for name, by_count in results.items():
+            counts, values = list(by_count), np.array(list(by_count.values()))
+            axes.plot(counts, values.mean(1), marker=".", label=name)
+            axes.fill_between(counts, values.min(1), values.max(1), alpha=0.1)
+        axes.set(xlabel="Photos that a person graded", ylabel="QWK on val", xticks=counts)
         axes.legend()
 
-    path.write_text(chart(draw, "QWK by the number of labels", (6, 3.4)), encoding="utf-8")
-
-
-def add_noise(grades: np.ndarray, top: int, rng: np.random.Generator) -> np.ndarray:
-    """Move a share of the grades, which run from 0 to `top`, up or down by two."""
-    result = grades.copy()
-    movable = np.flatnonzero((grades >= 2) | (grades + 2 <= top))
-    for row in rng.choice(movable, round(NOISE_SHARE * len(grades)), replace=False):
-        result[row] = rng.choice([x for x in grades[row] + np.array([-2, 2]) if 0 <= x <= top])
-    return result
-
-
-def noise_recall(
-    photos: list[PhotoFeatures], top: int, seed: int
-) -> dict[str, tuple[int, int, float]]:
-    """For photos and for boxes, return the numbers of grades and of wrong ones, and the recall."""
-    rng = np.random.default_rng(seed)
-    graded = [x for x in photos if x.sample.level != UNGRADED]
-    original = np.array([x.sample.level for x in graded])
-    levels = add_noise(original, top, rng)
-    whole = [
-        x._replace(sample=replace(x.sample, stated_level=int(level), regions=()))
-        for x, level in zip(graded, levels, strict=True)
-    ]
-    wrong = {id(x.sample) for x, changed in zip(whole, levels != original, strict=True) if changed}
-    hits = {"photo": [id(x.label.sample) in wrong for x in rank_photo_grades(whole, top).suspects]}
-
-    boxes = [
-        (x, region, row)
-        for x in photos
-        for region, row in zip(x.sample.regions, x.regions, strict=True)
-        if region.grade != UNGRADED and not region.crowd
-    ]
-    original = np.array([region.grade for _, region, _ in boxes])
-    grades = add_noise(original, top - 1, rng)
-    single = [
-        x._replace(
-            sample=replace(x.sample, regions=(replace(region, grade=int(grade)),)),
-            regions=row[None],
-        )
-        for (x, region, row), grade in zip(boxes, grades, strict=True)
-    ]
-    wrong = {id(x.sample) for x, changed in zip(single, grades != original, strict=True) if changed}
-    hits["box"] = [id(x.label.sample) in wrong for x in rank_box_grades(single, top).suspects]
-    return {
-        kind: (
-            len(is_wrong),
-            sum(is_wrong),
-            sum(is_wrong[: round(REVIEWED_SHARE * len(is_wrong))]) / sum(is_wrong),
-        )
-        for kind, is_wrong in hits.items()
-        if is_wrong
-    }
+    path.write_text(chart(draw, "QWK by the number of grades", (6, 3.4)), encoding="utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--dataset", required=True)
-    parser.add_argument("--config-file", default=DEFAULT_CONFIG)
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--batch", type=int, default=30)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("dataset")
+    parser.add_argument("--counts", type=int, nargs="+", default=[8, 40, 100])
+    parser.add_argument("--draws", type=int, nargs="+", default=range(5))
+    parser.add_argument("--photos", type=int, help="the size of the pile; by default all")
+    parser.add_argument("--describe", nargs="+", default=[], metavar="GRADE=SENTENCE")
+    parser.add_argument("--train", action="store_true")
     parser.add_argument("--chart", type=Path, help="an SVG file for the curves")
-    parser.add_argument("overrides", nargs="*", metavar="KEY VALUE")
+    parser.add_argument("--set", nargs="+", default=[], dest="overrides", metavar="KEY VALUE")
     args = parser.parse_args()
 
-    dataset = load_dataset(args.dataset)
-    features = FrozenFeatures(set_up(args.config_file, args.dataset, args.overrides))
-    photos, embeddings = [], {}
-    for name in ("train", "val"):
-        for sample in dataset.split(name).samples:
-            vectors = features(sample)
-            photos.append(PhotoFeatures(name, sample, vectors[0], vectors[1:]))
-            image, _ = features.encoder.read(replace(sample, regions=(), ignored=()))
-            embeddings[sample.path] = features.encoder.encode(image).embeddings[0].cpu().numpy()
-
-    results = curves(photos, embeddings, dataset.grades, args.seeds, args.batch, args.rounds)
-    counts = args.batch * np.arange(1, args.rounds + 1)
-    print_curves(results, counts)
-    if args.chart:
-        draw_curves(results, counts, args.chart)
-
-    runs = [noise_recall(photos, len(dataset.grades), seed) for seed in range(args.seeds)]
-    rows = []
-    for kind, (count, wrong, _) in runs[0].items():
-        shares = [run[kind][2] for run in runs]
-        rows.append([kind, count, wrong, np.mean(shares), min(shares), max(shares)])
-    header = [
-        "kind",
-        "grades",
-        "moved",
-        f"in the top {REVIEWED_SHARE:.0%}",
-        "worst seed",
-        "best seed",
+    results: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for name, count, value in measure(args):
+        print(f"{count} grades, {name}: {value:.3f}", file=sys.stderr, flush=True)
+        results[name][count].append(value)
+    rows = [
+        [name, *(f"{np.mean(x):.3f} ({min(x):.3f} to {max(x):.3f})" for x in by_count.values())]
+        for name, by_count in results.items()
     ]
-    print("", tabulate(rows, header, "github", ".1%"), sep="\n")
+    print(f"Means and ranges of {len(args.draws)} draws.")
+    print(tabulate(rows, ["Grades", *args.counts], "github"))
+    if args.chart:
+        draw_chart(results, args.chart)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def test_every_public_name_loads_and_is_described():
 
 
 def test_the_steps_from_labels_to_verdicts_are_public():
-    steps = "train distill calibrate export predict visualize evaluate decide drift compare"
+    steps = "label train distill calibrate export predict visualize evaluate decide drift compare"
     assert sorted(steps.split()) == FUNCTIONS
 
 

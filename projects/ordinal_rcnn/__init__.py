@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 
 _MODULES = {
     # The commands. Their arguments are their flags.
+    "label": "commands.label",
     "train": "commands.train",
     "distill": "commands.distill",
     "calibrate": "commands.calibrate",

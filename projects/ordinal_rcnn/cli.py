@@ -15,6 +15,7 @@ from .structures.errors import OrdinalRCNNError, needs_detectron2
 from .structures.wording import escape_controls
 
 COMMANDS = {
+    "label": "label:label",
     "train": "train:train",
     "distill": "distill:distill",
     "calibrate": "calibrate:calibrate",

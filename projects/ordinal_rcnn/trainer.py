@@ -37,6 +37,7 @@ from .training.distillation import DistillMapper, Teacher
 from .training.feature_cache import existing_cache, use_cache
 from .training.loader import TrainLoader
 from .training.mapper import OrdinalDatasetMapper
+from .training.model_labelled import check_model_labels, model_labelled_samples
 from .training.recipe import fit_config, training_samples
 from .training.run_folder import (
     FINAL_MODEL,
@@ -75,6 +76,7 @@ class OrdinalTrainer(DefaultTrainer):
         self.cfg = cfg = self._resolve_config(cfg)
         check_fitted_config(cfg)
         check_data([*cfg.DATASETS.TRAIN, *cfg.DATASETS.TEST])
+        check_model_labels(cfg)
         warn_about_data(cfg)
 
         seed_all_rng(cfg.SEED)
@@ -238,6 +240,7 @@ class OrdinalTrainer(DefaultTrainer):
             outlined = self._teacher.add_outlines(samples) if self._teacher else samples
             fit_subject_head(PhotoEncoder(cfg, model), outlined)
         if is_last:
+            samples += model_labelled_samples(cfg)
             card.familiar = fit_outlier_model(TorchBackend(model, card), samples)
 
     def _validate(self, final: bool) -> Results:

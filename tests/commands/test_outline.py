@@ -55,7 +55,7 @@ class Sam(torch.nn.Module):
 def stand_ins(monkeypatch):
     library = SimpleNamespace(DetrForObjectDetection=Detr, SamModel=Sam, logging=mock.Mock())
     monkeypatch.setattr(outliner, "import_extra", lambda *_: library)
-    monkeypatch.setattr(outliner, "_load", lambda kind, _: kind())
+    monkeypatch.setattr(outliner, "load_pretrained", lambda kind, _: kind())
     monkeypatch.setattr(outliner, "_resize_sam", lambda sam, _: sam)
 
 
@@ -157,6 +157,6 @@ def test_a_model_whose_files_lack_a_weight_is_refused(tmp_path):
 
     config = ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1])
     ResNetModel(config).save_pretrained(tmp_path)
-    assert not outliner._load(ResNetModel, str(tmp_path)).training
+    assert not outliner.load_pretrained(ResNetModel, str(tmp_path)).training
     with pytest.raises(OrdinalRCNNError, match=r"does not hold a .*lacks classifier"):
-        outliner._load(ResNetForImageClassification, str(tmp_path))
+        outliner.load_pretrained(ResNetForImageClassification, str(tmp_path))

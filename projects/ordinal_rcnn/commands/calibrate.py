@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..datasets import Dataset, load_dataset, require_photos
+from ..datasets.model_labels import ModelLabels
 from ..evaluation.calibration import (
     DEFAULT_COVERAGE,
     MIN_CLASS_BOXES,
@@ -21,7 +22,7 @@ from ..structures.annotations import Split
 from ..structures.calibration import DEFAULT_TARGET_RECALL, HeldOutCoverage
 from ..structures.card import CARD_KEY
 from ..structures.display import Displayable, Table
-from ..structures.errors import OrdinalRCNNError, needs_detectron2
+from ..structures.errors import OrdinalRCNNError, first_few, needs_detectron2
 from ..structures.grades import CLEAN
 from ..structures.outputs import guard_outputs
 from ..structures.storage import PathLike
@@ -106,6 +107,7 @@ def calibrate(
         weights,
         train,
         val,
+        model_labels=data.model_labels if train else None,
         output=output,
         coverage=coverage,
         per_grade=per_grade,
@@ -122,6 +124,7 @@ def calibrate_checkpoint(
     train: Split | None,
     val: Split | None,
     *,
+    model_labels: ModelLabels | None = None,
     output: Path | None = None,
     coverage: float = DEFAULT_COVERAGE,
     per_grade: bool = False,
@@ -133,6 +136,7 @@ def calibrate_checkpoint(
     Args:
         train: the photos that the model was trained on, if they are at hand.
         val: photos of other vehicles. One of the two splits must be given.
+        model_labels: those that it was trained on too. Nothing is calibrated on their labels.
     """
     with needs_detectron2("`calibrate`"):
         from ..config import parse_config
@@ -149,16 +153,24 @@ def calibrate_checkpoint(
     class_ids = pair_classes(labelled, predictor.header(labelled.root))
     backend, trained_on = predictor.backend, train.samples if train else ()
     assert isinstance(backend, TorchBackend)
+    seen = list(trained_on)
+    if model_labels:
+        seen += [sample for sample in model_labels.samples if sample.path.is_file()]
+        if val and (leaks := [sample.file_name for sample in model_labels.fitted_on(val.samples)]):
+            raise OrdinalRCNNError(
+                f"{model_labels.path} was fitted on {first_few(leaks, 3)} of {val.name}, so the "
+                "model has learnt those grades. Give `--split train`, which is cross-validated."
+            )
     # A checkpoint from before the end of its training has no outlier model.
-    if card.familiar is None and trained_on:
-        card.familiar = fit_outlier_model(backend, trained_on)
+    if card.familiar is None and seen:
+        card.familiar = fit_outlier_model(backend, seen)
 
     with existing_cache(backend.model, parse_config(card.config), exact=True):
         predictions = predictor.predict_split(labelled)
     matches = match(labelled, predictions)
     levels, out_of_fold = matches.levels.gt[matches.levels.paired], None
     if len(levels) < _ENOUGH_PHOTOS or (levels > CLEAN).sum() < _ENOUGH_DIRTY_PHOTOS:
-        out_of_fold = out_of_fold_levels(backend, trained_on)
+        out_of_fold = out_of_fold_levels(backend, trained_on, model_labels)
     model_names = {class_ids.get(name): name for name in card.classes}
     fit = fit_calibration(
         matches,
@@ -172,8 +184,8 @@ def calibrate_checkpoint(
         whole_photo=card.whole_photo,
     )
     distances = [photo.features[-1] for photo in predictions.images if photo.features]
-    if card.familiar and trained_on and len(distances) < _ENOUGH_PHOTOS:
-        distances += out_of_fold_distances(backend, card.familiar, trained_on)
+    if card.familiar and seen and len(distances) < _ENOUGH_PHOTOS:
+        distances += out_of_fold_distances(backend, card.familiar, seen)
     fit.calibration.distances = distance_quantiles(distances)
     if not fit.calibration.distances:
         fit.warnings.append(

@@ -107,7 +107,8 @@ def prepare_dataset(
     earlier_split = current / _SPLIT_FOLDER
     if is_trained and not earlier_split.is_dir():
         return data
-    if not split or has_validation(data):
+    # Model labels carry their grades into training, so none of those can be held out afterwards.
+    if not split or has_validation(data) or data.spec.model_labelled:
         return data
     if _is_extendable(earlier_split / RECORD_NAME, data):
         shutil.copytree(earlier_split, pending / _SPLIT_FOLDER, dirs_exist_ok=True)

@@ -6,21 +6,25 @@ Each step replaces its file whole, and `--resume` takes them again, so a kill he
 import logging
 import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from detectron2.config import CfgNode
 
 from ..datasets.grade_words import lowest_dirty_grade
+from ..evaluation.calibration import CalibrationFit
+from ..ordinal.metrics import quadratic_weighted_kappa
 from ..structures.annotations import Split
 from ..structures.errors import OrdinalRCNNError
-from ..structures.grades import CLEAN, level_names
+from ..structures.grades import CLEAN, decode, level_names
 from ..structures.predictions import FILE_NAME, Predictions
 from ..structures.storage import reason_of
 from ..structures.wording import counted
 from ..training import runs
 from ..training.checkpoint import card_of, read_checkpoint
 from ..training.dataset_dicts import catalog_split, joined_split
+from ..training.model_labelled import used_model_labels
 from ..training.run_folder import (
     BEST_MODEL,
     EXPORTED_MODEL,
@@ -62,10 +66,19 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
     training = joined_split(cfg.DATASETS.TRAIN)
     held_out = catalog_split(cfg.DATASETS.TEST[0]) if cfg.DATASETS.TEST else None
     folder, onnx, notes = weights.parent, weights.with_name(EXPORTED_MODEL), []
+    model_labels, cross_validated = next(iter(used_model_labels(cfg)), None), []
+    calibrate = partial(
+        calibrate_checkpoint,
+        train=training,
+        val=held_out,
+        model_labels=model_labels,
+        device=cfg.MODEL.DEVICE,
+    )
     if card_of(read_checkpoint(weights), weights).calibration is None:
         logger.info("Calibrating.")
         onnx.unlink(missing_ok=True)  # it would lack the calibration
-        fit = calibrate_checkpoint(weights, training, held_out, device=cfg.MODEL.DEVICE).fit
+        fit = calibrate(weights).fit
+        cross_validated = _describe_cross_validation(fit) if model_labels else []
         for warning in fit.warnings:
             logger.info("%s", warning)
     best = folder / BEST_MODEL
@@ -77,7 +90,7 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
     # Without a calibration it would know no unfamiliar photo, and could call a receipt `ok`.
     if best.is_file() and card_of(read_checkpoint(best), best).calibration is None:
         logger.info("Calibrating %s too.", BEST_MODEL)
-        calibrate_checkpoint(best, training, held_out, device=cfg.MODEL.DEVICE)
+        calibrate(best)
     if not onnx.exists():
         logger.info("Exporting to ONNX.")
         try:
@@ -100,12 +113,23 @@ def _finish(cfg: CfgNode, weights: Path) -> Ending:
         shown = replace(training, samples=training.samples[::step])
         predictions = load_predictor(weights, device=cfg.MODEL.DEVICE).predict_split(shown)
         write_training_report(folder / REPORT, shown, predictions, trained_on=True)
-        summary = [
+        summary = cross_validated or [
             "No photos were held out, so how good the model is has not been measured. The report "
             "shows training photos, which flatter it. Label more vehicles of each grade."
         ]
     summary += [*_describe_missing_grades(training), *notes]
     return Ending(onnx if onnx.exists() else None, summary)
+
+
+def _describe_cross_validation(fit: CalibrationFit) -> list[str]:
+    """Describe the fit's photos, which are all cross-validated if there is no `val` split."""
+    return [
+        f"In cross-validation on the {counted(len(photos.gt), 'photo')} that a person graded, QWK "
+        f"is {quadratic_weighted_kappa(photos.gt, decode(photos.probs)):.2f}. That is a rough "
+        "figure. The report shows those photos after training on them, which flatters the model."
+        for photos in (quality.examples for quality in fit.quality)
+        if photos.name == "photo"
+    ]
 
 
 def _describe_small_split(held_out: Split) -> list[str]:

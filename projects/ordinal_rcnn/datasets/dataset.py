@@ -14,6 +14,7 @@ from ..structures.tables import fold
 from .assemble import SampleBuilder, folder_prefix, join_sources, read_subjects, with_subject
 from .interpret import DEFAULT_CLASS, MARKED_CLEAN, InterpretedSource, interpret, refuse_lookalikes
 from .labels import Labels, Notes, PhotoLabels
+from .model_labels import ModelLabels, read_model_labels
 from .photo_folder import PhotoFolder, are_nested
 from .readers import read_source
 from .spec import Source, Spec
@@ -141,6 +142,11 @@ class Dataset:
                     samples.append(Sample(path, file_name, 1, 1, group, boxed=False))
         return samples
 
+    @cached_property
+    def model_labels(self) -> ModelLabels | None:
+        """The soft labels that training adds to `train`, if the spec names any."""
+        return read_model_labels(self.spec)
+
     def name_of(self, photo: Path) -> str:
         """Return a photo's path from the spec's root, which is the same in every split."""
         return photo_name(os.path.relpath(photo, self.spec.root))
@@ -148,6 +154,7 @@ class Dataset:
     def files(self) -> list[Path]:
         """Return the spec, the manifests and the labels, which no output may replace."""
         files = [self.path] if self.path else []
+        files += [self.spec.root / self.spec.model_labelled] if self.spec.model_labelled else []
         files += [manifest.path for manifest in self.spec.manifests()]
         files += [source.annotations for sources in self.sources.values() for source in sources]
         return files + [self.spec.resolve(entry).annotations for entry in self.spec.subject]

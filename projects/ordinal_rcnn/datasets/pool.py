@@ -55,6 +55,11 @@ def pool_samples(dataset: Dataset, result: NewDatasetResult) -> list[tuple[str, 
     """Return every labelled photo once, with its split, sorted by name."""
     pooled: dict[str, tuple[str, Sample]] = {}
     repeated = []
+    if dataset.spec.model_labelled:
+        result.notes.append(
+            "The model labels are left out, since they rest on grades that may now be held out. "
+            "Give the new dataset to `label --labels` to make them again."
+        )
     for split_name in dataset.split_names:
         split = dataset.split(split_name)
         result.notes += [f"{split_name}: {note}" for note in split.notes]

@@ -183,6 +183,7 @@ class Spec(_Section):
     ungraded: Names = ()
     unlabelled: Annotated[tuple[SpecPath, ...], BeforeValidator(_as_list)] = ()
     unlabelled_except: SpecPath | None = None
+    model_labelled: SpecPath | None = None
     subject: Annotated[tuple[SubjectSpec, ...], BeforeValidator(_as_list)] = ()
     group: Patterns = ()
     vehicle_folders: bool | None = None

@@ -20,6 +20,7 @@ from ..structures.errors import OrdinalRCNNError, first_few, suggest
 from ..structures.grades import DECODERS
 from ..structures.photos import read_photo
 from .dataset_dicts import catalog_split, unlabelled_photos
+from .model_labelled import model_labelled_samples
 from .recipe import preprocessing_of, training_samples
 from .recipe_choice import MAX_TINY_SHARE, TINY_BOX_PIXELS, tiny_share
 
@@ -149,7 +150,10 @@ def warn_about_data(cfg: CfgNode) -> None:
         unboxed = sum(not sample.boxed for sample in samples)
         if unboxed and not cfg.MODEL.PHOTO_HEAD.ENABLED:
             logger.warning("%d photos lack boxes, and with no photo head are not used.", unboxed)
-        if count := len(unlabelled_photos(cfg.DATASETS.TRAIN)):
+        if used := {sample.path for sample in model_labelled_samples(cfg)}:
+            logger.info("%d more photos are model-labelled, and only train.", len(used))
+        unlabelled = unlabelled_photos(cfg.DATASETS.TRAIN)
+        if count := sum(sample.path.resolve() not in used for sample in unlabelled):
             logger.warning("The %d unlabelled photos are not used, except by `distill`.", count)
 
     share = tiny_share(samples, preprocessing_of(cfg))

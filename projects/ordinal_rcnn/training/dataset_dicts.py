@@ -13,6 +13,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from ..datasets import Dataset
+from ..datasets.model_labels import ModelLabels
 from ..structures.annotations import Region, Sample, Split
 from ..structures.errors import OrdinalRCNNError, first_few
 from ..structures.grades import UNGRADED
@@ -39,6 +40,7 @@ def add_to_catalog(dataset: Dataset) -> list[str]:
             evaluator_type="ordinal_coco",
             load_split=partial(dataset.split, split),
             load_unlabelled=lambda: dataset.unlabelled_samples,
+            load_model_labels=(lambda: dataset.model_labels) if split == "train" else None,
         )
         names.append(name)
     return names
@@ -157,6 +159,12 @@ def unlabelled_photos(names: Sequence[str]) -> list[Sample]:
     return list({sample.path: sample for load in loaders for sample in load()}.values())
 
 
+def model_labels_of(names: Sequence[str]) -> list[ModelLabels]:
+    """Return the model labels that go with some registered datasets. Only `train` has any."""
+    loaders = filter(None, (MetadataCatalog.get(name).get("load_model_labels") for name in names))
+    return [labels for load in loaders if (labels := load())]
+
+
 def data_hash(names: Sequence[str]) -> str:
     """Return a SHA-256 of the datasets' labels and of their photos' names and sizes in bytes.
 
@@ -177,9 +185,9 @@ def data_hash(names: Sequence[str]) -> str:
 
 
 def training_hash(cfg: CfgNode) -> str:
-    """Hash all that a run learns from: its training data, any masks, and any teacher."""
+    """Hash all that a run learns from: its data, and any model labels, masks and teacher."""
     names = cfg.DATASETS.TRAIN
-    parts = [data_hash(names)]
+    parts = [data_hash(names), *(sha256(labels.path) for labels in model_labels_of(names))]
     if cfg.MODEL.MASK_ON:
         samples = (sample for split in map(catalog_split, names) for sample in split.samples)
         masks = [region.segmentation for sample in samples for region in sample.regions]

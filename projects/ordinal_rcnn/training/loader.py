@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 from ..modeling.views import add_scenes
 from ..structures.errors import OrdinalRCNNError
 from .mapper import OrdinalDatasetMapper
+from .model_labelled import model_labelled_dicts
 
 Record = dict[str, Any]
 
@@ -49,7 +50,8 @@ class _SampledDataset(Dataset):
     ) -> None:
         self._dicts, self._mapper, self._seed = DatasetFromList(dicts, copy=False), mapper, seed
         self._repeats = repeats
-        self._bounds = repeats.cumsum() / repeats.mean()
+        shares = repeats * [record.get("frequency", 1.0) for record in dicts]
+        self._bounds = shares.cumsum() / shares.mean()
         self._epoch, self._order = -1, np.arange(0)
 
     def __getitem__(self, draw: int) -> Record:
@@ -103,7 +105,7 @@ class TrainLoader:
         if cfg.MODEL.PHOTO_HEAD.ENABLED < 1 and not cfg.MODEL.TEACHER.WEIGHTS:
             dicts = [record for record in dicts if record.get("boxed", True)]
         return {
-            "dicts": add_scenes(dicts),
+            "dicts": add_scenes(dicts + model_labelled_dicts(cfg)),
             "mapper": mapper or OrdinalDatasetMapper(cfg, is_train=True),
             "total_batch_size": cfg.SOLVER.IMS_PER_BATCH,
             "seed": cfg.SEED,

@@ -41,13 +41,15 @@ class Outliner:
         library = import_extra("transformers", "outline")
         library.logging.set_verbosity_error()  # it lists weights that its own DETR leaves unused
         self.size, self.device = size, choose_device(device)
-        self._detector = _load(library.DetrForObjectDetection, detector).to(self.device)
+        self._detector = load_pretrained(library.DetrForObjectDetection, detector).to(self.device)
         ids = {name: number for number, name in self._detector.config.id2label.items()}
         for name in classes:
             if name not in ids:
                 raise OrdinalRCNNError(f"{detector} has no class {name!r}. {suggest(name, ids)}")
         self._classes = [ids[name] for name in classes]
-        self._segmenter = _resize_sam(_load(library.SamModel, segmenter), size).to(self.device)
+        self._segmenter = _resize_sam(load_pretrained(library.SamModel, segmenter), size).to(
+            self.device
+        )
 
     def annotate(self, sample: Sample) -> list[dict[str, Any]]:
         """Return a COCO annotation for each part of a photo's outline, if it is plausible.
@@ -122,7 +124,7 @@ def is_plausible(parts: Sequence[dict[str, Any]], sample: Sample) -> bool:
     return True
 
 
-def _load(kind: Any, name: str) -> Any:
+def load_pretrained(kind: Any, name: str) -> Any:
     """Load a `transformers` model. It would leave the weights that its files lack random."""
     wrong = f"{name} does not hold a {kind.__name__}"
     try:

@@ -9,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from ..datasets.model_labels import Probs
 from ..modeling.backbone import encode_image
 from ..modeling.grade_map_head import build_photo_head
 from ..modeling.meta_arch import OrdinalRCNN
@@ -18,6 +19,7 @@ from ..structures.annotations import Sample
 from .dataset_dicts import as_record
 from .feature_cache import existing_cache
 from .mapper import OrdinalDatasetMapper
+from .model_labelled import soft_label, worth
 
 Record = dict[str, Any]
 """A mapped photo, with the ViT's (1, channels, H, W) `tokens` in place of its `image`."""
@@ -55,10 +57,20 @@ class PhotoGrader(nn.Module):
         return worst_level(self.head.photo_probs(self.head(self(record)))).cpu().numpy()
 
 
+def with_soft_labels(records: Sequence[Record], probs: Sequence[Probs], total: int) -> list[Record]:
+    """Label the records of some of `total` model-labelled photos, as training would."""
+    frequency = worth(total) / max(len(records), 1)
+    return [
+        record | soft_label(own) | {"levels": torch.tensor([own]), "frequency": frequency}
+        for record, own in zip(records, probs, strict=True)
+    ]
+
+
 def train_grader(
     model: OrdinalRCNN, cfg: CfgNode, records: Sequence[Record], iterations: int, seed: int = 0
 ) -> PhotoGrader:
     """Train a `PhotoGrader` with the config's learning rate and batch size."""
+    frequencies = np.array([record.get("frequency", 1.0) for record in records])
     solver, rng = cfg.SOLVER, np.random.default_rng(seed)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
@@ -66,7 +78,9 @@ def train_grader(
         optimizer = torch.optim.AdamW(grader.parameters(), solver.BASE_LR, betas=(0.9, 0.99))
         scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, iterations)
         for _ in range(iterations):
-            batch = [records[row] for row in rng.permutation(len(records))[: solver.IMS_PER_BATCH]]
+            # Weighted sampling without replacement.
+            order = (rng.exponential(size=len(records)) / frequencies).argsort()
+            batch = [records[row] for row in order[: solver.IMS_PER_BATCH]]
             optimizer.zero_grad()
             grader.head.loss([grader(record) for record in batch], batch).backward()
             optimizer.step()

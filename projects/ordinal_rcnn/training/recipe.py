@@ -22,7 +22,8 @@ from ..structures.annotations import Sample
 from ..structures.card import Preprocessing
 from ..structures.errors import OrdinalRCNNError
 from ..structures.grades import CLEAN
-from .dataset_dicts import catalog_split, class_and_grade_names
+from .dataset_dicts import catalog_split, class_and_grade_names, model_labels_of
+from .model_labelled import model_labelled_samples, worth
 
 logger = logging.getLogger(__name__)
 
@@ -180,6 +181,7 @@ def _fit_heads(cfg: CfgNode, samples: list[Sample], teacher: CfgNode | None) -> 
     """Turn on the photo head and the subject head where there are labels for them."""
     model, names = cfg.MODEL, cfg.DATASETS.TRAIN
     has_grades, has_outlines = _has_photo_grades(samples), any(x.subject for x in samples)
+    has_grades |= bool(model_labels_of(names))
     if teacher:
         has_grades |= teacher.MODEL.PHOTO_HEAD.ENABLED > 0
         has_outlines |= teacher.MODEL.SUBJECT.ENABLED > 0
@@ -353,7 +355,7 @@ def _stages(model: CfgNode, part: str) -> list[int]:
 def _fit_schedule(cfg: CfgNode, samples: list[Sample]) -> None:
     solver = cfg.SOLVER
     if solver.MAX_ITER == DERIVED:
-        photos = solver.MAX_EPOCHS * len(samples)
+        photos = solver.MAX_EPOCHS * (len(samples) + worth(len(model_labelled_samples(cfg))))
         if solver.MAX_MEGAPIXELS:
             photos = min(photos, solver.MAX_MEGAPIXELS * 1e6 / _photo_cost(cfg, samples))
         solver.MAX_ITER = math.ceil(photos / solver.IMS_PER_BATCH)

@@ -27,6 +27,7 @@ from ..structures.errors import OrdinalRCNNError, import_extra, suggest
 from ..structures.storage import read_json, reason_of, write_json, write_text
 from .dataset_dicts import catalog_split, data_hash
 from .feature_cache import cache_of
+from .model_labelled import model_labelled_dicts
 from .recipe import training_samples
 
 logger = logging.getLogger(__name__)
@@ -93,6 +94,7 @@ class ProgressLogger(HookBase):
             cfg = self.trainer.cfg
             self._cache = cache_of(self.trainer.checkpointer.model)
             self._num_views = cfg.INPUT.VIEWS * len(training_samples(cfg))
+            self._num_views += sum(record["views"] for record in model_labelled_dicts(cfg))
             self._num_held_out = sum(len(catalog_split(x).samples) for x in cfg.DATASETS.TEST)
             self._readings = deque([self._read(self.trainer.iter)], maxlen=7)
 

@@ -10,7 +10,7 @@ from typing import Literal
 from ...datasets import Dataset, count_table, gathering, load_dataset, preannotations
 from ...datasets.coco_writer import coco_document, write_photo_grades
 from ...datasets.overview import has_own_levels
-from ...evaluation.active_learning import select_photos
+from ...datasets.review_order import read_chosen, select_photos
 from ...fleet.policy import Policy, load_policy
 from ...structures.errors import OrdinalRCNNError, first_few
 from ...structures.names import photo_name
@@ -52,6 +52,7 @@ def export(
     predictions: Paths = (),
     format: Literal["cvat", "label_studio"] | None = None,
     score_threshold: float | None = None,
+    chosen: PathLike | None = None,
     limit: Integer | None = None,
     gather: PathLike | None = None,
     labelled: PathLike | None = None,
@@ -60,8 +61,8 @@ def export(
 ) -> DatasetExportResult:
     """Write a split as COCO, or predictions as pre-annotations for a labelling tool.
 
-    Pre-annotations put the photos most worth labelling first. The flags after `--predictions`
-    apply only to them. The exit code is 1 if photos were left out because they cannot be read.
+    The flags after `--predictions` apply only to pre-annotations. The exit code is 1 if photos
+    were left out because they cannot be read.
 
     Args:
         output: The file to write. Others may be written beside it.
@@ -70,6 +71,8 @@ def export(
         format: The labelling tool.
         score_threshold: Draw the detections that score this or more. By default a calibrated
             model's thresholds, or else 0.3, and also each photo's least certain detection.
+        chosen: The chosen.csv of `label`: take only its photos, in its order. By default all are
+            taken, the least certain first.
         limit: Keep this many photos. Unusable photos and duplicates are then left out; with no
             limit they come last.
         gather: Copy the photos, with their subfolders, into this new folder, and refer to them
@@ -89,6 +92,7 @@ def export(
         only_for_predictions = {
             "--format": format,
             "--score-threshold": score_threshold,
+            "--chosen": chosen,
             "--limit": limit,
             "--gather": gather,
             "--labelled": labelled,
@@ -112,13 +116,16 @@ def export(
             "need. Add their folder to it as `root`."
         )
     batch = _gather_folder(gather, root) if gather else None
-    unusable = unusable_photos(run, policy)
+    unusable = _unusable_photos(run, policy)
+    order = read_chosen(chosen, run) if chosen else None
     if labelled:
         _drop_labelled(run, root, load_dataset(labelled))
         dropped = counted(total - len(run.images), "photo")
         notes.append(f"Left out {dropped} that {labelled} has labels for.")
 
-    tasks, set_aside = select_photos(run, limit, score_threshold=score_threshold, unusable=unusable)
+    tasks, set_aside = select_photos(
+        run, limit, score_threshold=score_threshold, unusable=unusable, chosen=order
+    )
     names = [task.file_name for task in tasks]
     if batch:
         tasks = [replace(x, file_name=gathering.gathered_name(x.file_name)) for x in tasks]
@@ -129,9 +136,9 @@ def export(
         files = preannotations.label_studio_files(output, tasks, run, url_prefix)
     for file in files:
         if file.kind:
-            guard_outputs(file.path, inputs=[*sources, policy], kind=file.kind)
+            guard_outputs(file.path, inputs=[*sources, policy, chosen], kind=file.kind)
         else:
-            _guard_side_file(file.path, output, [*sources, policy])
+            _guard_side_file(file.path, output, [*sources, policy, chosen])
     purposes = {file.path: file.purpose for file in files}
     if batch:
         gathering.gather_photos(names, root, batch.resolve())
@@ -161,7 +168,7 @@ def export(
     return DatasetExportResult(summary, purposes, unreadable, notes)
 
 
-def unusable_photos(run: Predictions, policy_file: PathLike | None = None) -> dict[str, str]:
+def _unusable_photos(run: Predictions, policy_file: PathLike | None = None) -> dict[str, str]:
     """Return the photos that fail a policy's quality limits, each with a reason like "too dark"."""
     policy = load_policy(policy_file, run) if policy_file else Policy(run, rules=())
     reasons: dict[str, str] = {}

@@ -1,17 +1,14 @@
-"""Choosing photos to label, alone and through `dataset export`."""
+"""Which photos `dataset export` sends to a labelling tool, and in what order."""
 
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
 from ordinal_rcnn.cli import main
 from ordinal_rcnn.datasets import load_split
 from ordinal_rcnn.datasets.preannotations import review_queue
-from ordinal_rcnn.evaluation import active_learning
-from ordinal_rcnn.evaluation.active_learning import select_photos
 from ordinal_rcnn.evaluation.model_checks import CORRUPTIONS
 from ordinal_rcnn.structures.photo_prediction import PhotoPrediction
 from ordinal_rcnn.structures.photos import read_photo
@@ -29,10 +26,6 @@ def run_of(photos, root=None):
     return Predictions(classes=["mud"], grades=GRADES, images=photos, root=root)
 
 
-def chosen(photos, limit):
-    return [task.file_name for task in select_photos(run_of(photos), limit).tasks]
-
-
 def export(run, folder, *words, tool="label_studio"):
     run.save(folder / "predictions.json")
     flags = ["--predictions", folder, "--format", tool, "--output", folder / "review.json"]
@@ -44,12 +37,11 @@ def exported(folder):
     return [task["data"]["image"].partition("?d=")[2] for task in tasks]
 
 
-@pytest.mark.parametrize("with_features", [False, True])
-def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys, with_features):
+def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys):
     """Noise and compression pass the quality limits, so only the duplicate search helps."""
     (root := tmp_path / "archive").mkdir()
     spoils = [("blur", 4), ("darkness", 0.15), ("noise", 8), ("jpeg", 40)]
-    rng, photos = np.random.default_rng(0), []
+    photos = []
     for scene in range(30):
         sound = texture(scene, (80, 60)).resize((160, 120), Image.Resampling.NEAREST)
         kinds = [("sound", sound, 0.5 + scene / 100)]
@@ -57,9 +49,8 @@ def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys, with_features):
             kinds.append((name, CORRUPTIONS[name].transform(strength)(sound), 0.3))
         for kind, image, certainty in kinds:
             image.save(path := root / f"{kind}_{scene}.png")
-            features = rng.normal(size=8).tolist() if with_features else None
             quality = read_photo(path, measure=True).quality
-            photos.append(entry(path.name, certainty, features=features, **quality))
+            photos.append(entry(path.name, certainty, **quality))
     run = run_of(photos, root)
     assert sum("sound" not in task.file_name for task in review_queue(run)[:20]) == 14
 
@@ -74,38 +65,18 @@ def test_spoiled_copies_do_not_fill_the_list(tmp_path, capsys, with_features):
     assert ["sound" in name for name in exported(tmp_path)] == [True] * 30 + [False] * 14
 
 
-def test_each_uncertain_cluster_gives_one_photo():
-    rng = np.random.default_rng(0)
-    certainties = {"a": 0.35, "b": 0.5, "c": 0.55, "sure": 0.99}
-    photos = [
-        entry(f"{kind}_{n}", certainty, features=rng.normal(np.eye(4)[index], 0.02).tolist())
-        for index, (kind, certainty) in enumerate(certainties.items())
-        for n in range(10)
-    ]
-    assert [name.partition("_")[0] for name in chosen(photos, 3)] == ["a", "b", "c"]
-
-
-@pytest.mark.parametrize("with_features", [False, True])
-def test_a_vehicles_second_photo_ranks_lower(with_features):
-    rows = [("a", 0.4, "van"), ("b", 0.41, "van"), ("c", 0.45, "bus")]
-    photos = [
-        entry(name, certainty, group=group, features=row if with_features else None)
-        for (name, certainty, group), row in zip(rows, np.eye(3).tolist(), strict=True)
-    ]
-    assert chosen(photos, 2) == ["a", "c"]
-
-
-def test_uncertainty_alone_ranks_unless_all_have_features():
-    photos = [entry("a", 0.9, features=[1]), entry("b", 0.4), entry("c", 0.5, features=[2])]
-    assert chosen(photos, 2) == ["b", "c"]
-
-
-@pytest.mark.parametrize("count", [0, 1, 2, 25])
-@pytest.mark.parametrize("certainty", [0.5, 1])
-def test_with_no_limit_every_photo_comes_once(monkeypatch, count, certainty):
-    monkeypatch.setattr(active_learning, "_MAX_COMPARED", 10)
-    photos = [entry(f"{n:02}", certainty, features=[n % 2, 0]) for n in range(count)]
-    assert sorted(chosen(photos, None)) == [each.file_name for each in photos]
+def test_the_photos_that_label_chose_are_taken_in_its_order(tmp_path, capsys):
+    run = run_of([entry(f"{name}.jpg", 0.4 + n / 10) for n, name in enumerate("abcd")])
+    assert export(run, tmp_path, "--limit", 2) == 0 and exported(tmp_path) == ["a.jpg", "b.jpg"]
+    chosen = tmp_path / "chosen.csv"
+    chosen.write_text("file_name\nd.jpg\nelsewhere.jpg\nb.jpg\nc.jpg\n", encoding="utf-8")
+    assert export(run, tmp_path, "--chosen", chosen) == 0
+    assert exported(tmp_path) == ["d.jpg", "b.jpg", "c.jpg"]
+    assert export(run, tmp_path, "--chosen", chosen, "--limit", 1) == 0
+    assert exported(tmp_path) == ["d.jpg"]
+    chosen.write_text("file_name\nelsewhere.jpg\n", encoding="utf-8")
+    assert export(run, tmp_path, "--chosen", chosen) == 2
+    assert "lists none of the predicted photos" in capsys.readouterr().err
 
 
 def test_a_policy_says_what_is_usable(tmp_path):
