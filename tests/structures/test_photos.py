@@ -208,6 +208,16 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(options):
             read_photo(data[:end])
 
 
+def test_a_large_jpeg_that_is_cut_short_is_refused_however_small_it_is_read():
+    grey = np.random.default_rng(0).integers(100, 105, (1536, 2048), np.uint8)
+    Image.fromarray(grey).convert("RGB").save(file := io.BytesIO(), "JPEG", quality=92)
+    data = file.getvalue()
+    assert read_photo(data[:-2], lambda *_: (40, 30)).image.size == (40, 30)
+    for end in np.linspace(0.5, 0.99, 30) * len(data):
+        with pytest.raises(PhotoError, match="truncated"):
+            read_photo(data[: int(end)], lambda *_: (40, 30))
+
+
 @pytest.mark.parametrize(
     ("data", "reason"),
     [

@@ -265,7 +265,8 @@ def _decode_with_end_marker(
     source.file.seek(0)
     data = source.file.read()
     restarts = re.findall(rb"\xff[\xd0-\xd7]", data.rpartition(b"\xff\xda")[2])
-    filler = b"\x55" * 64 + bytes([0xFF, 0xD0 + len(restarts) % 8]) + b"\x55" * 64
+    noise = b"\x55" * 8192  # enough for many blocks, since resizing would hide a change in a few
+    filler = noise + bytes([0xFF, 0xD0 + len(restarts) % 8]) + noise
 
     def decode(extra: bytes) -> Photo:
         file = io.BytesIO(data + extra + b"\xff\xd9")
