@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 from PIL import Image
-from pydantic import BaseModel, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
 
 from . import masks
 
@@ -23,6 +23,8 @@ class GradeMap(BaseModel):
 
     The cells are of one size, and together cover the whole upright photo.
     """
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
 
     shape: tuple[PositiveInt, PositiveInt, PositiveInt]
     """The numbers of grades, rows and columns."""

@@ -56,29 +56,41 @@ Share = Annotated[float, Field(ge=0, le=1)]
 class StoredModel(BaseModel):
     """The base of all that a predictions file holds."""
 
-    model_config = ConfigDict(populate_by_name=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        populate_by_name=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
 
 
 class Detection(StoredModel):
-    """One detected region. `bbox` is x, y, width and height in pixels of the upright photo."""
+    """One detected region."""
 
     bbox: Box
+    """x, y, width and height, in pixels of the upright photo."""
     class_name: Name = Field(validation_alias="class", serialization_alias="class")
+    """One of the model's classes."""
     score: Share
+    """The probability that the region is of that class."""
     grade: _Grade | None
-    """None for a class that the model cannot grade."""
+    """Counts from 0. None for a class that the model cannot grade."""
     grade_name: Name | None = None
+    """The name of `grade`."""
     grade_probs: list[Share] | None = None
+    """The probability of each grade, the lowest first."""
     grade_interval: tuple[_Grade, _Grade] | None = None
+    """A calibrated model's lowest and highest plausible grade."""
     segmentation: _Mask | None = _OMITTED
+    """Its mask, as COCO's run lengths."""
 
 
 class Overall(StoredModel):
     """A whole photo's grade. Levels count from 0, which is clean."""
 
     grade_name: Name
+    """A grade's name, or `clean`."""
     probs: list[Share]
+    """The probability of each level."""
     level: _Grade | None = None
+    """The level of `grade_name`."""
     grade_interval: tuple[_Grade, _Grade] | None = None
     """A calibrated model's lowest and highest plausible level."""
 
@@ -87,6 +99,7 @@ class Subject(StoredModel):
     """The vehicle's mask, and the detections that lie outside it."""
 
     segmentation: _Mask
+    """The mask, as COCO's run lengths."""
     share: Share
     """The share of the photo that the mask covers."""
     outside: list[Detection] = []
@@ -104,12 +117,17 @@ class PhotoPrediction(StoredModel):
     """One photo's result. A photo with an `error` was not read, and is never clean."""
 
     file_name: str = Field(min_length=1)
+    """The photo's name."""
     group: Name | None = None
+    """Its vehicle, if its folder or manifest names one."""
     columns: dict[str, str] = {}
     """The photo's other columns in the manifest, such as `site`, `rental` and `phase`."""
     width: int | None = Field(default=None, ge=0)
+    """In pixels of the upright photo."""
     height: int | None = Field(default=None, ge=0)
+    """In pixels of the upright photo."""
     error: str | None = None
+    """Why it could not be read."""
     error_code: ErrorCode | None = _OMITTED
     """The photo is not there, or its file holds several. With neither, it is unreadable."""
     sha256: str | None = _OMITTED
@@ -119,21 +137,29 @@ class PhotoPrediction(StoredModel):
     resolution: float | None = _OMITTED
     """The photo's longer side, divided by that of the model's input. Below 1 it was enlarged."""
     brightness: float | None = None
+    """The mean grey level, from 0 to 255."""
     sharpness: float | None = None
+    """The variance of the Laplacian."""
     crispness: float | None = None
+    """Fine detail in the blurriest direction."""
     overexposure: float | None = None
+    """The share of the photo's middle that is burnt white."""
     glare: float | None = None
+    """How far a veil of light lifts the darkest parts."""
     overall: Overall | None = None
+    """The whole photo's grade, if the model gives one."""
     unfamiliar: Share | None = _OMITTED
     """An outlier score: the share of calibration photos that lie closer to the training set."""
     features: list[float] | None = _OMITTED
     """The embedding's PCA coordinates and, last, its residual distance. `drift` reads them."""
     subject: Subject | None = _OMITTED
+    """The vehicle's outline, if the model gives one."""
     grade_map: GradeMap | None = _OMITTED
     """Where the dirt is. It includes what lies outside the vehicle."""
     coverage: dict[Name, Share] | None = _OMITTED
     """By grade, the share of the subject, or else of the photo, that is at least that dirty."""
     detections: list[Detection] = []
+    """The regions found."""
 
     @property
     def outline(self) -> RLE | None:

@@ -14,7 +14,6 @@ def test_the_docs_describe_every_field(start):
     fields = {
         f"{name}.{key}": field
         for name, model in schema["components"]["schemas"].items()
-        if name not in ("PhotoPrediction", "Detection", "Overall", "Subject", "GradeMap")
         for key, field in model.get("properties", {}).items()
     }
     for path, methods in schema["paths"].items():
