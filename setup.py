@@ -8,7 +8,7 @@ setup(
     package_data={
         "": ["*.yaml", "*.html", "*.css", "*.js", "*.md", "py.typed"],
         "ordinal_rcnn.report": ["templates/*"],
-        "ordinal_rcnn.fleet": ["templates/*"],
+        "ordinal_rcnn.fleet": ["templates/*", "locales/*.po"],
         "ordinal_rcnn.fleet.service": ["migrations/*.py", "migrations/versions/*.py"],
     },
 )
