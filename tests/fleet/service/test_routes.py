@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ordinal_rcnn.fleet.service import app
+from ordinal_rcnn.fleet.service.listing import count_vehicles
 from tests.fleet.service.harness import BROKEN, CLEAN, DARK, HEAVY, LIGHT, POLICY, fresh, photo
 
 
@@ -219,7 +220,7 @@ def test_a_failing_model_gives_no_verdict_and_leaves_no_photo(start):
     service.inspector.predictor.backend.detect = lambda *_: 1 / 0
     failed = service.post("van", CLEAN, LIGHT)
     assert (failed.status_code, list(failed.json())) == (500, ["detail"])
-    assert not service.files() and not service.states()
+    assert not service.files() and not count_vehicles(service.store)
 
 
 def _send_headers_only(service, length):
