@@ -8,6 +8,14 @@ from pydantic_core import CoreSchema, core_schema
 WITH_TEMPLATES = {"templates": True}
 """The `context` for `model_dump` under which a phrase keeps its template."""
 
+_Translate = Callable[[str], str]
+_TranslateName = Callable[[str, str], str]
+
+
+def translatable(template: str) -> str:
+    """Mark a template for the catalogues, where it is not written inside `Phrase(...)`."""
+    return template
+
 
 class Phrase(str):
     """English text, made from a whole template with named places, such as `{grade} {what}`.
@@ -20,21 +28,26 @@ class Phrase(str):
 
     def __new__(cls, template: str, /, **places: "str | int") -> Self:
         """Fill a template in."""
-        phrase = super().__new__(cls, _fill(template, places, str, is_inner=False))
+        phrase = super().__new__(cls, _fill(template, places))
         phrase.template, phrase.places = template, places
         return phrase
 
     def __getnewargs_ex__(self) -> tuple[tuple[str], Mapping[str, Any]]:
         return (self.template,), self.places
 
-    def render(self, translate: Callable[[str], str]) -> str:
-        """Say it in another language. `translate` is given each template, and each name."""
-        return _fill(self.template, self.places, translate, is_inner=False)
+    def render(self, translate: _Translate, translate_name: _TranslateName) -> str:
+        """Say it in another language.
+
+        Args:
+            translate: is given each template.
+            translate_name: is given each place that holds a name, and that name.
+        """
+        return _fill(self.template, self.places, translate, translate_name)
 
     @property
     def clause(self) -> str:
         """The English text without its capital, to stand inside a sentence."""
-        return _fill(self.template, self.places, str, is_inner=True)
+        return _fill(self.template, self.places, is_inner=True)
 
     def dump(self) -> dict[str, Any]:
         """Return it as plain data, for `load`."""
@@ -69,15 +82,19 @@ class Phrase(str):
 
 
 def _fill(
-    template: str, places: Mapping[str, Any], translate: Callable[[str], str], is_inner: bool
+    template: str,
+    places: Mapping[str, Any],
+    translate: _Translate = str,
+    translate_name: _TranslateName = lambda _, name: name,
+    is_inner: bool = False,
 ) -> str:
-    def fill_place(value: Any) -> Any:
+    def fill_place(place: str, value: Any) -> Any:
         if isinstance(value, Phrase):
-            return _fill(value.template, value.places, translate, is_inner=True)
-        return translate(value) if value and isinstance(value, str) else value
+            return _fill(value.template, value.places, translate, translate_name, is_inner=True)
+        return translate_name(place, value) if isinstance(value, str) else value
 
     text = translate(template) if template else ""  # gettext gives its header for ""
     if is_inner:  # before the places are filled, since a name keeps its own capitals
         text = text[:1].lower() + text[1:]
-    text = text.format_map({name: fill_place(value) for name, value in places.items()})
+    text = text.format_map({name: fill_place(name, value) for name, value in places.items()})
     return text if is_inner else text[:1].upper() + text[1:]

@@ -9,25 +9,25 @@ from pydantic import BaseModel, Field
 
 from ..structures.grades import at_least, decode, level_names, worst_of
 from .evidence import Evidence
-from .phrases import Phrase
+from .phrases import Phrase, translatable
 from .policy import Policy
 from .reasons import view_words
 from .runs import state_of
 from .state import VehicleState, Visit, faults_of_visits
 from .vehicles import Vehicle
 
-_DIRTIER = "Came back dirtier: {start}, then {end} ({percent}% sure)"
-_DIRTIER_IN_VIEW = "Came back dirtier, {view}: {start}, then {end} ({percent}% sure)"
-_CLEANER = "Came back cleaner: {start}, then {end} ({percent}% sure)"
-_SAME = "No clear change ({percent}% chance that it is dirtier)"
-_NOT_SHOWN = "Cannot compare: it may be dirtier, but no photo shows clearly where"
-_NO_START = "Cannot compare: at the start, no photos"
-_NO_END = "Cannot compare: at the end, no photos"
-_START_FAULT = "Cannot compare: at the start, {fault}"
-_END_FAULT = "Cannot compare: at the end, {fault}"
-_NO_GRADES = "Cannot compare: the model gives no grades"
-_OTHER_SCALES = "Cannot compare: its photos were graded on different scales"
-_OTHER_VIEWS = "Cannot compare: the start and the end show different views"
+_DIRTIER = translatable("Came back dirtier: {start}, then {end} ({percent}% sure)")
+_DIRTIER_IN_VIEW = translatable("Came back dirtier, {view}: {start}, then {end} ({percent}% sure)")
+_CLEANER = translatable("Came back cleaner: {start}, then {end} ({percent}% sure)")
+_SAME = translatable("No clear change ({percent}% chance that it is dirtier)")
+_NOT_SHOWN = translatable("Cannot compare: it may be dirtier, but no photo shows clearly where")
+_NO_START = translatable("Cannot compare: at the start, no photos")
+_NO_END = translatable("Cannot compare: at the end, no photos")
+_START_FAULT = translatable("Cannot compare: at the start, {fault}")
+_END_FAULT = translatable("Cannot compare: at the end, {fault}")
+_NO_GRADES = translatable("Cannot compare: the model gives no grades")
+_OTHER_SCALES = translatable("Cannot compare: its photos were graded on different scales")
+_OTHER_VIEWS = translatable("Cannot compare: the start and the end show different views")
 
 
 class RentalChange(BaseModel, frozen=True):

@@ -10,13 +10,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple
 
-import jinja2
 from tqdm import tqdm
 
 from ..report.drawing import UNGRADED_COLOR, draw_photo, grade_colors
-from ..report.page import ENVIRONMENT, image_uri
+from ..report.page import image_uri
 from ..report.redaction import sharp_places
-from ..report.tint import OPACITY, UNITS, Area, contrast_color
+from ..report.tint import Area
 from ..structures.annotations import Box
 from ..structures.errors import first_few
 from ..structures.photos import PhotoError, locate_photo
@@ -25,6 +24,8 @@ from ..structures.storage import PathLike, write_csv, write_text
 from ..structures.tables import fold
 from ..structures.vehicles import name_key
 from .check_text import plot_costs, tabulate_check
+from .language import ENGLISH, Language
+from .phrases import Phrase
 from .policy import Policy
 from .rentals import RentalChange, compare_latest_rental
 from .runs import split_vehicle, state_of
@@ -34,7 +35,13 @@ from .verdicts import Decision
 
 logger = logging.getLogger(__name__)
 
-STATES = {"act": "Wash", "retake": "Retake", "review": "Check", "washed": "Washed", "ok": "OK"}
+STATES = {
+    "act": Phrase("Wash"),
+    "retake": Phrase("Retake"),
+    "review": Phrase("Check"),
+    "washed": Phrase("Washed"),
+    "ok": Phrase("OK"),
+}
 """What staff read for each verdict, and for a vehicle that they washed; the most urgent first."""
 TABS = {
     "todo": ("act", "retake", "review"),
@@ -47,16 +54,6 @@ OWN_COLUMNS = ("site", "rental", "phase", "time", "view")
 """The manifest's columns that have a meaning. The others are only shown and searched."""
 
 _PICTURE_SIDE = 720
-
-# These templates extend the reports' base.html.
-_templates = ENVIRONMENT.overlay(
-    loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader("ordinal_rcnn.fleet"), jinja2.PackageLoader("ordinal_rcnn.report")]
-    )
-)
-_templates.globals = dict(
-    ENVIRONMENT.globals, area_units=UNITS, area_opacity=OPACITY, contrast_color=contrast_color
-)
 
 
 class Picture(NamedTuple):
@@ -151,9 +148,9 @@ def count_by_tab(by_state: Mapping[str, int]) -> dict[str, int]:
     return {tab: sum(by_state.get(state, 0) for state in states) for tab, states in TABS.items()}
 
 
-def render(template: str, /, **context: Any) -> str:
+def render(template: str, language: Language, /, **context: Any) -> str:
     """Render one of the depot's pages."""
-    return _templates.get_template(template).render(states=STATES, tabs=TABS, **context)
+    return language.templates.get_template(template).render(states=STATES, tabs=TABS, **context)
 
 
 def write_decisions_page(
@@ -196,6 +193,7 @@ def write_decisions_page(
     del counts["washed"]  # only the service has marks
     page = render(
         "decisions.html",
+        ENGLISH,
         lines=lines,
         counts=counts,
         sites=site_choices(line.site for line in lines),

@@ -30,9 +30,11 @@ def phone(browser):
     """Open an address on an old phone of its own. A script error or a request elsewhere fails."""
     faults, pages = [], []
 
-    def phone(address):
+    def phone(address, locale="en-US"):
         own = ("/".join(address.split("/")[:3]) if address.startswith("http") else address, "blob:")
-        page = browser.new_page(viewport={"width": 390, "height": 750}, is_mobile=True)
+        page = browser.new_page(
+            viewport={"width": 390, "height": 750}, is_mobile=True, locale=locale
+        )
         page.add_init_script(OLD_SAFARI)
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

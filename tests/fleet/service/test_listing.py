@@ -5,8 +5,9 @@ import random
 import pytest
 
 from ordinal_rcnn.commands.decide import decide
+from ordinal_rcnn.fleet.language import ENGLISH
 from ordinal_rcnn.fleet.runs import decide_batch
-from ordinal_rcnn.fleet.service.listing import cursor_of, list_vehicles
+from ordinal_rcnn.fleet.service.listing import Search, cursor_of, list_vehicles
 from ordinal_rcnn.fleet.service.loader import Loader
 from tests.fleet.builders import mud, photo, predicted
 from tests.fleet.service.harness import POLICY, fresh
@@ -93,5 +94,7 @@ def test_a_search_puts_plates_first_and_reads_the_columns_of_earlier_runs(start,
     )
     for vehicle, kind in [("bus", "heavy"), ("van70", "moderate"), ("Van-7", "clean")]:
         service.inspect(vehicle, fresh(kind))
-    found = list_vehicles(service.store, "all", search="van 7")
+    found = list_vehicles(
+        service.store, "all", search=Search.in_language(service.store, "van 7", ENGLISH)
+    )
     assert [each.inspection.vehicle for each in found] == ["Van-7", "van70", "bus"]

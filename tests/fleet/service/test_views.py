@@ -180,5 +180,8 @@ def test_stored_words_can_be_translated(start, database):
         "Front": "Vorn",
         "Rear": "Hinten",
     }
-    said = [each.render(german.__getitem__) for each in (line.words, *line.notes)]
+    said = [
+        each.render(german.__getitem__, lambda _, name: german[name])
+        for each in (line.words, *line.notes)
+    ]
     assert said == ["Links: Schlamm (stark)", "Und es fehlen vorn und hinten"]

@@ -19,6 +19,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ...structures.errors import OrdinalRCNNError
+from ..phrases import Phrase
 from .links import DRIVER_PATH, LinkSigner
 
 logger = logging.getLogger(__name__)
@@ -113,9 +114,12 @@ class Access:
             return
         # DNS rebinding: another site can point its own name at 127.0.0.1, and read the answers.
         if not self._token and not is_loopback(request.url.hostname or ""):
-            raise HTTPException(403, f"Without {TOKEN_VARIABLE}, only localhost is served.")
+            raise HTTPException(
+                403,
+                Phrase("Without {variable}, only localhost is served.", variable=TOKEN_VARIABLE),
+            )
         if request.method not in ("GET", "HEAD") and _is_cross_site(request):
-            raise HTTPException(403, "The request came from another site's page.")
+            raise HTTPException(403, Phrase("The request came from another site's page."))
         if not self._token or path == "/sign-in" or is_drivers:
             return
         if is_api_path(request) or not self._is_staff(request):
@@ -142,14 +146,16 @@ class Access:
         if any(counts[name] >= limit for name, limit in limits.items()):
             raise HTTPException(
                 429,
-                f"Too many wrong passwords. Wait {LOCKOUT_SECONDS // 60} minutes.",
+                Phrase(
+                    "Too many wrong passwords. Wait {count} minutes.", count=LOCKOUT_SECONDS // 60
+                ),
                 {"Retry-After": str(LOCKOUT_SECONDS)},
             )
         # A browser cannot send the token as a header, so it takes `/docs` this way.
         given, accepted = password.strip().encode(), (self._password, self._token)
         if not any(_equal_secrets(given, each.encode()) for each in accepted if each):
             failures.append((now, limits))
-            raise HTTPException(401, "That is not the password.")
+            raise HTTPException(401, Phrase("That is not the password."))
         _set_cookie(request, response, COOKIE, self._begin_session(), COOKIE_DAYS)
         known = self._known_signer.sign(secrets.token_urlsafe(12)).decode()
         _set_cookie(request, response, KNOWN_COOKIE, known, _KNOWN_DAYS)

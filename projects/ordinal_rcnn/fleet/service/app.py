@@ -29,10 +29,12 @@ from ...report.redaction import classes_to_redact
 from ...structures.decoding import limit_memory
 from ...structures.errors import ModelError, OrdinalRCNNError
 from ...structures.storage import reason_of
+from ..phrases import Phrase
 from . import camera, health, link_routes, pages, routes
 from .access import Access, Settings, is_api_path
 from .caching import ETagMiddleware
 from .inspector import Inspector, Metrics
+from .languages import language_of, load_languages
 from .links import DRIVER_PATH
 from .page_parts import html_page
 from .retention import Expiry
@@ -50,6 +52,10 @@ SHUTDOWN_SECONDS = 60
 
 _MAX_FORM_BYTES = 16_000
 _PROGRESS_BYTES = 1000
+_PAGE_PROBLEMS = dict.fromkeys(
+    ("Not Found", "Method Not Allowed"), Phrase("There is no such page. Check its address.")
+)
+"""What a browser reads in place of the router's own refusals."""
 _SECURITY_HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -87,7 +93,7 @@ def create_app(inspector: Inspector, settings: Settings) -> FastAPI:
     )
     access = Access(settings, inspector.store.photo_folder.parent, inspector.store.id)
     app.state.inspector, app.state.settings, app.state.access = inspector, settings, access
-    app.state.redact = redact
+    app.state.redact, app.state.languages = redact, load_languages()
     app.state.watchdog = health.Watchdog(inspector.store.engine)
     app.state.large_request_lock = asyncio.Lock()
     for router in (health.router, routes.router, link_routes.router, camera.router, pages.router):
@@ -163,6 +169,8 @@ class GuardMiddleware:
                 status, headers = message["status"], MutableHeaders(scope=message)
                 for name, value in _SECURITY_HEADERS.items():
                     headers.setdefault(name, value)
+                if not is_api_path(request):
+                    headers.add_vary_header("Accept-Language")
                 self.access.mark_browser(request, status, headers)
             await send(message)
 
@@ -205,7 +213,7 @@ class _Body:
                 message = await self._receive()
         except TimeoutError:
             raise HTTPException(
-                408, "The upload stopped. Send it again.", {"Connection": "close"}
+                408, Phrase("The upload stopped. Send it again."), {"Connection": "close"}
             ) from None
         self._count(len(message.get("body", b"")))
         if not message.get("more_body"):
@@ -249,7 +257,7 @@ class _Body:
 
 
 def _busy() -> HTTPException:
-    return HTTPException(429, "The service is busy. Send it again.", {"Retry-After": "2"})
+    return HTTPException(429, Phrase("The service is busy. Send it again."), {"Retry-After": "2"})
 
 
 async def _expire_photos_forever(store: Store, days: float) -> None:
@@ -270,13 +278,16 @@ async def _error_response(request: Request, error: Exception) -> Response:
     http_error = _as_http_error(error)
     status = http_error.status_code
     response: Response
-    if is_api_path(request) or "text/html" not in request.headers.get("accept", ""):
+    if is_api_path(request):
         response = JSONResponse({"detail": http_error.detail}, status)
+    elif "text/html" not in request.headers.get("accept", ""):  # the camera's script shows these
+        response = JSONResponse({"detail": language_of(request).say(http_error.detail)}, status)
     elif status == 401:
         back = f"{request.url.path}?{request.url.query}" if request.method == "GET" else "/"
-        response = html_page("sign_in", status, problem="", back=back.removesuffix("?"))
+        response = html_page(request, "sign_in", status, problem="", back=back.removesuffix("?"))
     else:
-        response = html_page("problem", status, problem=http_error.detail)
+        problem = _PAGE_PROBLEMS.get(http_error.detail, http_error.detail)
+        response = html_page(request, "problem", status, problem=problem)
     response.headers.update(http_error.headers or {})
     return response
 
@@ -292,14 +303,21 @@ def _as_http_error(error: Exception) -> HTTPException:
                 problems.append(f"{each['loc'][1]}: {message}" if each["loc"][1:] else message)
             return HTTPException(422, "; ".join(problems) + ".")
         case ClientDisconnect():
-            return HTTPException(400, "The upload was cut short.")
+            return HTTPException(400, Phrase("The upload was cut short."))
         case NotStoredError():
-            return HTTPException(404, str(error))
+            return HTTPException(404, _words_of(error))
         case ModelError():
             logger.error("%s", error)
         case OrdinalRCNNError():
-            return HTTPException(422, str(error))
+            return HTTPException(422, _words_of(error))
         case SQLAlchemyError() | OSError():
             logger.error("The store failed: %s", error)
-            return HTTPException(503, "The store failed. Send it again.", {"Retry-After": "10"})
-    return HTTPException(500, "The service failed. Its log says why.")
+            return HTTPException(
+                503, Phrase("The store failed. Send it again."), {"Retry-After": "10"}
+            )
+    return HTTPException(500, Phrase("The service failed. Its log says why."))
+
+
+def _words_of(error: Exception) -> str:
+    """Return an error's message. `str` would drop the template of a phrase."""
+    return next((each for each in error.args if isinstance(each, Phrase)), str(error))

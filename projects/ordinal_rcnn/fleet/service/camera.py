@@ -10,8 +10,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from ...structures.vehicles import name_key
+from ..language import Language
+from ..phrases import Phrase
 from .database import Inspection
 from .inspector import MAX_NAME_LENGTH, Inspector
+from .languages import language_of
 from .limits import LimitedRoute
 from .links import DRIVER_PATH, Link, check_not_withdrawn
 from .page_parts import html_page
@@ -58,18 +61,22 @@ class _Camera:
 
 
 @router.get("/camera")
-def staff_page(subject: Annotated[_Subject, Query()], inspector: InspectorDep) -> Response:
+def staff_page(
+    request: Request, subject: Annotated[_Subject, Query()], inspector: InspectorDep
+) -> Response:
     """Ask which vehicle it is, unless the address says so, and then for its photos."""
     if subject.vehicle or subject.retakes:
-        return _camera_page(inspector, "/camera")
+        return _camera_page(request, inspector, "/camera")
     sites = inspector.store.sites()
-    return html_page("camera_start", given=subject, sites=sites, max_length=MAX_NAME_LENGTH)
+    return html_page(
+        request, "camera_start", given=subject, sites=sites, max_length=MAX_NAME_LENGTH
+    )
 
 
 @router.get(DRIVER_PATH)
-async def driver_page(inspector: InspectorDep) -> Response:
+async def driver_page(request: Request, inspector: InspectorDep) -> Response:
     """The page is open to all, and the same for all. Its script shows the link's token."""
-    return _camera_page(inspector, DRIVER_PATH)
+    return _camera_page(request, inspector, DRIVER_PATH)
 
 
 @router.get("/camera/walk")
@@ -78,7 +85,7 @@ def get_walk(
     request: Request, subject: Annotated[_Subject, Query()], inspector: InspectorDep
 ) -> dict[str, Any]:
     """Say which photos are still to be taken."""
-    return _describe(_open(inspector, request.state.link, subject))
+    return _describe(_open(inspector, request.state.link, subject), language_of(request))
 
 
 @router.post("/camera")
@@ -97,12 +104,15 @@ async def add_photo(
         taken_at = datetime.now(UTC) - timedelta(seconds=form.waited)
     added = await inspector.inspect(new, form.photos, form.views, key, taken_at)
     after = _Subject(retakes=added.id)
-    return await run_in_threadpool(lambda: _describe(_open(inspector, link, after)))
+    language = language_of(request)
+    return await run_in_threadpool(lambda: _describe(_open(inspector, link, after), language))
 
 
-def _camera_page(inspector: Inspector, address: str) -> Response:
+def _camera_page(request: Request, inspector: Inspector, address: str) -> Response:
     sizes = inspector.predictor.card.preprocessing
-    return html_page("camera", address=address, is_staff=address != DRIVER_PATH, sizes=sizes)
+    return html_page(
+        request, "camera", address=address, is_staff=address != DRIVER_PATH, sizes=sizes
+    )
 
 
 def _key_prefix(link: Link | None) -> str:
@@ -127,10 +137,10 @@ def _open(inspector: Inspector, link: Link | None, subject: _Subject) -> _Camera
     elif subject.vehicle:
         stored = inspector.store.record(subject.vehicle)
     else:
-        raise HTTPException(422, "Give the vehicle's plate or fleet number.")
+        raise HTTPException(422, Phrase("Give the vehicle's plate or fleet number."))
     last = stored.by_id.get(subject.retakes or "")
     if subject.retakes and not last:
-        raise NotStoredError("There is no such inspection. It may have been deleted.")
+        raise NotStoredError(Phrase("There is no such inspection. It may have been deleted."))
     if last and not link:  # the page that offered the retake may have been out of date
         last = stored.by_id[stored.state.visits[last.id].inspections[-1].id]
     walk = Walk(inspector.policy, stored, last)
@@ -151,7 +161,7 @@ def _within_link(link: Link, stored: StoredRecord, asked: _Subject) -> _Subject:
     if link.id:
         retakes = own[-1] if own else None
     elif retakes and retakes not in own:
-        raise NotStoredError("There is no such inspection. It may have been deleted.")
+        raise NotStoredError(Phrase("There is no such inspection. It may have been deleted."))
     elif any(row.site for row in stored.inspections):
         site = ""  # the vehicle may have moved since its code was printed
     phase = link.phase or (asked.phase if link.rental or not link.id else None)
@@ -186,13 +196,15 @@ def _check_may_add(link: Link, walk: Walk, phase: str | None) -> None:
         if row.phase == "end" and row.received_at.timestamp() >= link.made
     )
     if walk.is_closed or has_ended:
-        raise HTTPException(409, "This inspection is finished, and takes no more photos.")
+        raise HTTPException(409, Phrase("This inspection is finished, and takes no more photos."))
     recent = [row for row in rows if row.received_at > since and _is_from(row, KEY_PREFIX)]
     if sum(not _is_from(row, _key_prefix(None)) for row in recent) >= MAX_DRIVERS_PHOTOS:
-        raise HTTPException(422, "This vehicle has had too many photos today. Tell the depot.")
+        raise HTTPException(
+            422, Phrase("This vehicle has had too many photos today. Tell the depot.")
+        )
 
 
-def _describe(camera: _Camera) -> dict[str, Any]:
+def _describe(camera: _Camera, language: Language) -> dict[str, Any]:
     """Return what the page shows. A driver learns nothing but their own walk."""
     subject, walk, link = camera.subject, camera.walk, camera.link
     phases: list[str] = []
@@ -204,8 +216,11 @@ def _describe(camera: _Camera) -> dict[str, Any]:
         "phase": subject.phase or "",
         "phases": phases,
         "last": subject.retakes or "",
-        "steps": walk.steps,
-        "result": walk.result(),
+        "steps": [
+            step | {key: language.say(step[key]) for key in ("label", "problem", "advice")}
+            for step in walk.steps
+        ],
+        "result": list(map(language.say, walk.result())),
         "pictures": [] if link else _bad_pictures(walk),
     }
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Form, Query, Response
+from fastapi import APIRouter, Form, Query, Request, Response
 from pydantic import Field
 
 from ...structures.errors import OrdinalRCNNError
 from ..evidence import Evidence
+from ..phrases import Phrase
 from ..state import VehicleState, photo_outcome
 from .limits import LimitedRoute
 from .listing import CURSOR_PATTERN, count_vehicles, cursor_of, list_vehicles
@@ -18,9 +19,9 @@ from .rows import StoredRecord
 from .store import Listed, NotStoredError, Store, lookup_key
 
 _ANSWERS = {"wash": True, "fine": False, "undo": None}
-_NO_DOUBT = "That photo is no longer in doubt. Someone else may have dealt with it."
-_NOT_KEPT = "That photo is no longer stored, so it cannot be found fine. Take a new one."
-_NO_PHOTO = "There is no such photo. It may have been deleted."
+_NO_DOUBT = Phrase("That photo is no longer in doubt. Someone else may have dealt with it.")
+_NOT_KEPT = Phrase("That photo is no longer stored, so it cannot be found fine. Take a new one.")
+_NO_PHOTO = Phrase("There is no such photo. It may have been deleted.")
 
 _PhotoName = Annotated[str, Field(pattern=r"^[0-9a-z]{1,64}/[0-9]{1,6}$")]
 """An inspection's id, and the photo's number in it."""
@@ -30,6 +31,7 @@ router = APIRouter(route_class=LimitedRoute, include_in_schema=False)
 
 @router.get("/check")
 def check_page(
+    request: Request,
     store: StoreDep,
     site: str = "",
     vehicle: str = "",
@@ -38,7 +40,7 @@ def check_page(
     """A doubtful vehicle with every photo that is in doubt, and buttons to settle them."""
     context = {"site": site, "num_left": count_vehicles(store, site).get("review", 0)}
     if not (listed := _next_vehicle(store, site, vehicle, after)):
-        return html_page("check", line=None, **context)
+        return html_page(request, "check", line=None, **context)
     stored = store.record(listed.inspection.vehicle)
     doubts = _doubts(stored.state)
     # Earlier dirt is in doubt because of the latest photos, so staff must see those too.
@@ -47,6 +49,7 @@ def check_page(
     if any(photo.key not in latest for photo in doubts):
         newer = [photo for photo in latest.values() if photo not in doubts]
     return html_page(
+        request,
         "check",
         line=listed_line(listed, "small"),
         seen=stored.inspections[-1].arrival,

@@ -4,12 +4,13 @@ from datetime import datetime
 from typing import NamedTuple
 
 import numpy as np
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from ...report.drawing import grade_colors
 from ...structures.grades import decode, level_names
 from ...structures.vehicles import name_key
 from ..evidence import Evidence
+from ..phrases import Phrase
 from ..reasons import view_words
 from ..record import Judgement
 from ..rentals import compare_ends, dirtier_photos, may_match
@@ -22,7 +23,7 @@ from .routes import StoreDep
 from .rows import StoredRecord, StoredRental
 from .store import NotStoredError
 
-_NO_RENTAL = "There is no such rental. Check its number."
+_NO_RENTAL = Phrase("There is no such rental. Check its number.")
 
 router = APIRouter(route_class=LimitedRoute, include_in_schema=False)
 
@@ -42,7 +43,9 @@ class _Exhibit(NamedTuple):
 
 
 @router.get("/rentals/{number:path}")
-def rental_page(number: str, store: StoreDep, vehicle: str = "", use: int = 0) -> Response:
+def rental_page(
+    request: Request, number: str, store: StoreDep, vehicle: str = "", use: int = 0
+) -> Response:
     """One rental. If several have the number, a choice: a customer must see only their own."""
     found = [
         each
@@ -52,11 +55,11 @@ def rental_page(number: str, store: StoreDep, vehicle: str = "", use: int = 0) -
     if not found:
         raise NotStoredError(_NO_RENTAL)
     if len(found) > 1:
-        return html_page("rentals", rentals=found)
-    return _render(found[0])
+        return html_page(request, "rentals", rentals=found)
+    return _render(request, found[0])
 
 
-def _render(found: StoredRental) -> Response:
+def _render(request: Request, found: StoredRental) -> Response:
     start, end = found.rental.start, found.rental.end
     before, after = _exhibits(found.stored, start), _exhibits(found.stored, end)
     dirtier = dirtier_photos(start, end)
@@ -79,6 +82,7 @@ def _render(found: StoredRental) -> Response:
     setups = list({each.setup.id: each.setup for each in (*before, *after)}.values())
     scales = (zip(x.grades, grade_colors(len(x.grades)), strict=True) for x in setups)
     return html_page(
+        request,
         "rental",
         found=found,
         change=compare_ends(start, end),

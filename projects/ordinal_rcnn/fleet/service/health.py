@@ -18,6 +18,7 @@ from sqlalchemy import Engine, delete, event, false
 from starlette.exceptions import HTTPException
 
 from ...structures.storage import reason_of
+from ..phrases import Phrase
 from .database import Base
 
 logger = logging.getLogger(__name__)
@@ -73,7 +74,8 @@ class Watchdog:
                 return task.result()
             abandoned.set()
             logger.error(_PROBLEM)
-            raise HTTPException(503, f"{_PROBLEM} Send it again.", {"Retry-After": "10"})
+            problem = Phrase("The database does not answer. Send it again.")
+            raise HTTPException(503, problem, {"Retry-After": "10"})
         finally:
             task.cancel()
             outage.cancel()

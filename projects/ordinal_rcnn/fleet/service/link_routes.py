@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 
 from ...structures.tables import fold, tidy
 from ...structures.vehicles import name_key
+from ..phrases import Phrase
 from . import links, routes
 from .access import is_loopback
 from .inspector import MAX_NAME_LENGTH
@@ -103,6 +104,7 @@ def codes(
         code = segno.make_qr(url, error="m", mask=2)
         cards.append((name, url, code.svg_data_uri(omitsize=True, light="#fff")))
     return html_page(
+        request,
         "codes",
         cards=cards,
         vehicles="\n".join(names) if is_named else "",
@@ -133,6 +135,9 @@ def _names(text: str) -> list[str]:
         return _NAMES.validate_python(list(names.values()))
     except ValidationError as error:
         name = error.errors()[0]["input"][:50]
-        raise HTTPException(
-            422, f"{name!r} is no name. Put one on each line, of up to {MAX_NAME_LENGTH} letters."
-        ) from None
+        problem = Phrase(
+            "{name} is no name. Put one on each line, of up to {count} letters.",
+            name=repr(name),
+            count=MAX_NAME_LENGTH,
+        )
+        raise HTTPException(422, problem) from None

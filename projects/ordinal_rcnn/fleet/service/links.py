@@ -15,6 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from ...structures.vehicles import name_key
+from ..phrases import Phrase
 from .database import LinkGeneration
 from .store import Store
 
@@ -54,7 +55,7 @@ class LinkSigner:
         try:
             link = Link(*self._serializer.loads(token))
         except BadData:
-            raise HTTPException(403, "This link is not valid. Ask for a new one.") from None
+            raise HTTPException(403, Phrase("This link is not valid. Ask for a new one.")) from None
         if link.expires < time.time():
             raise _ended()
         return link
@@ -88,4 +89,4 @@ def withdraw(store: Store, vehicle: str) -> None:
 
 
 def _ended() -> HTTPException:
-    return HTTPException(410, "This link has expired or was withdrawn. Ask for a new one.")
+    return HTTPException(410, Phrase("This link has expired or was withdrawn. Ask for a new one."))

@@ -1,8 +1,13 @@
 """The live wash list: which vehicles a tab, a site and a search give, and in which order."""
 
-from sqlalchemy import ColumnElement, case, func, literal, select, tuple_
+import json
+from typing import NamedTuple
+
+from sqlalchemy import ColumnElement, Text, case, cast, func, literal, or_, select, tuple_
 
 from ...structures.tables import fold
+from ..language import ENGLISH, Language
+from ..phrases import Phrase
 from ..wash_list import STATES, TABS, search_key
 from .database import ListedVehicle
 from .store import LINES, Listed, Store
@@ -12,12 +17,43 @@ CURSOR_PATTERN = r"^(\d,\d{1,4},\d{1,9}(\.\d{1,30})?(e-\d{1,3})?,[^\x00]*)?$"
 
 _RANK = case({name: place for place, name in enumerate(STATES)}, value=ListedVehicle.state)
 
+_STORED_WORDS = cast(ListedVehicle.words, Text)  # PostgreSQL cannot compare JSON
+
+
+class Search(NamedTuple):
+    """What staff typed, and the states and the stored words whose translations hold it."""
+
+    key: str = ""
+    states: tuple[str, ...] = ()
+    words: tuple[str, ...] = ()
+
+    @classmethod
+    def in_language(cls, store: Store, text: str, language: Language) -> "Search":
+        """Return a search that also finds what the list shows. Its own text is English."""
+        key = search_key(text)
+        if not key or language is ENGLISH:
+            return cls(key)
+
+        def holds_key(phrase: Phrase) -> bool:
+            return key in search_key(language.say(phrase))
+
+        with store.sessions() as session:
+            stored = session.scalars(select(_STORED_WORDS).distinct()).all()
+        return cls(
+            key,
+            tuple(state for state, name in STATES.items() if holds_key(name)),
+            tuple(words for words in stored if holds_key(Phrase.load(json.loads(words)))),
+        )
+
+
+_ANY = Search()
+
 
 def list_vehicles(
     store: Store,
     tab: str,
     site: str = "",
-    search: str = "",
+    search: Search = _ANY,
     limit: int | None = None,
     after: str = "",
 ) -> list[Listed]:
@@ -33,7 +69,7 @@ def list_vehicles(
         name = name.collate("C")  # the database's own order depends on its locale
     place = _RANK, -ListedVehicle.grade, -ListedVehicle.score, name
     query = LINES.where(*_filters(site, search), ListedVehicle.state.in_(TABS[tab]))
-    if wanted := search_key(search):
+    if wanted := search.key:
         plate = func.replace(func.replace(ListedVehicle.key, "-", ""), "|", "")
         is_in_plate = plate.contains(wanted, autoescape=True)
         query = query.order_by(case((plate == wanted, 0), (is_in_plate, 1), else_=2))
@@ -45,16 +81,16 @@ def list_vehicles(
         return [Listed(*row) for row in session.execute(query.order_by(*place).limit(limit))]
 
 
-def count_vehicles(store: Store, site: str = "", search: str = "") -> dict[str, int]:
+def count_vehicles(store: Store, site: str = "", search: Search = _ANY) -> dict[str, int]:
     """Return the number of vehicles in each state that some are in."""
     query = select(ListedVehicle.state, func.count()).group_by(ListedVehicle.state)
     with store.sessions() as session:
         return {row[0]: row[1] for row in session.execute(query.where(*_filters(site, search)))}
 
 
-def found_elsewhere(store: Store, site: str, search: str, limit: int) -> list[Listed]:
+def found_elsewhere(store: Store, site: str, search: Search, limit: int) -> list[Listed]:
     """Return the best matches of a search that are not at a site, whatever their states."""
-    if not (site and search_key(search)):
+    if not (site and search.key):
         return []
     here = sum(count_vehicles(store, site, search).values())
     everywhere = list_vehicles(store, "all", search=search, limit=here + limit)
@@ -67,8 +103,11 @@ def cursor_of(listed: Listed) -> str:
     return f"{list(STATES).index(line.state)},{line.grade},{abs(line.score)!r},{line.key}"
 
 
-def _filters(site: str, search: str) -> list[ColumnElement[bool]]:
-    wanted = [ListedVehicle.search.contains(search_key(search), autoescape=True)]
+def _filters(site: str, search: Search) -> list[ColumnElement[bool]]:
+    matches = [ListedVehicle.search.contains(search.key, autoescape=True)]
+    if search.states or search.words:
+        matches += [ListedVehicle.state.in_(search.states), _STORED_WORDS.in_(search.words)]
+    wanted = [or_(*matches)]
     return [*wanted, ListedVehicle.site_key == _site_key(site)] if site else wanted
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from ...report.tint import Area
@@ -12,13 +12,16 @@ from ...structures.annotations import Box
 from ..state import Outcome
 from ..wash_list import Line, Picture, render
 from .database import Inspection, StoredPhoto
+from .languages import language_of
 from .rows import StoredRecord, color_of
 from .store import Listed
 
 
-def html_page(template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
-    """Answer with one of the depot's pages."""
-    return HTMLResponse(render(f"{template}.html", **context), status)
+def html_page(
+    request: Request, template: str, status: int = 200, /, **context: Any
+) -> HTMLResponse:
+    """Answer with one of the depot's pages, in the browser's language."""
+    return HTMLResponse(render(f"{template}.html", language_of(request), **context), status)
 
 
 def redirect(path: str) -> Response:

@@ -15,13 +15,16 @@ from ...report.tint import Area
 from ...structures.grades import level_names
 from ...structures.photos import PhotoError
 from ...structures.tables import fold
+from ..phrases import Phrase
+from ..reasons import view_words
 from ..rentals import compare_visit
 from ..state import faults_of_visits, photo_outcome, visit_outcome
 from ..wash_list import TABS, count_by_tab, site_choices
 from . import checks, disputes
 from .access import COOKIE
+from .languages import language_of
 from .limits import LimitedRoute
-from .listing import count_vehicles, found_elsewhere, list_vehicles
+from .listing import Search, count_vehicles, found_elsewhere, list_vehicles
 from .page_parts import html_page, listed_line, outcome_line, redirect
 from .routes import StoreDep
 from .store import NotStoredError, Store
@@ -56,12 +59,15 @@ def wash_list(
     sites = site_choices(store.sites())
     if site:  # a bookmark's site may have no vehicle today
         site = sites.setdefault(fold(site), site)
-    elsewhere = found_elsewhere(store, site, q, _MAX_ELSEWHERE)
+    search = Search.in_language(store, q, language_of(request))
+    elsewhere = found_elsewhere(store, site, search, _MAX_ELSEWHERE)
+    lines = list_vehicles(store, show, site, search, limit)
     query = {"show": show, "site": site, "q": q}
     return html_page(
+        request,
         "live_list",
-        lines=[listed_line(each, "small") for each in list_vehicles(store, show, site, q, limit)],
-        counts=count_by_tab(count_vehicles(store, site, q)),
+        lines=[listed_line(each, "small") for each in lines],
+        counts=count_by_tab(count_vehicles(store, site, search)),
         elsewhere=[listed_line(each, "small") for each in elsewhere],
         rentals=store.rentals(q) if q else [],
         sites=sites,
@@ -75,7 +81,7 @@ def wash_list(
 
 
 @router.get("/inspections/{id}")
-def inspection_page(id: str, store: StoreDep) -> Response:
+def inspection_page(request: Request, id: str, store: StoreDep) -> Response:
     """The vehicle's state, and the photos of an inspection's visit with buttons to grade them."""
     vehicle = store.get(id).vehicle
     stored, listed = store.record(vehicle), store.line(vehicle)
@@ -92,6 +98,7 @@ def inspection_page(id: str, store: StoreDep) -> Response:
             card = outcome_line(stored, photo_outcome(photo))
             photos.append((holder.photos[photo.number], photo, card, levels))
     return html_page(
+        request,
         "inspection",
         inspection=last,
         line=listed_line(listed, "medium"),
@@ -101,6 +108,7 @@ def inspection_page(id: str, store: StoreDep) -> Response:
         comparison=change.words if change else "",
         washed_at=stored.washes[-1].at if state.status == "washed" else None,
         photos=photos,
+        view_words=view_words,
         others=[
             (stored.by_id[each.inspections[-1].id], outcome_line(stored, visit_outcome(each)))
             for each in others[:_MAX_HISTORY]
@@ -123,7 +131,7 @@ def picture(
         with suppress(PhotoError):
             content = draw(store, id, number, _PICTURE_SIDES[size], request.app.state.redact)
             return Response(content, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
-    raise NotStoredError("That photo is not stored.")
+    raise NotStoredError(Phrase("That photo is not stored."))
 
 
 @router.post("/inspections/{id}/washed")
@@ -159,9 +167,9 @@ def grade(
 
 
 @router.get("/sign-in")
-async def sign_in_page() -> Response:
+async def sign_in_page(request: Request) -> Response:
     """The form for the staff's password."""
-    return html_page("sign_in", problem="", back="/")
+    return html_page(request, "sign_in", problem="", back="/")
 
 
 @router.post("/sign-in")
@@ -171,7 +179,7 @@ async def sign_in(request: Request, password: _FormText = "", back: _FormText = 
     try:
         request.app.state.access.sign_in(request, password, response)
     except HTTPException as error:
-        response = html_page("sign_in", error.status_code, problem=error.detail, back=back)
+        response = html_page(request, "sign_in", error.status_code, problem=error.detail, back=back)
         response.headers.update(error.headers or {})
     return response
 

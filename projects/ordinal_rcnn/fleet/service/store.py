@@ -19,6 +19,7 @@ from ...structures.copies import buckets_of_copies, is_surely_copy
 from ...structures.errors import OrdinalRCNNError, suggest
 from ...structures.grades import level_names
 from ...structures.vehicles import name_key
+from ..phrases import Phrase
 from . import outbox
 from .database import (
     Delivery,
@@ -202,7 +203,7 @@ class Store:
         with self.sessions() as session:
             row = session.execute(LINES.where(ListedVehicle.key == lookup_key(vehicle))).first()
         if row is None:
-            raise NotStoredError(f"There is no vehicle {vehicle!r}. Check its name.")
+            raise _no_vehicle(vehicle)
         return Listed(*row)
 
     def sites(self) -> Sequence[str]:
@@ -221,7 +222,7 @@ class Store:
         key = lookup_key(vehicle)
         with self.edit(key) as (session, stored):
             if not stored.inspections:
-                raise NotStoredError(f"There is no vehicle {vehicle!r}. Check its name.")
+                raise _no_vehicle(vehicle)
             last = stored.inspections[-1].arrival
             wash = StoredWash(
                 vehicle_key=key,
@@ -261,7 +262,7 @@ class Store:
                 x for x in inspection.photos if number in (None, x.number) and x.file == "kept"
             ]
             if not photos:
-                raise NotStoredError("That photo is not stored, so it cannot be graded.")
+                raise NotStoredError(Phrase("That photo is not stored, so it cannot be graded."))
 
             # Only one copy of a photo holds its grade, and so only that one is kept for good.
             digests = {photo.sha256 for photo in photos}
@@ -306,8 +307,12 @@ def lookup_key(name: str) -> str:
     return name_key(name.replace("\0", "")[:1000])
 
 
+def _no_vehicle(name: str) -> NotStoredError:
+    return NotStoredError(Phrase("There is no vehicle {name}. Check its name.", name=repr(name)))
+
+
 def _no_inspection() -> NotStoredError:
-    return NotStoredError("There is no such inspection. It may have been deleted.")
+    return NotStoredError(Phrase("There is no such inspection. It may have been deleted."))
 
 
 def _read_record(session: Session, key: str) -> StoredRecord:

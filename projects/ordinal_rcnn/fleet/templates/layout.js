@@ -1,5 +1,9 @@
 /* The pages work from Safari 15.0 on, as do the phones that can have nothing newer. */
 
+/* The page's language, as it is written in the phone's region. */
+const { lang } = document.documentElement;
+const locales = [...navigator.languages.filter((tag) => tag.startsWith(`${lang}-`) && /^\w+-[A-Z]{2}$/.test(tag)), lang];
+
 /* Times are shown in the phone's own zone. A `data-full` one has its year and its zone too. */
 function showTimes(root) {
   for (const time of root.querySelectorAll("time")) {
@@ -7,7 +11,7 @@ function showTimes(root) {
     const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
     if ("full" in time.dataset) Object.assign(style, { year: "numeric", timeZoneName: "short" });
     if (date.getFullYear() !== new Date().getFullYear()) style.year = "numeric";
-    time.textContent = date.toLocaleString(undefined, { ...style, hourCycle: "h23" });
+    time.textContent = date.toLocaleString(locales, { ...style, hourCycle: "h23" });
   }
 }
 addEventListener("DOMContentLoaded", () => showTimes(document));
