@@ -159,8 +159,8 @@ def vehicle_state(record: Record) -> VehicleState:
     return VehicleState(status, outcome, latest, visit_of, evidence)
 
 
-def inspection_outcome(state: VehicleState, inspection_id: str) -> Outcome:
-    """Return the verdict on one inspection's photos, with the usable ones that it retakes."""
+def with_retaken(state: VehicleState, inspection_id: str) -> Visit:
+    """Return one inspection's photos, with the usable ones that it retakes and no others."""
     chain, wanted = [], inspection_id
     for inspection in reversed(state.visits[inspection_id].inspections):
         if inspection.id == wanted:
@@ -170,7 +170,7 @@ def inspection_outcome(state: VehicleState, inspection_id: str) -> Outcome:
     for inspection in reversed(chain):
         visit.add(inspection, state.evidence[inspection.id])
     visit.rental = state.visits[inspection_id].rental
-    return visit_outcome(visit)
+    return visit
 
 
 def visit_outcome(visit: Visit) -> Outcome:

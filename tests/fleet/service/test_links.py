@@ -253,3 +253,46 @@ def test_a_site_s_codes_scan_from_the_printout(phone, start):
         scanned.append(Driver(service, url).ask().json()["vehicle"])
         assert scanned[-1] == card.locator("b").inner_text()
     assert scanned == ["12가 3456", "<b>bus"]
+
+
+@pytest.mark.parametrize("by", ["link", "code", "staff"])
+def test_a_second_walk_of_one_return_takes_every_view_itself(service, by):
+    service.inspect("van7", fresh("clean"), rental="R-1", phase="start")
+    Driver(service, make_link(service, rental="R-1", phase="end")).walk(rear="dark")
+    urls = {
+        "link": make_link(service, rental="R-1", phase="end"),
+        "code": printed_codes(service, vehicles="van7")[0],
+    }
+    second = Driver(service, urls.get(by), vehicle="van7", phase="end")
+    walk = second.take("front")
+    assert walk["rental"] == "R-1" and needed(walk) == dict.fromkeys(DEFAULT_VIEWS[1:], 1)
+    assert not any(step["problem"] for step in walk["steps"])
+    assert second.walk(left="heavy")["result"][0] == "Heavy mud, left side"
+
+
+def test_only_staff_are_asked_for_another_upload_s_bad_photo(service):
+    end = {"rental": "R-1", "phase": "end"}
+    first = service.inspect("van7", fresh("dark"), views="cargo bay", **end)
+    walk = Driver(service, make_link(service, **end)).walk()
+    assert walk["result"][0] == "No dirt found in 4 photos" and "cargo" not in str(walk)
+    assert service.states() == {"van7": "retake"}
+    staff = Driver(service, retakes=first["id"])
+    assert needed(staff.ask().json()) == {"cargo bay": 1}
+    assert not needed(staff.take("cargo bay")) and service.states() == {"van7": "ok"}
+
+
+def test_a_walk_does_not_report_dirt_that_was_washed_off_meanwhile(service):
+    driver = Driver(service, vehicle="van7")
+    driver.take("left", "heavy")
+    service.wash("van7")
+    assert driver.walk()["result"] == ["No dirt found in 4 photos"]
+
+
+@pytest.mark.parametrize("late", ["start", "end"])
+def test_photos_that_waited_on_a_phone_stay_out_of_the_next_driver_s_rental(service, late):
+    (code,) = printed_codes(service, vehicles="van7")
+    first = Driver(service, code, phase="start", waited=3 * 3600).walk()["rental"]
+    second = Driver(service, code, phase="start").walk()["rental"]
+    joined = Driver(service, code, phase=late, waited=3600).walk(left="heavy")["rental"]
+    assert joined != second and (joined == first) == (late == "end")
+    assert Driver(service, code, phase="end").walk()["rental"] == second

@@ -21,7 +21,7 @@ from .page_parts import html_page
 from .routes import TIDY, InspectorDep, Name
 from .rows import StoredRecord
 from .store import NotStoredError
-from .walks import KEY_PREFIX, Walk, rental_for
+from .walks import KEY_PREFIX, Walk, is_from, rental_for
 
 MAX_DRIVERS_PHOTOS = 100
 """Of one vehicle in a day. It bounds what a stranger can store with a printed code."""
@@ -49,6 +49,11 @@ class _Photos(_Subject):
     key: str = Field(default="", pattern=r"^[\w-]{0,100}$")
     waited: float = Field(default=0, ge=0, le=10**9)
     """The seconds for which the photo has lain on the phone."""
+
+    def taken_at(self) -> datetime | None:
+        """Return when the photo was taken, if that was not just now."""
+        is_late = self.waited > _SHORT_WAIT_SECONDS
+        return datetime.now(UTC) - timedelta(seconds=self.waited) if is_late else None
 
 
 @dataclass(frozen=True)
@@ -99,10 +104,7 @@ async def add_photo(
         raise HTTPException(422, "Send one photo at a time, with its key.")
     key = _key_prefix(link) + form.key if form.key else None
     new = await run_in_threadpool(_begin, inspector, link, form, key)
-    taken_at = None
-    if form.waited > _SHORT_WAIT_SECONDS:
-        taken_at = datetime.now(UTC) - timedelta(seconds=form.waited)
-    added = await inspector.inspect(new, form.photos, form.views, key, taken_at)
+    added = await inspector.inspect(new, form.photos, form.views, key, form.taken_at())
     after = _Subject(retakes=added.id)
     language = language_of(request)
     return await run_in_threadpool(lambda: _describe(_open(inspector, link, after), language))
@@ -118,10 +120,6 @@ def _camera_page(request: Request, inspector: Inspector, address: str) -> Respon
 def _key_prefix(link: Link | None) -> str:
     """Return how the keys begin of the inspections that staff, a printed code or a link make."""
     return f"{KEY_PREFIX}{(link.id or 'code') if link else 'staff'} "
-
-
-def _is_from(row: Inspection, prefix: str) -> bool:
-    return (row.idempotency_key or "").startswith(prefix)
 
 
 def _open(inspector: Inspector, link: Link | None, subject: _Subject) -> _Camera:
@@ -143,20 +141,20 @@ def _open(inspector: Inspector, link: Link | None, subject: _Subject) -> _Camera
         raise NotStoredError(Phrase("There is no such inspection. It may have been deleted."))
     if last and not link:  # the page that offered the retake may have been out of date
         last = stored.by_id[stored.state.visits[last.id].inspections[-1].id]
-    walk = Walk(inspector.policy, stored, last)
+    walk = Walk(inspector.policy, stored, last, is_staff=not link)
     if last:
         known = {"rental": last.rental, "phase": last.phase, "retakes": last.id}
         subject = subject.model_copy(update=known)
     # What a run's rental lacks, if it has only a start, is its end.
     if not link and any(fault.kind == "no_end" for _, fault in walk.faults):
         subject = subject.model_copy(update={"phase": "end", "retakes": None})
-        walk = Walk(inspector.policy, stored, None)
+        walk = Walk(inspector.policy, stored, None, is_staff=True)
     return _Camera(link, subject, walk)
 
 
 def _within_link(link: Link, stored: StoredRecord, asked: _Subject) -> _Subject:
     """Keep of a request only what its link allows: its own inspections, and a phase left open."""
-    own = [row.id for row in stored.inspections if _is_from(row, _key_prefix(link))]
+    own = [row.id for row in stored.inspections if is_from(row, _key_prefix(link))]
     retakes, site = asked.retakes, link.site
     if link.id:
         retakes = own[-1] if own else None
@@ -179,7 +177,7 @@ def _begin(inspector: Inspector, link: Link | None, form: _Photos, key: str | No
     elif link:
         _check_may_add(link, walk, phase)
     if phase and not rental:
-        rental = rental_for(walk.stored, phase)
+        rental = rental_for(walk.stored, phase, form.taken_at() or datetime.now(UTC))
     new = inspector.recorder.begin(subject.vehicle or "", subject.site, rental, phase)
     setup = walk.setup(inspector.recorder.setup)
     inspector.store.add_setup(setup)
@@ -197,8 +195,8 @@ def _check_may_add(link: Link, walk: Walk, phase: str | None) -> None:
     )
     if walk.is_closed or has_ended:
         raise HTTPException(409, Phrase("This inspection is finished, and takes no more photos."))
-    recent = [row for row in rows if row.received_at > since and _is_from(row, KEY_PREFIX)]
-    if sum(not _is_from(row, _key_prefix(None)) for row in recent) >= MAX_DRIVERS_PHOTOS:
+    recent = [row for row in rows if row.received_at > since and is_from(row, KEY_PREFIX)]
+    if sum(not is_from(row, _key_prefix(None)) for row in recent) >= MAX_DRIVERS_PHOTOS:
         raise HTTPException(
             422, Phrase("This vehicle has had too many photos today. Tell the depot.")
         )
@@ -228,7 +226,7 @@ def _describe(camera: _Camera, language: Language) -> dict[str, Any]:
 def _bad_pictures(walk: Walk) -> list[str]:
     """Return the addresses of the bad photos with no view, so that staff see what to take again."""
     rows = [walk.stored.by_id[each.id] for each in walk.visit.inspections]
-    row = next((each for each in reversed(rows) if not _is_from(each, KEY_PREFIX)), None)
+    row = next((each for each in reversed(rows) if not is_from(each, KEY_PREFIX)), None)
     return [
         f"/inspections/{row.id}/photos/{photo.number}/medium.jpg"
         for photo in (row.photos if row else ())

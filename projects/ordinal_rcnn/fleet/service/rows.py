@@ -21,8 +21,9 @@ from ..state import (
     Rental,
     VehicleState,
     faults_of_visits,
-    inspection_outcome,
     vehicle_state,
+    visit_outcome,
+    with_retaken,
 )
 from ..wash_list import column_values, current_site, grade_color, merged_columns, search_text
 from .database import Inspection, ListedVehicle, StoredPhoto, StoredWash
@@ -95,7 +96,7 @@ class StoredRecord:
 
     def fill_answer(self, row: Inspection) -> None:
         """Give a new inspection its answer."""
-        decision = inspection_outcome(self.state, row.id).decision
+        decision = visit_outcome(with_retaken(self.state, row.id)).decision
         change = compare_visit(self.state.visits[row.id])
         row.verdict, row.words, row.advice = decision.verdict, decision.words, decision.advice
         row.reason = decision.reason.replace("\0", "")  # PostgreSQL refuses NUL

@@ -6,18 +6,18 @@ are stored under a setup that requires the walk's views, so half a walk is never
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 from ...structures.copies import distinct
 from ...structures.vehicles import name_key
-from ..evidence import Evidence
+from ..evidence import Evidence, When
 from ..policy import Policy
 from ..reasons import Reason, describe_fault, view_words
 from ..rentals import compare_visit
-from ..state import Visit, faults_of_visits, inspection_outcome
+from ..state import Rental, Visit, faults_of_visits, visit_outcome, with_retaken
 from .database import Inspection, Setup
 from .recorder import hash_json
 from .rows import StoredRecord
@@ -36,15 +36,24 @@ class Walk:
     policy: Policy
     stored: StoredRecord
     last: Inspection | None
+    is_staff: bool
 
     @cached_property
     def visit(self) -> Visit:
-        """Its photos that count. Those from before a wash do not."""
+        """Its photos that count. Those from before a wash do not.
+
+        A walk takes every view itself, also if this end of its rental has been photographed before.
+        Only staff go on to mend the other uploads' photos.
+        """
         if not self.last:
             return Visit()
-        whole = self.stored.state.visits[self.last.id]
-        standing = (x for x in self.stored.state.latest if x.inspections == whole.inspections)
-        return next(standing, whole)
+        state = self.stored.state
+        whole = state.visits[self.last.id]
+        standing = next((x for x in state.latest if x.inspections == whole.inspections), whole)
+        own, keys = with_retaken(state, self.last.id), {photo.key for photo in standing.photos}
+        own = replace(own, photos=[x for x in own.photos if x.key in keys] or own.photos)
+        is_walk = is_from(self.stored.by_id[own.inspections[0].id], KEY_PREFIX)
+        return standing if self.is_staff and not (is_walk and faults_of_visits([own])) else own
 
     @cached_property
     def faults(self) -> list[tuple[Evidence | None, Reason]]:
@@ -61,9 +70,8 @@ class Walk:
     @property
     def min_photos(self) -> int:
         """The photos that it needs. One new photo must not stand for several bad ones."""
-        for row in (self.stored.by_id[each.id] for each in self.visit.inspections[-1:]):
-            if (row.idempotency_key or "").startswith(KEY_PREFIX):
-                return max(self.policy.min_photos, row.setup.min_photos)
+        if self.last and is_from(self.last, KEY_PREFIX):
+            return max(self.policy.min_photos, self.last.setup.min_photos)
         bad = [x for x in self.visit.photos if x.file_name and x.judgement.verdict == "retake"]
         if all(photo.view for photo in bad):
             return self.policy.min_photos
@@ -110,7 +118,7 @@ class Walk:
             return []
         state = self.stored.state
         change = compare_visit(state.visits[self.last.id]) if self.last.phase == "end" else None
-        words = inspection_outcome(state, self.last.id).decision.words
+        words = visit_outcome(self.visit).decision.words
         return [words, change.words] if change else [words]
 
     @property
@@ -135,6 +143,11 @@ class Walk:
         return _step(view, 1, describe_fault("reused", "") if was_sent else None)
 
 
+def is_from(row: Inspection, prefix: str) -> bool:
+    """Tell by the start of its idempotency key whether the camera made an inspection, and whose."""
+    return (row.idempotency_key or "").startswith(prefix)
+
+
 def _step(view: str, needed: int, fault: Reason | None) -> dict[str, Any]:
     return {
         "view": view,
@@ -146,17 +159,28 @@ def _step(view: str, needed: int, fault: Reason | None) -> dict[str, Any]:
     }
 
 
-def rental_for(stored: StoredRecord, phase: str) -> str:
-    """Return the number of the rental that photos with only a phase belong to.
+def rental_for(stored: StoredRecord, phase: str, taken_at: datetime) -> str:
+    """Return the number of the rental that a photo with only a phase belongs to.
 
     A return ends the vehicle's last rental, if that is still out. A pick-up begins a new one.
     """
-    now = datetime.now(UTC)
-    rentals = (stored.state.visits[row.id].rental for row in reversed(stored.inspections))
-    if last := next(filter(None, rentals), None):
-        if phase == "end" and not last.end.inspections:
+    if last := _last_rental(stored, taken_at):
+        if phase == "end" and not last.end.photos:
             return last.name
-        newest = (last.end.inspections or last.start.inspections)[-1]
-        if newest.phase == phase and now - newest.received_at < PAUSE:
+        visit = last.end if last.end.photos else last.start
+        since = taken_at - max(photo.when.latest for photo in visit.photos)
+        if visit.inspections[-1].phase == phase and since < PAUSE:
             return last.name
-    return f"QR-{now:%y%m%d}-{secrets.token_hex(3).upper()}"
+    return f"QR-{taken_at:%y%m%d}-{secrets.token_hex(3).upper()}"
+
+
+def _last_rental(stored: StoredRecord, time: datetime) -> Rental | None:
+    """Return the last rental to begin by some time. Photos that waited on a phone arrive late."""
+    begun: list[tuple[Rental, When]] = []
+    for row in reversed(stored.inspections):
+        if rental := stored.state.visits[row.id].rental:
+            when = (rental.start.photos or rental.end.photos)[0].when
+            if (when.earliest or time) <= time:
+                begun.append((rental, when))
+    newest = max((when.earliest for _, when in begun if when.earliest), default=None)
+    return next((rental for rental, when in begun if not newest or when.latest >= newest), None)
