@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -193,6 +195,14 @@ def test_each_further_view_raises_the_bar(views, probability, change):
     probs = 1 - probability, 0, probability, 0
     end[0] = graded("dirty", *probs, grade_map=MODERATE, columns={"view": "a"})
     assert compare_rental(start, end, POLICY).change == change
+
+
+@pytest.mark.parametrize(("probability", "change"), [(0.8, "unknown"), (0.85, "dirtier")])
+def test_half_a_walk_is_held_to_the_bar_of_the_whole(probability, change):
+    start = [graded(view, 1, 0, 0, 0, columns={"view": view}) for view in "abcd"]
+    probs = 1 - probability, 0, probability, 0
+    end = [graded("dirty", *probs, grade_map=MODERATE, columns={"view": "a"})]
+    assert compare_rental(start, end, replace(POLICY, views=tuple("abcd"))).change == change
 
 
 def test_a_name_that_is_used_again_begins_a_new_rental(run):

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from ..structures.grades import at_least, decode, level_names, worst_of
+from ..structures.vehicles import name_key
 from .evidence import Evidence
 from .phrases import Phrase, translatable
 from .policy import Policy
@@ -126,7 +127,7 @@ def compare_ends(start: Visit, end: Visit) -> RentalChange:
     if why := _obstacle(start, end):
         return RentalChange(change="unknown", words=why)
     by_view = _compare_views(start, end)
-    if shown := _clearly_dirtier(by_view):
+    if shown := _clearly_dirtier(by_view, end):
         worst = max(shown, key=lambda each: (each.end_level - each.start_level, each.dirtier))
         template = _DIRTIER_IN_VIEW if worst.end_photo.view else _DIRTIER
         return worst.as_change("dirtier", template, worst.dirtier)
@@ -150,7 +151,7 @@ def dirtier_photos(start: Visit, end: Visit) -> list[Evidence]:
     """Return the end photo that shows it, for each view in which a vehicle came back dirtier."""
     if _obstacle(start, end):
         return []
-    return [each.end_photo for each in _clearly_dirtier(_compare_views(start, end))]
+    return [each.end_photo for each in _clearly_dirtier(_compare_views(start, end), end)]
 
 
 def _obstacle(start: Visit, end: Visit) -> Phrase | None:
@@ -186,13 +187,15 @@ def _compare_views(start: Visit, end: Visit) -> list[_Difference]:
     return differences
 
 
-def _clearly_dirtier(views: Sequence[_Difference]) -> list[_Difference]:
+def _clearly_dirtier(views: Sequence[_Difference], end: Visit) -> list[_Difference]:
     """Return the views that show new dirt.
 
     Each view is another chance of a false claim, so the bar rises with their number, by the Sidak
-    correction: 50% for one view, and 84% for four.
+    correction: 50% for one view, and 84% for four. Views that are still to come count too, or a
+    walk's first photo would make a claim that its last one takes back.
     """
-    return [each for each in views if each.is_marked and each.dirtier ** len(views) > 0.5]
+    count = max(len(views), len(set(map(name_key, end.views))))
+    return [each for each in views if each.is_marked and each.dirtier**count > 0.5]
 
 
 def may_match(first: Evidence, second: Evidence) -> bool:

@@ -84,3 +84,14 @@ def test_staffs_answer_to_a_doubt_counts(start):
     end = service.inspect("van", fresh("moderate"), rental="R1", phase="end")
     assert end["comparison"]["change"] != "dirtier"  # as it would be after light mud
     assert "Staff asked for a wash" in service.http.get("/rentals/R1").text
+
+
+def test_a_vehicle_that_is_fine_later_does_not_make_its_return_fine(start):
+    service = start()
+    end = rent(service, "R1", "clean", "heavy")
+    service.inspect("van", fresh("clean"))
+    fields = {"vehicle": "van", "photos": f"{end['id']}/0", "answer": "fine", "seen": 3}
+    assert service.http.post("/check", data=fields).status_code == 303
+    page = service.http.get("/rentals/R1").text
+    assert service.states() == {"van": "ok"}
+    assert "Dirtier here" in page and "found it fine" not in page

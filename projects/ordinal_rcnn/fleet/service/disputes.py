@@ -12,7 +12,7 @@ from ...structures.vehicles import name_key
 from ..evidence import Evidence
 from ..phrases import Phrase
 from ..reasons import view_words
-from ..record import Judgement
+from ..record import Judgement, Settlement
 from ..rentals import compare_ends, dirtier_photos, may_match
 from ..state import Visit, photo_outcome
 from ..wash_list import Line
@@ -40,6 +40,8 @@ class _Exhibit(NamedTuple):
     model_grade: str | None
     graded_at: datetime | None
     """When staff graded it."""
+    settlement: Settlement | None
+    """Staff's answer about this photo."""
 
 
 @router.get("/rentals/{number:path}")
@@ -109,7 +111,11 @@ def _exhibits(stored: StoredRecord, visit: Visit) -> list[_Exhibit]:
             if copy is row or (photo.sha256 and copy.sha256 == photo.sha256)
         ]
         setup, last = copies[-1]
-        levels = Judgement.model_validate(last.judgement).levels
+        judgement, settlement = Judgement.model_validate(last.judgement), photo.settlement
+        levels = judgement.levels
+        # If the photo was in no doubt, the answer was about the vehicle at a later time.
+        if photo.staff_grade or judgement.verdict != "review":
+            settlement = None
         exhibits.append(
             _Exhibit(
                 photo,
@@ -118,6 +124,7 @@ def _exhibits(stored: StoredRecord, visit: Visit) -> list[_Exhibit]:
                 setup,
                 level_names(setup.grades)[decode(np.array(levels))] if levels else None,
                 next((copy.graded_at for _, copy in copies if copy.graded_at), None),
+                settlement,
             )
         )
     return exhibits
