@@ -154,6 +154,21 @@ def test_a_run_with_no_views_is_told_why(tmp_path):
     assert any("a manifest with a `view` column" in note for note in result.notes)
 
 
+def test_the_list_says_which_views_ok_needs(tmp_path):
+    decide_rows(tmp_path, {"van/a.png": fresh("clean")}, ["front"])
+    decide(tmp_path / "run", tmp_path / "policy.yaml", output=tmp_path / "out")
+    page = (tmp_path / "out/decisions.html").read_text("utf-8")
+    assert "needs a photo of its own: front, rear, left." in page
+
+
+@pytest.mark.parametrize(("kind", "state"), [("dark", "ok"), ("heavy", "act")])
+def test_a_start_that_arrives_late_hides_no_dirt_and_asks_for_no_retake(start, kind, state):
+    service = start(policy=VIEWS)
+    service.inspect("van", *clean(3), views=ALL, rental="r", phase="end")
+    answer = service.inspect("van", fresh(kind), views="left", rental="r", phase="start")
+    assert (answer["state"], answer["comparison"]["change"]) == (state, "unknown")
+
+
 def test_a_new_policy_leaves_earlier_verdicts(tmp_path, database):
     with running(tmp_path, database) as service:
         service.inspect("van", fresh("light"))
