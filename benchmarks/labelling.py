@@ -22,6 +22,7 @@ from matplotlib.axes import Axes
 from tabulate import tabulate
 
 import ordinal_rcnn as orc
+from ordinal_rcnn.config import parse_config
 from ordinal_rcnn.datasets import Dataset, load_dataset
 from ordinal_rcnn.fleet.default_policy import action_grade
 from ordinal_rcnn.labelling.grades import TAKEN_BACK, Grade
@@ -31,6 +32,7 @@ from ordinal_rcnn.labelling.words import DEFAULT_ENCODER
 from ordinal_rcnn.ordinal import quadratic_weighted_kappa
 from ordinal_rcnn.report.charts import chart
 from ordinal_rcnn.structures.grades import CLEAN, decode, level_names
+from ordinal_rcnn.training.feature_cache import existing_cache
 from ordinal_rcnn.training.photo_grader import encode_samples, train_grader, with_soft_labels
 from ordinal_rcnn.training.recipe import fit_config
 from ordinal_rcnn.training.runs import set_up
@@ -103,11 +105,11 @@ class Heads:
         return quadratic_weighted_kappa(self._levels, predicted)
 
 
-def train_and_decide(labelled: Dataset, data: Dataset, overrides: Sequence[str]) -> dict:
-    """Return the QWK of the model that `train` makes, and shares of its verdicts on `val`."""
-    run = orc.train(overrides, dataset=labelled.path, output=labelled.path.parent.parent / "run")
-    val = data.split("val")
-    predictions = orc.load_predictor(run.onnx).predict_split(val)
+def judge(weights: Path, data: Dataset) -> dict[str, float]:
+    """Return a model's QWK on `val`, and shares of its verdicts."""
+    val, predictor = data.split("val"), orc.load_predictor(weights)
+    with existing_cache(predictor.backend.model, parse_config(predictor.card.config), exact=True):
+        predictions = predictor.predict_split(val)
     for photo in predictions.images:
         photo.group = None  # each is judged alone
     verdicts, dirty = orc.decide(predictions).verdicts, action_grade(data.grades) + 1
@@ -135,7 +137,10 @@ def measure(args: argparse.Namespace) -> Iterator[tuple[str, int, float]]:
                     results[NO_WORDS] = heads.qwk(labelled, draw, words=False)
                     results[RANDOM] = heads.qwk(pile.label(pile.orders[RANDOM][:count]), draw)
                 else:
-                    results = train_and_decide(labelled, data, [*args.overrides, "SEED", draw])
+                    keys, run = [*args.overrides, "SEED", draw], Path(folder, f"run{count}")
+                    results = judge(
+                        orc.train(keys, dataset=labelled.path, output=run).weights, data
+                    )
                 yield from ((name, count, value) for name, value in results.items())
 
 

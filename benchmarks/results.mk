@@ -24,8 +24,8 @@ FULL_LENGTH := SOLVER.MAX_ITER 1568
 .SECONDARY:
 
 TABLES := dirt damage student map leaves methods order speed \
-	service subject unfamiliar safe_defaults coverage labelling quality drift \
-	intervals scale
+	service subject unfamiliar safe_defaults coverage labelling label_noise quality \
+	drift intervals scale
 all: $(TABLES:%=$(OUT)/%.md)
 
 BENCHMARKS := $(addprefix $(DATA)/,car_dirt car_damage palm_ripeness leaf_severity)
@@ -106,7 +106,15 @@ $(OUT)/coverage.md: $(OUT)/drawn/dataset.yaml
 	ordinal-rcnn train --config-file ordinal_rcnn_demo --dataset $< OUTPUT_DIR $(OUT)/coverage
 	python benchmarks/coverage_error.py $(OUT)/coverage/inference/synthetic_val $< > $@
 $(OUT)/labelling.md: | $(OUT)
-	python benchmarks/labelling.py --dataset car_dirt --chart $(OUT)/labelling.svg > $@
+	python benchmarks/labelling.py car_dirt --chart $(OUT)/labelling.svg > $@
+	python benchmarks/labelling.py car_dirt --train >> $@
+	python benchmarks/labelling.py leaf_severity --photos 300 --draws 0 1 2 --describe \
+		'clean=a healthy green coffee leaf' 'very_low=a coffee leaf with a tiny spot' \
+		'low=a coffee leaf with a few brown spots' 'high=a coffee leaf with many brown lesions' \
+		'very_high=a coffee leaf covered in disease' >> $@
+	python benchmarks/labelling_speed.py $(DATA)/car_dirt/train >> $@
+$(OUT)/label_noise.md: | $(OUT)
+	python benchmarks/label_noise.py --dataset car_dirt > $@
 $(OUT)/quality.md: | $(OUT)
 	python benchmarks/photo_quality.py --dataset car_dirt --split val > $@
 $(OUT)/drift.md: $(DIRT)

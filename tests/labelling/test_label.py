@@ -192,7 +192,10 @@ def test_a_run_that_is_stopped_has_saved_its_grades(photos, monkeypatch):
     ("rows", "words"),
     [
         ("light_0.png,light\nheavy_1.png,hevy", "line 3: 'hevy' is not a grade. Did you mean"),
-        ("light_0.png,light\nnowhere.png,heavy", "line 3: --input has no photo 'nowhere.png'"),
+        (
+            "light_0.png,light\nnowhere.png,heavy",
+            "line 3: --input has no readable photo 'nowhere.png'",
+        ),
         ("light_0.png,light\nlight_0.png,clean", "line 3: light_0.png is listed again"),
     ],
 )

@@ -39,6 +39,8 @@ def test_train_takes_the_dataset_and_calibrates_on_the_grades_alone(result, tmp_
     assert "cross-validation on the 12 photos that a person graded" in trained.summary[0]
     predictor = load_predictor(trained.onnx)
     assert predictor.card.calibration.overall.held_out.count_by_grade == [3, 3, 3, 3]
+    # Nine dirty photos of the hundred that it would take to trust a cutoff of 0.1.
+    assert max(predictor.card.calibration.overall.upper_cutoffs) == pytest.approx(0.009, rel=0.01)
 
     soft = load_dataset(result.dataset).model_labels
     assert len(taught) == 5

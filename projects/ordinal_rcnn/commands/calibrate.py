@@ -182,6 +182,7 @@ def calibrate_checkpoint(
         use_boxes=labelled.has_boxes or card.whole_photo,
         out_of_fold=out_of_fold,
         whole_photo=card.whole_photo,
+        model_labelled=model_labels is not None,
     )
     distances = [photo.features[-1] for photo in predictions.images if photo.features]
     if card.familiar and seen and len(distances) < _ENOUGH_PHOTOS:

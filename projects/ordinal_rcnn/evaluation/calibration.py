@@ -159,6 +159,7 @@ def fit_calibration(
     use_boxes: bool = True,
     out_of_fold: CalibrationSet | None = None,
     whole_photo: bool = False,
+    model_labelled: bool = False,
 ) -> CalibrationFit:
     """Calibrate the grades of boxes and of photos, and choose each class's score threshold.
 
@@ -169,6 +170,7 @@ def fit_calibration(
         use_boxes: False if the matched boxes only stand in for the model's whole-photo grade.
         out_of_fold: cross-validated training photos, which join those of `matches`.
         whole_photo: the model's boxes are whole photos, so those join the boxes too.
+        model_labelled: the model learnt from model labels too.
     """
     split, boxes, photos = matches.split, box_examples(matches), photo_examples(matches.levels)
     if not use_boxes:
@@ -191,6 +193,8 @@ def fit_calibration(
 
     calibration = fit(boxes)
     calibration.overall = fit(photos)
+    if model_labelled:
+        _allow_for_few_grades(calibration.overall, photos.gt)
     warnings += _describe_shortage(photos, coverage, per_grade)
     if split.has_boxes and not whole_photo:
         warnings += _describe_shortage(boxes, coverage, per_grade)
@@ -239,6 +243,17 @@ def fit_grades(
     return Calibration(
         temperature=temperature, coverage=coverage, cutoffs=cutoffs, upper_cutoffs=upper
     )
+
+
+def _allow_for_few_grades(calibration: Calibration, gt: np.ndarray) -> None:
+    """Lower the upper cutoffs of a model that learnt mostly from model labels, in place.
+
+    Those make it confident where no person has checked it. The cutoffs are to miss one dirty photo
+    in a hundred or so, which fewer examples cannot show, so they shrink in proportion.
+    """
+    dirty = (gt > gt.min()).sum() if len(gt) else 0
+    share = min(1.0, float(dirty) * _MISS_SHARE * (1 - calibration.coverage))
+    calibration.upper_cutoffs = [share * cutoff for cutoff in calibration.upper_cutoffs or ()]
 
 
 def distance_quantiles(distances: Sequence[float] | np.ndarray) -> list[float]:

@@ -36,8 +36,8 @@ class Written(NamedTuple):
 
 def write_dataset(
     ranking: Ranking, source: Dataset, others: Sequence[Dataset], output: Path
-) -> Written:
-    """Write dataset.yaml and its labels.
+) -> Written | None:
+    """Write dataset.yaml and its labels, if `train` would have photos of two levels.
 
     Args:
         source: names the grades and the folder of photos.
@@ -52,6 +52,9 @@ def write_dataset(
         splits.setdefault(split, []).append(ranking.sample(row))
 
     fitted = [row for row in labelled if levels[row] != UNGRADED and groups[row] not in held_out]
+    if len(set(levels[fitted])) < 2:
+        (output / SPEC_NAME).unlink(missing_ok=True)  # its grades were taken back
+        return None
     rest = [row for row in ranking.usable if levels[row] == UNGRADED and not photos[row].split]
     rest = [row for row in rest if groups[row] not in held_out]
     labels = _model_labels(ranking, fitted, rest, source, output)
@@ -84,9 +87,9 @@ def _classes(datasets: Sequence[Dataset]) -> tuple[str, ...]:
 def _held_out_groups(ranking: Ranking, labelled: Sequence[int]) -> dict[str, str]:
     """Return the split of each group that is not trained on. Another dataset's splits stand."""
     pairs = [(ranking.groups[row], ranking.photos[row].split) for row in labelled]
-    held_out = {group: split for group, split in pairs if split not in (None, "train")}
+    held_out = {group: split for group, split in pairs if split and split != "train"}
     if held_out or len(labelled) < _MIN_TO_HOLD_OUT:
-        return {group: str(split) for group, split in held_out.items()}
+        return held_out
     trained = {group for group, split in pairs if split}
     val = {group for group, _ in pairs if group not in trained and _draw(group) < _HELD_OUT_SHARE}
     left = {ranking.levels[row] for row in labelled if ranking.groups[row] not in val}

@@ -70,7 +70,8 @@ def choose(scores: np.ndarray, vehicles: Sequence[Hashable], is_graded: np.ndarr
     owners = np.array([numbers[vehicle] for vehicle in vehicles])
     of_bin = np.bincount(bins[is_graded], minlength=_BINS)
     of_vehicle = np.bincount(owners[is_graded], minlength=len(numbers))
-    order, left = [], np.flatnonzero(~is_graded)
+    order: list[int] = []
+    left = np.flatnonzero(~is_graded)
     while len(left) and len(order) < _MAX_ORDERED:
         place = (of_vehicle[owners[left]] * len(scores) + of_bin[bins[left]]).argmin()
         order.append(row := int(left[place]))

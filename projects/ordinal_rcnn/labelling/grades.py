@@ -119,7 +119,7 @@ class Grades:
             return row._replace(file_name=self._by_hash.get(row.sha256, row.file_name))
         if not (name := self._index.find(row.file_name, source)):
             raise OrdinalRCNNError(
-                f"{source}: --input has no photo {row.file_name!r}. Correct or delete that row."
+                f"{source}: --input has no readable photo {row.file_name!r}. Correct that row."
             )
         return row._replace(file_name=name, sha256=self._hashes[name])
 

@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..datasets.spec import SPEC_NAME
 from ..inference import Predictor
 from ..inference.inputs import Input, Inputs
 from ..structures.errors import OrdinalRCNNError, first_few
-from ..structures.grades import CLEAN, UNGRADED
+from ..structures.grades import CLEAN
 from ..structures.storage import write_text
 from ..structures.tables import read_table
 from . import outputs, pile, words
@@ -94,13 +93,10 @@ class Job:
         )
 
     def write(self) -> Written | None:
-        """Rank by the grades so far, and write every output. A dataset needs two levels."""
+        """Rank by the grades so far, and write every output."""
         self.ranking = Ranking(self._evidence, self.grades, len(self.source.grades))
         outputs.write_tables(self.output, self.ranking, self.others)
         write_text(self.output / outputs.PAGE, self.render(served=False))
-        if len(set(self.ranking.levels) - {UNGRADED}) < 2:
-            (self.output / SPEC_NAME).unlink(missing_ok=True)  # its grades were taken back
-            return None
         return write_dataset(self.ranking, self.source, self._datasets, self.output)
 
     def render(self, served: bool = True) -> str:

@@ -24,6 +24,7 @@ from ..structures.storage import atomic_path, reason_of, sha256
 from .words import Encoder
 
 PREVIEWS = "previews"
+_HELD_OUT = {"val": "val", "valid": "val", "validation": "val", "test": "test"}
 _PREVIEW_SIZE = Preprocessing(min_size=960, max_size=960)
 
 
@@ -72,7 +73,7 @@ def list_labelled(dataset: Dataset, others: dict[str, str]) -> list[PilePhoto]:
             replace(x, file_name=(name := photo_name(x.path)), group=x.vehicle or name)
             for x in dataset.split(split).every_photo()
         ]
-        photos += _identify(samples, split, others)
+        photos += _identify(samples, _HELD_OUT.get(split, "train"), others)
     return photos
 
 

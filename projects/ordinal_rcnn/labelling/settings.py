@@ -50,7 +50,7 @@ class Settings(BaseModel):
             raise OrdinalRCNNError(f"{output} holds no earlier run. Give {' and '.join(missing)}.")
         specs = [*entries.get("datasets", ()), *(_relative(each, output) for each in datasets)]
         others = [name for name in dict.fromkeys(specs) if name != SPEC_NAME]  # not its own output
-        return cls(**entries | {"datasets": others})
+        return cls.model_validate(entries | {"datasets": others})
 
     def save(self, output: Path) -> None:
         """Write the file."""
@@ -74,9 +74,10 @@ class Settings(BaseModel):
         check_grade_order(grades, "--grades", "Give the grades lowest first.")
         if lowest_dirty_grade(grades):  # a scale keeps two grades, even if one means clean
             grades, clean = (grades[1:], grades[:1]) if len(grades) > 2 else (grades, [])
-        entries = {"name": "labelled", "format": "coco", "grades": grades, "clean": clean}
-        entries |= {"aliases": self.aliases, "group": self.group, "unlabelled": str(root)}
-        entries |= {"manifest": self.manifest, "splits": {"none": {"annotations": "none"}}}
+        entries = self.model_dump(include={"aliases", "group", "manifest"})
+        entries |= {"name": "labelled", "format": "coco", "grades": grades, "clean": clean}
+        # A spec is only valid with a split, which is then taken away.
+        entries |= {"unlabelled": str(root), "splits": {"train": {"annotations": "."}}}
         spec = parse_spec(entries, output / SETTINGS).model_copy(update={"splits": {}})
         return Dataset(spec, output / SPEC_NAME)
 

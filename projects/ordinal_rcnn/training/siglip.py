@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import sqlite3
+import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -91,7 +92,8 @@ class SigLIP:
     def _library(self) -> Any:
         library = import_extra("transformers", "train")
         library.logging.set_verbosity_error()  # each half lists the other's weights as unused
-        library.logging.disable_progress_bar()
+        if not sys.stderr.isatty():
+            library.logging.disable_progress_bar()
         return library
 
     @cached_property
