@@ -67,6 +67,8 @@ class Evidence:
     marked_level: int = 0
     is_spent: bool = False
     """It is uploaded again, after it has served in an earlier visit that had every view."""
+    was_missed: bool = False
+    """Staff found that it needs a wash, and the model had not."""
 
     @property
     def findings(self) -> list[Reason]:
@@ -138,6 +140,7 @@ def gather_evidence(record: Record) -> dict[str, list[Evidence]]:
                 is_history=all(holder.is_history for holder, _ in copies[key]),
                 settlement=settlement,
                 marked_level=photo.marked_level,
+                was_missed=judgement.verdict == "act" and last_photo.judgement.verdict != "act",
             )
         )
     return dict(evidence)

@@ -5,7 +5,8 @@
 3. The latest visit's photos all count, and must be usable and enough, and show each view
    that the policy names.
 4. Earlier dirt, certain or doubtful, stays until a newer usable photo shows its view. Other newer
-   photos, if they are usable and enough, only bring it down to `review`.
+   photos, if they are usable and enough, only bring it down to `review`. So does a photo of its
+   view, if only staff saw the dirt: the model could miss it again.
 5. The verdict is the first that applies of `act`, `retake`, `review` and `ok`.
 
 An arrival is one upload, or one run. A run's history is the photos that its own later photos
@@ -333,7 +334,7 @@ def _earlier_dirt(visits: Sequence[Visit], latest: Sequence[Visit]) -> list[Evid
         if dirty.is_history and not dirty.view and not _are_resent_from_before(latest, dirty):
             continue
         newer = (photo for photo in reversed(by_view[dirty.view]) if is_since(photo, dirty))
-        if any(not is_suspiciously_late(dirty, photo) for photo in newer):
+        if any(_replaces(photo, dirty) for photo in newer):
             continue
         complete = filter(is_complete, reversed(visits))
         # Photos that staff had seen when they asked for a wash do not put it in doubt again.
@@ -343,6 +344,14 @@ def _earlier_dirt(visits: Sequence[Visit], latest: Sequence[Visit]) -> list[Evid
             dirty = _in_doubt(dirty)
         left.append(dirty)
     return left
+
+
+def _replaces(photo: Evidence, dirty: Evidence) -> bool:
+    """Tell whether a newer photo of the same view has the last word on a dirty one."""
+    if is_suspiciously_late(dirty, photo):
+        return False
+    is_checked = photo.staff_grade is not None or photo.settlement is not None
+    return not dirty.was_missed or is_checked or photo.judgement.verdict == "act"
 
 
 def _are_resent_from_before(visits: Sequence[Visit], dirty: Evidence) -> bool:

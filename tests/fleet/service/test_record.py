@@ -64,6 +64,15 @@ def test_dirt_stays_until_it_is_dealt_with(start, database):
     assert "Newer photos could not be used" in page and "Heavy mud earlier, not yet cleared" in page
 
 
+def test_the_model_alone_cannot_clear_dirt_that_it_missed(start):
+    service = start()
+    for vehicle, kind in (("seen", "moderate"), ("missed", "clean")):
+        service.grade(service.inspect(vehicle, fresh(kind), views=["left"]), 0, "heavy")
+        newer = service.inspect(vehicle, fresh("clean"), views=["left"])
+    assert service.states() == {"seen": "ok", "missed": "review"}
+    assert service.grade(newer, 0, "clean")["state"] == "ok"
+
+
 def test_an_answer_gives_the_vehicles_state_beside_its_own_verdict(start):
     service = start()
     dirty = service.inspect("12가 3456", HEAVY)

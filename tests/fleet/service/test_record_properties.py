@@ -68,6 +68,10 @@ class Shot:
         same_scale = MODELS[model][0] == MODELS[self.model][0]
         return level >= MODELS[self.model if same_scale else model][1]
 
+    @property
+    def was_missed(self):
+        return self.is_dirty and LEVELS[self.kind] < MODELS[self.model][1]
+
 
 class Depot(RuleBasedStateMachine):
     def __init__(self):
@@ -141,7 +145,7 @@ class Depot(RuleBasedStateMachine):
     def photograph_every_view_clean(self):
         self.tick()
         self.send("van7", self.take([("clean", "front"), ("clean", "rear")]))
-        if all(shot.view for shot in self.left_dirty()):
+        if all(shot.view and not shot.was_missed for shot in self.left_dirty()):
             assert self.state == "ok"
 
     @rule(name=NAMES)
@@ -229,9 +233,10 @@ class Depot(RuleBasedStateMachine):
             if dirty.minute < max(self.washes, default=-1000):
                 continue
             since = [shot for shot in self.shots if shot.kind != "dark" and is_after(shot, dirty)]
+            same_view = [shot for shot in since if shot.view and shot.view == dirty.view]
             if not since:
                 assert self.state == "act"
-            elif not any(shot.view and shot.view == dirty.view for shot in since):
+            elif not any(x.staff or x.is_dirty or not dirty.was_missed for x in same_view):
                 assert self.state in ("act", "retake", "review")
 
     @invariant()
