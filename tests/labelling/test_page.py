@@ -92,6 +92,15 @@ def test_a_grade_that_cannot_be_sent_is_kept_and_sent_later(served, phone, photo
     assert saved_grades(photos.parent / "out").keys() == {first, second}
 
 
+def test_a_reload_keeps_grades_that_the_browsers_storage_has_lost(photos, phone):
+    phone.goto(f"{(start(photos).output / 'label.html').as_uri()}#grade")
+    for _ in range(3):
+        grade_by_key(phone)
+    phone.evaluate("localStorage.clear()")
+    phone.reload()
+    expect(phone.locator("#saved")).to_have_text("3 only in this browser")
+
+
 def test_the_file_keeps_grades_over_a_reload_and_hands_them_over(photos, phone):
     odd = '=<img src=x onerror=alert(1)>, "é".png'
     draw(photos / odd, 0, 8, GREEN)

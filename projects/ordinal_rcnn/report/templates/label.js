@@ -7,7 +7,8 @@ const isServed = state.served;
 const PAGE_SIZE = 60;
 let opened = null, shown = PAGE_SIZE, sending = Promise.resolve(), isFinished = false;
 // `edits` holds a row of grades.csv for each photo's key, and `history` what Undo restores.
-let stored = { edits: {}, history: [] }, canStore = true;
+// A reloaded file can find its storage empty, so the tab's own history keeps a copy.
+let stored = history.state ?? { edits: {}, history: [] }, canStore = true;
 
 function load() {
   try {
@@ -155,6 +156,7 @@ function render() {
   byId("saved").textContent = unsaved ? `${unsaved} only ${where}` : graded ? "All saved" : "Start with 40";
   byId("finish").textContent = needsDownload ? "Download grades" : "Finish";
   byId("finish").disabled = isFinished || (!isServed && !unsaved);
+  history.replaceState(stored, "");
 }
 
 document.addEventListener("keydown", (event) => {
