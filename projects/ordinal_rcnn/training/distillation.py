@@ -28,6 +28,7 @@ from .checkpoint import load_model, require_scale
 from .dataset_dicts import as_record, unlabelled_photos
 from .feature_cache import use_cache
 from .mapper import OrdinalDatasetMapper
+from .model_labelled import soft_label
 from .recipe import training_samples
 from .subject_fit import MAX_PHOTOS
 from .torch_backend import TorchBackend
@@ -41,8 +42,6 @@ _MIN_RELATIVE_SCORE = 0.8
 """A box becomes a pseudo-label if it scores at least this share of its photo's best box."""
 _MAX_OVERLAP = 0.5
 """A box that overlaps a better one by more is the same dirt, as another class or in part."""
-_MIN_CLEAN_PROBABILITY = 0.9
-"""An unlabelled photo that is this surely clean is background for the detector."""
 
 
 class Teacher:
@@ -138,9 +137,8 @@ class Teacher:
                 continue
             fields = labels[str(sample.path)] = {"width": photo.width, "height": photo.height}
             if sample.level == UNGRADED:
-                is_clean = photo.overall.probs[CLEAN] >= _MIN_CLEAN_PROBABILITY
                 # It gets only its first view, which this prediction put in the feature cache.
-                fields |= {"level_probs": photo.overall.probs, "boxed": is_clean, "views": 1}
+                fields |= soft_label(photo.overall.probs) | {"views": 1}
             is_dirty = sample.level > CLEAN or bool(photo.overall.level)
             if is_dirty and photo.detections and not card.whole_photo:
                 dirty.append((sample, photo))
